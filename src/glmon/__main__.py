@@ -1,0 +1,5 @@
+import sys
+
+from glmon.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The command line, and all wiring between the other packages."""

@@ -1,0 +1,14 @@
+"""One module per command, each with `configure(parser)` and `run(arguments) -> exit status`.
+
+Only the chosen one is imported. Each imports numpy and Textual inside `run`, to keep help quick.
+"""
+
+#: What plain `glmon` runs.
+DEFAULT = "monitor"
+
+SUMMARIES = {
+    "run": "run a program with its OpenCL kernels traced",
+    "env": "print shell exports that trace the programs started after them",
+    "doctor": "say what this machine can and cannot show, and why",
+    "stream": "print a line per sample",
+}

@@ -1,0 +1,73 @@
+"""Chooses a command, and turns failures into short messages."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from glmon import __version__
+from glmon.cli import commands
+from glmon.model.errors import GlmonError, UsageError
+from glmon.model.text import printable
+
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\nSee '{self.prog} --help'.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        name, words = _split_command(sys.argv[1:] if argv is None else argv)
+        arguments = build_parser(name).parse_args(words)
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except GlmonError as error:
+        lines = [printable(line) for line in str(error).split("\n")]
+        print("glmon: " + "\n".join(lines), file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        # Otherwise Python tries the pipe again as it exits, and prints a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print("glmon: stopped: the reader closed the output", file=sys.stderr)
+        return 0
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return status
+
+
+def build_parser(name: str) -> argparse.ArgumentParser:
+    command = importlib.import_module(f"{commands.__name__}.{name}")
+    parser = _Parser(
+        prog="glmon" if name == commands.DEFAULT else f"glmon {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # An abbreviation that works today would break a script when a flag is added.
+        allow_abbrev=False,
+    )
+    if name == commands.DEFAULT:
+        parser.usage = "glmon [options]\n       glmon COMMAND [options]"
+        listing = "".join(f"  {word:<12}{text}\n" for word, text in commands.SUMMARIES.items())
+        parser.epilog = f"commands:\n{listing}\n'glmon COMMAND --help' gives a command's options."
+        parser.add_argument("--version", action="version", version=f"glmon {__version__}")
+    command.configure(parser)
+    parser.set_defaults(run=command.run)
+    return parser
+
+
+def _split_command(words: Sequence[str]) -> tuple[str, Sequence[str]]:
+    if not words or words[0].startswith("-"):
+        return commands.DEFAULT, words
+    if words[0] in commands.SUMMARIES:
+        return words[0], words[1:]
+    import difflib
+
+    nearest = difflib.get_close_matches(words[0], commands.SUMMARIES, 1)
+    hint = f"Did you mean 'glmon {nearest[0]}'?" if nearest else "See 'glmon --help'."
+    raise UsageError(f"unknown command {words[0]!r}\n{hint}")

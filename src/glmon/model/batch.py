@@ -1,0 +1,76 @@
+"""The one message that flows from an agent, and the few that flow back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Optional
+
+from glmon.model.events import Trace
+from glmon.model.metrics import Burst, Metric, Process, Sample
+from glmon.model.platform import Platform
+
+
+class LinkState(str, Enum):
+    CONNECTING = "connecting"
+    LIVE = "live"
+    STALE = "stale"  # Nothing has come for three intervals.
+    DOWN = "down"
+
+
+@dataclass(frozen=True)
+class Link:
+    """How the monitor's connection to a host's agent is doing."""
+
+    state: LinkState
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Marker:
+    time_ns: int
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """News from one host. A field that is None has not changed.
+
+    Every time in glmon is in nanoseconds on the monitor's `Clock`.
+    """
+
+    time_ns: int
+    #: Filled in by the source, so that a host cannot speak for another.
+    host: str = ""
+    platform: Optional[Platform] = None
+    interval_ns: Optional[int] = None
+    #: The whole catalogue. It applies to this batch's sample.
+    catalogue: Optional[tuple[Metric, ...]] = None
+    sample: Optional[Sample] = None
+    bursts: tuple[Burst, ...] = ()
+    processes: Optional[tuple[Process, ...]] = None
+    trace: Optional[Trace] = None
+    #: Samples that the agent gave up because nobody was reading them.
+    dropped_samples: int = 0
+    link: Optional[Link] = None
+    markers: tuple[Marker, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What an agent is to do. Sent first, and again, whole, when any of it changes."""
+
+    #: Added to the agent's boot clock to give the monitor's time.
+    clock_offset_ns: int
+    interval_ns: int = 1_000_000_000
+    #: Scanning processes is dear, so it is done only while someone is looking.
+    processes: bool = False
+    #: The rest is read once, at the start.
+    sysroot: Optional[str] = None
+    #: Where the privileged opener's descriptors are to be had (`--sudo`).
+    counters_socket: Optional[str] = None
+    disabled_providers: tuple[str, ...] = ()
+    #: Whether to read traced programs' rings at all.
+    trace: bool = True
+    #: Follow only the programs started under this tag (`glmon run`), not all of the user's.
+    run_tag: Optional[str] = None

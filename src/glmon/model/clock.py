@@ -1,0 +1,29 @@
+"""The one clock that samples and events share."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+MILLISECOND = 1_000_000
+SECOND = 1_000_000_000
+
+
+def boot_ns() -> int:
+    """A clock that never steps and counts a suspend. The tracer stamps with the same one."""
+    if sys.platform == "linux":
+        return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    return time.monotonic_ns()
+
+
+class Clock:
+    """Unix time in nanoseconds as it stood at the start, and steady from there.
+
+    Setting the wall clock therefore neither stops sampling nor folds the timeline.
+    """
+
+    def __init__(self, offset_ns: int | None = None) -> None:
+        self.offset_ns = time.time_ns() - boot_ns() if offset_ns is None else offset_ns
+
+    def now_ns(self) -> int:
+        return boot_ns() + self.offset_ns

@@ -1,0 +1,67 @@
+"""What a screen may ask of whoever feeds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from glmon.model.timeline import Timeline
+
+
+class RunningProgram(Protocol):
+    """The program under `glmon run`."""
+
+    @property
+    def command(self) -> Sequence[str]: ...
+
+    @property
+    def log_path(self) -> str | None:
+        """The file that keeps all of its output."""
+
+    @property
+    def exit_status(self) -> int | None:
+        """None while it runs; 128 plus the number of a signal that ended it."""
+
+    def lines(self) -> Sequence[str]:
+        """Its latest output as printable text, the unfinished last line included."""
+
+    def resize(self, columns: int, rows: int) -> None: ...
+
+    def send(self, keys: bytes) -> None:
+        """Types at it."""
+
+    def interrupt(self) -> None:
+        """What Ctrl-C would do. Never blocks."""
+
+
+class Monitor(Protocol):
+    """The live side of a screen. Methods return at once, or raise `GlmonError` to say why not."""
+
+    @property
+    def timelines(self) -> Sequence[Timeline]:
+        """One for each host, in the order given."""
+
+    @property
+    def program(self) -> RunningProgram | None: ...
+
+    @property
+    def probing(self) -> bool: ...
+
+    @property
+    def recording_path(self) -> str | None: ...
+
+    def now_ns(self) -> int: ...
+
+    def subscribe(self, changed: Callable[[], None], notice: Callable[[str], None]) -> None:
+        """`changed` follows new data or output; `notice` gets news that a user must see.
+
+        Both are called from other threads, `changed` perhaps hundreds of times a second.
+        """
+
+    def watch_processes(self, host: str, wanted: bool) -> None: ...
+
+    def toggle_probe(self) -> None: ...
+
+    def toggle_recording(self) -> None: ...
+
+    def mark(self, time_ns: int, note: str) -> None: ...

@@ -1,0 +1,167 @@
+"""What traced programs did.
+
+Events stay packed bytes from the ring to the disk: an object for each would cost a hundred times
+what folding them with numpy does.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from enum import Enum, IntEnum, IntFlag
+from typing import NamedTuple, Optional
+
+from glmon.model.platform import Gpu, Platform
+
+
+class Kind(str, Enum):
+    KERNEL = "kernel"
+    TRANSFER = "transfer"
+    OTHER = "other"  # On the device, but neither: OpenGL acquire and release, a command buffer.
+    BUILD = "build"  # The host, building a program.
+    WAIT = "wait"  # The host, blocked until the device is done.
+
+    @property
+    def on_device(self) -> bool:
+        return self not in (Kind.BUILD, Kind.WAIT)
+
+
+class Timing(IntEnum):
+    """How an event was placed on the host's clock."""
+
+    ALIGNED = 0  # The device's clock was fitted to the host's.
+    ANCHORED = 1  # Placed from its own enqueue time.
+    HOST = 2  # The driver's stamps were useless, or it ran on the host: these are host bounds.
+
+
+class Flag(IntFlag):
+    FAILED = 1  # The driver ended the command with an error, so its duration means nothing.
+    SUMMARY = 2  # Stands for `weight` shed events, and has their mean duration.
+
+
+class Event(NamedTuple):
+    """One packed event, spelled out. For tests and small numbers of events only."""
+
+    start_ns: int
+    end_ns: int
+    #: When the program enqueued it.
+    queued_ns: int = 0
+    #: Moved by a transfer; 0 for anything else, and where the size is unknown.
+    bytes: int = 0
+    #: A dimension that was not used is 0. Sizes past a field's range are held at its top.
+    global_x: int = 0
+    global_y: int = 0
+    global_z: int = 0
+    #: All 0 where the program left the work-group size to the driver.
+    local_x: int = 0
+    local_y: int = 0
+    local_z: int = 0
+    timing: int = Timing.ALIGNED
+    flags: int = 0
+    operation: int = 0
+    queue: int = 0
+    #: How many launches it stands for: 1, or more where only some are timed. The sum of
+    #: weight x duration is an operation's total time.
+    weight: int = 1
+
+
+#: The `struct` code of each field of `Event`. No padding; 64 bytes.
+EVENT_CODES = "qqqQIIIHHHBBIII"
+EVENT = struct.Struct("<" + EVENT_CODES)
+
+#: Ids of operations and queues in a `Trace` are below this.
+MAX_ID = 1 << 16
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A kernel by its name, or a kind of transfer: "read buffer"."""
+
+    id: int
+    kind: Kind
+    name: str
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    is_cpu: bool = False
+    #: Spelled as in `Gpu`.
+    bus_address: Optional[str] = None
+    uuid: Optional[str] = None
+    compute_units: Optional[int] = None
+    cache_bytes: Optional[int] = None
+    local_memory_bytes: Optional[int] = None
+
+    def gpu_in(self, platform: Platform) -> Optional[Gpu]:
+        for gpu in platform.gpus:
+            if self.uuid and self.uuid == gpu.uuid:
+                return gpu
+        for gpu in platform.gpus:
+            if self.bus_address and self.bus_address == gpu.bus_address:
+                return gpu
+        return None
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A command queue, or with number 0 and no device, a program's builds and waits."""
+
+    id: int
+    pid: int
+    program: str
+    #: Counts a program's queues from 1, in the order that it made them.
+    number: int
+    device: Optional[Device] = None
+    timing: Timing = Timing.ALIGNED
+    #: What was found wrong with the device's clock: "every event starts at zero".
+    clock_note: str = ""
+
+
+class Tally(NamedTuple):
+    """The exact number of launches since the last `Trace`, timed or not, kept or not."""
+
+    operation: int
+    queue: int
+    launches: int
+    bytes: int = 0
+
+
+class Running(NamedTuple):
+    """A command that has not ended yet."""
+
+    operation: int
+    queue: int
+    since_ns: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """A process that has loaded the tracer."""
+
+    pid: int
+    name: str
+    #: About one launch in this many is being timed now.
+    timing_one_in: int = 1
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What the traced programs did since the last `Trace`."""
+
+    #: Each binds its id from here on, for this trace's events too. An id may be bound again:
+    #: to change a queue's details, to reuse an ended queue's id, or by an agent that restarted.
+    operations: tuple[Operation, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    #: `EVENT` records, in any order, some perhaps from long ago.
+    events: bytes = b""
+    tallies: tuple[Tally, ...] = ()
+    #: All of them, not a change: a trace with none says that nothing is running, or alive.
+    running: tuple[Running, ...] = ()
+    programs: tuple[Program, ...] = ()
+    #: Timed events that never reached the reader. Their launches are still in `tallies`.
+    lost: int = 0
+    #: Events replaced by summaries because the link or the monitor fell behind.
+    shed: int = 0
+    #: Why no kernel has been seen, or why some cannot be; it holds until the next trace.
+    notice: str = ""

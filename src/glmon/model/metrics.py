@@ -1,0 +1,128 @@
+"""What a metric is, and why one may be missing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Optional
+
+
+class Unit(str, Enum):
+    PERCENT = "percent"
+    HERTZ = "hertz"
+    WATTS = "watts"
+    BYTES = "bytes"
+    BYTES_PER_SECOND = "bytes_per_second"
+    CELSIUS = "celsius"
+    EVENTS_PER_SECOND = "events_per_second"
+    RATIO = "ratio"
+    RPM = "rpm"
+
+
+class Quality(str, Enum):
+    MEASURED = "measured"
+    ESTIMATED = "estimated"  # A bound or a proxy, such as time awake for busy.
+    NOMINAL = "nominal"  # A constant.
+
+
+class Reason(str, Enum):
+    HARDWARE = "hardware"
+    FIRMWARE = "firmware"
+    VIRTUAL = "virtual"
+    DRIVER = "driver"
+    PERMISSION = "permission"
+    DEPENDENCY = "dependency"
+    ASLEEP = "asleep"
+    UNSUPPORTED = "unsupported"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Why a metric has no value. It is sent, recorded and replayed like any sample."""
+
+    reason: Reason
+    #: A few words that can follow the metric's label: "not exposed in this virtual machine".
+    summary: str
+    evidence: tuple[str, ...] = ()
+    #: Given only where following it would bring the metric back.
+    remedy: Optional[str] = None
+    #: Whole sentences, where the summary is not enough.
+    detail: str = ""
+
+    @property
+    def explanation(self) -> str:
+        return self.detail or f"{self.summary[:1].upper()}{self.summary[1:]}."
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One entry of a host's catalogue."""
+
+    #: Dotted and stable: `cpu.3.load`, `gpu.0.power`.
+    id: str
+    unit: Unit
+    #: For people, and complete without the id: "GPU 0 power".
+    label: str
+    quality: Quality = Quality.MEASURED
+    #: The interface that it is read from: "/proc/stat", "NVML".
+    source: str = ""
+    #: Full scale where the hardware has one: installed memory, a power limit, peak bandwidth.
+    maximum: Optional[float] = None
+    #: What a reader must know to take the number rightly: "includes the CPU".
+    note: str = ""
+    unavailable: Optional[Unavailable] = None
+
+
+#: Every catalogue holds these, with a value or with a reason.
+ALWAYS_LISTED = (
+    Metric("cpu.load", Unit.PERCENT, "CPU load", maximum=100),
+    Metric("cpu.frequency", Unit.HERTZ, "CPU frequency"),
+    Metric("cpu.cache_misses", Unit.EVENTS_PER_SECOND, "Cache misses"),
+    Metric("memory.used", Unit.BYTES, "Memory used"),
+    Metric("memory.read", Unit.BYTES_PER_SECOND, "Memory read"),
+    Metric("memory.write", Unit.BYTES_PER_SECOND, "Memory write"),
+    Metric("power.package.0", Unit.WATTS, "Package 0 power"),
+    Metric("gpu.0.busy", Unit.PERCENT, "GPU 0 busy", maximum=100),
+    Metric("gpu.0.frequency", Unit.HERTZ, "GPU 0 frequency"),
+    Metric("gpu.0.power", Unit.WATTS, "GPU 0 power"),
+    Metric("gpu.0.memory_used", Unit.BYTES, "GPU 0 memory used"),
+    Metric("gpu.0.memory_bandwidth", Unit.BYTES_PER_SECOND, "GPU 0 memory bandwidth"),
+    Metric("gpu.0.memory_read", Unit.BYTES_PER_SECOND, "GPU 0 memory read"),
+    Metric("gpu.0.memory_write", Unit.BYTES_PER_SECOND, "GPU 0 memory write"),
+    Metric("gpu.0.eu_active", Unit.PERCENT, "GPU 0 execution units", maximum=100),
+)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Every value read at the end of one interval. Rates are means over that interval."""
+
+    start_ns: int
+    end_ns: int
+    #: Finite numbers only. A metric with no value is left out.
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Burst:
+    """Readings of one metric that its device took between two samples."""
+
+    metric: str
+    times_ns: tuple[int, ...]
+    values: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Process:
+    """One row of the process list. What could not be read is None."""
+
+    pid: int
+    name: str
+    user: str = ""
+    command: str = ""
+    #: Of one CPU, so it can pass 100.
+    cpu_percent: Optional[float] = None
+    memory_bytes: Optional[int] = None
+    gpu_percent: Optional[float] = None
+    gpu_memory_bytes: Optional[int] = None

@@ -1,0 +1,110 @@
+"""Numbers as people read and type them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from glmon.model.metrics import Unit
+
+UNKNOWN = "-"
+
+_DECIMAL = ("", "k", "M", "G", "T", "P")
+_BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
+_NANOSECONDS = {
+    "ns": 1.0,
+    "us": 1e3,
+    "µs": 1e3,
+    "ms": 1e6,
+    "s": 1e9,
+    "m": 60e9,
+    "min": 60e9,
+    "h": 3600e9,
+    "d": 86400e9,
+}
+_BYTES = {"b": 1.0}
+for _power, _letter in enumerate("kmgt", 1):
+    _BYTES[_letter] = _BYTES[_letter + "ib"] = 1024.0**_power
+    _BYTES[_letter + "b"] = 1000.0**_power
+_TERM = re.compile(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-zµ]*)\s*")
+
+
+def format_value(value: float | None, unit: Unit) -> str:
+    """Three significant digits and the unit: "2.45 GHz". Sizes are binary, rates decimal."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    if unit is Unit.PERCENT:
+        return f"{value:.0f}%" if value >= 99.95 else f"{value:.1f}%"
+    if unit is Unit.CELSIUS:
+        return f"{value:.0f} °C"
+    if unit is Unit.RPM:
+        return f"{value:.0f} rpm"
+    if unit is Unit.RATIO:
+        return _digits(value)
+    if unit is Unit.BYTES:
+        return _prefixed(value, 1024, _BINARY, "B")
+    if unit is Unit.WATTS:
+        return _prefixed(value, 1000, _DECIMAL, "W")
+    symbol = {Unit.HERTZ: "Hz", Unit.BYTES_PER_SECOND: "B/s", Unit.EVENTS_PER_SECOND: "/s"}[unit]
+    return _prefixed(value, 1000, _DECIMAL, symbol)
+
+
+def format_energy(joules: float | None) -> str:
+    if joules is None or not math.isfinite(joules):
+        return UNKNOWN
+    if 0 < abs(joules) < 0.9995:
+        return f"{_digits(joules * 1000)} mJ"
+    return _prefixed(joules, 1000, _DECIMAL, "J")
+
+
+def format_duration(nanoseconds: float | None) -> str:
+    if nanoseconds is None or not math.isfinite(nanoseconds):
+        return UNKNOWN
+    if nanoseconds < 0:
+        return "-" + format_duration(-nanoseconds)
+    if nanoseconds < 999.5:
+        return f"{nanoseconds:.0f} ns"
+    for symbol, limit in (("µs", 999.5), ("ms", 999.5), ("s", 99.95)):
+        if (scaled := nanoseconds / _NANOSECONDS[symbol]) < limit:
+            return f"{_digits(scaled)} {symbol}"
+    minutes, seconds = divmod(round(nanoseconds / 1e9), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"
+
+
+def parse_duration(text: str) -> int:
+    """Nanoseconds in "250ms", "1h30m" or a bare number of seconds. Raises ValueError."""
+    return _parse(text, _NANOSECONDS, "s", "a duration such as 250ms, 30s or 1h30m")
+
+
+def parse_size(text: str) -> int:
+    """Bytes in "500MB", "2GiB", "64M" (binary) or a bare number. Raises ValueError."""
+    return _parse(text, _BYTES, "b", "a size such as 500MB or 2GiB")
+
+
+def _parse(text: str, factors: Mapping[str, float], bare_unit: str, expected: str) -> int:
+    terms = _TERM.findall(text.lower())
+    if len(terms) == 1 and not terms[0][1]:
+        terms = [(terms[0][0], bare_unit)]
+    if not terms or _TERM.sub("", text.lower()) or any(unit not in factors for _, unit in terms):
+        raise ValueError(f"{text!r} is not {expected}")
+    total = sum(float(number) * factors[unit] for number, unit in terms)
+    if total >= 2**62:
+        raise ValueError(f"{text!r} is too large")
+    return round(total)
+
+
+def _digits(value: float) -> str:
+    size = abs(value)
+    return f"{value:.{0 if size >= 99.95 or size == 0 else 1 if size >= 9.995 else 2}f}"
+
+
+def _prefixed(value: float, base: int, prefixes: Sequence[str], symbol: str) -> str:
+    power = 0
+    while abs(value) >= 999.5 and power < len(prefixes) - 1:
+        value /= base
+        power += 1
+    whole_bytes = power == 0 and symbol.startswith("B")
+    number = f"{value:.0f}" if whole_bytes else _digits(value)
+    return f"{number} {prefixes[power]}{symbol}"

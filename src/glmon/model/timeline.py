@@ -1,0 +1,164 @@
+"""What screens, reports and exports read. Live history and a recording both provide it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from glmon.model.batch import Link, LinkState, Marker
+from glmon.model.clock import SECOND
+from glmon.model.events import Operation, Program, Queue, Running
+from glmon.model.metrics import Metric, Process
+from glmon.model.platform import Platform
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
+    Integers = NDArray[np.int64]
+    Rows = NDArray[np.void]
+
+
+class Window(NamedTuple):
+    """A stretch of time cut into equal columns.
+
+    Start it on a multiple of `column_ns`, and a chart scrolls without shimmering.
+    """
+
+    start_ns: int
+    column_ns: int
+    columns: int
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.column_ns * self.columns
+
+
+class Series(NamedTuple):
+    """One metric, a value for each column. NaN is a gap.
+
+    A sample that is wider than a column fills each column that it covers.
+    """
+
+    minimum: Floats
+    maximum: Floats
+    mean: Floats
+
+
+class Summary(NamedTuple):
+    """One metric over a stretch of time in which it had values."""
+
+    minimum: float
+    maximum: float
+    #: Weighted by time, so `mean` x `covered_ns` is the energy of a power metric.
+    mean: float
+    samples: int
+    covered_ns: int
+
+
+class Readings(NamedTuple):
+    """One metric at the finest detail still kept, in time order, without its gaps."""
+
+    start_ns: Integers
+    end_ns: Integers
+    values: Floats
+
+
+class Activity(NamedTuple):
+    """A row for each pair of queue and operation that ran in a window."""
+
+    queues: Integers
+    operations: Integers
+    #: Rows by columns: the share of the column's time. Overlapping commands and sampled
+    #: timing can take it past 1.
+    busy: Floats
+    #: Rows by columns: about how many launches started in the column.
+    starts: Floats
+
+
+class Losses(NamedTuple):
+    lost_events: int = 0
+    shed_events: int = 0
+    dropped_samples: int = 0
+
+
+@dataclass(frozen=True)
+class HostState:
+    """All that is known of a host at one instant, other than its charts."""
+
+    platform: Platform | None = None
+    interval_ns: int = SECOND
+    catalogue: Mapping[str, Metric] = field(default_factory=dict)
+    #: The last sample's values, and when it ended.
+    values: Mapping[str, float] = field(default_factory=dict)
+    sampled_ns: int | None = None
+    link: Link = field(default_factory=lambda: Link(LinkState.CONNECTING))
+    processes: tuple[Process, ...] | None = None
+    programs: tuple[Program, ...] = ()
+    running: tuple[Running, ...] = ()
+    trace_notice: str = ""
+
+
+class Timeline(Protocol):
+    """One host over time. Safe to read while another thread adds to it.
+
+    Ranges include their start and not their end; a limit left out means no limit. Operation and
+    queue ids here are the timeline's own and never change meaning. Id 0 gathers what is past the
+    limits on names and queues.
+    """
+
+    @property
+    def host(self) -> str: ...
+
+    @property
+    def operations(self) -> Mapping[int, Operation]:
+        """Numbered in order of first appearance, so an id can choose a lasting colour."""
+
+    @property
+    def queues(self) -> Mapping[int, Queue]: ...
+
+    def span(self) -> tuple[int, int] | None:
+        """The first and last instants known, or None before any."""
+
+    def state(self, at_ns: int | None = None) -> HostState:
+        """The latest state, or as much of an earlier one as is kept."""
+
+    def series(self, metric_ids: Sequence[str], window: Window) -> dict[str, Series]:
+        """A series for each id; all gaps for one that is not known."""
+
+    def summaries(
+        self, start_ns: int | None = None, end_ns: int | None = None
+    ) -> dict[str, Summary]:
+        """Each metric that had a value in the range."""
+
+    def readings(
+        self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Readings: ...
+
+    def bursts(
+        self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> tuple[Integers, Floats]:
+        """Times and values that the device itself took between samples, in time order."""
+
+    def activity(self, window: Window) -> Activity:
+        """Ended commands and, up to the last instant known, those still running."""
+
+    def launches(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
+        """Exact counts. Fields: `operation`, `queue`, `launches`, `bytes`; keys may repeat."""
+
+    def durations(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
+        """Histograms of the commands that started in the range; keys may repeat.
+
+        Fields: the key `operation`, `queue`, `local_x`, `local_y`, `local_z`, `bin` (an eighth of
+        an octave); then `timed` (events), `weight` (launches they stand for), `total_ns`,
+        `max_ns` and `delay_ns` (the weighted sum of start minus enqueue).
+        """
+
+    def events(self, start_ns: int | None = None, end_ns: int | None = None) -> Iterator[Rows]:
+        """Raw events still kept that overlap the range: bounded chunks with `Event`'s fields."""
+
+    def markers(self) -> Sequence[Marker]: ...
+
+    def losses(self, start_ns: int | None = None, end_ns: int | None = None) -> Losses: ...

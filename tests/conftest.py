@@ -1,0 +1,39 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def private_user_folders(monkeypatch):
+    """Keeps each test's rings, logs and configuration from the user's and from other tests'."""
+    # Not under tmp_path: rings belong in memory, and a socket's path must be short.
+    root = tempfile.mkdtemp(prefix="glmon-test-", dir="/dev/shm")
+    for variable in ("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "GLMON_RING_DIR"):
+        folder = os.path.join(root, variable.lower())
+        os.mkdir(folder, 0o700)
+        monkeypatch.setenv(variable, folder)
+    yield
+    shutil.rmtree(root, ignore_errors=True)
