@@ -1,0 +1,117 @@
+"""The endless probe that `glmon --probe` draws: `python -m glmon.opencl.workload`.
+
+It ends on SIGTERM or SIGINT, and when the pipe on its standard input closes, so that it cannot
+outlive a monitor that was killed. If it cannot run, its last line on stderr says why.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import select
+import signal
+import stat
+import sys
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from glmon.model.errors import GlmonError
+from glmon.model.text import printable
+from glmon.opencl import devices
+from glmon.opencl.bench import MEBIBYTE, WORD, Bench, Command, power_of_two_below
+
+#: Work comes in slices this long: a desktop on the same GPU stays responsive, and a partial load
+#: looks even at any sampling interval.
+SLICE_S = 0.02
+
+
+class Phase(NamedTuple):
+    command: Command
+    seconds: float
+    #: The share of time to be busy, from how far through the phase it is; both from 0 to 1.
+    load: Callable[[float], float]
+    idle_after_s: float
+
+
+def phases(bench: Bench) -> list[Phase]:
+    """Each has an outline of its own, so they can be told apart without colour."""
+    words = bench.size // WORD
+    host = np.ones(min(words, 32 * MEBIBYTE // WORD), np.float32)
+    for offset in range(0, bench.size, host.nbytes):
+        cl.enqueue_copy(bench.queue, bench.source, host, dst_offset=offset)
+
+    def round_trip() -> None:
+        cl.enqueue_copy(bench.queue, bench.source, host)
+        cl.enqueue_copy(bench.queue, host, bench.source)
+
+    width = bench.device.native_vector_width_float if bench.is_cpu else 4
+    width = power_of_two_below(min(width, 16))
+    copy = bench.launcher("memory_copy", width, words // width)
+    gather = bench.launcher("memory_gather", width, words // 32, np.uint32(words - 1), np.uint32(0))
+    return [
+        Phase(_sized_compute(bench, width), 5, lambda _: 1, 2),
+        Phase(copy, 7, lambda progress: 0.3 + 0.7 * progress, 2),
+        Phase(round_trip, 4, lambda _: 0.6, 2),
+        Phase(gather, 7, lambda progress: 0.2 + 0.7 * math.sin(math.pi * progress), 3),
+    ]
+
+
+def _sized_compute(bench: Bench, width: int) -> Command:
+    per_unit = 1024 if bench.is_cpu else 8192
+    items = power_of_two_below(
+        min(bench.device.max_compute_units * per_unit, bench.size / (WORD * width))
+    )
+    rounds = 1
+    while True:
+        command = bench.launcher("compute_fma", width, items, np.float32(1), np.uint32(rounds))
+        # The better of two, since a first launch may include the compiler.
+        seconds = min(bench.time(command), bench.time(command))
+        if seconds > SLICE_S / 2 or rounds >= 1 << 16:
+            return command
+        rounds *= max(2, min(16, int(SLICE_S / seconds)))
+
+
+def play(bench: Bench, phase: Phase) -> None:
+    start = time.monotonic()
+    count = 1
+    while (progress := (time.monotonic() - start) / phase.seconds) < 1:
+        each_s = bench.time(phase.command, count)
+        _rest(min(1.0, each_s * count * (1 / phase.load(progress) - 1)))
+        count = max(1, min(1000, round(SLICE_S / each_s)))
+    _rest(phase.idle_after_s)
+
+
+def _rest(seconds: float) -> None:
+    """Sleeps, and exits if the monitor has gone."""
+    if select.select(_lifeline(), [], [], seconds)[0] and not os.read(0, 4096):
+        sys.exit(0)
+
+
+def _lifeline() -> list[int]:
+    """Standard input, if it is something that another process holds open."""
+    if sys.stdin is None:
+        return []
+    mode = os.fstat(0).st_mode
+    return [0] if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else []
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    try:
+        bench = Bench(devices.choose().device, 256 * MEBIBYTE)
+        for phase in itertools.cycle(phases(bench)):
+            play(bench, phase)
+    except GlmonError as error:
+        sys.exit(printable(str(error)))
+    except cl.Error as error:
+        sys.exit(printable(f"the OpenCL driver failed: {str(error).splitlines()[0]}"))
+
+
+if __name__ == "__main__":
+    main()
