@@ -1,0 +1,32 @@
+"""How a screen starts. Imports no Textual."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+GlyphSet = Literal["braille", "block", "ascii"]
+
+#: Every panel, in the order of the digits 1 to 9 and 0 that toggle them.
+PANELS = (
+    "cpu",
+    "power",
+    "memory",
+    "gpus",
+    "kernels",
+    "processes",
+    "disk",
+    "network",
+    "output",
+    "missing",
+)
+
+
+@dataclass(frozen=True)
+class ScreenOptions:
+    #: A theme's name or a path to its file. None suits the terminal.
+    theme: str | None = None
+    #: None suits the terminal.
+    glyphs: GlyphSet | None = None
+    #: Names from `PANELS`. None suits the machine and the size of the window.
+    panels: tuple[str, ...] | None = None
