@@ -1,0 +1,1 @@
+"""The process that samples a machine and reads its traced programs."""

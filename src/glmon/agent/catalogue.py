@@ -1,0 +1,124 @@
+"""One catalogue, sample and process list out of many providers' reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from glmon.agent.runner import Report
+from glmon.model.metrics import ALWAYS_LISTED, Metric, Process, Reason, Unavailable
+from glmon.providers.machine import Machine
+from glmon.providers.sysroot import natural_order
+from glmon.providers.unoffered import explain_unoffered, explain_withdrawn
+
+# A reason that shows the counter to be there beats one that only says where it is not.
+_MOST_USEFUL_FIRST = (
+    Reason.ASLEEP,
+    Reason.PERMISSION,
+    Reason.DEPENDENCY,
+    Reason.FAILED,
+    Reason.VIRTUAL,
+    Reason.FIRMWARE,
+    Reason.DRIVER,
+    Reason.UNSUPPORTED,
+    Reason.HARDWARE,
+)
+_LISTED_FIRST = {metric.id: index for index, metric in enumerate(ALWAYS_LISTED)}
+# Bounds the memory of machines whose devices keep changing their names.
+_MOST_WITHDRAWN = 4096
+
+
+class Catalogue:
+    def __init__(self, machine: Machine, disabled: Sequence[str]) -> None:
+        self.metrics: tuple[Metric, ...] = ()
+        #: For each report, whether others give every metric that it could.
+        self.redundant: list[bool] = []
+        self._machine = machine
+        self._disabled = disabled
+        self._basis: list[tuple[tuple[Metric, ...], dict[str, Unavailable]]] | None = None
+        self._gives: list[frozenset[str]] = []
+        self._once_read: dict[str, Metric] = {}
+
+    def update(self, reports: Sequence[Report]) -> None:
+        basis = [(report.metrics, report.reasons) for report in reports]
+        if basis == self._basis:
+            return
+        self._basis = basis
+        chosen: dict[str, tuple[int, Metric]] = {}
+        for index, report in enumerate(reports):
+            for metric in report.metrics:
+                if metric.id in report.reasons:
+                    metric = replace(metric, unavailable=report.reasons[metric.id])
+                if metric.id not in chosen or _rank(metric) < _rank(chosen[metric.id][1]):
+                    chosen[metric.id] = index, metric
+        giver = {key: index for key, (index, metric) in chosen.items() if not metric.unavailable}
+        self._gives = [
+            frozenset(metric.id for metric in report.metrics if giver.get(metric.id) == index)
+            for index, report in enumerate(reports)
+        ]
+        self.redundant = [
+            bool(report.metrics) and all(giver.get(m.id, index) < index for m in report.metrics)
+            for index, report in enumerate(reports)
+        ]
+        self.metrics = self._completed({key: metric for key, (_, metric) in chosen.items()})
+
+    def values(self, reports: Sequence[Report]) -> dict[str, float]:
+        """Each from the provider that the catalogue names: another's may be of another quality."""
+        values: dict[str, float] = {}
+        for report, gives in zip(reports, self._gives):
+            if gives.issuperset(report.values):
+                values.update(report.values)
+            else:
+                values.update({key: report.values[key] for key in gives & report.values.keys()})
+        return values
+
+    def gives(self, index: int, metric_id: str) -> bool:
+        return metric_id in self._gives[index]
+
+    def _completed(self, offered: dict[str, Metric]) -> tuple[Metric, ...]:
+        listed = dict(offered)
+        for key, metric in self._once_read.items():
+            if key not in listed:
+                listed[key] = replace(metric, unavailable=explain_withdrawn(key))
+        for key, metric in offered.items():
+            if not metric.unavailable and len(self._once_read) < _MOST_WITHDRAWN:
+                self._once_read[key] = metric
+        for metric in ALWAYS_LISTED:
+            if metric.id not in listed:
+                reason = explain_unoffered(self._machine, metric.id, self._disabled)
+                listed[metric.id] = replace(metric, unavailable=reason)
+        return tuple(sorted(listed.values(), key=_position))
+
+
+def merge_processes(lists: Iterable[Iterable[Process]]) -> tuple[Process, ...]:
+    """One row a pid. Over several GPUs, use is that of the busiest and memory is the sum."""
+    rows: dict[int, Process] = {}
+    for processes in lists:
+        for new in processes:
+            old = rows.get(new.pid)
+            rows[new.pid] = new if old is None else _merged(old, new)
+    return tuple(rows.values())
+
+
+def _merged(old: Process, new: Process) -> Process:
+    uses = [p.gpu_percent for p in (old, new) if p.gpu_percent is not None]
+    sizes = [p.gpu_memory_bytes for p in (old, new) if p.gpu_memory_bytes is not None]
+    return Process(
+        old.pid,
+        old.name or new.name,
+        old.user or new.user,
+        old.command or new.command,
+        new.cpu_percent if old.cpu_percent is None else old.cpu_percent,
+        new.memory_bytes if old.memory_bytes is None else old.memory_bytes,
+        max(uses, default=None),
+        sum(sizes) if sizes else None,
+    )
+
+
+def _rank(metric: Metric) -> int:
+    return _MOST_USEFUL_FIRST.index(metric.unavailable.reason) if metric.unavailable else -1
+
+
+def _position(metric: Metric) -> tuple[int, list[str]]:
+    """The always-listed metrics, then the rest by id."""
+    return _LISTED_FIRST.get(metric.id, len(_LISTED_FIRST)), natural_order(metric.id)

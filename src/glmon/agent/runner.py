@@ -1,0 +1,172 @@
+"""The boundary around one provider: whatever it does, only its own metrics suffer."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.model.metrics import ALWAYS_LISTED, Burst, Metric, Process, Reason, Unavailable, Unit
+from glmon.model.text import printable
+from glmon.providers.base import Provider, Readings
+from glmon.providers.checks import checked_burst, checked_metric, checked_process, checked_reason
+from glmon.providers.machine import Machine
+from glmon.providers.reasons import describe_error
+
+#: The summary of a metric whose provider is still discovering.
+STARTING = "still starting"
+
+#: A run longer than this counts against a provider.
+SLOW_NS = 20 * MILLISECOND
+#: A run longer than this is taken for a hang.
+HUNG_NS = 3 * SECOND
+#: A slow provider is kept busy for at most one part in this many of the time.
+_DUTY = 10
+_FIRST_RETRY_NS = SECOND
+_LONGEST_RETRY_NS = 60 * SECOND
+# A slow run adds two and a quick one takes one away, so that being descheduled once moves nothing.
+_STRIKES_TO_LEAVE, _MOST_STRIKES = 3, 5
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that one run of a provider gave. It is replaced whole, so threads can share it."""
+
+    metrics: tuple[Metric, ...] = ()
+    values: dict[str, float] = field(default_factory=dict)
+    reasons: dict[str, Unavailable] = field(default_factory=dict)
+    processes: tuple[Process, ...] | None = None
+
+
+class Runner:
+    """`run` is called on worker threads, one at a time; all else belongs to the sampler's."""
+
+    def __init__(self, kind: type[Provider], machine: Machine) -> None:
+        self.kind = kind
+        #: Set by the sampler when it hands this to a thread, and cleared when the run has ended.
+        self.busy = False
+        #: To be discovered anew at the next run.
+        self.outdated = True
+        self.wants_processes = False
+        self.lists_processes = kind.processes is not Provider.processes
+        self.bursts: deque[Burst] = deque(maxlen=256)
+        self._machine = machine
+        self._provider: Provider | None = None
+        self._metrics: tuple[Metric, ...] | None = None
+        self._readable: frozenset[str] = frozenset()
+        self._report = Report()
+        self._started_ns = time.monotonic_ns()
+        self._due_ns = 0
+        self._retry_ns = _FIRST_RETRY_NS
+        self._strikes = 0
+        self._slept_ns = _slept_ns()
+
+    @property
+    def slow(self) -> bool:
+        return self.kind.slow or self._strikes >= _STRIKES_TO_LEAVE
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._readable) or (self.wants_processes and self.lists_processes)
+
+    def ready(self, now_ns: int) -> bool:
+        return not self.busy and now_ns >= self._due_ns
+
+    def claim(self) -> None:
+        self._started_ns = time.monotonic_ns()
+        self.busy = True
+
+    def report(self, now_ns: int) -> Report:
+        """The latest, which stands for a slow provider until its next run ends."""
+        if self.busy and now_ns - self._started_ns > HUNG_NS:
+            return self._failure("not answering", f"no answer for {HUNG_NS // SECOND} s or more")
+        if self.busy and self._metrics is None:
+            return self._failure(STARTING, "its discovery has not ended yet")
+        if self.busy and not self.slow and not self.outdated and self._provider:
+            # It overran just now. Its last values belong to the interval before.
+            return replace(self._report, values={})
+        return self._report
+
+    def run(self) -> None:
+        started_ns = time.monotonic_ns()
+        try:
+            slept_ns, self._slept_ns = self._slept_ns, _slept_ns()
+            if self.outdated or self._provider is None or self._slept_ns - slept_ns > SECOND // 2:
+                self._discover()
+            else:
+                self._sample(self._provider)
+                self._pace(started_ns)
+                self._retry_ns = _FIRST_RETRY_NS
+        except BaseException as error:  # noqa: BLE001 - a plugin may even call sys.exit.
+            self._report = self._failure("its provider failed", describe_error(error))
+            self.close()
+            self.outdated = True
+            self._due_ns = time.monotonic_ns() + self._retry_ns
+            self._retry_ns = min(2 * self._retry_ns, _LONGEST_RETRY_NS)
+        finally:
+            self.busy = False
+
+    def close(self) -> None:
+        provider, self._provider = self._provider, None
+        if provider is not None:
+            # Its metrics are gone or replaced by now, so there is nowhere to show a failure.
+            with suppress(BaseException):
+                provider.close()
+
+    def _discover(self) -> None:
+        self.close()
+        self.outdated = False
+        provider = self.kind(self._machine)
+        self._provider = provider
+        metrics = tuple(checked_metric(metric, provider.source) for metric in provider.discover())
+        self._readable = frozenset(metric.id for metric in metrics if not metric.unavailable)
+        self._sample(provider, metrics)
+        self._metrics = metrics
+
+    def _sample(self, provider: Provider, discovered: tuple[Metric, ...] | None = None) -> None:
+        values, reasons = self._sort(provider.sample() if self._readable else {})
+        for burst in provider.bursts():
+            if burst.metric in self._readable:
+                self.bursts.append(checked_burst(burst))
+        processes = None
+        if self.wants_processes and self.lists_processes:
+            processes = tuple(map(checked_process, provider.processes()))
+        metrics = self._metrics or () if discovered is None else discovered
+        self._report = Report(metrics, values, reasons, processes)
+        if provider.outdated:
+            self.outdated = True
+
+    def _sort(self, readings: Readings) -> tuple[dict[str, float], dict[str, Unavailable]]:
+        values, reasons = {}, {}
+        for metric_id, reading in readings.items():
+            if reading is None or metric_id not in self._readable:
+                continue
+            if isinstance(reading, Unavailable):
+                reasons[metric_id] = checked_reason(reading)
+            elif math.isfinite(reading):
+                values[metric_id] = float(reading)
+        return values, reasons
+
+    def _pace(self, started_ns: int) -> None:
+        took_ns = time.monotonic_ns() - started_ns
+        change = 2 if took_ns > SLOW_NS else -1
+        self._strikes = max(0, min(_MOST_STRIKES, self._strikes + change))
+        self._due_ns = started_ns + _DUTY * min(took_ns, HUNG_NS) if self.slow else 0
+
+    def _failure(self, summary: str, cause: str) -> Report:
+        name = self.kind.name
+        reason = Unavailable(Reason.FAILED, summary, (printable(f"provider {name}: {cause}", 500),))
+        metrics = self._metrics or (
+            *(m for m in ALWAYS_LISTED if any(spec.covers(m.id) for spec in self.kind.specs)),
+            Metric(f"provider.{name}", Unit.RATIO, f"Provider {name}", source=self.kind.source),
+        )
+        return Report(metrics, reasons={m.id: m.unavailable or reason for m in metrics})
+
+
+def _slept_ns() -> int:
+    """How long the machine has been suspended since it booted."""
+    return boot_ns() - time.monotonic_ns() if sys.platform == "linux" else 0

@@ -1,0 +1,186 @@
+"""Runs the providers, and makes one batch of what they give."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from glmon.agent.catalogue import Catalogue, merge_processes
+from glmon.agent.runner import Report, Runner
+from glmon.agent.workers import PATIENCE_S, SharedWorker, run_apart
+from glmon.model.batch import Batch, Settings
+from glmon.model.clock import SECOND, Clock
+from glmon.model.metrics import Burst, Metric, Sample
+from glmon.model.platform import Platform
+from glmon.providers.base import Provider
+from glmon.providers.machine import Machine
+from glmon.providers.registry import built_in_providers
+from glmon.providers.sysroot import Sysroot
+
+#: How long the start waits for slow discoveries, such as NVML's. Later ones join when they end.
+START_PATIENCE_S = 2.0
+#: How often to look for devices that came or went.
+WATCH_INTERVAL_NS = 3 * SECOND
+
+
+class Sampler:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        *,
+        machine: Machine | None = None,
+        providers: Sequence[type[Provider]] | None = None,
+    ) -> None:
+        """Discovers, and takes the baselines of rates."""
+        _allow_many_descriptors()
+        self._clock = clock
+        self._machine = machine or _machine_for(settings, clock)
+        if providers is None:
+            providers = built_in_providers(self._machine.linux)
+        self._runners = [
+            Runner(kind, self._machine)
+            for kind in providers
+            if kind.name not in settings.disabled_providers
+        ]
+        self._catalogue = Catalogue(self._machine, settings.disabled_providers)
+        self._sent_metrics: tuple[Metric, ...] | None = None
+        self._sent_platform: Platform | None = None
+        self._watched = self._list_watched()
+        self._watched_ns = time.monotonic_ns()
+        self._worker = SharedWorker()
+        for runner in self._runners:
+            runner.wants_processes = settings.processes
+        self._worker.run([runner for runner in self._runners if not runner.kind.slow])
+        for runner in self._runners:
+            if runner.kind.slow:
+                run_apart(runner)
+        deadline = time.monotonic() + START_PATIENCE_S
+        while any(runner.busy for runner in self._runners) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._gather()
+        self._last_ns = clock.now_ns()
+
+    def describe(self) -> Batch:
+        """The platform and the catalogue alone."""
+        self._gather()
+        return Batch(
+            self._clock.now_ns(),
+            platform=self._machine.platform(),
+            catalogue=self._catalogue.metrics,
+        )
+
+    def sample(self, settings: Settings) -> Batch:
+        """One interval's readings, with the platform and the catalogue if they are news."""
+        for runner in self._runners:
+            runner.wants_processes = settings.processes
+        due = self._due()
+        start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
+        self._read_in_line(due)
+        reports = self._gather()
+        batch = Batch(
+            self._last_ns,
+            sample=Sample(start_ns, self._last_ns, self._catalogue.values(reports)),
+            bursts=self._take_bursts(),
+        )
+        lists = [report.processes for report in reports if report.processes is not None]
+        if settings.processes and lists:
+            batch = replace(batch, processes=merge_processes(lists))
+        self._start_background_work(due)
+        return self._with_news(batch)
+
+    def close(self) -> None:
+        self._worker.close()
+        closer = threading.Thread(target=self._close_idle_providers, daemon=True)
+        closer.start()
+        closer.join(PATIENCE_S)
+
+    def _close_idle_providers(self) -> None:
+        for runner in self._runners:
+            if not runner.busy:
+                runner.close()
+
+    def _read_in_line(self, due: Sequence[Runner]) -> None:
+        self._worker.run([runner for runner in due if not runner.slow])
+
+    def _due(self) -> list[Runner]:
+        now_ns = time.monotonic_ns()
+        return [
+            runner
+            for runner, redundant in zip(self._runners, self._catalogue.redundant)
+            if runner.has_work
+            and runner.ready(now_ns)
+            and not runner.outdated
+            and (not redundant or runner.lists_processes)
+        ]
+
+    def _gather(self) -> list[Report]:
+        now_ns = time.monotonic_ns()
+        reports = [runner.report(now_ns) for runner in self._runners]
+        was_redundant = self._catalogue.redundant
+        self._catalogue.update(reports)
+        if was_redundant is not self._catalogue.redundant:
+            for index, (was, still) in enumerate(zip(was_redundant, self._catalogue.redundant)):
+                if was and not still and not self._runners[index].lists_processes:
+                    # It has not been read while another gave its metrics.
+                    reports[index] = replace(reports[index], values={})
+                    self._runners[index].outdated = True
+        return reports
+
+    def _take_bursts(self) -> tuple[Burst, ...]:
+        bursts = []
+        for index, runner in enumerate(self._runners):
+            while runner.bursts:
+                burst = runner.bursts.popleft()
+                if burst.values and self._catalogue.gives(index, burst.metric):
+                    bursts.append(burst)
+        return tuple(bursts)
+
+    def _start_background_work(self, due: Sequence[Runner]) -> None:
+        """Straight after a sample, so that new baselines are ready for the next one."""
+        now_ns = time.monotonic_ns()
+        if now_ns - self._watched_ns >= WATCH_INTERVAL_NS:
+            self._watched_ns = now_ns
+            self._watch()
+        for runner in self._runners:
+            if (runner.outdated or (runner.slow and runner in due)) and runner.ready(now_ns):
+                run_apart(runner)
+
+    def _watch(self) -> None:
+        before, self._watched = self._watched, self._list_watched()
+        changed = {folder for folder in before if before[folder] != self._watched[folder]}
+        devices_changed = self._machine.refresh()
+        for runner in self._runners:
+            if devices_changed or not changed.isdisjoint(runner.kind.watches):
+                runner.outdated = True
+
+    def _list_watched(self) -> dict[str, set[str]]:
+        folders = {folder for runner in self._runners for folder in runner.kind.watches}
+        return {folder: set(self._machine.root.entries(folder)) for folder in folders}
+
+    def _with_news(self, batch: Batch) -> Batch:
+        platform, metrics = self._machine.platform(), self._catalogue.metrics
+        if platform != self._sent_platform:
+            batch = replace(batch, platform=platform)
+        if metrics is not self._sent_metrics and metrics != self._sent_metrics:
+            batch = replace(batch, catalogue=metrics)
+        self._sent_platform, self._sent_metrics = platform, metrics
+        return batch
+
+
+def _machine_for(settings: Settings, clock: Clock) -> Machine:
+    return Machine(Sysroot(settings.sysroot), clock, run_tag=settings.run_tag)
+
+
+def _allow_many_descriptors() -> None:
+    """Several files and counters stay open for each CPU, and the usual limit is 1,024."""
+    if sys.platform == "linux":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))

@@ -1,0 +1,98 @@
+"""What a provider is. Plugins build on this module too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import TYPE_CHECKING, Any, ClassVar, Union
+
+from glmon.model.metrics import Burst, Metric, Process, Unavailable, Unit
+
+if TYPE_CHECKING:
+    from glmon.providers.machine import Machine
+
+#: A value, the reason for having none, or None for a passing gap such as a rate's first reading.
+Reading = Union[float, Unavailable, None]
+Readings = Mapping[str, Reading]
+
+
+class Checked(str, Enum):
+    """The best evidence that a provider is right, as the metric reference words it."""
+
+    HARDWARE = "on a running machine"
+    CAPTURED = "on files captured from real machines"
+    SYNTHETIC = "on synthetic files and counters only"
+    UNTESTED = "never on the systems that it is for"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A family of metrics, from which both the catalogue and the metric reference are made."""
+
+    #: With `{}` for each part that varies: "cpu.{}.load".
+    id: str
+    unit: Unit
+    label: str
+    #: A sentence for the reference.
+    meaning: str
+
+    def id_of(self, *parts: object) -> str:
+        return self.id.format(*parts)
+
+    def metric(self, *parts: object, **fields: Any) -> Metric:
+        """One of the family. `fields` are those of `Metric`: `maximum`, `unavailable`, ..."""
+        maximum = 100 if self.unit is Unit.PERCENT else None
+        plain = Metric(self.id_of(*parts), self.unit, self.label.format(*parts), maximum=maximum)
+        return replace(plain, **fields)
+
+    def covers(self, metric_id: str) -> bool:
+        return (
+            re.fullmatch("[^.]+".join(map(re.escape, self.id.split("{}"))), metric_id) is not None
+        )
+
+
+class Provider:
+    """Reads one system interface: discovers once, then samples cheaply.
+
+    An instance lives from one discovery to the next, and is never called from two threads at once.
+    It may raise or block: that costs only its own metrics, and it is replaced by a new one later.
+    It is replaced after a suspend too, so no rate ever spans one.
+    """
+
+    #: Stable: users give it to switch the provider off.
+    name: ClassVar[str]
+    #: The interface that it reads, for metrics that name none of their own.
+    source: ClassVar[str] = ""
+    specs: ClassVar[tuple[Spec, ...]] = ()
+    checked: ClassVar[Checked] = Checked.SYNTHETIC
+    #: Folders under the root. It is replaced when their entries, the CPUs or the GPUs change.
+    watches: ClassVar[tuple[str, ...]] = ()
+    #: Known to block or to be dear, so it runs on a thread of its own from the start, and its
+    #: readings come one sample late.
+    slow: ClassVar[bool] = False
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        #: Set it to be discovered anew after this sample.
+        self.outdated = False
+
+    def discover(self) -> Iterable[Metric]:
+        """The metrics on offer. One that is `unavailable` here stays so for this instance."""
+        return ()
+
+    def sample(self) -> Readings:
+        """Readings by metric id. Called straight after `discover` too, for the rates' baselines."""
+        return {}
+
+    def bursts(self) -> Iterable[Burst]:
+        """What the device itself recorded since the last call. Called after each `sample`."""
+        return ()
+
+    def processes(self) -> Iterable[Process]:
+        """Rows, merged by pid with other providers'. Called only while someone is looking."""
+        return ()
+
+    def close(self) -> None:
+        """Releases what would not be released by being dropped, as files and counters are."""

@@ -1,0 +1,1 @@
+"""Load, clocks, stalls, throttling and counters of the CPUs."""

@@ -1,0 +1,130 @@
+"""CPU clocks from cpufreq, and failing that from /proc/cpuinfo."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from glmon.model.metrics import Metric, Quality, Reason, Unavailable, Unit
+from glmon.providers.base import Checked, Provider, Reading, Readings, Spec
+from glmon.providers.cpu.identity import CPUS
+from glmon.providers.perf_abi import parse_cpu_list
+from glmon.providers.reasons import unreadable
+from glmon.providers.sysroot import File
+
+FREQUENCY = Spec("cpu.frequency", Unit.HERTZ, "CPU frequency", "Mean clock of the online CPUs.")
+CPU_FREQUENCY = Spec("cpu.{}.frequency", Unit.HERTZ, "CPU {} frequency", "Clock of one CPU.")
+
+
+def with_mean(clocks: Mapping[str, Reading]) -> Readings:
+    """Single CPUs' clocks and their mean, or their reason where none has a value."""
+    known = [clock for clock in clocks.values() if isinstance(clock, float)]
+    mean = sum(known) / len(known) if known else next(filter(None, clocks.values()), None)
+    return {FREQUENCY.id: mean, **clocks}
+
+
+class Cpufreq(Provider):
+    name = "cpufreq"
+    source = "cpufreq"
+    specs = (FREQUENCY, CPU_FREQUENCY)
+    checked = Checked.CAPTURED
+    watches = (f"{CPUS}/cpufreq",)
+
+    def discover(self) -> Iterator[Metric]:
+        root, cpu = self.machine.root, self.machine.cpu
+        self._policies: list[tuple[File, list[str]]] = []
+        # On x86 the kernel derives the figure from APERF and MPERF; elsewhere it is a request.
+        note = "" if "aperfmperf" in cpu.flags else "as the cpufreq driver reports it"
+        tops: dict[int, float | None] = {}
+        for folder, cpus in self._find_policies().items():
+            top_khz = root.number(f"{folder}/cpuinfo_max_freq")
+            tops.update(dict.fromkeys(cpus, top_khz * 1e3 if top_khz else None))
+            ids = [CPU_FREQUENCY.id_of(number) for number in cpus]
+            self._policies.append((root.file(f"{folder}/scaling_cur_freq"), ids))
+        if tops:
+            yield FREQUENCY.metric(
+                maximum=max(filter(None, tops.values()), default=None), note=note
+            )
+        for number in sorted(tops):
+            yield CPU_FREQUENCY.metric(number, maximum=tops[number], note=note)
+
+    def sample(self) -> Readings:
+        clocks: dict[str, Reading] = {}
+        for file, ids in self._policies:
+            clock: Reading
+            try:
+                kilohertz = file.number()
+                clock = kilohertz * 1e3 if kilohertz else None
+            except OSError as error:
+                clock = unreadable(error)
+            for metric_id in ids:
+                clocks[metric_id] = clock
+        return with_mean(clocks)
+
+    def _find_policies(self) -> dict[str, list[int]]:
+        """Each policy's folder and online CPUs. Old kernels have only the CPUs' own folders."""
+        root, online = self.machine.root, set(self.machine.cpu.online)
+        folders = [f"{CPUS}/cpufreq/{name}" for name in root.names(f"{CPUS}/cpufreq", "policy*")]
+        folders += [f"{CPUS}/{name}/cpufreq" for name in root.names(CPUS, "cpu[0-9]*")]
+        policies: dict[str, list[int]] = {}
+        covered: set[int] = set()
+        for folder in folders:
+            own = parse_cpu_list(folder)
+            if covered.issuperset(own) or not root.exists(f"{folder}/scaling_cur_freq"):
+                continue
+            affected = root.text(f"{folder}/affected_cpus")
+            if affected is None:
+                affected = root.text(f"{folder}/related_cpus")
+            listed = own if affected is None else parse_cpu_list(affected)
+            cpus = [n for n in listed if n not in covered and (n in online or not online)]
+            if cpus:
+                policies[folder] = cpus
+                covered.update(cpus)
+        return policies
+
+
+class CpuinfoFrequency(Provider):
+    name = "cpuinfo"
+    source = "/proc/cpuinfo"
+    specs = (FREQUENCY, CPU_FREQUENCY)
+    checked = Checked.HARDWARE
+
+    def discover(self) -> Iterator[Metric]:
+        self._file = self.machine.root.file("proc/cpuinfo")
+        self._constant: Readings | None = None
+        try:
+            clocks = self._read()
+        except OSError:
+            clocks = {}
+        if not clocks:
+            yield FREQUENCY.metric(unavailable=self._explain())
+            return
+        quality, note = Quality.MEASURED, ""
+        if "aperfmperf" not in self.machine.cpu.flags:
+            quality, note = Quality.NOMINAL, "a constant: the real clock is not exposed here"
+            if self.machine.root.live:
+                self._constant = self.sample()
+        yield FREQUENCY.metric(quality=quality, note=note)
+        for number in clocks:
+            yield CPU_FREQUENCY.metric(number, quality=quality, note=note)
+
+    def sample(self) -> Readings:
+        return self._constant or with_mean(
+            {CPU_FREQUENCY.id_of(number): clock for number, clock in self._read().items()}
+        )
+
+    def _read(self) -> dict[int, float]:
+        clocks, number = {}, 0
+        pattern = rb"^(processor|cpu MHz|clock)\s*: *(\d+(?:\.\d+)?)"
+        for key, value in re.findall(pattern, self._file.read(), re.MULTILINE):
+            if key == b"processor":
+                number = int(float(value))
+            elif float(value):
+                clocks[number] = float(value) * 1e6
+        return clocks
+
+    def _explain(self) -> Unavailable:
+        evidence = (f"no scaling_cur_freq under /{CPUS}", "/proc/cpuinfo gives no clock")
+        return self.machine.hidden_by_hypervisor(*evidence) or Unavailable(
+            Reason.DRIVER, "no cpufreq driver is loaded", evidence
+        )

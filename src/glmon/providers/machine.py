@@ -1,0 +1,102 @@
+"""The machine as providers see it: its files, clock, counters and identity."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from glmon.model.clock import Clock
+from glmon.model.metrics import Reason, Unavailable
+from glmon.model.platform import Platform
+from glmon.model.text import printable
+from glmon.providers.cpu.identity import CPUS, Cpu, identify_cpu
+from glmon.providers.gpu.inventory import GPU_FOLDERS, GpuInventory
+from glmon.providers.pci import pci_devices
+from glmon.providers.perf import Perf
+from glmon.providers.sysroot import Sysroot
+from glmon.providers.virtualization import find_container, find_hypervisor
+
+
+class Machine:
+    def __init__(
+        self,
+        root: Sysroot,
+        clock: Clock,
+        *,
+        granted: Mapping[str, int] | None = None,
+        run_tag: str | None = None,
+    ) -> None:
+        self.root = root
+        self.clock = clock
+        self.perf = Perf(root, granted)
+        #: Under `glmon run`, what the traced program's processes carry in their environment.
+        self.run_tag = run_tag
+        #: Saved files are Linux's, wherever they are read.
+        self.linux = sys.platform == "linux" or not root.live
+        self._online = root.file(f"{CPUS}/online")
+        self._devices_seen = self._devices()
+        self._hostname, self._system, self.cpu = self._identify()
+        self.pci = pci_devices(root)
+        self.hypervisor = find_hypervisor(root, self.cpu, self.pci)
+        self.container = find_container(root)
+        self.gpus = GpuInventory(self)
+
+    def refresh(self) -> bool:
+        """Looks for CPUs and GPUs that came or went, and says whether any did."""
+        devices = self._devices()
+        if devices == self._devices_seen:
+            return False
+        self._devices_seen = devices
+        self.cpu = identify_cpu(self.root)
+        self.pci = pci_devices(self.root)
+        self.gpus.refresh()
+        return True
+
+    def platform(self) -> Platform:
+        return Platform(
+            hostname=self._hostname,
+            system=self._system,
+            cpu=printable(self.cpu.name, 200),
+            cpu_count=len(self.cpu.online) or None,
+            generation=self.cpu.generation,
+            hypervisor=self.hypervisor.name if self.hypervisor else None,
+            container=printable(self.container.name, 200) if self.container else None,
+            gpus=self.gpus.describe(),
+        )
+
+    def hidden_by_hypervisor(self, *evidence: str) -> Unavailable | None:
+        """In a guest, the reason for anything that is absent: it comes ahead of any other."""
+        if self.hypervisor is None:
+            return None
+        name = "hypervisor" if self.hypervisor.name == "unknown" else self.hypervisor.name + " host"
+        return Unavailable(
+            Reason.VIRTUAL,
+            "not exposed in this virtual machine",
+            (*evidence, *self.hypervisor.evidence),
+            detail=f"This is a virtual machine, and its {name} does not pass the counter through. "
+            "Nothing inside the guest can change that.",
+        )
+
+    def _devices(self) -> object:
+        try:
+            online = self._online.read() if self.linux else b""
+        except OSError:
+            online = b""
+        return online, [set(self.root.entries(folder)) for folder in GPU_FOLDERS]
+
+    def _identify(self) -> tuple[str, str, Cpu]:
+        if not self.linux:
+            import platform
+
+            system = f"{platform.system()} {platform.release()} {platform.machine()}"
+            cpus = tuple(range(os.cpu_count() or 0))
+            return platform.node(), system, Cpu(platform.processor() or Cpu.name, online=cpus)
+        name, release, architecture = (
+            self.root.text(f"proc/sys/kernel/{file}") for file in ("hostname", "osrelease", "arch")
+        )
+        if self.root.live:
+            name, architecture = name or os.uname().nodename, os.uname().machine
+        name = name or os.path.basename(self.root.folder) or "sysroot"
+        system = " ".join(part for part in ("Linux", release, architecture) if part)
+        return printable(name, 200), printable(system, 200), identify_cpu(self.root)

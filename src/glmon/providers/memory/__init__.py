@@ -1,0 +1,1 @@
+"""How much main memory is used, and how fast it is read and written."""

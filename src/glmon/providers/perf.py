@@ -1,0 +1,158 @@
+"""Hardware counters through perf_event_open, and why one may not open."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterable, Mapping
+
+from glmon.model.clock import SECOND
+from glmon.model.metrics import Reason, Unavailable
+from glmon.providers.perf_abi import COUNT, PMU_FOLDER, Event, Pmu, open_event
+from glmon.providers.sysroot import Sysroot
+
+# The kernel never gives this for perf_event_open.
+_NOT_LIVE = errno.EROFS
+_CAP_SYS_ADMIN = 1 << 21
+_CAP_PERFMON = 1 << 38
+_PARANOID = "proc/sys/kernel/perf_event_paranoid"
+
+
+class Counter:
+    """One open event. It closes when dropped."""
+
+    __slots__ = ("_descriptor", "_last")
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._last: tuple[int, ...] | None = None
+
+    def read(self) -> tuple[int, ...] | None:
+        """Its value and its enabled and running times, or None in an error state."""
+        try:
+            data = os.read(self._descriptor, COUNT.size)
+        except OSError:
+            return None
+        return COUNT.unpack(data) if len(data) == COUNT.size else None
+
+    def advance(self) -> tuple[int, int, int] | None:
+        """How far each of those three grew since the last call. None at first, or on a restart."""
+        last, now = self._last, self.read()
+        self._last = now
+        if last is None or now is None or now[0] < last[0]:
+            return None
+        return now[0] - last[0], now[1] - last[1], now[2] - last[2]
+
+    def rate(self) -> float | None:
+        """Counts a second since the last call.
+
+        Dividing by the time that it really ran makes up for multiplexing. One that never got the
+        hardware has no measurement, which is not zero.
+        """
+        growth = self.advance()
+        return growth[0] * SECOND / growth[2] if growth and growth[2] > 0 else None
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            descriptor, self._descriptor = self._descriptor, -1
+            os.close(descriptor)
+
+    __del__ = close
+
+
+class Perf:
+    """A machine's counters. Tests replace `open` to stand in for hardware."""
+
+    def __init__(self, root: Sysroot, granted: Mapping[str, int] | None = None) -> None:
+        self._root = root
+        self._granted = granted or {}
+
+    def pmu(self, name: str) -> Pmu | None:
+        pmu = Pmu(self._root.text, name)
+        return None if pmu.type is None else pmu
+
+    def pmus(self, pattern: str) -> list[Pmu]:
+        return [pmu for name in self._root.names(PMU_FOLDER, pattern) if (pmu := self.pmu(name))]
+
+    def event_names(self, pmu: Pmu) -> list[str]:
+        # The names with a dot are an event's scale, unit and the like.
+        return [name for name in self._root.names(f"{pmu.folder}/events") if "." not in name]
+
+    def open(self, event: Event, cpu: int, pid: int = -1) -> Counter:
+        """Raises OSError, which `explain` puts into words."""
+        if not self._root.live:
+            denied = self._paranoid() > (0 if pid < 0 else 2) and not self._privileged()
+            code = errno.EACCES if denied else _NOT_LIVE
+            raise OSError(code, os.strerror(code))
+        if pid < 0 and event.key(cpu) in self._granted:
+            return Counter(os.dup(self._granted[event.key(cpu)]))
+        return Counter(open_event(event, cpu, pid))
+
+    def open_all(self, event: Event, cpus: Iterable[int]) -> list[Counter]:
+        return [self.open(event, cpu) for cpu in cpus]
+
+    def explain(self, error: OSError, pmu: str) -> Unavailable:
+        """Why an event of a PMU that exists did not open.
+
+        Check that it exists first: the kernel denies a user before it looks for the hardware.
+        """
+        if error.errno == _NOT_LIVE:
+            return Unavailable(
+                Reason.UNSUPPORTED,
+                "cannot be counted from saved files",
+                (f"the {pmu} PMU is there, but only a running kernel can count",),
+            )
+        evidence = (f"perf_event_open on the {pmu} PMU: {error.strerror}",)
+        if error.errno in (errno.EPERM, errno.ENOSYS) and self._filtered():
+            return Unavailable(
+                Reason.VIRTUAL,
+                "blocked by this container or sandbox",
+                (*evidence, "a seccomp filter is in force"),
+                "Give the container CAP_PERFMON (docker run --cap-add PERFMON).",
+            )
+        if error.errno in (errno.EACCES, errno.EPERM):
+            return self._denied(evidence)
+        if error.errno == errno.ENOSYS:
+            return Unavailable(Reason.DRIVER, "this kernel has no perf events", evidence)
+        if error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):
+            return Unavailable(Reason.HARDWARE, "this chip has no such counter", evidence)
+        return Unavailable(Reason.FAILED, "its counter would not open", evidence)
+
+    def _denied(self, evidence: tuple[str, ...]) -> Unavailable:
+        level = self._paranoid()
+        if self._root.exists(_PARANOID):
+            evidence += (f"kernel.perf_event_paranoid is {level}",)
+        if level <= 0 or self._privileged():
+            return Unavailable(
+                Reason.PERMISSION,
+                "denied by a security policy",
+                evidence,
+                detail="This user has the rights that perf events need, so the refusal most likely "
+                "comes from a security module such as SELinux, or from a user namespace.",
+            )
+        return Unavailable(
+            Reason.PERMISSION,
+            "needs --sudo",
+            evidence,
+            "Run glmon with --sudo, or let every user count: "
+            "sudo sysctl kernel.perf_event_paranoid=0",
+            "The counter exists, but this user may not count for the whole system.",
+        )
+
+    def _paranoid(self) -> int:
+        level = self._root.number(_PARANOID)
+        return 2 if level is None else level
+
+    def _privileged(self) -> bool:
+        # Debian's levels above 2 heed CAP_SYS_ADMIN alone.
+        enough = _CAP_SYS_ADMIN | (_CAP_PERFMON if self._paranoid() <= 2 else 0)
+        try:
+            return bool(int(self._status("CapEff"), 16) & enough)
+        except ValueError:
+            return False
+
+    def _filtered(self) -> bool:
+        return self._status("Seccomp") == "2"
+
+    def _status(self, key: str) -> str:
+        return self._root.fields("proc/self/status", ":").get(key, "")

@@ -1,0 +1,185 @@
+"""The files of a machine: the live ones, or a saved tree of them.
+
+Providers read through this alone, by paths such as "proc/stat", so that under `--sysroot` nothing
+comes from the live machine and a bundle can hold all that was read.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+#: In a saved tree, lines of "EACCES path": the reads that failed, which no copy of a file can show.
+ERRORS_FILE = "glmon-errors"
+
+# Not blocking, because a saved tree could hold a pipe.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_CHUNK = 1 << 16
+_LARGEST_FILE = 1 << 24
+
+
+class Sysroot:
+    def __init__(self, folder: str | None = None, granted: Mapping[str, int] | None = None) -> None:
+        """`granted` holds descriptors, by path, that were opened with more rights than ours."""
+        self.live = folder is None
+        self.folder = "/" if folder is None else os.path.realpath(folder)
+        self.granted = granted or {}
+        self._prefix = os.path.join(self.folder, "")
+        self._errors: dict[str, int] = {}
+        if not self.live:
+            codes = {name: code for code, name in errno.errorcode.items()}
+            for line in (self.text(ERRORS_FILE) or "").splitlines():
+                name, _, path = line.partition(" ")
+                self._errors[path] = codes.get(name, errno.EIO)
+
+    def locate(self, path: str) -> str:
+        """The path on this machine. Raises OSError for a link that leads out of a saved tree."""
+        if self.live:
+            return "/" + path
+        real = os.path.realpath(self._prefix + path)
+        if not (real + os.sep).startswith(self._prefix):
+            raise _error(errno.ENOENT, path)
+        return real
+
+    def read(self, path: str) -> bytes:
+        """The whole file. Raises OSError."""
+        return self.file(path).read()
+
+    def file(self, path: str) -> File:
+        """For a file that is read at every sample."""
+        return File(self, path)
+
+    def text(self, path: str) -> str | None:
+        """Stripped, or None where it cannot be read."""
+        try:
+            return self.file(path).text()
+        except OSError:
+            return None
+
+    def number(self, path: str, base: int = 10) -> int | None:
+        try:
+            return int(self.read(path), base)
+        except (OSError, ValueError):
+            return None
+
+    def fields(self, path: str, separator: str = "=") -> dict[str, str]:
+        """The lines of a file such as `uevent`, each split at its first separator."""
+        pairs = (line.partition(separator) for line in (self.text(path) or "").splitlines())
+        return {key.strip(): value.strip() for key, found, value in pairs if found}
+
+    def names(self, path: str, pattern: str = "*") -> list[str]:
+        """A folder's entries in natural order; none if it is missing."""
+        return sorted((n for n in self.entries(path) if fnmatchcase(n, pattern)), key=natural_order)
+
+    def entries(self, path: str) -> list[str]:
+        """As `names`, but all of them and in no order, which is far cheaper."""
+        try:
+            return os.listdir(self.locate(path))
+        except OSError:
+            return []
+
+    def exists(self, path: str) -> bool:
+        try:
+            return os.path.exists(self.locate(path))
+        except OSError:
+            return False
+
+    def link(self, path: str) -> str | None:
+        """What a symbolic link says."""
+        folder, _, name = path.rpartition("/")
+        try:
+            return os.readlink(os.path.join(self.locate(folder), name))
+        except OSError:
+            return None
+
+    def resolve(self, path: str) -> str:
+        """The same path with no links in it."""
+        real = os.path.realpath(self._prefix + path)
+        return (
+            real[len(self._prefix) :].replace(os.sep, "/")
+            if real.startswith(self._prefix)
+            else path
+        )
+
+    def saved_error(self, path: str) -> int | None:
+        return self._errors.get(path)
+
+
+class File:
+    """A file to be read again and again. Reading raises OSError, and may work the next time.
+
+    A live one stays open until this is dropped, since opening costs more than reading. A saved one
+    is opened each time, since it may have been replaced.
+    """
+
+    __slots__ = ("_descriptor", "_location", "_root", "path")
+
+    def __init__(self, root: Sysroot, path: str) -> None:
+        self._descriptor = -1
+        self._location = ""
+        self._root = root
+        self.path = path
+
+    def read(self) -> bytes:
+        try:
+            if self._descriptor < 0:
+                self._open()
+            if not self._root.live:
+                return self._read_saved()
+            # Files made of records, such as cpuinfo, give about a page at a time; a result well
+            # short of one is the whole file.
+            content = chunk = os.pread(self._descriptor, _CHUNK, 0)
+            while len(chunk) >= 1024 and len(content) < _LARGEST_FILE:
+                chunk = os.pread(self._descriptor, _CHUNK, len(content))
+                content += chunk
+        except OSError as error:
+            # The device may have gone and come back, which an old descriptor never notices.
+            self.close()
+            raise _error(error.errno or errno.EIO, self.path) from None
+        return content
+
+    def text(self) -> str:
+        return self.read().decode("utf-8", "replace").strip()
+
+    def number(self) -> int | None:
+        """None where the file holds no integer, as when it is caught half rewritten."""
+        try:
+            return int(self.read())
+        except ValueError:
+            return None
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            descriptor, self._descriptor = self._descriptor, -1
+            os.close(descriptor)
+
+    __del__ = close
+
+    def _open(self) -> None:
+        if (code := self._root.saved_error(self.path)) is not None:
+            raise _error(code, self.path)
+        if self.path in self._root.granted:
+            self._descriptor = os.dup(self._root.granted[self.path])
+            return
+        self._location = self._location or self._root.locate(self.path)
+        self._descriptor = os.open(self._location, _OPEN_FLAGS)
+
+    def _read_saved(self) -> bytes:
+        content = chunk = os.read(self._descriptor, _CHUNK)
+        while len(chunk) == _CHUNK and len(content) < _LARGEST_FILE:
+            chunk = os.read(self._descriptor, _CHUNK)
+            content += chunk
+        self.close()
+        return content
+
+
+def _error(code: int, path: str) -> OSError:
+    return OSError(code, os.strerror(code), "/" + path)
+
+
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts cpu2 before cpu10."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

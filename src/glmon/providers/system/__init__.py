@@ -1,0 +1,1 @@
+"""Sensors, disks, networks and processes."""

@@ -1,0 +1,45 @@
+"""Reasons for the metrics that no provider speaks for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from glmon.model.metrics import Reason, Unavailable
+from glmon.providers.machine import Machine
+from glmon.providers.registry import built_in_providers
+
+
+def explain_unoffered(machine: Machine, metric_id: str, disabled: Sequence[str]) -> Unavailable:
+    """For an always-listed metric."""
+    switched_off = [
+        kind.name
+        for kind in built_in_providers(machine.linux)
+        if kind.name in disabled and any(spec.covers(metric_id) for spec in kind.specs)
+    ]
+    if switched_off:
+        return Unavailable(
+            Reason.UNSUPPORTED,
+            "its provider is switched off",
+            (f"disabled providers: {', '.join(switched_off)}",),
+            f"Take {' and '.join(switched_off)} off the list of disabled providers.",
+        )
+    if not machine.linux:
+        system = machine.platform().system
+        return Unavailable(Reason.UNSUPPORTED, "read on Linux only", (f"the system is {system}",))
+    if metric_id.startswith("gpu.") and not machine.gpus.describe():
+        evidence = "no GPU is on the PCI bus or under /sys/class/drm"
+        return machine.hidden_by_hypervisor(evidence) or Unavailable(
+            Reason.HARDWARE, "no GPU was found", (evidence,)
+        )
+    evidence = "no provider offers it here"
+    return machine.hidden_by_hypervisor(evidence) or Unavailable(
+        Reason.UNSUPPORTED, "glmon cannot read it on this machine", (evidence,)
+    )
+
+
+def explain_withdrawn(metric_id: str) -> Unavailable:
+    """For a metric that had values earlier. It stays listed, so that its history keeps its name."""
+    if re.match(r"cpu\.\d+\.", metric_id):
+        return Unavailable(Reason.HARDWARE, "offline", ("the kernel no longer lists this CPU",))
+    return Unavailable(Reason.HARDWARE, "no longer there", ("it was read earlier in this run",))

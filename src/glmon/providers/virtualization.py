@@ -1,0 +1,81 @@
+"""Whether this is a virtual machine or a container, and how we know."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from glmon.providers.cpu.identity import Cpu
+from glmon.providers.pci import PciDevice
+from glmon.providers.sysroot import Sysroot
+
+# Patterns for "vendor product". Makers of both real and virtual machines need the product too.
+_FIRMWARE_NAMES = {
+    "VirtualBox|innotek": "VirtualBox",
+    "VMware": "VMware",
+    "KVM|OpenStack|KubeVirt|Cloud Hypervisor": "KVM",
+    "QEMU|Bochs": "QEMU",
+    r"\bXen\b": "Xen",
+    "Microsoft.*Virtual Machine": "Hyper-V",
+    "Parallels": "Parallels",
+    "BHYVE": "bhyve",
+    "Apple Virtualization": "Apple Virtualization",
+    "Amazon EC2(?!.*metal)": "Amazon EC2",
+    "Google Compute Engine": "Google Compute Engine",
+}
+_PCI_VENDORS = {0x80EE: "VirtualBox", 0x15AD: "VMware", 0x5853: "Xen", 0x1AB8: "Parallels"}
+_CLOCK_SOURCES = {"kvm-clock": "KVM", "hyperv": "Hyper-V", "xen": "Xen"}
+_CONTAINER_GROUPS = {"kubepods": "Kubernetes", "libpod": "Podman", "docker": "Docker", "lxc": "LXC"}
+
+
+class Finding(NamedTuple):
+    name: str
+    evidence: tuple[str, ...]
+
+
+def find_hypervisor(root: Sysroot, cpu: Cpu, pci: Sequence[PciDevice]) -> Finding | None:
+    """The CPU's flag is good evidence, but a guest may lack it, so any sign counts."""
+    signs = list(_hypervisor_signs(root, pci))
+    if "hypervisor" in cpu.flags:
+        signs.append(("unknown", "/proc/cpuinfo has the hypervisor flag"))
+    return Finding(signs[0][0], tuple(evidence for _, evidence in signs)) if signs else None
+
+
+def find_container(root: Sysroot) -> Finding | None:
+    for path, name in ((".dockerenv", "Docker"), ("run/.containerenv", "Podman")):
+        if root.exists(path):
+            return Finding(name, (f"/{path} exists",))
+    if manager := root.text("run/systemd/container"):
+        return None if manager == "wsl" else Finding(manager, (f"systemd runs in {manager}",))
+    groups = root.text("proc/1/cgroup") or ""
+    for word, name in _CONTAINER_GROUPS.items():
+        if word in groups:
+            return Finding(name, (f"/proc/1/cgroup mentions {word}",))
+    if root.exists("run/secrets/kubernetes.io"):
+        return Finding("Kubernetes", ("/run/secrets/kubernetes.io exists",))
+    return None
+
+
+def _hypervisor_signs(root: Sysroot, pci: Sequence[PciDevice]) -> Iterator[tuple[str, str]]:
+    if "microsoft" in (root.text("proc/sys/kernel/osrelease") or "").lower():
+        yield "WSL", "the kernel is Microsoft's"
+    parts = (root.text(f"sys/class/dmi/id/{file}") for file in ("sys_vendor", "product_name"))
+    product = " ".join(part for part in parts if part)
+    for pattern, name in _FIRMWARE_NAMES.items():
+        if re.search(pattern, product):
+            yield name, f"the firmware calls the machine {product}"
+            break
+    for device in pci:
+        if device.vendor in _PCI_VENDORS:
+            name = _PCI_VENDORS[device.vendor]
+            yield name, f"PCI device {device.id} is {name}'s"
+            break
+    if root.text("sys/hypervisor/type") == "xen":
+        yield "Xen", "/sys/hypervisor/type is xen"
+    if "dummy-virt" in (root.text("sys/firmware/devicetree/base/compatible") or ""):
+        yield "QEMU", "the device tree is that of a virtual board"
+    clocks = root.text("sys/devices/system/clocksource/clocksource0/available_clocksource") or ""
+    for word, name in _CLOCK_SOURCES.items():
+        if word in clocks:
+            yield name, f"the kernel has the {word} clock source"
