@@ -152,8 +152,8 @@ class Timeline(Protocol):
         """Histograms of the commands that started in the range; keys may repeat.
 
         Fields: the key `operation`, `queue`, `local_x`, `local_y`, `local_z`, `bin` (an eighth of
-        an octave); then `timed` (events), `weight` (launches they stand for), `total_ns`,
-        `max_ns` and `delay_ns` (the weighted sum of start minus enqueue).
+        an octave); then `timed` (events), `weight` (launches they stand for), `bytes`,
+        `total_ns`, `max_ns` and `delay_ns` (the weighted sum of start minus enqueue).
         """
 
     def events(self, start_ns: int | None = None, end_ns: int | None = None) -> Iterator[Rows]:

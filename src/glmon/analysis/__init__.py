@@ -1,0 +1,1 @@
+"""Pure functions of a `Timeline`, shared by the screen, reports and the summary of a run."""

@@ -1,0 +1,125 @@
+"""Turns each batch into rows with lasting ids, once, for live history and a recording alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from glmon.history import folding, levels, rows
+from glmon.history.levels import Level
+from glmon.history.names import Names
+from glmon.history.rows import Rows
+from glmon.model.batch import Batch
+from glmon.model.clock import SECOND
+from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace
+from glmon.model.metrics import Burst, Sample
+
+# An event outside these bounds of its batch has a broken clock behind it. Drawn, it would stretch
+# the timeline until nothing else showed, so it counts as lost.
+_OLDEST_EVENT_NS = 30 * 86_400 * SECOND
+_LATEST_EVENT_NS = 60 * SECOND
+
+
+@dataclass
+class Digest:
+    batch: Batch
+    #: New metric columns, in order, then new or changed names. The rows below may use them.
+    metrics: tuple[str, ...] = ()
+    operations: tuple[Operation, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    #: Not yet merged to each level's width, and shared between levels: never change them.
+    rows: dict[Level, Rows] = field(default_factory=dict)
+    #: The trace's, with lasting ids.
+    running: tuple[Running, ...] = ()
+
+    def put(self, ladder: Sequence[Level], new_rows: Rows) -> None:
+        if len(new_rows):
+            self.rows.update(dict.fromkeys(ladder, new_rows))
+
+
+class Digester:
+    """Follows one host."""
+
+    def __init__(self) -> None:
+        self.names = Names()
+        self._previous_ns: int | None = None
+
+    def digest(self, batch: Batch) -> Digest:
+        digest = Digest(batch)
+        if batch.sample or batch.bursts:
+            sampled = batch.sample.values if batch.sample else ()
+            digest.metrics = self.names.add_metrics([*sampled, *(b.metric for b in batch.bursts)])
+        if batch.sample:
+            sample = self._sample(batch.sample)
+            digest.put([levels.SAMPLES], sample)
+            digest.put(levels.ROLLUPS, folding.rollups_of(sample))
+        if batch.bursts:
+            digest.put([levels.BURSTS], rows.join([self._burst(item) for item in batch.bursts]))
+        lost, shed = 0, 0
+        if batch.trace:
+            lost = batch.trace.lost + self._add_trace(digest, batch.trace)
+            shed = batch.trace.shed
+        if lost or shed or batch.dropped_samples:
+            loss = (batch.time_ns, batch.time_ns, lost, shed, batch.dropped_samples)
+            digest.put(levels.LOSSES, np.array([loss], rows.LOSS))
+        if batch.sample or batch.trace:
+            self._previous_ns = batch.time_ns
+        return digest
+
+    def _sample(self, sample: Sample) -> Rows:
+        values = [sample.values.get(name, math.nan) for name in self.names.metrics]
+        return np.array([(sample.start_ns, sample.end_ns, values)], rows.sample_layout(len(values)))
+
+    def _burst(self, burst: Burst) -> Rows:
+        column = self.names.metrics.get(burst.metric)
+        readings = zip(burst.times_ns, burst.values, strict=False) if column is not None else ()
+        return np.array([(time, time, column, value) for time, value in readings], rows.BURST)
+
+    def _add_trace(self, digest: Digest, trace: Trace) -> int:
+        """Returns how many of its events were unusable."""
+        now_ns = digest.batch.time_ns
+        digest.operations = self.names.bind_operations(trace.operations)
+        digest.queues = self.names.bind_queues(trace.queues)
+        if trace.tallies:
+            digest.put(levels.LAUNCHES, self._launches(trace.tallies, now_ns))
+        if trace.running:
+            operations, queues, since = np.array(trace.running, np.int64).T
+            lasting = (
+                self.names.lasting_operations(operations).tolist(),
+                self.names.lasting_queues(queues).tolist(),
+                np.clip(since, max(now_ns - _OLDEST_EVENT_NS, 0), now_ns).tolist(),
+            )
+            digest.running = tuple(map(Running, *lasting))
+        if not trace.events:
+            return 0
+        received = np.frombuffer(trace.events, rows.EVENT, len(trace.events) // rows.EVENT.itemsize)
+        events = received.compress(_plausible(received, now_ns))
+        events["operation"] = self.names.lasting_operations(events["operation"])
+        events["queue"] = self.names.lasting_queues(events["queue"])
+        digest.put([levels.EVENTS], events)
+        digest.put(levels.SPANS, folding.spans_of(events, levels.SPANS[0].width_ns))
+        digest.put(levels.DURATIONS, folding.durations_of(events, levels.DURATIONS[0].width_ns))
+        return len(received) - len(events)
+
+    def _launches(self, tallies: Sequence[Tally], now_ns: int) -> Rows:
+        operations, queues, counts, sizes = np.array(tallies, np.int64).T
+        launches = np.empty(len(tallies), rows.LAUNCH)
+        launches["start_ns"] = min(self._previous_ns or now_ns, now_ns)
+        launches["end_ns"] = now_ns
+        launches["operation"] = self.names.lasting_operations(operations)
+        launches["queue"] = self.names.lasting_queues(queues)
+        launches["launches"], launches["bytes"] = counts, sizes
+        return launches
+
+
+def _plausible(events: Rows, now_ns: int) -> np.typing.NDArray[np.bool_]:
+    starts, ends = events["start_ns"], events["end_ns"]
+    in_time = (starts >= max(now_ns - _OLDEST_EVENT_NS, 0)) & (ends <= now_ns + _LATEST_EVENT_NS)
+    well_formed = (
+        (starts <= ends) & (events["weight"] > 0) & (events["timing"] <= Timing.HOST.value)
+    )
+    mask: np.typing.NDArray[np.bool_] = in_time & well_formed
+    return mask

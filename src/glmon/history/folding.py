@@ -1,0 +1,88 @@
+"""From raw events and samples to the rows that summarise them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmon.history import rows
+from glmon.history.rows import Rows
+from glmon.model.events import Flag
+
+BINS_PER_OCTAVE = 8
+
+
+def spans_of(events: Rows, width_ns: int) -> Rows:
+    """Where the time went, in buckets of `width_ns`; with 0, event by event."""
+    events = _succeeded(events)
+    weights = events["weight"].astype(np.float64)
+    starts = np.ascontiguousarray(events["start_ns"])
+    ends = np.ascontiguousarray(events["end_ns"])
+    busy = (ends - starts) * weights
+    # An event that stands for others is stretched back over the time that they took, or their
+    # work would pile up in one column. Close up, a real event keeps its own edges.
+    stretched = weights > 1 if width_ns else (events["flags"] & Flag.SUMMARY.value) != 0
+    if stretched.any():
+        starts = np.where(stretched, ends - np.minimum(busy, ends).astype(np.int64), starts)
+    columns = {"start_ns": starts, "end_ns": ends, "busy_ns": busy, "starts": weights}
+    columns |= {name: events[name] for name in ("operation", "queue")}
+    if width_ns:
+        return rows.group(columns, rows.SPAN, width_ns)
+    spans = np.empty(len(events), rows.SPAN)
+    for name, column in columns.items():
+        spans[name] = column
+    return spans
+
+
+def durations_of(events: Rows, width_ns: int) -> Rows:
+    events = _succeeded(events)
+    weights = events["weight"].astype(np.int64)
+    starts = np.ascontiguousarray(events["start_ns"])
+    lengths = events["end_ns"] - starts
+    queued = events["queued_ns"]
+    delays = np.where((queued > 0) & (queued < starts), starts - queued, 0)
+    columns: dict[str, NDArray[Any]] = {
+        "start_ns": starts,
+        "end_ns": events["end_ns"],
+        "bin": (np.log2(np.maximum(lengths, 1)) * BINS_PER_OCTAVE).astype(np.uint16),
+        "timed": np.ones(len(events), np.int64),
+        "weight": weights,
+        "bytes": events["bytes"].astype(np.int64) * weights,
+        "max_ns": lengths,
+        "total_ns": lengths.astype(np.float64) * weights,
+        "delay_ns": delays.astype(np.float64) * weights,
+    }
+    for name in ("operation", "queue", "local_x", "local_y", "local_z"):
+        columns[name] = np.ascontiguousarray(events[name])
+    return rows.group(columns, rows.DURATION, width_ns)
+
+
+def rollups_of(samples: Rows) -> Rows:
+    """A rollup for each sample, ready to be merged. Rollups pass through."""
+    if "values" not in rows.fields(samples):
+        return samples
+    values = samples["values"]
+    known = ~np.isnan(values)
+    covered = known * np.maximum(samples["end_ns"] - samples["start_ns"], 1)[:, None]
+    result = np.empty(len(samples), rows.rollup_layout(values.shape[1]))
+    result["start_ns"], result["end_ns"] = samples["start_ns"], samples["end_ns"]
+    result["minimum"] = result["maximum"] = values
+    result["integral"] = np.where(known, values, 0) * covered
+    result["covered_ns"] = covered
+    result["samples"] = known
+    return result
+
+
+def means_of(rollups: Rows) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):
+        means = rollups["integral"] / rollups["covered_ns"]
+    # Rounding must not take a constant outside its own range.
+    clipped: NDArray[np.float64] = np.clip(means, rollups["minimum"], rollups["maximum"])
+    return clipped
+
+
+def _succeeded(events: Rows) -> Rows:
+    failed = (events["flags"] & Flag.FAILED.value) != 0
+    return events.compress(~failed) if failed.any() else events

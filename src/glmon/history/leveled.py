@@ -1,0 +1,227 @@
+"""A `Timeline` over levels of rows, wherever they are stored.
+
+Live history and recordings both derive from this, which is why their views match.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from glmon.history import columns, folding, levels, rows
+from glmon.history.levels import FOREVER, Level
+from glmon.history.names import OVERFLOW
+from glmon.history.rows import Rows
+from glmon.model.events import Queue
+from glmon.model.timeline import Activity, HostState, Losses, Readings, Series, Summary, Window
+
+_METRIC_LADDER = (levels.SAMPLES, *levels.ROLLUPS)
+_ACTIVITY_LADDER = (levels.EVENTS, *levels.SPANS)
+_DURATION_LADDER = (levels.EVENTS, *levels.DURATIONS)
+
+
+class LeveledTimeline(ABC):
+    @abstractmethod
+    def chunks(self, level: Level, start_ns: int, end_ns: int) -> Iterable[Rows]:
+        """At least the rows that touch the range, merged or not. Callers do not change them."""
+
+    @abstractmethod
+    def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
+        """Whether the level still has all that happened in the range."""
+
+    @property
+    @abstractmethod
+    def metric_columns(self) -> Mapping[str, int]: ...
+
+    @property
+    @abstractmethod
+    def queues(self) -> Mapping[int, Queue]: ...
+
+    @abstractmethod
+    def span(self) -> tuple[int, int] | None: ...
+
+    @abstractmethod
+    def state(self, at_ns: int | None = None) -> HostState: ...
+
+    def series(self, metric_ids: Sequence[str], window: Window) -> dict[str, Series]:
+        level = self._level_for(_METRIC_LADDER, window)
+        rollups = self._rollups(level, metric_ids, window.start_ns, window.end_ns)
+        return dict(zip(metric_ids, columns.series_in(rollups, window), strict=True))
+
+    def summaries(
+        self, start_ns: int | None = None, end_ns: int | None = None
+    ) -> dict[str, Summary]:
+        parts = self._parts(_METRIC_LADDER, start_ns, end_ns)
+        merged = [rows.merge(folding.rollups_of(part), FOREVER) for _, part in parts]
+        if not merged:
+            return {}
+        total = rows.merge(rows.join(merged), FOREVER)
+        figures = (
+            total["minimum"][0].tolist(),
+            total["maximum"][0].tolist(),
+            folding.means_of(total)[0].tolist(),
+            total["samples"][0].astype(np.int64).tolist(),
+            total["covered_ns"][0].astype(np.int64).tolist(),
+        )
+        summaries = zip(self.metric_columns, map(Summary, *figures), strict=False)
+        return {name: summary for name, summary in summaries if summary.samples}
+
+    def readings(
+        self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Readings:
+        first, last = _limits(start_ns, end_ns)
+        level = self._finest_holding(_METRIC_LADDER, first, last)
+        rollups = self._rollups(level, [metric_id], first, last)
+        known = rollups.compress(rollups["samples"][:, 0] > 0)
+        return Readings(known["start_ns"], known["end_ns"], folding.means_of(known)[:, 0])
+
+    def bursts(
+        self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> tuple[np.typing.NDArray[np.int64], np.typing.NDArray[np.float64]]:
+        column = self.metric_columns.get(metric_id, -1)
+        chunks = self._overlapping(levels.BURSTS, *_limits(start_ns, end_ns))
+        found = rows.join(
+            [c.compress(c["metric"].astype(int) == column) for c in chunks], rows.BURST
+        )
+        found = found.take(np.argsort(found["start_ns"], kind="stable"))
+        return found["start_ns"], found["value"]
+
+    def values_at(self, at_ns: int) -> tuple[dict[str, float], int | None]:
+        """The values of the sample that covers an instant, and when that sample ended."""
+        names = list(self.metric_columns)
+        # A sample is known at its end, so that instant is the sample's too.
+        level = self._finest_holding(_METRIC_LADDER, at_ns - 1, at_ns)
+        covering = self._rollups(level, names, at_ns - 1, at_ns + 1)[:1]
+        if not len(covering):
+            return {}, None
+        values = zip(names, folding.means_of(covering)[0].tolist(), strict=True)
+        return {n: value for n, value in values if value == value}, int(covering["end_ns"][0])
+
+    def activity(self, window: Window) -> Activity:
+        level = self._level_for(_ACTIVITY_LADDER, window)
+        if level == levels.EVENTS:
+            pieces = [
+                folding.spans_of(part, 0) for part in self.events(window.start_ns, window.end_ns)
+            ]
+        else:
+            pieces = [self._merged(level, window.start_ns, window.end_ns, rows.SPAN)]
+        spans = rows.join([*pieces, self._running_spans()])
+        spans = rows.overlapping(spans, window.start_ns, window.end_ns)
+        queues = self.queues
+        if forgotten := [q for q in np.unique(spans["queue"]).tolist() if q not in queues]:
+            spans = spans.copy()
+            spans["queue"][np.isin(spans["queue"], forgotten)] = OVERFLOW
+        return columns.activity_in(spans, window)
+
+    def launches(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
+        return rows.join(
+            [p for _, p in self._parts(levels.LAUNCHES, start_ns, end_ns)], rows.LAUNCH
+        )
+
+    def durations(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
+        parts = [
+            folding.durations_of(part, FOREVER) if level == levels.EVENTS else part
+            for level, part in self._parts(_DURATION_LADDER, start_ns, end_ns)
+        ]
+        return rows.join(parts, rows.DURATION)
+
+    def events(self, start_ns: int | None = None, end_ns: int | None = None) -> Iterator[Rows]:
+        return self._overlapping(levels.EVENTS, *_limits(start_ns, end_ns))
+
+    def losses(self, start_ns: int | None = None, end_ns: int | None = None) -> Losses:
+        found = rows.join([p for _, p in self._parts(levels.LOSSES, start_ns, end_ns)], rows.LOSS)
+        return Losses(*(int(found[name].sum()) for name in ("lost", "shed", "dropped")))
+
+    def _running_spans(self) -> Rows:
+        _, now_ns = self.span() or (0, 0)
+        spans = [
+            (item.since_ns, now_ns, item.operation, item.queue, now_ns - item.since_ns, 1)
+            for item in self.state().running
+        ]
+        return np.array(spans, rows.SPAN)
+
+    def _overlapping(self, level: Level, start_ns: int, end_ns: int) -> Iterator[Rows]:
+        for chunk in self.chunks(level, start_ns, end_ns):
+            if len(part := rows.overlapping(chunk, start_ns, end_ns)):
+                yield part
+
+    def _merged(self, level: Level, start_ns: int, end_ns: int, layout: rows.Layout) -> Rows:
+        parts = list(self._overlapping(level, *_whole_buckets(level, start_ns, end_ns)))
+        return rows.merge(rows.join(parts, layout), level.width_ns)
+
+    def _rollups(self, level: Level, metric_ids: Sequence[str], start_ns: int, end_ns: int) -> Rows:
+        """Those that overlap the range, in time order, with a column for each id."""
+        known = self.metric_columns
+        wanted = [known.get(name, -1) for name in metric_ids]
+        # Narrowed before anything else: a large server's rows are a thousand columns wide.
+        chunks = self.chunks(level, *_whole_buckets(level, start_ns, end_ns))
+        found = rows.join(
+            [rows.with_metrics(chunk, wanted) for chunk in chunks], rows.rollup_layout(len(wanted))
+        )
+        if level.width_ns:
+            return rows.overlapping(rows.merge(found, level.width_ns), start_ns, end_ns)
+        found = rows.overlapping(found, start_ns, end_ns)
+        return folding.rollups_of(found.take(np.argsort(found["start_ns"], kind="stable")))
+
+    def _level_for(self, ladder: Sequence[Level], window: Window) -> Level:
+        """The widest level that the window's columns cannot tell from the finest."""
+
+        def fine_enough(level: Level) -> bool:
+            width = level.width_ns
+            return 4 * width <= window.column_ns or not (
+                window.column_ns % width or window.start_ns % width
+            )
+
+        widest = max(index for index, level in enumerate(ladder) if fine_enough(level))
+        return self._finest_holding(ladder[widest:], window.start_ns, window.end_ns)
+
+    def _finest_holding(self, ladder: Sequence[Level], start_ns: int, end_ns: int) -> Level:
+        drawable = [level for level in ladder if level.width_ns != FOREVER]
+        holding = (level for level in drawable if self.holds(level, start_ns, end_ns))
+        return next(holding, drawable[-1])
+
+    def _parts(
+        self, ladder: Sequence[Level], start_ns: int | None, end_ns: int | None
+    ) -> Iterator[tuple[Level, Rows]]:
+        """Each row that starts in the range, once, from the widest levels that allow it."""
+        first, last = _limits(start_ns, end_ns)
+        if span := self.span():
+            first, last = 0 if first <= span[0] else first, FOREVER if last >= span[1] else last
+        for level, start, end in self._cover(ladder, first, last):
+            for chunk in self.chunks(level, start, end):
+                if len(part := rows.starting_in(chunk, start, end)):
+                    yield level, part
+
+    def _cover(
+        self, ladder: Sequence[Level], start_ns: int, end_ns: int
+    ) -> Iterator[tuple[Level, int, int]]:
+        """Whole buckets of the widest level, and the ragged ends from finer ones."""
+        *finer, level = ladder
+        if not finer:
+            yield level, start_ns, end_ns
+            return
+        inner_start = min(-(-start_ns // level.width_ns) * level.width_ns, end_ns)
+        inner_end = max(end_ns // level.width_ns * level.width_ns, inner_start)
+        if inner_start < inner_end:
+            yield level, inner_start, inner_end
+        for start, end in ((start_ns, inner_start), (inner_end, end_ns)):
+            if start >= end:
+                continue
+            if level.width_ns == FOREVER or self.holds(finer[-1], start, end):
+                yield from self._cover(finer, start, end)
+            else:
+                yield level, start, end
+
+
+def _limits(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
+    return max(start_ns or 0, 0), FOREVER if end_ns is None else min(end_ns, FOREVER)
+
+
+def _whole_buckets(level: Level, start_ns: int, end_ns: int) -> tuple[int, int]:
+    """Widens a range to take in the rows that would merge with those that overlap it."""
+    width = level.width_ns
+    if not width:
+        return start_ns, end_ns
+    return (start_ns // width - 1) * width, min(-(-end_ns // width) * width, FOREVER)

@@ -1,0 +1,87 @@
+"""One level's rows in memory, within a budget."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+from glmon.history import rows
+from glmon.history.levels import FOREVER
+from glmon.history.names import OVERFLOW
+from glmon.history.rows import Rows
+
+# Rows wait in an open tail until it is worth a chunk. A small one keeps reads cheap, since each
+# read joins it; not too small, since each chunk costs a few numpy calls to look at.
+_CHUNK_BYTES = 64 * 1024
+_CHUNK_ROWS = 16
+_TAIL_PIECES = 32
+
+
+class _Chunk(NamedTuple):
+    start_ns: int
+    end_ns: int
+    rows: Rows
+
+
+class Table:
+    """Forgets its oldest rows, past an age or a size. Not thread-safe; its chunks are."""
+
+    def __init__(self, width_ns: int, keep_ns: int, keep_bytes: int) -> None:
+        #: Nothing that ended after this has been forgotten.
+        self.complete_from_ns = 0
+        self._width_ns = width_ns
+        self._keep_ns = keep_ns
+        self._keep_bytes = keep_bytes
+        self._chunks: deque[_Chunk] = deque()
+        self._chunk_bytes = 0
+        self._tail: list[Rows] = []
+        self._new_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._chunk_bytes + sum(piece.nbytes for piece in self._tail)
+
+    def append(self, new_rows: Rows) -> None:
+        self._tail.append(new_rows)
+        self._new_bytes += new_rows.nbytes
+        if len(self._tail) >= _TAIL_PIECES or self._new_bytes >= 4 * _CHUNK_BYTES:
+            self._settle()
+
+    def chunks(self, start_ns: int, end_ns: int) -> list[Rows]:
+        if len(self._tail) > 1:
+            self._settle()
+        touching = [c.rows for c in self._chunks if c.start_ns < end_ns and c.end_ns >= start_ns]
+        return touching + self._tail
+
+    def _settle(self) -> None:
+        tail = rows.join(self._tail)
+        if self._width_ns:
+            tail = rows.merge(tail, self._width_ns)
+        self._tail, self._new_bytes = [tail], 0
+        if self._width_ns == FOREVER:
+            self._keep_totals(tail)
+        elif tail.nbytes >= _CHUNK_BYTES and len(tail) >= _CHUNK_ROWS:
+            self._tail = []
+            self._seal(tail)
+
+    def _seal(self, tail: Rows) -> None:
+        newest = _Chunk(int(tail["start_ns"].min()), int(tail["end_ns"].max()), tail)
+        self._chunks.append(newest)
+        self._chunk_bytes += tail.nbytes
+        while len(self._chunks) > 1 and (
+            self._chunk_bytes > self._keep_bytes
+            or self._chunks[0].end_ns < newest.end_ns - self._keep_ns
+        ):
+            oldest = self._chunks.popleft()
+            self._chunk_bytes -= oldest.rows.nbytes
+            self.complete_from_ns = max(self.complete_from_ns, oldest.end_ns)
+
+    def _keep_totals(self, totals: Rows) -> None:
+        """Totals are never forgotten. When they outgrow the budget they give up detail instead."""
+        for details in (("queue",), ("local_x", "local_y", "local_z")):
+            if totals.nbytes > self._keep_bytes and details[0] in rows.fields(totals):
+                totals = totals.copy()
+                for name in details:
+                    totals[name] = OVERFLOW
+                totals = rows.merge(totals, FOREVER)
+        self._tail = [totals]
