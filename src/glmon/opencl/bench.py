@@ -10,7 +10,7 @@ from importlib import resources
 import numpy as np
 import pyopencl as cl
 
-from glmon.opencl.devices import kind_of
+from glmon.opencl.api import kind_of
 
 MEBIBYTE = 1 << 20
 WORD = 4
@@ -24,7 +24,7 @@ class Bench:
 
     def __init__(self, device: cl.Device, largest_bytes: int) -> None:
         self.device = device
-        self.is_cpu = kind_of(device) == "cpu"
+        self.is_cpu = kind_of(device.type) == "cpu"
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context, device)
         self.size = _buffer_size(device, self.is_cpu, largest_bytes)
