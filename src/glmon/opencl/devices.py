@@ -12,6 +12,7 @@ from glmon.model.errors import GlmonError, UsageError
 from glmon.opencl import embedded
 from glmon.opencl.api import KINDS, PYOPENCL, Api, kind_rank
 from glmon.opencl.child import Message
+from glmon.opencl.report import no_device_advice
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,10 @@ def candidates() -> list[Candidate]:
     """Every device, numbered in the loader's order. Raises `GlmonError` if there is none."""
     api = Api(PYOPENCL)
     found: list[Candidate] = []
+    platforms = []
     for platform in api.platforms():
         about = api.describe_platform(platform)
+        platforms.append(about)
         if about["problem"]:
             continue  # One platform's fault must not hide the others. Doctor reports it.
         for handle, facts in zip(api.devices(platform), about["devices"], strict=True):
@@ -35,7 +38,7 @@ def candidates() -> list[Candidate]:
             device = cl.Device.from_int_ptr(handle.value or 0, retain=False)
             found.append(Candidate(device, about["library"], facts))
     if not found:
-        raise GlmonError(f"no OpenCL device: {embedded.INSTALL_A_DRIVER}")
+        raise GlmonError(f"no OpenCL device: {no_device_advice(platforms)}")
     return found
 
 

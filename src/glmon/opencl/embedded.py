@@ -10,11 +10,6 @@ from pathlib import Path
 
 from glmon.model.errors import GlmonError
 
-#: Each is one line, since the screen shows it as one.
-INSTALL_A_DRIVER = (
-    "install your GPU's OpenCL driver, or one for the CPU: "
-    "'apt install pocl-opencl-icd', or glmon's 'pocl' extra (pip install 'pyopencl[pocl]')"
-)
 _INSTALL_A_LINKER = (
     "the embedded OpenCL device cannot link kernels without ld, libgcc and the C library's "
     "development files: install them with 'apt install gcc libc6-dev'"

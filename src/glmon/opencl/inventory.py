@@ -15,6 +15,7 @@ from glmon.opencl.api import PYOPENCL
 from glmon.opencl.child import Message
 from glmon.opencl.proof import Proof, Tracer, prove
 from glmon.opencl.registry import LOADER_NAME, Entry
+from glmon.opencl.report import no_device_advice
 
 _USERS = {LOADER_NAME: "programs", PYOPENCL: "pyopencl"}
 
@@ -136,7 +137,7 @@ def _tracing(
     in_use = [proof for loader, proof in zip(loaders, proofs, strict=True) if loader["used_by"]]
     proof = next((proof for proof in in_use if proof.device), in_use[0])
     if not any(platform["devices"] for platform in platforms):
-        explanation = f"There is no OpenCL device: {embedded.INSTALL_A_DRIVER}."
+        explanation = f"There is no OpenCL device: {no_device_advice(platforms)}."
     elif proof.traced:
         explanation = f"A test kernel on {proof.device} was traced from end to end."
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from glmon.model.metrics import Unit
 from glmon.model.quantities import format_value
@@ -35,6 +35,19 @@ def describe_device(device: Message) -> str:
 
 def describe_timing(timing: str, clock_note: str | None) -> str:
     return _TIMINGS[timing] + (f": {clock_note}" if clock_note else "")
+
+
+def no_device_advice(platforms: Sequence[Message]) -> str:
+    """What to do when none of these has a device. One line, since the screen shows it as one."""
+    if any(platform["name"] == "Portable Computing Language" for platform in platforms):
+        return (
+            "PoCL is installed but offers none, as when it cannot write to its cache; "
+            "set POCL_CACHE_DIR to a writable folder, and check POCL_DEVICES"
+        )
+    return (
+        "install your GPU's OpenCL driver, or one for the CPU: "
+        "'apt install pocl-opencl-icd', or glmon's 'pocl' extra (pip install 'pyopencl[pocl]')"
+    )
 
 
 def _body(report: Message) -> Iterator[str]:

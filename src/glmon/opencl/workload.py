@@ -23,7 +23,7 @@ import pyopencl as cl
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
 from glmon.opencl import devices
-from glmon.opencl.bench import MEBIBYTE, WORD, Bench, Command, power_of_two_below
+from glmon.opencl.bench import MEBIBYTE, Bench, Command
 
 #: Work comes in slices this long: a desktop on the same GPU stays responsive, and a partial load
 #: looks even at any sampling interval.
@@ -40,40 +40,25 @@ class Phase(NamedTuple):
 
 def phases(bench: Bench) -> list[Phase]:
     """Each has an outline of its own, so they can be told apart without colour."""
-    words = bench.size // WORD
-    host = np.ones(min(words, 32 * MEBIBYTE // WORD), np.float32)
-    for offset in range(0, bench.size, host.nbytes):
-        cl.enqueue_copy(bench.queue, bench.source, host, dst_offset=offset)
+    compute = bench.arithmetic(np.float32, SLICE_S).launch
+    gather = bench.launch(
+        "memory_gather", bench.words // 32, bench.target, bench.source, bench.words - 1
+    )
+    host = np.ones(min(bench.size, 32 * MEBIBYTE), np.uint8)
 
     def round_trip() -> None:
-        cl.enqueue_copy(bench.queue, bench.source, host)
-        cl.enqueue_copy(bench.queue, host, bench.source)
+        cl.enqueue_copy(bench.queue, bench.target, host)
+        cl.enqueue_copy(bench.queue, host, bench.target)
 
-    width = bench.device.native_vector_width_float if bench.is_cpu else 4
-    width = power_of_two_below(min(width, 16))
-    copy = bench.launcher("memory_copy", width, words // width)
-    gather = bench.launcher("memory_gather", width, words // 32, np.uint32(words - 1), np.uint32(0))
+    # Memory that was never written may be one shared page, which is always in the cache.
+    for offset in range(0, bench.size, host.nbytes):
+        cl.enqueue_copy(bench.queue, bench.source, host, dst_offset=offset)
     return [
-        Phase(_sized_compute(bench, width), 5, lambda _: 1, 2),
-        Phase(copy, 7, lambda progress: 0.3 + 0.7 * progress, 2),
+        Phase(compute, 5, lambda _: 1, 2),
+        Phase(bench.copying(), 7, lambda progress: 0.3 + 0.7 * progress, 2),
         Phase(round_trip, 4, lambda _: 0.6, 2),
         Phase(gather, 7, lambda progress: 0.2 + 0.7 * math.sin(math.pi * progress), 3),
     ]
-
-
-def _sized_compute(bench: Bench, width: int) -> Command:
-    per_unit = 1024 if bench.is_cpu else 8192
-    items = power_of_two_below(
-        min(bench.device.max_compute_units * per_unit, bench.size / (WORD * width))
-    )
-    rounds = 1
-    while True:
-        command = bench.launcher("compute_fma", width, items, np.float32(1), np.uint32(rounds))
-        # The better of two, since a first launch may include the compiler.
-        seconds = min(bench.time(command), bench.time(command))
-        if seconds > SLICE_S / 2 or rounds >= 1 << 16:
-            return command
-        rounds *= max(2, min(16, int(SLICE_S / seconds)))
 
 
 def play(bench: Bench, phase: Phase) -> None:
@@ -104,13 +89,12 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     try:
-        bench = Bench(devices.choose().device, 256 * MEBIBYTE)
-        for phase in itertools.cycle(phases(bench)):
-            play(bench, phase)
+        with devices.driver_errors():
+            bench = Bench(devices.choose().device, 256 * MEBIBYTE)
+            for phase in itertools.cycle(phases(bench)):
+                play(bench, phase)
     except GlmonError as error:
         sys.exit(printable(str(error)))
-    except cl.Error as error:
-        sys.exit(printable(f"the OpenCL driver failed: {str(error).splitlines()[0]}"))
 
 
 if __name__ == "__main__":
