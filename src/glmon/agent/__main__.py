@@ -1,0 +1,3 @@
+from glmon.agent.loop import main
+
+main()

@@ -1,0 +1,1 @@
+"""Starting agents and programs, and reading what they send."""

@@ -1,0 +1,99 @@
+"""A helper process that talks over pipes."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from select import select
+
+from glmon.model.text import printable
+
+_KEPT_ERROR_BYTES = 8192
+_PIPE_BYTES = 1 << 20
+
+
+class Child:
+    """Runs in its own session, so that Ctrl-C and Ctrl-Z at the terminal do not reach it."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            env=environment,
+            cwd=folder,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout  # noqa: PT018
+        self._input, self._output = self._process.stdin, self._process.stdout
+        _widen(self._output.fileno())
+        self._errors = b""
+        self._error_reader = threading.Thread(target=self._read_errors, daemon=True)
+        self._error_reader.start()
+
+    @classmethod
+    def of_module(cls, module: str, environment: Mapping[str, str] | None = None) -> Child:
+        # `python -m` imports from the working folder first. From this one it finds this very
+        # glmon, and no stray file of the user's.
+        return cls([sys.executable, "-m", module], environment, Path(__file__).parents[2])
+
+    def read(self, timeout_s: float | None = None) -> bytes | None:
+        """What it has written: empty at the end, None if nothing came in time."""
+        # Windows cannot wait on a pipe for a limited time, so there a silence goes unnoticed.
+        if sys.platform != "win32" and not select([self._output], [], [], timeout_s)[0]:
+            return None
+        return os.read(self._output.fileno(), _PIPE_BYTES)
+
+    def write(self, data: bytes) -> None:
+        """If it has gone, `read` will say so."""
+        with suppress(OSError, ValueError):
+            self._input.write(data)
+
+    def end_input(self) -> None:
+        self._input.close()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self, patience_s: float = 1) -> str:
+        """Ends it, by force if need be. Returns its last words, or else how it ended."""
+        self.end_input()
+        self._output.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience_s)
+        self.kill()
+        # A process stuck inside a driver outlives even SIGKILL.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._error_reader.join(1)
+        status = self._process.returncode
+        ending = f"killed by signal {-status}" if status and status < 0 else f"exit status {status}"
+        lines = self._errors.strip().splitlines()
+        return printable(lines[-1], 500) if lines and status and status > 0 else ending
+
+    def _read_errors(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as errors:
+            while data := errors.read(_KEPT_ERROR_BYTES):
+                self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
+
+
+def _widen(pipe: int) -> None:
+    """The usual 64 KiB would cost a wake-up for every thousand events."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)

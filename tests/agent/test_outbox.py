@@ -1,0 +1,50 @@
+import pytest
+
+from glmon.agent import outbox
+from glmon.agent.outbox import Outbox
+from glmon.analysis.kernels import operation_stats
+from glmon.model.clock import SECOND
+from glmon.model.metrics import ALWAYS_LISTED
+from tests.support.scenes import EPOCH, event, history_of, sample_batch, trace_batch
+
+
+def emptied(box):
+    box.close()
+    return list(iter(box.take, None))
+
+
+def test_samples_that_nobody_reads_are_counted_and_their_news_is_kept(monkeypatch):
+    monkeypatch.setattr(outbox, "MAX_SAMPLE_VALUES", 20)
+    box = Outbox()
+    for n in range(100):
+        catalogue = ALWAYS_LISTED if n == 50 else None
+        box.put_sample(sample_batch(EPOCH + n * SECOND, {"cpu.load": n}, catalogue=catalogue))
+    batches = emptied(box)
+    assert len(batches) < 15
+    assert len(batches) + sum(batch.dropped_samples for batch in batches) == 100
+    assert (batches[-1].sample.values, batches[-1].catalogue) == ({"cpu.load": 99}, ALWAYS_LISTED)
+
+
+def test_a_backlog_sheds_raw_events_and_keeps_the_totals(monkeypatch):
+    monkeypatch.setattr(outbox, "MAX_RAW_EVENTS", 2000)
+    box = Outbox()
+    for second in range(10):
+        batch = trace_batch([event(second * SECOND + n * 9000, 1000 + n) for n in range(1000)])
+        box.put_trace(batch.time_ns, batch.trace)
+    history = history_of(emptied(box))
+    (stats,) = operation_stats(history)
+    assert stats.launches == 10_000
+    assert stats.total_ns == pytest.approx(10 * sum(range(1000, 2000)), rel=1e-3)
+    assert sum(map(len, history.events())) < 4000
+    assert history.losses().shed_events > 6000
+
+
+def test_a_large_trace_is_split_with_nothing_said_twice(monkeypatch):
+    monkeypatch.setattr(outbox, "_EVENTS_PER_BATCH", 30)
+    box, batch = Outbox(), trace_batch([event(n * 10, 5) for n in range(100)], lost=4)
+    box.put_trace(batch.time_ns, batch.trace)
+    pieces = emptied(box)
+    history = history_of(pieces)
+    (stats,) = operation_stats(history)
+    assert (len(pieces), stats.launches, stats.timed) == (4, 100, 100)
+    assert history.losses().lost_events == 4
