@@ -7,10 +7,11 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from glmon import __version__
-from glmon.cli import commands
+from glmon.cli import commands, environment
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.text import printable
 
@@ -23,20 +24,24 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    environment.keep_numpy_small()
     try:
         name, words = _split_command(sys.argv[1:] if argv is None else argv)
         arguments = build_parser(name).parse_args(words)
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except GlmonError as error:
-        lines = [printable(line) for line in str(error).split("\n")]
-        print("glmon: " + "\n".join(lines), file=sys.stderr)
+        _complain(str(error))
         return error.exit_status
-    except BrokenPipeError:
-        # Otherwise Python tries the pipe again as it exits, and prints a traceback.
+    except OSError as error:
+        # Otherwise Python tries a failed output again as it exits, and prints a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        print("glmon: stopped: the reader closed the output", file=sys.stderr)
-        return 0
+        if isinstance(error, BrokenPipeError):
+            _complain("stopped: the reader closed the output")
+            return 0
+        where = f"{error.filename}: " if error.filename else ""
+        _complain(f"stopped: {where}{error.strerror or error}")
+        return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     return status
@@ -59,6 +64,11 @@ def build_parser(name: str) -> argparse.ArgumentParser:
     command.configure(parser)
     parser.set_defaults(run=command.run)
     return parser
+
+
+def _complain(message: str) -> None:
+    with suppress(OSError):
+        print("glmon: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def _split_command(words: Sequence[str]) -> tuple[str, Sequence[str]]:

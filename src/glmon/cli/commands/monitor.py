@@ -1,0 +1,38 @@
+"""Charts this machine live, with the OpenCL kernels of your traced programs drawn over it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from contextlib import closing
+
+from glmon.cli import options, screen, streams
+from glmon.model.errors import GlmonError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--probe", action="store_true", help="start with the built-in OpenCL workload running"
+    )
+    options.add_sampling_options(parser)
+    screen.add_screen_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from glmon.cli.feed import open_feed
+
+    obstacle = streams.why_no_screen()
+    if obstacle or not os.isatty(streams.STDOUT):
+        raise GlmonError(
+            f"cannot show the screen: {obstacle or 'output goes to a file, not a terminal'}\n"
+            "'glmon stream' prints samples as text, and 'glmon doctor' lists the metrics."
+        )
+    screen_options = screen.screen_options(arguments)
+    with open_feed(arguments) as feed:
+        # Only now, so that the agent starts while numpy and Textual load.
+        from glmon.cli.session import Session
+
+        with closing(Session(feed)) as session:
+            if arguments.probe:
+                session.toggle_probe()
+            return screen.show(session, screen_options)

@@ -1,0 +1,41 @@
+"""Runs a program with its OpenCL kernels traced, prints a summary, and exits with its status."""
+
+from __future__ import annotations
+
+import argparse
+
+from glmon.cli import options, screen
+from glmon.model.errors import UsageError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "glmon run [options] -- PROGRAM [ARGUMENT ...]"
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--no-tui",
+        action="store_true",
+        help="show no screen, and leave the program its own streams (implied without a terminal)",
+    )
+    parser.add_argument(
+        "--timing",
+        choices=("auto", "all"),
+        default="auto",
+        help="auto times a sample of launches once timing all would slow the program (default)",
+    )
+    parser.add_argument(
+        "--log",
+        metavar="FILE",
+        help="append the program's output here while the screen shows (default: a new file in"
+        " ~/.local/state/glmon/logs)",
+    )
+    options.add_sampling_options(parser)
+    screen.add_screen_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise UsageError("no program to run\nFor example: glmon run -- clpeak")
+    from glmon.cli.traced_run import run_traced
+
+    return run_traced(command, arguments)

@@ -1,0 +1,37 @@
+"""Joins the user's terminal to a program that is still running when the screen closes."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+import termios
+import tty
+from contextlib import suppress
+
+from glmon.cli.streams import STDERR, STDIN, streams_on_terminal
+from glmon.sources.pty_program import PtyProgram
+
+_OUTPUT_FLAGS = 1
+
+
+def pass_through(program: PtyProgram) -> None:
+    """Returns when the program ends, or the terminal does."""
+    with suppress(OSError, termios.error), streams_on_terminal():
+        print(f"glmon: waiting for {program.command[0]}; Ctrl-C interrupts it", file=sys.stderr)
+        program.resize(*os.get_terminal_size(STDERR))
+        modes = termios.tcgetattr(STDIN)
+        # The program's own terminal does the echoing, the line editing and the signals.
+        tty.setraw(STDIN)
+        raw = termios.tcgetattr(STDIN)
+        raw[_OUTPUT_FLAGS] = modes[_OUTPUT_FLAGS]
+        termios.tcsetattr(STDIN, termios.TCSANOW, raw)
+        program.copy_output_to(os.dup(STDERR))
+        try:
+            while program.exit_status is None:
+                if select.select([STDIN], [], [], 0.1)[0]:
+                    if not (keys := os.read(STDIN, 1024)):
+                        return
+                    program.send(keys)
+        finally:
+            termios.tcsetattr(STDIN, termios.TCSANOW, modes)

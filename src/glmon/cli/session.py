@@ -1,0 +1,98 @@
+"""Carries a feed's batches into history, and does what the screen asks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+
+from glmon.cli.probe_control import ProbeControl
+from glmon.history import History
+from glmon.model.batch import Batch, Link, LinkState, Marker
+from glmon.model.controls import RunningProgram
+from glmon.model.errors import GlmonError
+from glmon.model.text import printable
+from glmon.sources.feed import Feed
+
+#: Up to this many hosts each get a whole history's memory; more share that much between them.
+_HOSTS_AT_FULL_MEMORY = 2
+
+
+class Session:
+    """The `Monitor` behind every live command. Close it before its feed."""
+
+    def __init__(self, feed: Feed) -> None:
+        self.program: RunningProgram | None = None
+        self.recording_path: str | None = None
+        self._feed = feed
+        share = min(1.0, _HOSTS_AT_FULL_MEMORY / len(feed.hosts))
+        self._histories = {host: History(host, share) for host in feed.hosts}
+        self._probe = ProbeControl(self.notice)
+        self._on_change: Callable[[], None] = lambda: None
+        # Notices wait here until there is a screen, or a command that prints them.
+        self._unheard: list[str] = []
+        self._on_notice: Callable[[str], None] = self._unheard.append
+        self._failure: Exception | None = None
+        self._pump = threading.Thread(target=self._carry, daemon=True)
+        self._pump.start()
+
+    @property
+    def timelines(self) -> Sequence[History]:
+        return list(self._histories.values())
+
+    @property
+    def probing(self) -> bool:
+        return self._probe.running
+
+    def now_ns(self) -> int:
+        return self._feed.clock.now_ns()
+
+    def subscribe(self, changed: Callable[[], None], notice: Callable[[str], None]) -> None:
+        self._on_change, self._on_notice = changed, notice
+        while self._unheard:
+            notice(self._unheard.pop(0))
+
+    def changed(self) -> None:
+        self._on_change()
+
+    def notice(self, message: str) -> None:
+        self._on_notice(printable(message.replace("\n", " ")))
+
+    def watch_processes(self, host: str, wanted: bool) -> None:
+        self._feed.sources[host].watch_processes(wanted)
+
+    def toggle_probe(self) -> None:
+        if self.program:
+            raise GlmonError("The probe would disturb the program being measured.")
+        if self._probe.running:
+            self._probe.stop()
+        else:
+            self._probe.start()
+
+    def toggle_recording(self) -> None:
+        raise GlmonError("This version cannot record.")
+
+    def mark(self, time_ns: int, note: str) -> None:
+        markers = (Marker(time_ns, printable(note)),)
+        for host in self._histories:
+            self._feed.post(Batch(self.now_ns(), host, markers=markers))
+
+    def close(self) -> None:
+        """Waits for the agents' last batches. Raises what stopped the feed, if anything did."""
+        self._on_change = lambda: None
+        self._probe.close()
+        self._feed.finish()
+        self._pump.join()
+        if self._failure:
+            raise self._failure
+
+    def _carry(self) -> None:
+        try:
+            for batch in self._feed:
+                self._histories[batch.host].add(batch)
+                self.changed()
+        except Exception as error:  # noqa: BLE001 - shown now, and raised again by close
+            self._failure = error
+            link = Link(LinkState.DOWN, printable(str(error)))
+            for host, history in self._histories.items():
+                history.add(Batch(self.now_ns(), host, link=link))
+            self.notice(f"Monitoring stopped: {error}")

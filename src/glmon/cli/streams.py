@@ -1,0 +1,57 @@
+"""Which standard streams are the terminal, and lending the terminal to the screen."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+STDIN, STDOUT, STDERR = 0, 1, 2
+
+
+def terminal_streams() -> list[int]:
+    return [stream for stream in (STDIN, STDOUT, STDERR) if os.isatty(stream)]
+
+
+def in_foreground() -> bool:
+    """Whether the terminal's Ctrl-C reaches this process and the children in its group."""
+    for stream in terminal_streams():
+        with suppress(OSError, AttributeError):
+            return os.tcgetpgrp(stream) == os.getpgrp()
+    return False
+
+
+def why_no_screen() -> str | None:
+    if os.environ.get("TERM") == "dumb":
+        return "this terminal cannot draw one (TERM is 'dumb')"
+    if not (os.isatty(STDOUT) or os.isatty(STDERR)):
+        return "there is no terminal"
+    # Whatever reads the pipe would write over the screen.
+    if any(_is_pipe(stream) for stream in (STDOUT, STDERR)):
+        return "output goes to a pipe, not a terminal"
+    return None
+
+
+@contextmanager
+def streams_on_terminal() -> Iterator[None]:
+    """Points redirected streams at the terminal, since the screen uses all three."""
+    on_terminal = terminal_streams()
+    redirected = [stream for stream in (STDIN, STDOUT, STDERR) if stream not in on_terminal]
+    saved = {stream: os.dup(stream) for stream in redirected}
+    sys.stdout.flush()
+    for stream in redirected:
+        # A terminal's descriptors are open for both reading and writing.
+        os.dup2(on_terminal[-1], stream)
+    try:
+        yield
+    finally:
+        for stream, copy in saved.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
+def _is_pipe(stream: int) -> bool:
+    mode = os.fstat(stream).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

@@ -1,0 +1,53 @@
+"""Samples as lines of text, as they come."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Callable, Sequence
+from typing import TextIO
+
+from glmon.export.cells import text_cell
+from glmon.model.clock import SECOND
+from glmon.model.metrics import Sample
+
+
+class JsonLines:
+    def __init__(self, output: TextIO) -> None:
+        self._output = output
+        self._catalogues: dict[str, Sequence[str]] = {}
+
+    def describe(self, host: str, metric_ids: Sequence[str]) -> None:
+        self._catalogues[host] = metric_ids
+
+    def write(self, host: str, sample: Sample) -> None:
+        metrics = dict.fromkeys(self._catalogues.get(host, ())) | sample.values
+        line = {"time": _seconds(sample), "host": host, "metrics": metrics}
+        self._output.write(json.dumps(line) + "\n")
+
+
+class CsvLines:
+    """The columns are those known at the first sample, and never move."""
+
+    def __init__(self, output: TextIO, warn: Callable[[str], None]) -> None:
+        self._writer = csv.writer(output, lineterminator="\n")
+        self._warn = warn
+        self._known: dict[str, None] = {}
+        self._columns: list[str] | None = None
+
+    def describe(self, host: str, metric_ids: Sequence[str]) -> None:
+        new = [name for name in metric_ids if name not in self._known]
+        self._known |= dict.fromkeys(new)
+        if new and self._columns is not None:
+            self._warn(f"{host}: no column for {', '.join(new)}; --format jsonl has every metric")
+
+    def write(self, host: str, sample: Sample) -> None:
+        if self._columns is None:
+            self._columns = list(self._known)
+            self._writer.writerow(["time", "host", *map(text_cell, self._columns)])
+        values = map(sample.values.get, self._columns)
+        self._writer.writerow([_seconds(sample), text_cell(host), *values])
+
+
+def _seconds(sample: Sample) -> float:
+    return round(sample.end_ns / SECOND, 3)

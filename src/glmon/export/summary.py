@@ -1,0 +1,109 @@
+"""What the traced programs did, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from glmon.analysis.kernels import OperationStats, operation_stats
+from glmon.export.tables import table
+from glmon.model.events import Kind, Timing
+from glmon.model.metrics import Unit
+from glmon.model.quantities import UNKNOWN, format_duration, format_value
+from glmon.model.timeline import Timeline
+
+_TIMING_WORDS = {
+    Timing.ANCHORED: "each event is placed from its own enqueue time",
+    Timing.HOST: "times are bounds seen from the host",
+}
+
+
+def summary_lines(
+    timeline: Timeline, start_ns: int | None = None, end_ns: int | None = None
+) -> list[str]:
+    """Blocks of lines, with an empty one before each."""
+    stats = operation_stats(timeline, start_ns, end_ns)
+    kernels = [item for item in stats if item.operation.kind is Kind.KERNEL]
+    transfers = [item for item in stats if item.operation.kind is Kind.TRANSFER]
+    others = [item for item in stats if item.operation.kind not in (Kind.KERNEL, Kind.TRANSFER)]
+    notice = timeline.state().trace_notice or ("" if kernels else "No kernels were seen.")
+    blocks = [
+        _kernel_table(kernels) if kernels else [],
+        _transfer_table(transfers) if transfers else [],
+        _other_table(others) if others else [],
+        [*filter(None, [notice]), *_caveats(timeline, stats, start_ns, end_ns)],
+    ]
+    return [line for block in blocks if block for line in ("", *block)]
+
+
+def _kernel_table(kernels: Sequence[OperationStats]) -> list[str]:
+    whole_ns = sum(item.total_ns or 0 for item in kernels)
+    rows = [
+        (
+            item.operation.name,
+            str(item.launches),
+            _total(item),
+            f"{item.total_ns / whole_ns:.1%}" if item.total_ns else UNKNOWN,
+            *map(format_duration, (item.mean_ns, item.p95_ns, item.max_ns)),
+        )
+        for item in kernels
+    ]
+    return table(("Kernel", "Launches", "Total", "Share", "Mean", "p95", "Max"), rows)
+
+
+def _transfer_table(transfers: Sequence[OperationStats]) -> list[str]:
+    def rate(item: OperationStats) -> float | None:
+        return item.bytes / item.total_ns * 1e9 if item.bytes and item.total_ns else None
+
+    rows = [
+        (
+            item.operation.name,
+            str(item.launches),
+            _total(item),
+            format_value(item.bytes or None, Unit.BYTES),
+            format_value(rate(item), Unit.BYTES_PER_SECOND),
+        )
+        for item in transfers
+    ]
+    return table(("Transfer", "Count", "Total", "Bytes", "Rate"), rows)
+
+
+def _other_table(others: Sequence[OperationStats]) -> list[str]:
+    rows = [
+        (
+            item.operation.name,
+            "device" if item.operation.kind.on_device else "host",
+            str(item.launches),
+            _total(item),
+        )
+        for item in others
+    ]
+    return table(("Other", "On", "Count", "Total"), rows, text_columns=2)
+
+
+def _total(item: OperationStats) -> str:
+    return ("~" if item.estimated and item.timed else "") + format_duration(item.total_ns)
+
+
+def _caveats(
+    timeline: Timeline, stats: Sequence[OperationStats], start_ns: int | None, end_ns: int | None
+) -> list[str]:
+    caveats = []
+    if estimated := [item for item in stats if item.estimated and item.timed]:
+        timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
+        caveats.append(
+            f"~ is an estimate: {timed} of those {launches} were timed. Counts are exact."
+        )
+    losses = timeline.losses(start_ns, end_ns)
+    if losses.lost_events:
+        caveats.append(f"{losses.lost_events} events were lost before they could be read.")
+    if losses.shed_events:
+        caveats.append(f"{losses.shed_events} events were kept only as summaries.")
+    if losses.dropped_samples:
+        caveats.append(f"{losses.dropped_samples} samples were dropped.")
+    clocks = {
+        f"{queue.device.name}: {queue.clock_note or 'its clock could not be fitted'};"
+        f" {_TIMING_WORDS[queue.timing]}."
+        for queue in timeline.queues.values()
+        if queue.device and queue.timing is not Timing.ALIGNED
+    }
+    return caveats + sorted(clocks)

@@ -1,0 +1,65 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.tools import GLMON, glmon
+
+LAUNCHES = """
+import sys, pyopencl as cl
+context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+queue = cl.CommandQueue(context)
+kernel = cl.Kernel(cl.Program(context, "kernel void %s() {}" % sys.argv[1]).build(), sys.argv[1])
+for _ in range(int(sys.argv[2])):
+    cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+queue.finish()
+"""
+
+
+def launches_in(summary):
+    return {name: int(count) for name, count in re.findall(r"^(k_\w+) +(\d+) ", summary, re.M)}
+
+
+def test_streams_arguments_and_status_are_the_programs_own():
+    script = 'cat; printf "[%s]" "$@"; echo err >&2; exit 7'
+    result = glmon("run", "--", "sh", "-c", script, "sh", "--help", "a b", "--", input="in\n")
+    assert (result.returncode, result.stdout) == (7, "in\n[--help][a b][--]")
+    assert result.stderr.startswith("err\nglmon: sh ended with status 7")
+
+
+def test_the_environment_gains_only_what_tracing_needs():
+    given = {name: os.environ[name] for name in ("PATH", "GLMON_RING_DIR")}
+    seen = dict(line.split("=", 1) for line in glmon("run", "env", env=given).stdout.splitlines())
+    added = seen.keys() - given.keys()
+    assert "OPENCL_LAYERS" in added
+    assert all(name.startswith(("GLMON_", "OPENCL_", "OCL_", "LD_")) for name in added)
+
+
+def test_a_pipeline_inside_ends_as_it_would_untraced():
+    result = glmon("run", "--", "bash", "-c", "yes | head -1; echo ${PIPESTATUS[0]}")
+    assert result.stdout == f"y\n{128 + signal.SIGPIPE}\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_signals_reach_the_program(number):
+    command = [*GLMON, "run", "--", "sh", "-c", "echo ready; exec sleep 1000"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as run:
+        run.stdout.readline()
+        run.send_signal(number)
+        assert number.name in run.stderr.read()
+        assert run.wait() == 128 + number
+
+
+def test_the_summary_counts_its_children_exactly_and_nobody_elses():
+    def start(name, count):
+        children = f'"$0" -c "$1" {name} {count} && "$0" -c "$1" {name} 1'
+        command = [*GLMON, "run", "--", "sh", "-c", children, sys.executable, LAUNCHES]
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+
+    with start("k_one", 1234) as one, start("k_two", 77) as two:
+        assert launches_in(one.stderr.read()) == {"k_one": 1235}
+        assert launches_in(two.stderr.read()) == {"k_two": 78}
