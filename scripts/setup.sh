@@ -1,0 +1,31 @@
+# Shared by scripts/demo and scripts/test, which source it from the repository's root.
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+    local missing=() package as_root=()
+    if ! command -v apt-get >/dev/null; then
+        echo "No apt-get here. If a step fails, install your system's form of: $*" >&2
+        return
+    fi
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    echo "Installing ${missing[*]}" >&2
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Makes .venv if there is none, and installs this checkout there with the given extras.
+install_glmon() {
+    local python=${PYTHON:-python3}
+    if [ ! -x .venv/bin/pip ]; then
+        "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+        "$python" -m venv .venv
+    fi
+    echo "Installing glmon in .venv" >&2
+    .venv/bin/pip install --quiet --editable ".${1:+[$1]}"
+}
