@@ -76,7 +76,7 @@ class Catalogue:
         return metric_id in self._gives[index]
 
     def _completed(self, offered: dict[str, Metric]) -> tuple[Metric, ...]:
-        listed = dict(offered)
+        listed = {key: self._after_sudo(metric) for key, metric in offered.items()}
         for key, metric in self._once_read.items():
             if key not in listed:
                 listed[key] = replace(metric, unavailable=explain_withdrawn(key))
@@ -88,6 +88,17 @@ class Catalogue:
                 reason = explain_unoffered(self._machine, metric.id, self._disabled)
                 listed[metric.id] = replace(metric, unavailable=reason)
         return tuple(sorted(listed.values(), key=_position))
+
+    def _after_sudo(self, metric: Metric) -> Metric:
+        """Advice to try what has just been tried says what came of it."""
+        reason, outcome = metric.unavailable, self._machine.sudo_outcome
+        if not (reason and outcome and "--sudo" in (reason.remedy or "")):
+            return metric
+        evidence = (*reason.evidence, outcome)
+        return replace(
+            metric,
+            unavailable=replace(reason, summary="denied in spite of --sudo", evidence=evidence),
+        )
 
 
 def merge_processes(lists: Iterable[Iterable[Process]]) -> tuple[Process, ...]:

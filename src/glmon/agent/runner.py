@@ -13,7 +13,13 @@ from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 from glmon.model.metrics import ALWAYS_LISTED, Burst, Metric, Process, Reason, Unavailable, Unit
 from glmon.model.text import printable
 from glmon.providers.base import Provider, Readings
-from glmon.providers.checks import checked_burst, checked_metric, checked_process, checked_reason
+from glmon.providers.checks import (
+    checked_burst,
+    checked_metric,
+    checked_process,
+    checked_reason,
+    id_part,
+)
 from glmon.providers.machine import Machine
 from glmon.providers.reasons import describe_error
 
@@ -47,14 +53,14 @@ class Runner:
 
     def __init__(self, kind: type[Provider], machine: Machine) -> None:
         self.kind = kind
+        self.name = kind.name
         #: Set by the sampler when it hands this to a thread, and cleared when the run has ended.
         self.busy = False
         #: To be discovered anew at the next run.
         self.outdated = True
-        self.wants_processes = False
-        self.lists_processes = kind.processes is not Provider.processes
         self.bursts: deque[Burst] = deque(maxlen=256)
         self._machine = machine
+        self._wants_processes = False
         self._provider: Provider | None = None
         self._metrics: tuple[Metric, ...] | None = None
         self._readable: frozenset[str] = frozenset()
@@ -70,8 +76,17 @@ class Runner:
         return self.kind.slow or self._strikes >= _STRIKES_TO_LEAVE
 
     @property
+    def lists_processes(self) -> bool:
+        return self._wants_processes and self.kind.processes is not Provider.processes
+
+    @property
     def has_work(self) -> bool:
-        return bool(self._readable) or (self.wants_processes and self.lists_processes)
+        return bool(self._readable) or self.lists_processes
+
+    def want_processes(self, wanted: bool) -> None:
+        self._wants_processes = wanted
+        if not wanted and not self.busy and self._report.processes is not None:
+            self._report = replace(self._report, processes=None)
 
     def ready(self, now_ns: int) -> bool:
         return not self.busy and now_ns >= self._due_ns
@@ -120,9 +135,11 @@ class Runner:
     def _discover(self) -> None:
         self.close()
         self.outdated = False
+        self.kind = self.kind.load()
         provider = self.kind(self._machine)
         self._provider = provider
-        metrics = tuple(checked_metric(metric, provider.source) for metric in provider.discover())
+        source = provider.source or f"plugin {self.name}"
+        metrics = tuple(checked_metric(metric, source) for metric in provider.discover())
         self._readable = frozenset(metric.id for metric in metrics if not metric.unavailable)
         self._sample(provider, metrics)
         self._metrics = metrics
@@ -133,7 +150,7 @@ class Runner:
             if burst.metric in self._readable:
                 self.bursts.append(checked_burst(burst))
         processes = None
-        if self.wants_processes and self.lists_processes:
+        if self.lists_processes:
             processes = tuple(map(checked_process, provider.processes()))
         metrics = self._metrics or () if discovered is None else discovered
         self._report = Report(metrics, values, reasons, processes)
@@ -155,14 +172,16 @@ class Runner:
         took_ns = time.monotonic_ns() - started_ns
         change = 2 if took_ns > SLOW_NS else -1
         self._strikes = max(0, min(_MOST_STRIKES, self._strikes + change))
-        self._due_ns = started_ns + _DUTY * min(took_ns, HUNG_NS) if self.slow else 0
+        rest_ns = _DUTY * min(took_ns, HUNG_NS) if self.slow else 0
+        # A little early, or a period equal to the interval would miss every other sample.
+        self._due_ns = started_ns + max(rest_ns, self.kind.period_ns * 9 // 10)
 
     def _failure(self, summary: str, cause: str) -> Report:
-        name = self.kind.name
+        name = self.name
         reason = Unavailable(Reason.FAILED, summary, (printable(f"provider {name}: {cause}", 500),))
         metrics = self._metrics or (
             *(m for m in ALWAYS_LISTED if any(spec.covers(m.id) for spec in self.kind.specs)),
-            Metric(f"provider.{name}", Unit.RATIO, f"Provider {name}", source=self.kind.source),
+            Metric(f"provider.{id_part(name)}", Unit.RATIO, printable(f"Provider {name}", 200)),
         )
         return Report(metrics, reasons={m.id: m.unavailable or reason for m in metrics})
 

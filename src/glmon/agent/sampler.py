@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from glmon.agent.catalogue import Catalogue, merge_processes
@@ -14,10 +14,14 @@ from glmon.agent.runner import Report, Runner
 from glmon.agent.workers import PATIENCE_S, SharedWorker, run_apart
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import SECOND, Clock
+from glmon.model.errors import GlmonError
 from glmon.model.metrics import Burst, Metric, Sample
 from glmon.model.platform import Platform
+from glmon.model.text import printable
 from glmon.providers.base import Provider
 from glmon.providers.machine import Machine
+from glmon.providers.perf_abi import allow_many_descriptors
+from glmon.providers.plugins import plugin_providers
 from glmon.providers.registry import built_in_providers
 from glmon.providers.sysroot import Sysroot
 
@@ -37,11 +41,11 @@ class Sampler:
         providers: Sequence[type[Provider]] | None = None,
     ) -> None:
         """Discovers, and takes the baselines of rates."""
-        _allow_many_descriptors()
+        allow_many_descriptors()
         self._clock = clock
         self._machine = machine or _machine_for(settings, clock)
         if providers is None:
-            providers = built_in_providers(self._machine.linux)
+            providers = [*built_in_providers(self._machine.linux), *plugin_providers()]
         self._runners = [
             Runner(kind, self._machine)
             for kind in providers
@@ -54,7 +58,7 @@ class Sampler:
         self._watched_ns = time.monotonic_ns()
         self._worker = SharedWorker()
         for runner in self._runners:
-            runner.wants_processes = settings.processes
+            runner.want_processes(settings.processes)
         self._worker.run([runner for runner in self._runners if not runner.kind.slow])
         for runner in self._runners:
             if runner.kind.slow:
@@ -77,7 +81,7 @@ class Sampler:
     def sample(self, settings: Settings) -> Batch:
         """One interval's readings, with the platform and the catalogue if they are news."""
         for runner in self._runners:
-            runner.wants_processes = settings.processes
+            runner.want_processes(settings.processes)
         due = self._due()
         start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
         self._read_in_line(due)
@@ -173,14 +177,28 @@ class Sampler:
 
 
 def _machine_for(settings: Settings, clock: Clock) -> Machine:
-    return Machine(Sysroot(settings.sysroot), clock, run_tag=settings.run_tag)
+    granted, sudo_outcome = privileged_descriptors(settings)
+    root = Sysroot(settings.sysroot, granted)
+    machine = Machine(root, clock, granted=granted, run_tag=settings.run_tag)
+    machine.sudo_outcome = sudo_outcome
+    return machine
 
 
-def _allow_many_descriptors() -> None:
-    """Several files and counters stay open for each CPU, and the usual limit is 1,024."""
-    if sys.platform == "linux":
-        import resource
+def privileged_descriptors(settings: Settings) -> tuple[dict[str, int], str | None]:
+    """What `--sudo` opened, and what to say of a counter that is denied all the same."""
+    if (
+        sys.platform != "linux"
+        or settings.sysroot
+        or not (settings.counters_socket or getattr(settings, "sudo", False))
+    ):
+        return {}, None
+    from glmon.agent import grants
 
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
+    try:
+        if settings.counters_socket:
+            granted = grants.fetch(settings.counters_socket)
+        else:
+            granted = grants.run_opener(prompt=False) if os.geteuid() else {}
+    except GlmonError as error:
+        return {}, printable(f"--sudo failed here: {error}")
+    return granted, "--sudo was given, and did not open this"

@@ -38,7 +38,7 @@ class SharedWorker:
 
 def run_apart(runner: Runner) -> threading.Thread:
     runner.claim()
-    thread = threading.Thread(target=runner.run, name=runner.kind.name, daemon=True)
+    thread = threading.Thread(target=runner.run, name=runner.name, daemon=True)
     thread.start()
     return thread
 

@@ -72,11 +72,18 @@ class Provider:
     #: Known to block or to be dear, so it runs on a thread of its own from the start, and its
     #: readings come one sample late.
     slow: ClassVar[bool] = False
+    #: It is read at most this often, and its last readings stand in between.
+    period_ns: ClassVar[int] = 0
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         #: Set it to be discovered anew after this sample.
         self.outdated = False
+
+    @classmethod
+    def load(cls) -> type[Provider]:
+        """The class to run. A plugin's stand-in imports the real one here."""
+        return cls
 
     def discover(self) -> Iterable[Metric]:
         """The metrics on offer. One that is `unavailable` here stays so for this instance."""

@@ -38,6 +38,8 @@ class Chip:
         old_style = root.exists(f"{folder}/device/name") and not root.names(folder, "*[0-9]_*")
         self.folder = f"{folder}/device" if old_style else folder
         self.name = root.text(f"{folder}/name") or root.text(f"{self.folder}/name") or ""
+        #: Its device's folder, which unlike the hwmon number is the same at every boot.
+        self.device = root.resolve(f"{folder}/device")
 
     def channels(self, kind: str, suffix: str = "input") -> list[Channel]:
         """All of a kind in `SCALES`. Their numbers have gaps."""

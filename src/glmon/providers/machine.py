@@ -32,6 +32,8 @@ class Machine:
         self.perf = Perf(root, granted)
         #: Under `glmon run`, what the traced program's processes carry in their environment.
         self.run_tag = run_tag
+        #: After `--sudo`, what to say of a counter that is still denied.
+        self.sudo_outcome: str | None = None
         #: Saved files are Linux's, wherever they are read.
         self.linux = sys.platform == "linux" or not root.live
         self._online = root.file(f"{CPUS}/online")
@@ -77,6 +79,12 @@ class Machine:
             detail=f"This is a virtual machine, and its {name} does not pass the counter through. "
             "Nothing inside the guest can change that.",
         )
+
+    def explain_counter(self, error: OSError, pmu: str) -> Unavailable:
+        """As `Perf.explain`, but a guest's virtual PMU may lack what the real chip has."""
+        reason = self.perf.explain(error, pmu)
+        absent = reason.reason is Reason.HARDWARE
+        return (self.hidden_by_hypervisor(*reason.evidence) if absent else None) or reason
 
     def _devices(self) -> object:
         try:

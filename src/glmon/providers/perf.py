@@ -43,14 +43,14 @@ class Counter:
             return None
         return now[0] - last[0], now[1] - last[1], now[2] - last[2]
 
-    def rate(self) -> float | None:
-        """Counts a second since the last call.
+    def rate(self, scale: float = 1.0) -> float | None:
+        """Counts a second since the last call, times `scale`.
 
         Dividing by the time that it really ran makes up for multiplexing. One that never got the
         hardware has no measurement, which is not zero.
         """
         growth = self.advance()
-        return growth[0] * SECOND / growth[2] if growth and growth[2] > 0 else None
+        return scale * growth[0] * SECOND / growth[2] if growth and growth[2] > 0 else None
 
     def close(self) -> None:
         if self._descriptor >= 0:
@@ -97,11 +97,7 @@ class Perf:
         Check that it exists first: the kernel denies a user before it looks for the hardware.
         """
         if error.errno == _NOT_LIVE:
-            return Unavailable(
-                Reason.UNSUPPORTED,
-                "cannot be counted from saved files",
-                (f"the {pmu} PMU is there, but only a running kernel can count",),
-            )
+            return saved_files_cannot_count(f"the {pmu} PMU is there")
         evidence = (f"perf_event_open on the {pmu} PMU: {error.strerror}",)
         if error.errno in (errno.EPERM, errno.ENOSYS) and self._filtered():
             return Unavailable(
@@ -156,3 +152,12 @@ class Perf:
 
     def _status(self, key: str) -> str:
         return self._root.fields("proc/self/status", ":").get(key, "")
+
+
+def saved_files_cannot_count(*evidence: str) -> Unavailable:
+    return Unavailable(
+        Reason.UNSUPPORTED,
+        "cannot be counted from saved files",
+        evidence,
+        detail="The machine has this counter, but only its running kernel can read it.",
+    )

@@ -11,15 +11,12 @@ import re
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple, Optional
 
 PMU_FOLDER = "sys/bus/event_source/devices"
 
 TYPE_HARDWARE = 0
-TYPE_SOFTWARE = 1
-CYCLES = 0
-INSTRUCTIONS = 1
-CACHE_MISSES = 3
 
 #: What reading a counter gives: its value, and the nanoseconds that it was enabled and running.
 COUNT = struct.Struct("=QQQ")
@@ -144,6 +141,17 @@ def open_event(event: Event, cpu: int, pid: int = -1) -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def allow_many_descriptors() -> None:
+    """Several files and counters stay open for each CPU, and the usual limit is 1,024."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
 
 
 def _syscall_number() -> int:

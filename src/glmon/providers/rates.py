@@ -60,6 +60,13 @@ def total(parts: Iterable[Reading]) -> Reading:
     return result
 
 
+def highest(parts: Iterable[Reading]) -> Reading:
+    """The largest value, or where there is none the first reason."""
+    readings = [part for part in parts if part is not None]
+    values = [part for part in readings if not isinstance(part, Unavailable)]
+    return max(values) if values else next(iter(readings), None)
+
+
 def percent(part: float, whole: float) -> float | None:
     """Held within 0 to 100, which counters read at slightly different moments can overstep."""
     return min(100.0, max(0.0, 100 * part / whole)) if whole > 0 else None

@@ -3,19 +3,47 @@
 from __future__ import annotations
 
 from glmon.providers.base import Provider
+from glmon.providers.cpu.aperf import AperfMperf
+from glmon.providers.cpu.counters import CpuCounters
 from glmon.providers.cpu.frequency import Cpufreq, CpuinfoFrequency
 from glmon.providers.cpu.load import CpuLoad
+from glmon.providers.cpu.temperature import CpuTemperature
+from glmon.providers.cpu.throttle import Throttling
 from glmon.providers.gpu import gpu_providers
+from glmon.providers.memory.controller import MemoryController
+from glmon.providers.memory.resctrl import Resctrl
 from glmon.providers.memory.usage import MemoryUsage
+from glmon.providers.power.battery import Battery
+from glmon.providers.power.powercap import Powercap
+from glmon.providers.power.rapl_pmu import RaplPmu
+from glmon.providers.system.portable import Portable
+from glmon.providers.system.pressure import Pressure
+from glmon.providers.system.processes import Processes
+from glmon.providers.system.sensors import Sensors
+from glmon.providers.system.traffic import Disks, Network
 
 
 def built_in_providers(linux: bool) -> list[type[Provider]]:
     if not linux:
-        return []
+        return [Portable, Disks, Network, Processes]
     return [
         CpuLoad,
         Cpufreq,
+        AperfMperf,
         CpuinfoFrequency,
+        CpuCounters,
+        CpuTemperature,
+        Throttling,
+        Pressure,
         MemoryUsage,
         *gpu_providers(),
+        MemoryController,
+        Resctrl,
+        Powercap,
+        RaplPmu,
+        Battery,
+        Sensors,
+        Disks,
+        Network,
+        Processes,
     ]

@@ -78,6 +78,10 @@ class Cpu:
     online: tuple[int, ...] = ()
 
     @property
+    def known(self) -> bool:
+        return bool(self.vendor) or self.name != Cpu.name
+
+    @property
     def intel(self) -> bool:
         return self.vendor == "GenuineIntel"
 
@@ -88,7 +92,7 @@ class Cpu:
     @property
     def evidence(self) -> str:
         if self.family is None or self.model is None:
-            return f"the CPU is {self.name}" if self.online else "the CPU is unknown"
+            return f"the CPU is {self.name}" if self.known else "the CPU is unknown"
         generation = f", {self.generation}" if self.generation else ""
         return f"the CPU is {self.name} (family {self.family}, model {self.model}{generation})"
 

@@ -1,0 +1,33 @@
+"""`--sudo`: opens the root-only counters once, before the screen starts."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from glmon.model.errors import GlmonError, UsageError
+
+
+@contextmanager
+def privileged_counters(arguments: argparse.Namespace) -> Iterator[str | None]:
+    """The value for `Settings.counters_socket`, good until the block ends."""
+    if arguments.sudo and arguments.sysroot:
+        raise UsageError("--sudo opens this machine's counters, which --sysroot never reads")
+    if arguments.sudo and sys.platform != "linux":
+        raise UsageError("--sudo opens Linux's counters, and this system has none of them")
+    if not arguments.sudo or os.geteuid() == 0:
+        yield None
+        return
+    from glmon.agent import grants
+
+    try:
+        descriptors = grants.run_opener(prompt=True)
+    except GlmonError as error:
+        raise GlmonError(
+            f"--sudo failed: {error}\nWithout --sudo, glmon shows all that needs no root."
+        ) from None
+    with grants.offering(descriptors) as path:
+        yield path

@@ -1,0 +1,103 @@
+"""Disk and network rates, with each byte counted once."""
+
+from __future__ import annotations
+
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar
+
+from glmon.model.metrics import Metric, Unit
+from glmon.providers.base import Checked, Readings, Spec
+from glmon.providers.rates import Rate, total
+from glmon.providers.system.library import PsutilProvider
+
+# Partitions, and devices whose traffic is in memory or reaches a real disk again.
+_NOT_A_DISK = re.compile(
+    r"([shv]|xv)d[a-z]+\d+|.*\dp\d+|(loop|z?ram|dm-|md|bcache|drbd|zd)\d.*|nvme\d+c\d+n\d+"
+)
+_LOOPBACK = re.compile(r"lo\d*|Loopback.*")
+
+
+class _Traffic(PsutilProvider, ABC):
+    """Two sums over devices that come and go."""
+
+    checked = Checked.HARDWARE
+    #: What psutil reads on Linux. Without it, it would turn to the live /sys.
+    file: ClassVar[str]
+
+    @abstractmethod
+    def count(self, psutil: Any) -> Mapping[str, tuple[int, int]]:
+        """Both cumulative counts of every device."""
+
+    @abstractmethod
+    def choose(self, names: Iterable[str]) -> list[str]:
+        """The devices to add up."""
+
+    def offer(self) -> Iterator[Metric]:
+        self._names: set[str] = set()
+        self._rates: dict[str, tuple[Rate, Rate]] = {}
+        if not self.machine.linux or (
+            sys.platform == "linux" and self.machine.root.text(self.file)
+        ):
+            yield from super().offer()
+
+    def sample(self) -> Readings:
+        if not self.machine.root.live and not self.machine.root.text(self.file):
+            return {}
+        with self.psutil() as psutil:
+            counts = self.count(psutil)
+        now_ns = self.machine.clock.now_ns()
+        known = set(self._rates)
+        if counts.keys() != self._names:
+            self._names = set(counts)
+            self._rates = {n: self._rates.get(n) or (Rate(), Rate()) for n in self.choose(counts)}
+        readings = {}
+        for side, spec in enumerate(self.specs):
+            rates = {
+                n: pair[side].update(counts[n][side], now_ns) for n, pair in self._rates.items()
+            }
+            # A new device gives only its baseline, which is no reason for a gap.
+            readings[spec.id] = total(rate for name, rate in rates.items() if name in known)
+        return readings
+
+
+class Disks(_Traffic):
+    name = "disks"
+    file = "proc/diskstats"
+    specs = (
+        Spec("disk.read", Unit.BYTES_PER_SECOND, "Disk read", "Read from all physical disks."),
+        Spec("disk.write", Unit.BYTES_PER_SECOND, "Disk write", "Written to them."),
+    )
+
+    def count(self, psutil: Any) -> Mapping[str, tuple[int, int]]:
+        disks = psutil.disk_io_counters(perdisk=True, nowrap=False)
+        return {name: (disk.read_bytes, disk.write_bytes) for name, disk in disks.items()}
+
+    def choose(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not _NOT_A_DISK.fullmatch(name)]
+
+
+class Network(_Traffic):
+    name = "network"
+    file = "proc/net/dev"
+    specs = (
+        Spec(
+            "network.receive",
+            Unit.BYTES_PER_SECOND,
+            "Network receive",
+            "Received by the physical interfaces, or where there is none by all but loopback.",
+        ),
+        Spec("network.transmit", Unit.BYTES_PER_SECOND, "Network transmit", "Sent by them."),
+    )
+
+    def count(self, psutil: Any) -> Mapping[str, tuple[int, int]]:
+        links = psutil.net_io_counters(pernic=True, nowrap=False)
+        return {name: (link.bytes_recv, link.bytes_sent) for name, link in links.items()}
+
+    def choose(self, names: Iterable[str]) -> list[str]:
+        outward = [name for name in names if not _LOOPBACK.fullmatch(name)]
+        # Bridges, bonds and tunnels repeat what a physical interface carries.
+        physical = [n for n in outward if self.machine.root.exists(f"sys/class/net/{n}/device")]
+        return physical or outward
