@@ -69,6 +69,8 @@ class Settings:
     sysroot: Optional[str] = None
     #: Where the privileged opener's descriptors are to be had (`--sudo`).
     counters_socket: Optional[str] = None
+    #: The agent is to run that opener itself, through `sudo -n`, as it must on a remote host.
+    sudo: bool = False
     disabled_providers: tuple[str, ...] = ()
     #: Whether to read traced programs' rings at all.
     trace: bool = True
