@@ -1,0 +1,39 @@
+"""Compiles the tracer when the package is built. With no compiler, the rest still installs."""
+
+import runpy
+import shutil
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class TracerBuildHook(BuildHookInterface):
+    scratch: str | None = None
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if self.target_name != "wheel" or sys.platform != "linux":
+            return
+        package = Path(self.root, "src", "glmon", "trace")
+        compiler = runpy.run_path(str(package / "compiler.py"))
+        # An editable install imports from the source tree, so the libraries must be there.
+        if version != "editable":
+            self.scratch = tempfile.mkdtemp(prefix="glmon-build-")
+        folder = Path(self.scratch or package)
+        try:
+            compiler["build_libraries"](compiler["read_sources"](), folder)
+        except compiler["NoCompilerError"] as error:
+            self.app.display_warning(f"glmon is being built without its OpenCL tracer: {error}")
+            return
+        if self.scratch:
+            for library in folder.iterdir():
+                build_data["force_include"][str(library)] = f"glmon/trace/{library.name}"
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if self.scratch:
+            shutil.rmtree(self.scratch)

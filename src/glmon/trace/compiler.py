@@ -1,0 +1,91 @@
+"""Compiles the layer and the shim.
+
+The package build loads this file by its path, so it imports nothing of glmon's.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+LAYER = "libglmon-layer.so"
+SHIM = "libglmon-shim.so"
+#: The name by which the shim depends on the loader that it stands in for.
+REAL_LOADER = "libglmon-real-loader.so"
+LOADER = "libOpenCL.so.1"
+
+# Without nodelete, a program's dlclose would unmap code that the layer's thread is running.
+_FLAGS = (
+    *("-std=gnu11", "-O2", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-fvisibility=hidden"),
+    *("-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete", "-Wl,-Bsymbolic"),
+)
+
+
+class NoCompilerError(Exception):
+    pass
+
+
+class CompileError(Exception):
+    pass
+
+
+def read_sources() -> dict[str, str]:
+    """The text of each of the layer's source files, by name."""
+    files = sorted((Path(__file__).parent / "layer").iterdir())
+    return {
+        file.name: file.read_text("utf-8")
+        for file in files
+        if file.suffix in (".c", ".h", ".def", ".map")
+    }
+
+
+def build_libraries(
+    sources: Mapping[str, str], folder: str | os.PathLike[str], flags: Sequence[str] = ()
+) -> None:
+    """Compiles `sources` with $CC or the system's compiler, and puts both libraries in `folder`.
+
+    Each replaces its predecessor in one step, so programs that have the old one loaded are safe.
+    """
+    command = [*_compiler(), *_FLAGS, *flags]
+    os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as scratch:
+        for name, text in {**sources, "empty.c": ""}.items():
+            Path(scratch, name).write_text(text, "utf-8")
+        _run([*command, "empty.c", *_output(REAL_LOADER, REAL_LOADER)], scratch, trial=True)
+        layer_files = [name for name in sources if name.endswith(".c") and name != "shim.c"]
+        _run([*command, *layer_files, *_output(LAYER, LAYER), "-ldl"], scratch)
+        shim = [f'-DREAL_LOADER="{REAL_LOADER}"', "shim.c", "-Wl,--version-script=shim.map"]
+        needs = ["-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed", REAL_LOADER, LAYER, "-ldl"]
+        _run([*command, *shim, *_output(SHIM, LOADER), *needs], scratch)
+        for library in (LAYER, SHIM):
+            os.replace(os.path.join(scratch, library), os.path.join(folder, library))
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if shutil.which(command[0]):
+            return command
+    raise NoCompilerError(f"CC names {chosen[0]}, which is missing" if chosen else "no C compiler")
+
+
+def _output(file: str, soname: str) -> list[str]:
+    return ["-o", file, f"-Wl,-soname,{soname}"]
+
+
+def _run(command: list[str], folder: str, trial: bool = False) -> None:
+    """A compiler that fails the trial, an empty library, is as good as none: libc's files, say."""
+    result = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    if result.returncode == 0:
+        return
+    output = result.stderr.decode("utf-8", "replace").strip()
+    if trial:
+        raise NoCompilerError(f"{command[0]} cannot build a library: {output}")
+    raise CompileError(f"{shlex.join(command)}\n{output}")

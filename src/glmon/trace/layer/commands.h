@@ -1,0 +1,42 @@
+// One command's way through an enqueue call, and the host's own builds and waits.
+#pragma once
+
+#include "lanes.h"
+#include "operations.h"
+
+typedef struct {
+    // The hook fills in these: a kernel or a kind and label, and the record's sizes.
+    cl_kernel kernel;
+    Kind kind;
+    const char *label;
+    bool blocking;
+    RingEvent record;
+
+    Lane *lane;
+    Tally *tally;
+    cl_event event;
+    cl_event *programs_event;
+} Command;
+
+static inline void commands_describe(Command *command, Kind kind, const char *label, bool blocking,
+                                     uint64_t bytes)
+{
+    *command = (Command){.kind = kind, .label = label, .blocking = blocking, .record.bytes = bytes};
+}
+
+// Returns where the driver is to put the command's event: `event`, unless the command is to be
+// timed and the program wants none.
+cl_event *commands_begin(Command *command, cl_command_queue queue, cl_event *event);
+// Counts the command if the driver took it. Returns `status`.
+cl_int commands_end(Command *command, cl_int status);
+
+// Records something that the host has been doing since `start_ns`. Needs the layer's lock.
+void commands_record_host(Kind kind, const char *label, int64_t start_ns, int64_t end_ns);
+
+// What a command's time grows with: its bytes or its work items.
+static inline double commands_work(const RingEvent *record)
+{
+    const uint32_t *global = record->global;
+    return record->bytes ? record->bytes
+                         : (double)MAX(global[0], 1) * MAX(global[1], 1) * MAX(global[2], 1);
+}

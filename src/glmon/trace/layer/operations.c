@@ -1,0 +1,140 @@
+#include "operations.h"
+
+#include "layer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BUCKETS = 1024,
+    MAX_NAME = 512,
+    // Further kernels share one name, so that transfers and waits always find room.
+    MAX_KERNELS = 1 << 14,
+    MAX_KERNEL_NAME_BYTES = MAX_NAME_BYTES - 4096,
+    MAX_KERNEL_TALLIES = MAX_TALLIES - 40 * MAX_LANES,
+};
+
+typedef struct Operation {
+    struct Operation *chain;
+    Tally *tallies;
+    uint32_t index;
+    Kind kind;
+    char name[];
+} Operation;
+
+typedef struct {
+    const void *key; // A kernel's handle or a label's address.
+    Operation *operation;
+} Recent;
+
+static struct {
+    Operation *by_name[BUCKETS];
+    Recent recent[BUCKETS];
+    uint32_t count, name_bytes, tally_count;
+} state;
+
+static Recent *recent_for(const void *key)
+{
+    return &state.recent[hash_address(key) % BUCKETS];
+}
+
+static Operation *find_or_add(Kind kind, const char *name, bool may_add)
+{
+    uint32_t hash = 0;
+    for (const char *letter = name; *letter; letter++)
+        hash = hash * 31 + (unsigned char)*letter;
+    Operation **bucket = &state.by_name[hash % BUCKETS];
+    for (Operation *known = *bucket; known; known = known->chain)
+        if (known->kind == kind && strcmp(known->name, name) == 0)
+            return known;
+
+    size_t size = strlen(name) + 1;
+    Operation *added = may_add ? malloc(sizeof *added + size) : NULL;
+    if (!added || !ring_add_name(kind, name)) {
+        free(added);
+        return NULL;
+    }
+    *added = (Operation){.chain = *bucket, .index = state.count++, .kind = kind};
+    memcpy(added->name, name, size);
+    state.name_bytes += 1 + size;
+    return *bucket = added;
+}
+
+static Tally *tally_on(Operation *operation, uint32_t lane, bool may_add)
+{
+    if (!operation)
+        return NULL;
+    for (Tally *known = operation->tallies; known; known = known->sibling)
+        if (known->lane == lane)
+            return known;
+
+    Tally *added = may_add ? calloc(1, sizeof *added) : NULL;
+    if (!added || !(added->shared = ring_add_tally(operation->index, lane))) {
+        free(added);
+        return NULL;
+    }
+    added->operation = operation->index;
+    added->lane = lane;
+    added->sibling = operation->tallies;
+    state.tally_count++;
+    return operation->tallies = added;
+}
+
+Tally *operations_tally(Kind kind, const char *label, uint32_t lane)
+{
+    Recent *recent = recent_for(label);
+    if (recent->key != label)
+        *recent = (Recent){label, find_or_add(kind, label, true)};
+    Tally *tally = tally_on(recent->operation, lane, true);
+    if (!tally)
+        ring_note(FACT_UNCOUNTED);
+    return tally;
+}
+
+// Returns the name, cut to MAX_NAME, for the caller to free; or NULL.
+static char *ask_name(cl_kernel kernel)
+{
+    size_t size = 0;
+    if (next.clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, 0, NULL, &size) != CL_SUCCESS)
+        return NULL;
+    char *name = calloc(1, size + 1);
+    if (!name || next.clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, size, name, NULL)) {
+        free(name);
+        return NULL;
+    }
+    name[MIN(size, (size_t)MAX_NAME)] = '\0';
+    return name;
+}
+
+Tally *operations_kernel_tally(cl_kernel kernel, uint32_t lane)
+{
+    Recent *recent = recent_for(kernel);
+    if (recent->key != kernel) {
+        layer_unlock();
+        char *name = ask_name(kernel);
+        layer_lock();
+        bool room = state.count < MAX_KERNELS && state.name_bytes < MAX_KERNEL_NAME_BYTES;
+        *recent = name ? (Recent){kernel, find_or_add(KERNEL, name, room)} : (Recent){0};
+        free(name);
+    }
+    Tally *tally = tally_on(recent->operation, lane, state.tally_count < MAX_KERNEL_TALLIES);
+    return tally ? tally : operations_tally(KERNEL, "(other kernels)", lane);
+}
+
+void operations_count(Tally *tally, uint64_t bytes)
+{
+    RING_STORE(tally->shared->bytes, tally->bytes += bytes);
+    RING_STORE(tally->shared->launches, ++tally->launches);
+}
+
+void operations_forget_kernel(cl_kernel kernel)
+{
+    Recent *recent = recent_for(kernel);
+    if (recent->key == kernel)
+        *recent = (Recent){0};
+}
+
+void operations_forget(void)
+{
+    memset(&state, 0, sizeof state);
+}

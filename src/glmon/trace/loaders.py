@@ -1,0 +1,72 @@
+"""Which OpenCL loader a program will get, and whether that one takes layers.
+
+No loader's code is run to find out, so a broken driver cannot hang or crash the answer.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from glmon.trace.compiler import LOADER
+
+
+def is_loader(path: str) -> bool:
+    # Python wheels rename theirs: libOpenCL-0123abcd.so.1.0.0.
+    return re.match(r"libOpenCL(-\w+)?\.so", os.path.basename(path)) is not None
+
+
+@functools.lru_cache(maxsize=64)
+def takes_layers(loader: str) -> bool:
+    """A loader that takes layers holds the name of the variable that lists them."""
+    try:
+        return b"OPENCL_LAYERS" in Path(loader).read_bytes()
+    except OSError:
+        return True
+
+
+def mapped_files(maps: str) -> list[str]:
+    """The paths in the text of a /proc/PID/maps, each once."""
+    return list(dict.fromkeys(re.findall(r" (/.*)", maps)))
+
+
+def default_loader(environ: Mapping[str, str]) -> str | None:
+    """The file that dlopen would give a program with these variables."""
+    maps = _output_of(["cat", "/proc/self/maps"], {**environ, "LD_PRELOAD": LOADER})
+    return next(filter(is_loader, mapped_files(maps)), None)
+
+
+def linked_loader(program: str, environ: Mapping[str, str]) -> str | None:
+    """The loader that the program is linked with, directly or through its libraries."""
+    path = shutil.which(program, path=environ.get("PATH"))
+    listing = _output_of(["ldd", os.path.abspath(path)], environ) if path else ""
+    match = re.search(rf"^\s*{re.escape(LOADER)} => (.*) \(0x", listing, re.MULTILINE)
+    return os.path.realpath(match[1]) if match else None
+
+
+def has_drivers(environ: Mapping[str, str]) -> bool:
+    """Whether any driver is registered with the system's loaders. It may still be broken."""
+    vendors = environ.get("OCL_ICD_VENDORS") or environ.get("OPENCL_VENDOR_PATH")
+    folder = Path(vendors or "/etc/OpenCL/vendors")
+    named = bool(environ.get("OCL_ICD_FILENAMES")) or os.path.isfile(folder)
+    return named or (os.path.isdir(folder) and any(folder.glob("*.icd")))
+
+
+def _output_of(command: Sequence[str], environ: Mapping[str, str]) -> str:
+    try:
+        result = subprocess.run(
+            command,
+            env={**environ, "PATH": os.defpath},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=20,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(result.stdout)

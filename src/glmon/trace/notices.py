@@ -1,0 +1,97 @@
+"""The one line that says why no kernel has been seen, or why some cannot be."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from glmon.model.clock import SECOND, boot_ns
+from glmon.model.events import Kind
+from glmon.trace.folder import RingFolder
+from glmon.trace.ring import Fact
+
+if TYPE_CHECKING:
+    from glmon.trace.process import TracedProcess
+    from glmon.trace.untraced import UntracedWatch
+
+#: How long a monitor of all programs goes on showing news of one. A run's notices stay.
+_LIFETIME_NS = 60 * SECOND
+
+
+class Notices:
+    def __init__(self, tag: str | None) -> None:
+        self.tracing_is_off = ""
+        self._tag = tag
+        self._kernel_seen = False
+        self._lost = 0
+        #: The latest sentence on each topic, and when it was last true.
+        self._topics: dict[str, tuple[str, int]] = {}
+        #: Why the process that got furthest has shown no kernel, and how far that was.
+        self._silence = (0, "")
+        self._watch: UntracedWatch | None = None
+
+    def observe(self, process: TracedProcess, alive: bool) -> None:
+        header = process.ring.header
+        if header.facts & Fact.UNCOUNTED:
+            self._say("room", f"some commands of {process} went uncounted: its ring has no room")
+        elif header.facts & Fact.NO_ROOM:
+            self._say("room", f"the ring of {process} cannot grow: its folder is full or gone")
+        if header.pending and not alive:
+            ending = f"{process} ended with {header.pending:,} unfinished, counted but not timed"
+            self._say("unfinished", ending)
+        if Kind.KERNEL in process.kinds:
+            self._kernel_seen = True
+            return
+        silence = _explain_silence(process)
+        if self._tag is None:
+            self._say("silence", silence[1])
+        elif silence[0] >= self._silence[0]:
+            self._silence = silence
+
+    def unreadable(self, who: str, cause: object) -> None:
+        self._say("unreadable", f"the ring of {who} cannot be read: {cause}")
+
+    def count_lost(self, count: int) -> None:
+        if count:
+            self._lost += count
+            self._say("lost", f"{self._lost:,} events were dropped; launch counts are still exact")
+
+    def text(self, folder: RingFolder | None, unfollowed: int) -> str:
+        """Call once at the end of each poll."""
+        if folder is None:
+            return self.tracing_is_off
+        if self._tag is None:
+            if self._kernel_seen:
+                self._topics.pop("silence", None)
+            self._kernel_seen = False
+            oldest_ns = boot_ns() - _LIFETIME_NS
+            self._topics = {key: said for key, said in self._topics.items() if said[1] > oldest_ns}
+        sentences = [sentence for sentence, _ in self._topics.values()]
+        if unfollowed:
+            sentences.append(f"too many traced programs: {unfollowed:,} wait to be followed")
+        if folder.is_full():
+            sentences.append(f"{folder.path} is full, so programs that start now run untraced")
+        elif self._tag and not self._kernel_seen and "unreadable" not in self._topics:
+            sentences.insert(0, self._explain_run(self._tag))
+        return "; ".join(sentences)
+
+    def _explain_run(self, tag: str) -> str:
+        if self._watch is None:
+            from glmon.trace.untraced import UntracedWatch
+
+            self._watch = UntracedWatch(tag)
+        self._watch.look()
+        return self._watch.ignored_layer() or self._silence[1] or self._watch.explain()
+
+    def _say(self, topic: str, sentence: str) -> None:
+        self._topics[topic] = sentence, boot_ns()
+
+
+def _explain_silence(process: TracedProcess) -> tuple[int, str]:
+    header = process.ring.header
+    if any(kind.on_device for kind in process.kinds):
+        return 4, f"{process} has enqueued other commands, but no kernel"
+    if header.lane_count > 1:
+        return 3, f"{process} made a command queue, but no command was enqueued"
+    if header.facts & Fact.NO_PLATFORM:
+        return 2, f"{process} loaded OpenCL and found no platform; 'glmon doctor' says why"
+    return 1, f"{process} loaded OpenCL, but no command was enqueued"

@@ -1,0 +1,165 @@
+"""One traced process, in the model's terms."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+
+from glmon.model.clock import MILLISECOND, Clock, boot_ns
+from glmon.model.events import Kind, Operation, Program, Queue, Running, Tally, Timing
+from glmon.model.text import printable
+from glmon.trace.clocks import DeviceClock
+from glmon.trace.columns import column
+from glmon.trace.folder import RingName
+from glmon.trace.ids import OVERFLOW_ID, IdPool
+from glmon.trace.placement import HOST_LANE, place_events, rename
+from glmon.trace.ring import DamagedRingError, Ring
+
+#: A shorter command will have ended before anyone sees that it is running.
+_LEAST_RUNNING_NS = 50 * MILLISECOND
+
+
+@dataclass
+class News:
+    """What one poll has gathered so far."""
+
+    operations: dict[int, Operation] = field(default_factory=dict)
+    queues: dict[int, Queue] = field(default_factory=dict)
+    events: list[bytes | bytearray] = field(default_factory=list)
+    tallies: list[Tally] = field(default_factory=list)
+    running: list[Running] = field(default_factory=list)
+    lost: int = 0
+    shed: int = 0
+
+
+class TracedProcess:
+    def __init__(
+        self, name: RingName, ring: Ring, clock: Clock, operation_ids: IdPool, queue_ids: IdPool
+    ) -> None:
+        self.ring = ring
+        self.program = Program(name.pid, program_name(ring.command_line()))
+        #: The kinds of operation that it has ever tried.
+        self.kinds: set[Kind] = set()
+        self._name = name
+        self._clock = clock
+        self._operation_ids, self._queue_ids = operation_ids, queue_ids
+        # These are indexed as in the ring.
+        self._operations: list[int] = []
+        self._queues: list[Queue] = []
+        self._clocks: list[DeviceClock] = []
+        self._joined_ns = 0
+
+    def __str__(self) -> str:
+        return f"{self.program.name} (pid {self.program.pid})"
+
+    def skip_to_now(self) -> None:
+        self._joined_ns = self._clock.now_ns()
+        self.ring.skip_to_now()
+
+    def read(self, news: News, alive: bool) -> None:
+        self.ring.refresh()
+        self._read_definitions(news)
+        for operation, lane, launches, moved in self.ring.new_launches():
+            news.tallies.append(Tally(*self._ids(operation, lane), launches, moved))
+        self._read_events(news)
+        news.lost += self.ring.new_losses()
+        if alive:
+            self._read_running(news)
+
+    def release_ids(self) -> None:
+        for operation in self._operations:
+            self._operation_ids.release(operation)
+        for queue in self._queues:
+            self._queue_ids.release(queue.id)
+
+    def _ids(self, operation: int, lane: int) -> tuple[int, int]:
+        if operation >= len(self._operations) or lane >= len(self._queues):
+            raise DamagedRingError("a count is for an unknown operation or queue")
+        return self._operations[operation], self._queues[lane].id
+
+    def _read_definitions(self, news: News) -> None:
+        for kind, name in self.ring.new_names():
+            operation, is_new = self._operation_ids.acquire((kind, name))
+            self._operations.append(operation)
+            self.kinds.add(kind)
+            if operation == OVERFLOW_ID:
+                news.operations[operation] = Operation(operation, Kind.OTHER, "(other commands)")
+            elif is_new:
+                news.operations[operation] = Operation(operation, kind, name)
+        for device in self.ring.new_lanes():
+            lane = len(self._queues)
+            queue_id, _ = self._queue_ids.acquire((self._name, lane))
+            queue = Queue(queue_id, self.program.pid, self.program.name, lane, device)
+            if lane == HOST_LANE:
+                queue = replace(queue, device=None, timing=Timing.HOST)
+            self._queues.append(queue)
+            self._clocks.append(DeviceClock())
+            news.queues[queue_id] = queue
+
+    def _read_events(self, news: News) -> None:
+        # A command's enqueue time is read before the ring is made, if it is a fork's first.
+        life_ns = range(max(0, self._name.created_ns - 60_000 * MILLISECOND), boot_ns() + 1)
+        queue_ids = [queue.id for queue in self._queues]
+        block = None
+        for block in self.ring.new_events():
+            place_events(block, self._clocks, life_ns, self._clock.offset_ns)
+            lanes = column(block.events, "queue")
+            rename(block.events, "operation", self._operations)
+            rename(block.events, "queue", queue_ids)
+            if self._joined_ns:
+                self._count_stragglers(block.events, news)
+            news.events.append(block.events)
+        if block is not None:
+            self._update_sampling(list(compress(column(block.events, "weight"), lanes)))
+            self._update_clock_labels(news)
+
+    def _count_stragglers(self, events: bytearray, news: News) -> None:
+        """Counts commands that were under way when the monitor started, and have ended since."""
+        enqueued = column(events, "queued_ns")
+        if min(enqueued) >= self._joined_ns:
+            return
+        fields = (column(events, name) for name in ("operation", "queue", "weight", "bytes"))
+        for enqueued_ns, operation, queue, weight, moved in zip(enqueued, *fields):
+            if enqueued_ns < self._joined_ns and queue != self._queues[HOST_LANE].id:
+                news.tallies.append(Tally(operation, queue, weight, min(weight * moved, 1 << 62)))
+
+    def _update_sampling(self, weights: Sequence[int]) -> None:
+        if not weights:
+            return
+        one_in = sum(weights) / len(weights)
+        if one_in > 4:  # Rounded, or the figure would flicker.
+            one_in = 2 ** round(math.log2(one_in))
+        self.program = replace(self.program, timing_one_in=math.ceil(one_in))
+
+    def _update_clock_labels(self, news: News) -> None:
+        for lane, (queue, clock) in enumerate(zip(self._queues, self._clocks)):
+            if lane != HOST_LANE and (queue.timing, queue.clock_note) != (clock.timing, clock.note):
+                queue = replace(queue, timing=clock.timing, clock_note=clock.note)
+                self._queues[lane] = news.queues[queue.id] = queue
+
+    def _read_running(self, news: News) -> None:
+        latest_ns = boot_ns() - _LEAST_RUNNING_NS
+        for lane, operation, since_ns in self.ring.running():
+            if operation < len(self._operations) and 0 < since_ns <= latest_ns:
+                since_ns += self._clock.offset_ns
+                news.running.append(Running(*self._ids(operation, lane), since_ns))
+
+
+def program_name(words: Sequence[str]) -> str:
+    """What a user would call it: for Python, the script or the module."""
+    name = os.path.basename(words[0])
+    if re.fullmatch(r"python[\d.]*", name):
+        rest = iter(words[1:])
+        for word in rest:
+            if word == "-c":
+                break
+            if word in ("-W", "-X"):
+                next(rest, None)
+            elif not word.startswith("-"):
+                name = os.path.basename(word)
+                break
+    return printable(name, 64) or "?"
