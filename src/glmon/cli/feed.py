@@ -8,6 +8,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from glmon.cli.sudo import privileged_counters
 from glmon.model.batch import Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.text import printable
@@ -20,15 +21,17 @@ def open_feed(
     arguments: argparse.Namespace, *, trace: bool = True, run_tag: str | None = None
 ) -> Iterator[Feed]:
     clock = Clock()
-    settings = Settings(
-        clock.offset_ns,
-        interval_ns=arguments.interval or SECOND,
-        sysroot=arguments.sysroot,
-        trace=trace,
-        run_tag=run_tag,
-    )
-    with closing(Feed([local_source(_local_name(arguments), settings, clock)], clock)) as feed:
-        yield feed
+    with privileged_counters(arguments) as counters_socket:
+        settings = Settings(
+            clock.offset_ns,
+            interval_ns=arguments.interval or SECOND,
+            sysroot=arguments.sysroot,
+            counters_socket=counters_socket,
+            trace=trace,
+            run_tag=run_tag,
+        )
+        with closing(Feed([local_source(_local_name(arguments), settings, clock)], clock)) as feed:
+            yield feed
 
 
 def _local_name(arguments: argparse.Namespace) -> str:

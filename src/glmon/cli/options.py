@@ -27,6 +27,20 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="read DIR/proc and DIR/sys instead of this machine",
     )
+    group.add_argument(
+        "--sudo",
+        action="store_true",
+        help="open root-only counters once, through sudo; nothing else runs as root",
+    )
+
+
+def add_timing_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timing",
+        choices=("auto", "all"),
+        default="auto",
+        help="auto times a sample of launches once timing all would slow the program (default)",
+    )
 
 
 def duration(text: str) -> int:

@@ -76,3 +76,5 @@ class Settings:
     trace: bool = True
     #: Follow only the programs started under this tag (`glmon run`), not all of the user's.
     run_tag: Optional[str] = None
+    #: An earlier agent has reported what those programs did so far, so take them up from now.
+    restarted: bool = False

@@ -48,6 +48,8 @@ class Source:
             self._report(deliver, LinkState.DOWN, f"the agent stopped ({cause}); starting it again")
             if self._finishing.wait(retry_s):
                 return
+            with self._lock:
+                self._settings = replace(self._settings, restarted=True)
             retry_s = min(2 * retry_s, _LAST_RETRY_S)
 
     def watch_processes(self, wanted: bool) -> None:

@@ -16,12 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="show no screen, and leave the program its own streams (implied without a terminal)",
     )
-    parser.add_argument(
-        "--timing",
-        choices=("auto", "all"),
-        default="auto",
-        help="auto times a sample of launches once timing all would slow the program (default)",
-    )
+    options.add_timing_option(parser)
     parser.add_argument(
         "--log",
         metavar="FILE",
