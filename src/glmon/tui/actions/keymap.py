@@ -1,0 +1,188 @@
+"""Every action, once. Keys, the footer, the help and the command palette all read this table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from glmon.model.errors import GlmonError
+from glmon.tui.actions import commands, travel
+from glmon.tui.dialogs.dialog import MOVES, Dialog
+from glmon.tui.dialogs.explanations import Explanations
+from glmon.tui.dialogs.help import Help
+from glmon.tui.dialogs.picker import Picker
+from glmon.tui.options import PANELS
+from glmon.tui.state.session import Session
+
+Run = Callable[[Session], object]
+When = Callable[[Session], object]
+
+
+def _always(_: Session) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Action:
+    #: Printable characters, or Textual's names for keys.
+    keys: tuple[str, ...]
+    #: Its name in the command palette.
+    name: str
+    run: Run
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of the help: actions that belong together."""
+
+    written: str
+    meaning: str
+    actions: tuple[Action, ...]
+    when: When = _always
+
+
+def _one(keys: str, meaning: str, run: Run, when: When = _always, written: str = "") -> Entry:
+    action = Action(tuple(keys.split()), meaning[:1].upper() + meaning[1:], run)
+    return Entry(written or action.keys[0], meaning, (action,), when)
+
+
+def _pair(
+    written: str,
+    meaning: str,
+    run: Callable[[Session, int], object],
+    back: tuple[str, str],
+    forth: tuple[str, str],
+    when: When = _always,
+) -> Entry:
+    """Two keys that do one thing in opposite directions. Each is given as its keys and its name."""
+
+    def action(keys: str, name: str, direction: int) -> Action:
+        return Action(tuple(keys.split()), name, lambda session: run(session, direction))
+
+    return Entry(written, meaning, (action(*back, -1), action(*forth, 1)), when)
+
+
+def _opens(dialog: Callable[[Session], Dialog]) -> Run:
+    return lambda session: setattr(session, "dialog", dialog(session))
+
+
+def _help(session: Session) -> Help:
+    return Help(
+        session,
+        {
+            group: [(entry.written, entry.meaning) for entry in entries if entry.when(session)]
+            for group, entries in KEYMAP.items()
+            if any(entry.when(session) for entry in entries)
+        },
+    )
+
+
+def _live(session: Session) -> bool:
+    return session.live
+
+
+def _replay(session: Session) -> bool:
+    return not session.live
+
+
+def _on_host(session: Session) -> bool:
+    return session.host is not None
+
+
+def _among_hosts(session: Session) -> bool:
+    return session.host is not None and len(session.timelines) > 1
+
+
+# fmt: off
+KEYMAP: dict[str, tuple[Entry, ...]] = {
+    "General": (
+        _one("? f1", "this help", _opens(_help)),
+        _one("q", "quit", commands.leave),
+        _one("ctrl+c", "interrupt the program, or else quit", commands.interrupt, written="Ctrl-C"),
+        _one("d", "why metrics are missing, and other caveats", _opens(Explanations)),
+        _one("p", "start or stop the built-in OpenCL probe",
+             lambda s: commands.monitor_of(s).toggle_probe(), _live),
+        _one("r", "start or stop recording, with the history so far",
+             lambda s: commands.monitor_of(s).toggle_recording(), _live),
+        _one("m", "set a marker, with a note", commands.mark, _live),
+        _one("i", "type to the program", commands.type_to_program, lambda s: s.program_running),
+        _one("t", "next theme", commands.next_theme),
+        _one(": ctrl+p", "command palette", lambda s: s.open_palette(), written=": Ctrl-P"),
+        _one("escape", "undo a selection, choice, filter or expansion; back to all hosts",
+             commands.back_out, written="Esc"),
+    ),
+    "Time": (
+        Entry("Space", "pause or go on",
+              (Action((" ",), "Pause or go on", travel.pause_or_resume),)),
+        _pair("+ -", "zoom in and out", lambda s, way: s.viewport.zoom(inwards=way > 0),
+              ("- _", "Zoom out"), ("+ =", "Zoom in")),
+        _pair("← →", "go back and forward, or move the cursor", travel.go_sideways,
+              ("left", "Go back in time"), ("right", "Go forward in time")),
+        _pair("Home End", "go to the start, or follow the end",
+              lambda s, way: s.viewport.follow() if way > 0 else s.viewport.go_to_start(),
+              ("home", "Go to the start"), ("end", "Follow the end")),
+        _one("z", "zoom to the selection, or to all there is", travel.zoom_to_fit),
+        _one("g", "go to a time", travel.ask_for_time),
+        _pair("[ ]", "previous and next marker", travel.go_to_marker,
+              ("[", "Previous marker"), ("]", "Next marker")),
+        _pair(", .", "step by one sample", lambda s, way: s.viewport.step(way),
+              (",", "Step back a sample"), (".", "Step forward a sample")),
+        _pair("< >", "play slower and faster, from 0.25 to 64 times",
+              lambda s, way: s.viewport.change_speed(way),
+              ("<", "Play slower"), (">", "Play faster"), _replay),
+    ),
+    "Inspect": (
+        _one("c", "cursor: read every chart at one instant", travel.toggle_cursor, _on_host),
+        _pair("Shift-← →", "select a range, and rank its kernels (also { })",
+              lambda s, way: s.viewport.move_cursor(way, selecting=True),
+              ("shift+left {", "Extend the selection back"),
+              ("shift+right }", "Extend the selection forward"), _on_host),
+        Entry("↑ ↓", "choose a row; a chosen kernel is picked out in every chart", tuple(
+            Action((key,), name, partial(commands.move_in_list, rows=MOVES[key]))
+            for key, name in (("up", "Previous row"), ("down", "Next row"),
+                              ("pageup", "Ten rows up"), ("pagedown", "Ten rows down")))),
+        _one("enter", "open the chosen kernel or host", commands.open_row, written="Enter"),
+        _pair("n N", "zoom to its next or previous launch", travel.go_to_launch,
+              ("N", "Previous launch of the kernel"), ("n", "Next launch of the kernel"), _on_host),
+        _pair("s S", "sort by the next column; reverse",
+              lambda s, way: commands.sort_list(s, reverse=way < 0),
+              ("S", "Reverse the order"), ("s", "Sort by the next column")),
+        _one("/", "filter the list", commands.filter_list),
+        _one("w", "count kernels in view, or over all time", commands.toggle_scope, _on_host),
+    ),
+    "Layout": (
+        Entry("1 to 9, 0", "show or hide: " + ", ".join(PANELS), tuple(
+            Action((digit,), f"Show or hide the {panel} panel",
+                   partial(commands.toggle_panel, panel=panel))
+            for digit, panel in zip("1234567890", PANELS, strict=True)), _on_host),
+        _pair("Tab", "move the focus, shown by an underlined title",
+              lambda s, way: s.arrangement.focus_next(way),
+              ("shift+tab", "Focus the previous panel"), ("tab", "Focus the next panel"), _on_host),
+        _one("e", "expand the panel with the focus", commands.toggle_expanded, _on_host),
+        _one("a", "add any metric as a chart, or take one away", _opens(Picker), _on_host),
+        _pair("h H", "next and previous host", commands.step_host,
+              ("H", "Previous host"), ("h", "Next host"), _among_hosts),
+    ),
+}
+# fmt: on
+
+
+def actions_for(session: Session) -> list[Action]:
+    entries = (entry for group in KEYMAP.values() for entry in group if entry.when(session))
+    return [action for entry in entries for action in entry.actions]
+
+
+def press(session: Session, key: str) -> None:
+    session.notice = None
+    if session.dialog and key != "ctrl+c":
+        session.dialog.press(key)
+    elif action := next((each for each in actions_for(session) if key in each.keys), None):
+        perform(session, action.run)
+
+
+def perform(session: Session, run: Run) -> None:
+    try:
+        run(session)
+    except GlmonError as error:
+        session.notify(str(error))

@@ -1,0 +1,139 @@
+"""Moving in time."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from glmon.model.clock import SECOND
+from glmon.model.errors import GlmonError
+from glmon.model.quantities import format_duration, parse_duration
+from glmon.tui.dialogs.prompts import Prompt
+from glmon.tui.draw.times import DAY, clock_label, local_time
+from glmon.tui.state.session import Session
+from glmon.tui.state.viewport import Extent
+
+_CLOCK_TIME = re.compile(
+    r"(?:(\d{4})-(\d\d)-(\d\d)[ T])?(\d\d?):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,9}))?)?", re.ASCII
+)
+_EXAMPLES = "14:02:10, 90s from the start, or -5m from the end"
+_SCROLLS_PER_VIEW = 8
+
+
+def pause_or_resume(session: Session) -> None:
+    viewport = session.viewport
+    if session.live and not viewport.following:
+        viewport.follow()
+    elif session.live or viewport.playing:
+        viewport.pause()
+    else:
+        viewport.play()
+
+
+def go_sideways(session: Session, direction: int) -> None:
+    if session.viewport.cursor_ns is None:
+        scroll(session, direction)
+    else:
+        session.viewport.move_cursor(direction)
+
+
+def scroll(session: Session, direction: int) -> None:
+    viewport = session.viewport
+    viewport.scroll(direction * max(viewport.cells // _SCROLLS_PER_VIEW, 1))
+    if session.live and direction > 0 and viewport.edge_ns >= viewport.extent.last_ns:
+        viewport.follow()
+
+
+def toggle_cursor(session: Session) -> None:
+    viewport = session.viewport
+    if viewport.cursor_ns is None:
+        viewport.point_at(viewport.time_at(viewport.cells * 3 // 4) + viewport.cell_ns // 2)
+    else:
+        viewport.cursor_ns = viewport.anchor_ns = None
+
+
+def zoom_to_fit(session: Session) -> None:
+    """To the selection; else to all there is; and from there back to the automatic zoom."""
+    viewport = session.viewport
+    if selection := viewport.selection:
+        viewport.cursor_ns = viewport.anchor_ns = None
+        viewport.show_range(*selection)
+    elif viewport.whole and session.live:
+        viewport.follow()
+    else:
+        viewport.show_whole()
+
+
+def go_to_marker(session: Session, direction: int) -> None:
+    viewport, markers = session.viewport, session.timeline.markers()
+    if viewport.cursor_ns is not None:
+        here_ns = viewport.cursor_ns
+    else:
+        here_ns = viewport.start_ns - 1 if direction > 0 else viewport.time_at(viewport.cells)
+    last_ns = viewport.extent.last_ns - 1
+    times = [max(min(marker.time_ns, last_ns), viewport.extent.first_ns) for marker in markers]
+    ahead = [time_ns for time_ns in times[::direction] if (time_ns - here_ns) * direction > 0]
+    if not ahead:
+        where = "later" if direction > 0 else "earlier"
+        raise GlmonError(f"There is no {where} marker." if markers else "There are no markers.")
+    _jump(session, ahead[0])
+
+
+def go_to_launch(session: Session, direction: int) -> None:
+    """Zooms to the chosen kernel's next or previous launch."""
+    viewport, operation = session.viewport, session.chosen_operation
+    if operation is None:
+        raise GlmonError("Choose a kernel in the table first, with the up and down arrows.")
+    edge_ns = viewport.start_ns - 1 if direction > 0 else viewport.time_at(viewport.cells)
+    launch = session.inspection.find_launch(
+        session.timeline, operation.id, viewport.cursor_ns or edge_ns, direction
+    )
+    if launch is None:
+        where = "later" if direction > 0 else "earlier"
+        raise GlmonError(f"No {where} launch of {operation.name} is kept in full detail.")
+    start_ns, end_ns = launch
+    length_ns = max(end_ns - start_ns, 1)
+    viewport.show_range(start_ns - length_ns, end_ns + length_ns)
+    viewport.point_at((start_ns + end_ns) // 2)
+
+
+def ask_for_time(session: Session) -> None:
+    def accept(text: str) -> None:
+        _jump(session, parse_instant(text, session.viewport.extent))
+
+    session.dialog = Prompt(session, "Go to", accept, example=_EXAMPLES)
+
+
+def parse_instant(text: str, extent: Extent) -> int:
+    text = text.strip()
+    if match := _CLOCK_TIME.fullmatch(text):
+        time_ns = _on_the_clock(match, extent)
+    else:
+        try:
+            length_ns = parse_duration(text.lstrip("+-"))
+        except ValueError:
+            raise GlmonError(f"That is not a time. Try {_EXAMPLES}.") from None
+        time_ns = extent.last_ns - length_ns if text[0] == "-" else extent.first_ns + length_ns
+    if not extent.first_ns - SECOND < time_ns <= extent.last_ns:
+        length = format_duration(extent.last_ns - extent.first_ns)
+        raise GlmonError(f"There is only {length}, from {clock_label(extent.first_ns)}.")
+    return time_ns
+
+
+def _on_the_clock(match: re.Match[str], extent: Extent) -> int:
+    """Without a date, the first time that the clock showed it."""
+    *date, hour, minute, second, fraction = match.groups()
+    year, month, day = map(int, date) if date[0] else local_time(extent.first_ns)[:3]
+    try:
+        seconds = time.mktime(
+            (year, month, day, int(hour), int(minute), int(second or 0), 0, 0, -1)
+        )
+    except (OverflowError, ValueError):
+        return 0
+    time_ns = int(seconds) * SECOND + int((fraction or "").ljust(9, "0"))
+    return time_ns + DAY if not date[0] and time_ns <= extent.first_ns - SECOND else time_ns
+
+
+def _jump(session: Session, time_ns: int) -> None:
+    session.viewport.centre_on(time_ns)
+    session.viewport.point_at(time_ns)

@@ -1,0 +1,144 @@
+"""Joins a session to Textual, which provides the terminal, the input and the event loop."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Sequence
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.screen import Screen
+
+from glmon.model.controls import Monitor
+from glmon.model.timeline import Timeline
+from glmon.tui.actions.keymap import press
+from glmon.tui.actions.mouse import Mouse
+from glmon.tui.appearance import appearance_for
+from glmon.tui.frame import draw_frame
+from glmon.tui.options import ScreenOptions
+from glmon.tui.pacing import Pacer
+from glmon.tui.state.session import Session
+from glmon.tui.state.upkeep import Upkeep
+from glmon.tui.surface import Surface
+
+_LEFT_BUTTON = 1
+_LONGEST_PASTE = 4096
+
+
+def run_live(monitor: Monitor, options: ScreenOptions) -> int:
+    """Runs until the user quits. Non-zero after a crash."""
+    appearance = appearance_for(options)
+    return _run(Session(monitor.timelines, appearance, panels=options.panels, monitor=monitor))
+
+
+def run_replay(timelines: Sequence[Timeline], title: str, options: ScreenOptions) -> int:
+    """The same screen over a recording, which may still be growing."""
+    return _run(Session(timelines, appearance_for(options), panels=options.panels, title=title))
+
+
+def _run(session: Session) -> int:
+    app = ScreenApp(session)
+    # The modules' objects never die, and scanning them again would stall a frame for 30 ms.
+    gc.freeze()
+    app.run()
+    return app.return_code or 0
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    """Passes input to the session, and draws it when the pacer says."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.surface = Surface(session.appearance)
+        self._session = session
+        self._upkeep, self._mouse = Upkeep(session), Mouse(session)
+        self._pacer = Pacer(self._draw_or_crash, self._upkeep.data_gap_s)
+
+    def compose(self) -> ComposeResult:
+        yield self.surface
+
+    def on_mount(self) -> None:
+        self._session.wake = self._pacer.for_answer
+        if monitor := self._session.monitor:
+            monitor.subscribe(self._pacer.for_data, self._session.notify)
+        self._pacer.for_user()
+
+    def on_unmount(self) -> None:
+        self._pacer.stop()
+
+    def on_resize(self) -> None:
+        self._pacer.for_user()
+
+    def on_screen_resume(self) -> None:
+        self._pacer.for_user()
+
+    def on_key(self, event: events.Key) -> None:
+        event.stop().prevent_default()
+        press(self._session, event.character or "" if event.is_printable else event.key)
+        self._pacer.for_user()
+
+    def on_paste(self, event: events.Paste) -> None:
+        """Pasted text is typed into a dialog that takes text, and never run as keys."""
+        for character in event.text[:_LONGEST_PASTE]:
+            if (dialog := self._session.dialog) and dialog.takes_text and character.isprintable():
+                dialog.press(character)
+        self._pacer.for_user()
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if event.button == _LEFT_BUTTON:
+            self._mouse.push(self.surface.canvas, event.screen_x, event.screen_y)
+            self._pacer.for_user()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._mouse.drag(event.screen_x):
+            self._pacer.for_user()
+
+    def on_mouse_up(self) -> None:
+        self._mouse.release()
+
+    def on_mouse_scroll_down(self, event: events.MouseEvent) -> None:
+        self._turn(event, 1, event.shift)
+
+    def on_mouse_scroll_up(self, event: events.MouseEvent) -> None:
+        self._turn(event, -1, event.shift)
+
+    def on_mouse_scroll_right(self, event: events.MouseEvent) -> None:
+        self._turn(event, 1, sideways=True)
+
+    def on_mouse_scroll_left(self, event: events.MouseEvent) -> None:
+        self._turn(event, -1, sideways=True)
+
+    def _turn(self, event: events.MouseEvent, direction: int, sideways: bool) -> None:
+        self._mouse.turn(self.surface.canvas, event.screen_x, event.screen_y, direction, sideways)
+        self._pacer.for_user()
+
+    def _draw_or_crash(self) -> None:
+        try:
+            self._upkeep.before_frame()
+            canvas = draw_frame(self._session, *self.app.size)
+            self.surface.show(canvas)
+            self._upkeep.after_frame(canvas)
+        except Exception as error:  # noqa: BLE001 - asyncio would only log it, and freeze the screen
+            self._pacer.stop()
+            self.call_later(_raise, error)
+            return
+        if (wait_s := self._upkeep.next_frame_s()) is not None:
+            self._pacer.within(wait_s)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+class ScreenApp(App[None], inherit_bindings=False):
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(ansi_color=True)
+        self.session = session
+        session.quit = self.exit
+
+    def get_default_screen(self) -> MainScreen:
+        self.main = MainScreen(self.session)
+        return self.main

@@ -1,0 +1,1 @@
+"""Boxes that open over the screen and take the keys until they close."""

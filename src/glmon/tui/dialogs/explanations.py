@@ -1,0 +1,109 @@
+"""Why each missing metric is missing, and whatever else qualifies what the screen shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from glmon.model.events import Timing
+from glmon.model.metrics import Metric, Quality, Unavailable
+from glmon.model.timeline import HostState
+from glmon.tui.dialogs.dialog import Page, paragraph
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.text import Line, count
+from glmon.tui.draw.times import clock_label
+from glmon.tui.panels.missing import name_metrics
+
+_MOST_QUEUES = 20
+_CLOCKS = {
+    Timing.ALIGNED: "aligned: the device's clock was fitted to the host's",
+    Timing.ANCHORED: "anchored: each command is placed from its own enqueue time",
+    Timing.HOST: "host clock: the driver's stamps were useless, so bars are outer bounds",
+}
+
+
+class Explanations(Page):
+    title = "What is missing, and why"
+    closed_by = ("d",)
+
+    def lines(self, width: int) -> Sequence[Line]:
+        state = self.session.timeline.state(self.session.viewport.end_ns)
+        blocks = [
+            *_missing(state, width),
+            *_qualified(state, width),
+            *self._tracing(state, width),
+            *self._notices(width),
+        ]
+        if state.link.message:
+            heading = _heading(f"The link is {state.link.state.value}", width, inks.BAD)
+            blocks.insert(0, heading + paragraph(state.link.message, width))
+        lines = [line for block in blocks for line in (*block, [])]
+        return lines[:-1] or [[("Nothing is missing.", inks.TEXT)]]
+
+    def _tracing(self, state: HostState, width: int) -> Iterator[list[Line]]:
+        timeline = self.session.timeline
+        lines = paragraph(state.trace_notice, width, inks.WARNING) if state.trace_notice else []
+        sentences = [
+            f"{program.name} launches so often that only 1 in {program.timing_one_in:,} is timed. "
+            "Counts are exact and totals are estimates; glmon run --timing all times every one."
+            for program in state.programs
+            if program.timing_one_in > 1
+        ]
+        lost, shed, dropped = timeline.losses()
+        for number, noun, fate in (
+            (lost, "event", "lost before glmon could read them. Their launches are still counted."),
+            (shed, "event", "shed to keep up. Totals are exact, but their bars are averages."),
+            (dropped, "sample", "dropped because glmon fell behind. They are gaps."),
+        ):
+            sentences += [f"{count(number, noun)} {fate}"] * bool(number)
+        for queue in [each for each in timeline.queues.values() if each.device][-_MOST_QUEUES:]:
+            device = queue.device.name if queue.device else ""
+            note = f" ({queue.clock_note})" if queue.clock_note else ""
+            where = f"{queue.program} (pid {queue.pid}) q{queue.number} on {device}"
+            sentences.append(f"{where}; {_CLOCKS[queue.timing]}{note}.")
+        lines += [line for text in sentences for line in paragraph(text, width, lead="· ")]
+        if lines:
+            yield _heading("Tracing", width) + lines
+
+    def _notices(self, width: int) -> Iterator[list[Line]]:
+        if notices := list(self.session.notices):
+            yield _heading("Messages", width) + [
+                line
+                for notice in reversed(notices)
+                for line in paragraph(notice.text, width, lead=clock_label(notice.time_ns) + "  ")
+            ]
+
+
+def _heading(text: str, width: int, ink: inks.Ink = inks.ACCENT) -> list[Line]:
+    return paragraph(text, width, ink | inks.BOLD)
+
+
+def _missing(state: HostState, width: int) -> Iterator[list[Line]]:
+    groups: dict[Unavailable, list[Metric]] = {}
+    for metric in state.catalogue.values():
+        if metric.unavailable:
+            groups.setdefault(metric.unavailable, []).append(metric)
+    for why, metrics in sorted(groups.items(), key=lambda group: group[0].remedy is None):
+        names = name_metrics(metrics, state.catalogue)
+        lines = _heading(names[:1].upper() + names[1:], width, inks.WARNING)
+        lines += paragraph(why.explanation, width, lead=f"{why.reason.value:<12}")
+        if why.evidence:
+            lines += paragraph("\n".join(why.evidence), width, inks.MUTED, "evidence    ")
+        if why.remedy:
+            lines += paragraph(why.remedy, width, inks.GOOD, "remedy      ")
+        yield lines
+
+
+def _qualified(state: HostState, width: int) -> Iterator[list[Line]]:
+    groups: dict[str, list[Metric]] = {}
+    for metric in state.catalogue.values():
+        quality = "" if metric.quality is Quality.MEASURED else metric.quality.value
+        if not metric.unavailable and (remark := "; ".join(filter(None, (quality, metric.note)))):
+            groups.setdefault(remark, []).append(metric)
+    if groups:
+        yield _heading("How to take these values", width) + [
+            line
+            for remark, metrics in groups.items()
+            for line in paragraph(
+                f"{name_metrics(metrics, state.catalogue)}: {remark}", width, lead="· "
+            )
+        ]

@@ -1,0 +1,1 @@
+"""Drawing on a grid of cells. Pure: no Textual, no clock, no theme."""

@@ -1,0 +1,216 @@
+"""A grid of cells that panels draw on, and that knows which rows differ from the last one's."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.cells import get_character_cell_size
+
+from glmon.model.text import printable
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.ink import Ink
+from glmon.tui.draw.text import Line, Span, is_plain, line_width, shorten
+
+Cells = NDArray[np.uint32]
+
+SPACE = ord(" ")
+_CELL = np.dtype("<u4")
+_ENCODING = "utf-32-le"
+# A wide or combined character is stored as a private-use code that stands for it, and the second
+# cell of a wide one as 0. Text that holds such a code itself is not plain, so it is stood for too.
+_FIRST_STAND_IN = 0xF0000
+_MOST_MARKS = 4
+
+
+class Rect(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def right(self) -> int:
+        return self.x + self.width
+
+    @property
+    def bottom(self) -> int:
+        return self.y + self.height
+
+    def holds(self, x: int, y: int) -> bool:
+        return self.x <= x < self.right and self.y <= y < self.bottom
+
+    def inset(self, columns: int, rows: int) -> Rect:
+        width, height = max(self.width - 2 * columns, 0), max(self.height - 2 * rows, 0)
+        return Rect(self.x + columns, self.y + rows, width, height)
+
+    def rows(self, offset: int, height: int) -> Rect:
+        return Rect(self.x, self.y + offset, self.width, height)
+
+
+class Spot(NamedTuple):
+    """A place that answers to the mouse: "key" and "q", or "row" and its identity."""
+
+    area: Rect
+    kind: str
+    subject: object = None
+
+
+class Canvas:
+    """Clips whatever is drawn, and spells out whatever a terminal would obey."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self.width, self.height = width, height
+        self.area = Rect(0, 0, width, height)
+        self.spots: list[Spot] = []
+        # Text goes in through the bytes, which is several times quicker than through numpy.
+        self._glyph_bytes = bytearray(" ".encode(_ENCODING) * (width * height))
+        self._ink_bytes = bytearray(4 * width * height)
+        self.glyphs: Cells = np.frombuffer(self._glyph_bytes, _CELL).reshape(height, width)
+        self.inks: Cells = np.frombuffer(self._ink_bytes, _CELL).reshape(height, width)
+        self._stand_ins: dict[str, str] = {}
+        self._unusual_rows: set[int] = set()
+
+    def put(self, x: int, y: int, text: str, ink: Ink = inks.TEXT) -> int:
+        """Writes text, and returns the column after it."""
+        if not is_plain(text):
+            text = "".join(self._as_cells(text))
+            self._unusual_rows.add(y)
+        end = x + len(text)
+        if x < 0 or end > self.width:
+            text = text[max(-x, 0) : max(self.width - x, 0)]
+            x = max(x, 0)
+        if text and 0 <= y < self.height:
+            first = 4 * (y * self.width + x)
+            last = first + 4 * len(text)
+            self._glyph_bytes[first:last] = text.encode(_ENCODING)
+            self._ink_bytes[first:last] = ink.to_bytes(4, "little") * len(text)
+        return end
+
+    def put_line(self, x: int, y: int, line: Iterable[Span], width: int, extra: Ink = 0) -> int:
+        """Writes spans in at most `width` cells."""
+        limit = x + width
+        for text, ink in line:
+            x = self.put(x, y, shorten(text, limit - x), ink | extra)
+        return x
+
+    def put_right(self, right: int, y: int, line: Line, extra: Ink = 0) -> int:
+        """Writes spans that end before the column `right`, and returns their first column."""
+        x = start = right - line_width(line)
+        for text, ink in line:
+            x = self.put(x, y, text, ink | extra)
+        return start
+
+    def blit(self, x: int, y: int, glyphs: Cells, ink: Cells) -> None:
+        """Copies a block of one-cell glyphs. `ink` has the same shape."""
+        height, width = max(self.height - y, 0), max(self.width - x, 0)
+        place = np.s_[y : y + glyphs.shape[0], x : x + glyphs.shape[1]]
+        self.glyphs[place] = glyphs[:height, :width]
+        self.inks[place] = ink[:height, :width]
+
+    def fill(self, area: Rect, glyph: str = " ", ink: Ink = inks.TEXT) -> None:
+        place = _slice(area)
+        self.glyphs[place] = ord(glyph)
+        self.inks[place] = ink
+
+    def tint(self, area: Rect, colour: Ink) -> None:
+        """Gives a background to the cells that have none."""
+        cells = self.inks[_slice(area)]
+        cells[cells & inks.BACKGROUND == 0] |= inks.on(colour)
+
+    def fade(self, area: Rect) -> None:
+        """Pushes all that is there into the background."""
+        cells = self.inks[_slice(area)]
+        coloured = cells & inks.BACKGROUND != 0
+        cells[:] = cells & inks.INDEX_MASK | inks.faded(0, inks.SET_ASIDE + 1)
+        cells[coloured] = inks.faded(inks.TEXT, inks.SET_ASIDE) | inks.on(inks.BAR)
+
+    def add_spot(self, area: Rect, kind: str, subject: object = None) -> None:
+        self.spots.append(Spot(area, kind, subject))
+
+    def spots_at(self, x: int, y: int) -> list[Spot]:
+        """Topmost first."""
+        return [spot for spot in reversed(self.spots) if spot.area.holds(x, y)]
+
+    def changed_rows(self, before: Canvas | None) -> list[int]:
+        if before is None or before.area != self.area:
+            return list(range(self.height))
+        differs = ((self.glyphs != before.glyphs) | (self.inks != before.inks)).any(axis=1)
+        rows = set(np.flatnonzero(differs).tolist())
+        # The same stand-in may stand for another character in the other canvas.
+        rows.update(y for y in self._unusual_rows if self.row_text(y) != before.row_text(y))
+        return sorted(y for y in rows if 0 <= y < self.height)
+
+    def runs(self, rows: list[int]) -> Iterator[list[Span]]:
+        """Each of the rows as few spans as can show it: what a frame costs follows their number."""
+        ink = self.inks[rows]
+        # A space shows no foreground, so it can join the span before it.
+        unlike = (ink[:, 1:] ^ ink[:, :-1]) & (inks.BACKGROUND | inks.UNDERLINE) != 0
+        counts = np.ones(ink.shape, bool)
+        counts[:, 1:] = unlike | (self.glyphs[rows, 1:] != SPACE)
+        places = np.flatnonzero(counts)
+        shown = ink.ravel()[places]
+        begins = places % self.width == 0
+        begins[1:] |= shown[1:] != shown[:-1]
+        starts, span_inks = places[begins], shown[begins].tolist()
+        columns = (starts % self.width).tolist()
+        bounds = np.searchsorted(starts, np.arange(len(rows) + 1) * self.width).tolist()
+        for y, first, last in zip(rows, bounds, bounds[1:], strict=False):
+            cells = self._row_cells(y)
+            edges = [*columns[first:last], self.width]
+            pieces = [cells[a:b] for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+            texts = [piece if isinstance(piece, str) else "".join(piece) for piece in pieces]
+            yield list(zip(texts, span_inks[first:last], strict=True))
+
+    def row_text(self, y: int) -> str:
+        return "".join(self._row_cells(y))
+
+    def text(self) -> str:
+        return "\n".join(self.row_text(y).rstrip() for y in range(self.height))
+
+    def _row_cells(self, y: int) -> str | list[str]:
+        row = self._glyph_bytes[4 * y * self.width : 4 * (y + 1) * self.width].decode(_ENCODING)
+        if y not in self._unusual_rows:
+            return row
+        meanings = {code: text for text, code in self._stand_ins.items()}
+        cells: list[str] = []
+        half = False
+        for x, code in enumerate(row):
+            text = meanings.get(code, code)
+            wide = get_character_cell_size(text[0]) == 2
+            # Half of a wide character may have been clipped or drawn over.
+            if code == "\0":
+                text = "" if half else " "
+            elif wide and row[x + 1 : x + 2] != "\0":
+                text, wide = " ", False
+            half = wide
+            cells.append(text)
+        return cells
+
+    def _as_cells(self, text: str) -> Iterator[str]:
+        clusters: list[str] = []
+        for character in printable(text, limit=100_000):
+            if get_character_cell_size(character):
+                clusters.append(character)
+            # Joiners and variation selectors are left out: terminals disagree on their width.
+            elif clusters and _is_mark(character) and len(clusters[-1]) <= _MOST_MARKS:
+                clusters[-1] += character
+        for cluster in clusters:
+            if is_plain(cluster):
+                yield cluster
+                continue
+            yield self._stand_ins.setdefault(cluster, chr(_FIRST_STAND_IN + len(self._stand_ins)))
+            if get_character_cell_size(cluster[0]) == 2:
+                yield "\0"
+
+
+def _is_mark(character: str) -> bool:
+    name = unicodedata.name(character, "")
+    return unicodedata.category(character) in ("Mn", "Mc") and "VARIATION" not in name
+
+
+def _slice(area: Rect) -> tuple[slice, slice]:
+    return np.s_[max(area.y, 0) : max(area.bottom, 0), max(area.x, 0) : max(area.right, 0)]

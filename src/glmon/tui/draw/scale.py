@@ -1,0 +1,54 @@
+"""Round full scales that hold still."""
+
+from __future__ import annotations
+
+import math
+
+from glmon.model.metrics import Metric, Unit
+from glmon.model.quantities import format_value
+
+# Below these an idle machine's noise would fill the chart and look like work.
+_LEAST = {
+    Unit.PERCENT: 10.0,
+    Unit.WATTS: 5.0,
+    Unit.BYTES: 2.0**20,
+    Unit.BYTES_PER_SECOND: 1e5,
+    Unit.CELSIUS: 100.0,
+    Unit.EVENTS_PER_SECOND: 10.0,
+    Unit.RPM: 1000.0,
+}
+_STEPS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10)
+_SHRINK_BELOW = 0.3
+#: A reading may pass a power limit by a little without moving the scale.
+_OVERSHOOT = 1.05
+
+
+def round_up(value: float, unit: Unit) -> float:
+    if unit is Unit.BYTES:
+        return float(2.0 ** min(math.ceil(math.log2(value)), 1023))
+    decade = float(10.0 ** min(math.floor(math.log10(value)), 307))
+    return next((step * decade for step in _STEPS if step * decade >= value * (1 - 1e-9)), value)
+
+
+def scale_label(value: float, unit: Unit) -> str:
+    """As short as it can be: "5GHz", "100%"."""
+    number, _, symbol = format_value(value, unit).replace("%", " %").partition(" ")
+    return (number.rstrip("0").rstrip(".") if "." in number else number) + symbol
+
+
+class Scales:
+    """A scale grows at once, but shrinks only when the chart has become hard to read."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, float] = {}
+
+    def full_scale(self, metric: Metric, peak: float) -> float:
+        """`peak` is the largest value in view, or NaN."""
+        if metric.maximum and metric.maximum > 0 and not peak > metric.maximum * _OVERSHOOT:
+            return metric.maximum
+        least = _LEAST.get(metric.unit, 1.0)
+        needed = peak if peak > least else least
+        held = self._held.get(metric.id, 0.0)
+        if not held * _SHRINK_BELOW <= needed <= held:
+            held = self._held[metric.id] = round_up(needed, metric.unit)
+        return held

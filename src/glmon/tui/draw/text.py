@@ -1,0 +1,81 @@
+"""Measuring and fitting text by the cells that it takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.cells import get_character_cell_size
+
+from glmon.model.text import printable
+from glmon.tui.draw.ink import Ink
+
+Span = tuple[str, Ink]
+Line = Sequence[Span]
+
+# One cell each: Latin, the marks that glmon writes, box drawing, blocks and braille.
+_NOT_PLAIN = re.compile(
+    "[^ -~\xa1-\xac\xae-\u017f•…\u2070\u2074-\u2079←-↓≈\u2500-\u25fc\u2800-\u28ff]"
+)
+
+
+def is_plain(text: str) -> bool:
+    """Whether each character is safe to show and takes one cell."""
+    return _NOT_PLAIN.search(text) is None
+
+
+def width_of(text: str) -> int:
+    return len(text) if is_plain(text) else sum(map(get_character_cell_size, _safe(text)))
+
+
+def line_width(line: Iterable[Span]) -> int:
+    return sum(width_of(text) for text, _ in line)
+
+
+def shorten(text: str, width: int) -> str:
+    """At most `width` cells, ending in an ellipsis if anything was left out."""
+    if width_of(text) <= width:
+        return text
+    return _split(text, width - 1)[0] + "…" if width > 0 else ""
+
+
+def shorten_name(name: str, width: int) -> str:
+    """Leaves out the middle, since kernels' names often differ only at their ends: `copy_v16`."""
+    if len(name) <= width or width < 8 or not is_plain(name):
+        return shorten(name, width)
+    tail = width // 3
+    return f"{name[: width - tail - 1]}…{name[-tail:]}"
+
+
+def wrap(text: str, width: int) -> list[str]:
+    width = max(width, 2)
+    lines = [""]
+    for word in text.split():
+        if lines[-1] and width_of(lines[-1]) + 1 + width_of(word) <= width:
+            lines[-1] += " " + word
+            continue
+        if not lines[-1]:
+            lines.pop()
+        while word:
+            head, word = _split(word, width)
+            lines.append(head)
+    return lines
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def _safe(text: str) -> str:
+    return printable(text, limit=100_000)
+
+
+def _split(text: str, width: int) -> tuple[str, str]:
+    if is_plain(text):
+        return text[:width], text[width:]
+    text = _safe(text)
+    for index, character in enumerate(text):
+        width -= get_character_cell_size(character)
+        if width < 0:
+            return text[:index], text[index:]
+    return text, ""

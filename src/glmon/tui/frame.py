@@ -1,0 +1,52 @@
+"""Draws the whole screen."""
+
+from __future__ import annotations
+
+import time
+
+from glmon.tui.actions.hints import footer_hints
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.panels.bars import draw_footer, draw_header, draw_notice
+from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.host import draw_host
+from glmon.tui.panels.overview import draw_overview
+from glmon.tui.panels.scene import Scene
+from glmon.tui.state.session import Session
+
+_LEAST_WIDTH, _LEAST_HEIGHT = 12, 3
+_ROWS_FOR_HEADER, _ROWS_FOR_FOOTER, _ROWS_FOR_OVERVIEW = 6, 9, 12
+
+
+def draw_frame(session: Session, width: int, height: int) -> Canvas:
+    canvas = Canvas(width, height)
+    gutter = Gutter.for_width(width)
+    session.viewport.place(gutter.cells, session.extent())
+    scene = Scene(session, session.timeline)
+    if width < _LEAST_WIDTH or height < _LEAST_HEIGHT:
+        _draw_tiny(canvas, scene)
+        return canvas
+
+    top, foot = int(height >= _ROWS_FOR_HEADER), int(height >= _ROWS_FOR_FOOTER)
+    between = body = Rect(0, top, width, height - top - foot)
+    if not session.live and height >= _ROWS_FOR_OVERVIEW:
+        draw_overview(canvas, top, gutter, session)
+        body = body.rows(1, body.height - 1)
+    draw_host(canvas, body, gutter, scene)
+    if top:
+        draw_header(canvas, canvas.area.rows(0, 1), session, scene.state)
+    if session.dialog:
+        canvas.spots = [spot for spot in canvas.spots if spot.kind == "output"]
+        session.dialog.draw(canvas, between)
+    if (notice := session.notice) and time.monotonic() < notice.expires:
+        draw_notice(canvas, between, notice.text)
+    if foot:
+        hints = session.dialog.hints if session.dialog else footer_hints(session)
+        draw_footer(canvas, canvas.area.rows(height - 1, 1), hints)
+    return canvas
+
+
+def _draw_tiny(canvas: Canvas, scene: Scene) -> None:
+    load = scene.state.catalogue.get("cpu.load")
+    line = [scene.reading(load), (" CPU", inks.MUTED)] if load else [("glmon", inks.TEXT)]
+    canvas.put_line(0, 0, line, canvas.width)

@@ -1,0 +1,125 @@
+"""What an ink looks like in one theme on one terminal."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from rich.color import Color, ColorSystem, ColorType, blend_rgb
+from rich.color_triplet import ColorTriplet
+from rich.style import Style
+
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.ink import Ink
+from glmon.tui.theme import Theme
+
+_QUIET = (inks.MUTED, inks.BORDER, inks.NEUTRAL)
+_CUBE = (0, 95, 135, 175, 215, 255)
+
+
+class _Look(NamedTuple):
+    style: Style
+    #: Parameters of the escape sequence that sets it.
+    attributes: str
+    foreground: str
+    background: str
+
+
+class Palette:
+    def __init__(self, theme: Theme, system: ColorSystem) -> None:
+        self.theme = theme
+        self._system = system
+        self._looks: dict[Ink, _Look] = {}
+        self._changes: dict[tuple[Ink | None, Ink], str] = {}
+
+    @property
+    def colourless(self) -> bool:
+        return all(colour.is_default for colour in self.theme.kernels)
+
+    def style(self, ink: Ink) -> Style:
+        return self._look(ink).style
+
+    def change(self, before: Ink | None, after: Ink) -> str:
+        """The shortest escape sequence from one ink, or from the terminal's defaults, to another.
+
+        Textual would reset and restate both colours for each span, at twice the bytes.
+        """
+        sequence = self._changes.get((before, after))
+        if sequence is None:
+            new = self._look(after)
+            old = None if before is None else self._look(before)
+            if old is not None and old.attributes in ("", new.attributes):
+                codes = [now for now, was in zip(new[1:], old[1:], strict=True) if now != was]
+            else:
+                codes = ["0", *(code for code in new[1:] if code not in ("", "39", "49"))]
+            sequence = f"\x1b[{';'.join(map(str, codes))}m" if codes else ""
+            self._changes[before, after] = sequence
+        return sequence
+
+    def _look(self, ink: Ink) -> _Look:
+        look = self._looks.get(ink)
+        if look is None:
+            look = self._looks[ink] = self._resolve(ink)
+        return look
+
+    def _resolve(self, ink: Ink) -> _Look:
+        front, back = ink & inks.FOREGROUND, (ink & inks.BACKGROUND) >> inks.COLOUR_BITS
+        foreground = self._colour(front)
+        background = self._colour(back) if back else self.theme.colours["background"]
+        # Where a theme has no colour to say something with, an attribute says it.
+        reverse = background.is_default and back not in (0, inks.BAR)
+        set_aside = front >> inks.FADE_SHIFT >= inks.SET_ASIDE and not self._can_fade(foreground)
+        dim = set_aside or (foreground.is_default and front & inks.INDEX_MASK in _QUIET)
+        if reverse or set_aside:
+            foreground = self.theme.colours["text"]
+        bold, underline = bool(ink & inks.BOLD), bool(ink & inks.UNDERLINE)
+        flags = {"1": bold, "2": dim and not (bold or reverse), "4": underline, "7": reverse}
+        foreground, background = self._showable(foreground), self._showable(background)
+        return _Look(
+            Style(
+                color=foreground,
+                bgcolor=background,
+                bold=bold,
+                dim=flags["2"],
+                underline=underline,
+                reverse=reverse,
+            ),
+            ";".join(code for code, wanted in flags.items() if wanted),
+            ";".join(foreground.get_ansi_codes()),
+            ";".join(background.get_ansi_codes(foreground=False)),
+        )
+
+    def _colour(self, colour: Ink) -> Color:
+        index, fade = colour & inks.INDEX_MASK, colour >> inks.FADE_SHIFT
+        if index >= inks.FIRST_KERNEL:
+            full = self.theme.kernels[(index - inks.FIRST_KERNEL) % len(self.theme.kernels)]
+        else:
+            full = self.theme.colours[inks.ROLES[index]]
+        wanted = fade >= inks.SET_ASIDE or (fade and self.theme.gradient)
+        if not (wanted and self._can_fade(full)):
+            return full
+        behind = self.theme.colours["background"].get_truecolor()
+        return Color.from_triplet(blend_rgb(full.get_truecolor(), behind, fade / inks.FADE_STEPS))
+
+    def _can_fade(self, colour: Color) -> bool:
+        exact = colour.type is self.theme.colours["background"].type is ColorType.TRUECOLOR
+        return exact and self._system is not ColorSystem.STANDARD
+
+    def _showable(self, colour: Color) -> Color:
+        if colour.triplet is not None and self._system is ColorSystem.EIGHT_BIT:
+            return Color.from_ansi(_nearest_of_256(colour.triplet))
+        return colour.downgrade(self._system)
+
+
+@cache
+def _nearest_of_256(colour: ColorTriplet) -> int:
+    """Rich rounds each channel alone, which turns dark blue-greys into black or vivid blue."""
+
+    def distance(other: tuple[int, ...]) -> int:
+        return sum((a - b) ** 2 for a, b in zip(colour, other, strict=True))
+
+    red, green, blue = (min(range(6), key=lambda i: abs(_CUBE[i] - part)) for part in colour)
+    grey = min(range(24), key=lambda i: distance((8 + 10 * i,) * 3))
+    if distance((8 + 10 * grey,) * 3) < distance((_CUBE[red], _CUBE[green], _CUBE[blue])):
+        return 232 + grey
+    return 16 + 36 * red + 6 * green + blue

@@ -1,0 +1,1 @@
+"""The parts of the screen. Each draws a `Scene` on a canvas."""

@@ -1,0 +1,79 @@
+"""The time axis, and the marks that cross every chart: markers, the selection and the cursor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from glmon.model.clock import SECOND
+from glmon.model.quantities import format_duration
+from glmon.tui.draw import box
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import SPACE, Canvas, Rect
+from glmon.tui.draw.text import shorten
+from glmon.tui.draw.times import clock_label, local_time, step_at_least, tick_label
+from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.scene import Scene
+from glmon.tui.state.viewport import Viewport
+
+_CELLS_PER_TICK = 16
+_LONGEST_NOTE = 28
+
+
+def draw_axis(canvas: Canvas, row: Rect, gutter: Gutter, viewport: Viewport) -> None:
+    """The bottom of the charts' frame."""
+    width = [(format_duration(viewport.width_ns), inks.TEXT), (" in view", inks.MUTED)]
+    box.rule(canvas, row, box.BOTTOM, width if gutter.label_width > 15 else ())
+    step_ns = step_at_least(viewport.cell_ns * _CELLS_PER_TICK)
+    # Ticks fall on round times of the local clock, whatever its offset.
+    offset_ns = local_time(viewport.start_ns).tm_gmtoff * SECOND
+    first_ns = viewport.start_ns + -(viewport.start_ns + offset_ns) % step_ns
+    for time_ns in range(first_ns, viewport.start_ns + viewport.width_ns, step_ns):
+        x = gutter.plot_x + viewport.cell_at(time_ns)
+        canvas.put(x, row.y, "┴", inks.BORDER)
+        label = tick_label(time_ns, step_ns)
+        if x + len(label) + 2 < row.right:
+            canvas.put(x + 1, row.y, label + " ", inks.MUTED)
+    if viewport.cursor_ns is not None and 0 <= viewport.cell_at(viewport.cursor_ns) < gutter.cells:
+        label = f" {clock_label(viewport.cursor_ns, viewport.cell_ns)} "
+        x = gutter.plot_x + viewport.cell_at(viewport.cursor_ns) - len(label) // 2
+        canvas.put(
+            max(min(x, row.right - 1 - len(label)), 0), row.y, label, inks.badge(inks.ACCENT)
+        )
+
+
+def draw_marks(canvas: Canvas, plots: Sequence[Rect], scene: Scene) -> None:
+    """`plots` are the areas that lie on the time axis, from the top."""
+    viewport = scene.viewport
+    if not plots:
+        return
+    start_ns, end_ns = viewport.start_ns, viewport.time_at(viewport.cells)
+    in_view = {
+        viewport.cell_at(marker.time_ns): marker.note
+        for marker in scene.timeline.markers()
+        if start_ns <= marker.time_ns < end_ns
+    }
+    for cell, note in in_view.items():
+        _draw_line(canvas, plots, cell, inks.WARNING)
+        label = shorten(f"◆ {note} " if note else "◆", min(_LONGEST_NOTE, viewport.cells - cell))
+        canvas.put(plots[0].x + cell, plots[0].y, label, inks.WARNING)
+    if selection := viewport.selection:
+        first, last = (min(max(viewport.cell_at(end), 0), viewport.cells) for end in selection)
+        for plot in plots:
+            canvas.tint(Rect(plot.x + first, plot.y, last - first, plot.height), inks.SELECTION)
+    if viewport.cursor_ns is not None and start_ns <= viewport.cursor_ns < end_ns:
+        cell = viewport.cell_at(viewport.cursor_ns)
+        _draw_line(canvas, plots, cell, inks.ACCENT)
+        for plot in plots:
+            canvas.tint(Rect(plot.x + cell, plot.y, 1, plot.height), inks.SELECTION)
+
+
+def _draw_line(canvas: Canvas, plots: Sequence[Rect], cell: int, colour: inks.Ink) -> None:
+    """Passes behind the data."""
+    for plot in plots:
+        column = slice(plot.y, plot.bottom), plot.x + cell
+        behind = canvas.inks[column] & inks.BACKGROUND
+        blank = (canvas.glyphs[column] == SPACE) & (
+            (behind == 0) | (behind == inks.on(inks.SELECTION))
+        )
+        canvas.glyphs[column][blank] = ord("│")
+        canvas.inks[column][blank] = behind[blank] | colour

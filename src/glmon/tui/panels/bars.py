@@ -1,0 +1,133 @@
+"""The lines above and below everything: where and when we are, and the keys that apply."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from glmon.model.batch import LinkState
+from glmon.model.quantities import format_duration
+from glmon.model.timeline import HostState
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.text import Line, Span, count, line_width, shorten_name, wrap
+from glmon.tui.draw.times import clock_label, local_time
+from glmon.tui.panels.output import program_name, program_status
+from glmon.tui.state.session import Session
+
+#: A key's name as Textual gives it, how it is written, and what it does.
+Hint = tuple[str, str, str]
+
+_ON_BAR = inks.on(inks.BAR)
+_LINK_INKS = {
+    LinkState.LIVE: inks.GOOD,
+    LinkState.CONNECTING: inks.ACCENT,
+    LinkState.STALE: inks.WARNING,
+    LinkState.DOWN: inks.BAD,
+}
+_MOST_NOTICE_ROWS = 6
+
+
+def link_status(state: HostState) -> Span:
+    link = state.link.state
+    return (
+        f"{'●' if link is LinkState.LIVE else '×' if link is LinkState.DOWN else '·'} {link.value}",
+        _LINK_INKS[link],
+    )
+
+
+def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -> None:
+    canvas.fill(row, " ", _ON_BAR)
+    x = canvas.put(row.x, row.y, " glmon ", inks.badge(inks.ACCENT) | inks.BOLD) + 1
+    facts, status = _facts(session, state), _status(session, state)
+    room = row.width - x - min(line_width(facts[0]), row.width // 4) - 2
+    right = row.right - 1
+    for part in status:
+        if (room := room - line_width(part) - 2) >= 0:
+            right = canvas.put_right(right, row.y, part, _ON_BAR) - 2
+    x = canvas.put_line(x, row.y, facts[0], right - x, _ON_BAR)
+    for fact in facts[1:]:
+        if x + 2 + line_width(fact) <= right:
+            x = canvas.put_line(x + 2, row.y, fact, right - x, _ON_BAR)
+
+
+def draw_footer(canvas: Canvas, row: Rect, hints: Sequence[Hint]) -> None:
+    """Hints come in order of need, and those that do not fit are left out."""
+    canvas.fill(row, " ", _ON_BAR)
+    x = row.x + 1
+    for key, written, label in hints:
+        line = [(written, inks.ACCENT | inks.BOLD), (" " + label, inks.MUTED)]
+        if x + (width := line_width(line)) <= row.right:
+            canvas.put_line(x, row.y, line, width, _ON_BAR)
+            canvas.add_spot(Rect(x, row.y, width, 1), "key", key)
+            x += width + 2
+
+
+def draw_notice(canvas: Canvas, above: Rect, text: str) -> None:
+    """Over the foot of the area."""
+    lines = [line for part in text.split("\n") for line in wrap(part, above.width - 2)]
+    lines = lines[: min(_MOST_NOTICE_ROWS, above.height)]
+    area = above.rows(above.height - len(lines), len(lines))
+    canvas.fill(area, " ", inks.badge(inks.WARNING))
+    for y, line in enumerate(lines, area.y):
+        canvas.put(area.x + 1, y, line, inks.badge(inks.WARNING))
+
+
+def _facts(session: Session, state: HostState) -> list[Line]:
+    facts: list[Line] = []
+    if session.host is None:
+        links = [
+            timeline.state(session.viewport.end_ns).link.state for timeline in session.timelines
+        ]
+        facts.append([(count(len(links), "host"), inks.TEXT | inks.BOLD)])
+        facts += [
+            [(f"{links.count(k)} {k.value}", ink)] for k, ink in _LINK_INKS.items() if k in links
+        ]
+    else:
+        facts.append([(session.timeline.host, inks.TEXT | inks.BOLD)])
+        if state.link.state is not LinkState.LIVE and state.link.message:
+            facts.append([(shorten_name(state.link.message, 60), _LINK_INKS[state.link.state])])
+    if session.title:
+        facts.append([(shorten_name(session.title, 40), inks.TEXT)])
+    if session.host is not None and (platform := state.platform):
+        guest = platform.hypervisor and f"{platform.hypervisor} guest".replace("unknown ", "")
+        facts += [
+            [(text, inks.MUTED)] for text in (platform.cpu, guest, platform.container) if text
+        ]
+    return facts
+
+
+def _status(session: Session, state: HostState) -> list[Line]:
+    """From the right, and in order of need."""
+    viewport, monitor = session.viewport, session.monitor
+    parts: list[Line] = [[_motion(session, state)], [(clock_label(viewport.edge_ns), inks.TEXT)]]
+    if monitor is None:
+        day = time.strftime("%Y-%m-%d", local_time(viewport.edge_ns))
+        done_ns = min(viewport.edge_ns, viewport.extent.last_ns) - viewport.extent.first_ns
+        whole_ns = viewport.extent.last_ns - viewport.extent.first_ns
+        parts.append([(f"{format_duration(done_ns)} of {format_duration(whole_ns)}", inks.MUTED)])
+        return [*parts, [(day, inks.MUTED)]]
+    if monitor.recording_path:
+        parts.insert(1, [(" REC ", inks.badge(inks.BAD) | inks.BOLD)])
+    if program := session.program:
+        text, ink = program_status(program)
+        parts.append([(shorten_name(program_name(program), 20) + " ", inks.TEXT), (text, ink)])
+    if monitor.probing:
+        parts.append([("probe on", inks.ACCENT)])
+    return [
+        *parts,
+        [("every " + format_duration(state.interval_ns).replace(".00", ""), inks.MUTED)],
+    ]
+
+
+def _motion(session: Session, state: HostState) -> Span:
+    viewport = session.viewport
+    if viewport.playing:
+        return f"▶ {viewport.speed:g}×", inks.GOOD | inks.BOLD
+    if not session.live:
+        speed = f" {viewport.speed:g}×" if viewport.speed != 1 else ""
+        return f"■ {'end' if viewport.following else 'paused'}{speed}", inks.WARNING | inks.BOLD
+    if not viewport.following:
+        return "■ paused", inks.WARNING | inks.BOLD
+    text, ink = link_status(state) if session.host is not None else ("● live", inks.GOOD)
+    return text, ink | inks.BOLD

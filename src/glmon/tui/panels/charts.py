@@ -1,0 +1,145 @@
+"""One metric's chart, with its label, figures and scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.model.metrics import Metric, Quality
+from glmon.model.quantities import format_value
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import Canvas, Cells, Rect
+from glmon.tui.draw.ink import Ink
+from glmon.tui.draw.raster import Floats, area_chart, gradient
+from glmon.tui.draw.scale import scale_label
+from glmon.tui.draw.text import line_width, shorten, width_of
+from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.scene import Scene
+from glmon.tui.panels.sections import Track
+
+_BESIDE_WIDTHS = (7, 9, 6)
+_MID_SCALE_ROWS = 7
+
+
+class Plot(NamedTuple):
+    """A metric in view. The figures are NaN where it has no value there."""
+
+    #: For each column, as shares of the full scale.
+    level: Floats
+    peak: Floats
+    full_scale: float
+    minimum: float
+    mean: float
+    maximum: float
+
+
+def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
+    """Fetched and measured together, which costs little more than one alone."""
+    if not metrics:
+        return {}
+    series = scene.timeline.series([metric.id for metric in metrics], scene.viewport.window)
+    lows, highs, means = np.array([series[metric.id] for metric in metrics]).transpose(1, 0, 2)
+    known = means == means
+    averages = np.where(known, means, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+    minima, maxima = np.fmin.reduce(lows, axis=1).tolist(), np.fmax.reduce(highs, axis=1).tolist()
+    scales = scene.session.scales[scene.timeline.host]
+    tops = [scales.full_scale(metric, peak) for metric, peak in zip(metrics, maxima, strict=True)]
+    divisors = np.array(tops)[:, None]
+    plots = map(Plot, means / divisors, highs / divisors, tops, minima, averages.tolist(), maxima)
+    return dict(zip((metric.id for metric in metrics), plots, strict=True))
+
+
+def draw_plot(
+    canvas: Canvas, area: Rect, scene: Scene, track: Track, plot: Plot, colour: Ink
+) -> None:
+    """While any kernel is in view, colour means a kernel and nothing else."""
+    estimated = track.metric.quality is Quality.ESTIMATED
+    glyphs = area_chart(plot.level, plot.peak, area.height, scene.glyphs, hatched=estimated)
+    if scene.overlay.empty:
+        columns: Cells = np.full(area.width, inks.NEUTRAL if scene.stale else colour, np.uint32)
+    else:
+        chosen = scene.session.tables["kernels"].chosen if scene.session.host is not None else None
+        columns = scene.overlay.chart_inks(
+            track.gpu, scene.state.platform, chosen if isinstance(chosen, int) else None
+        )
+    canvas.blit(area.x, area.y, glyphs, np.maximum(columns, columns & 0xFF | gradient(area.height)))
+
+
+def draw_chart(
+    canvas: Canvas,
+    area: Rect,
+    gutter: Gutter,
+    scene: Scene,
+    track: Track,
+    plot: Plot,
+    label: str,
+    colour: Ink,
+) -> None:
+    draw_plot(canvas, gutter.plot(area.y, area.height), scene, track, plot, colour)
+    if unavailable := track.metric.unavailable:
+        why = [(f" {unavailable.summary} ", inks.WARNING)]
+        if line_width(why) <= gutter.cells:
+            canvas.put_right(gutter.plot_x + gutter.cells, area.y, why)
+    if not gutter.label_width:
+        canvas.put_line(area.x + 1, area.y, [scene.reading(track.metric)], gutter.cells)
+    elif track.beside is None:
+        _draw_figures(canvas, area, gutter, scene, track.metric, plot, label)
+        _draw_scale(canvas, area, gutter, track.metric, plot)
+    else:
+        _draw_gpu_row(canvas, area, gutter, scene, track)
+
+
+def _draw_figures(
+    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, metric: Metric, plot: Plot, label: str
+) -> None:
+    right = gutter.label_x + gutter.label_width
+    text, ink = scene.reading(metric)
+    start = canvas.put_right(right, area.y, [(shorten(text, gutter.label_width), ink)])
+    canvas.put(gutter.label_x, area.y, shorten(label, start - gutter.label_x - 1))
+    if area.height < 2 or math.isnan(plot.maximum):
+        return
+    figures = {"max": plot.maximum, "mean": plot.mean, "min": plot.minimum}
+    texts = {name: format_value(value, metric.unit) for name, value in figures.items()}
+    if area.height == 2:
+        low, high = texts["min"], texts["max"]
+        both = f"min {low}  max {high}"
+        both = both if len(both) <= gutter.label_width else f"▾{low} ▴{high}"
+        if len(both) <= gutter.label_width:
+            canvas.put_right(right, area.y + 1, [(both, inks.MUTED)])
+        return
+    if area.height == 3:
+        del texts["mean"]
+    for y, (name, text) in enumerate(texts.items(), area.y + 1):
+        line = f"{name:>4} {text:>9}"
+        canvas.put(right - len(line), y, line, inks.MUTED)
+
+
+def _draw_scale(canvas: Canvas, area: Rect, gutter: Gutter, metric: Metric, plot: Plot) -> None:
+    top = scale_label(plot.full_scale, metric.unit)
+    axis_x = gutter.plot_x - 1
+    canvas.put(axis_x, area.y, "┐" if gutter.scale_width else "┌", inks.BORDER)
+    if not gutter.scale_width:
+        if width_of(top) * 3 < gutter.cells:
+            canvas.put(gutter.plot_x, area.y, top + " ", inks.MUTED)
+        return
+    marks = {area.bottom - 1: "0", area.y: top}
+    if area.height >= _MID_SCALE_ROWS:
+        marks[area.y + area.height // 2] = scale_label(plot.full_scale / 2, metric.unit)
+    for y, text in marks.items():
+        canvas.put(axis_x - len(text), y, text, inks.NEUTRAL)
+        if y != area.y:
+            canvas.put(axis_x, y, "┘" if text == "0" else "┤", inks.BORDER)
+
+
+def _draw_gpu_row(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, track: Track) -> None:
+    limit = gutter.label_x + gutter.text_width
+    canvas.put(gutter.label_x, area.y, str(track.gpu), inks.role("gpus") | inks.BOLD)
+    right = gutter.label_x + 8
+    canvas.put_right(right, area.y, [scene.reading(track.metric)])
+    for metric, width in zip(track.beside or (), _BESIDE_WIDTHS, strict=False):
+        right += width
+        if right <= limit:
+            canvas.put_right(right, area.y, [scene.reading(metric, inks.TEXT)])

@@ -1,0 +1,122 @@
+"""Lays out one host's screen."""
+
+from __future__ import annotations
+
+from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.panels import kernels
+from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.missing import draw_missing, missing_lines
+from glmon.tui.panels.output import draw_output
+from glmon.tui.panels.processes import draw_processes
+from glmon.tui.panels.scene import Scene
+from glmon.tui.panels.stack import draw_stack
+
+_LISTS = ("kernels", "processes", "output")
+_CHARTS = ("cpu", "power", "memory", "gpus", "disk", "network")
+#: A list needs its frame and a row.
+_LEAST_ROWS = 3
+_LEAST_WIDTHS = {"kernels": 72, "processes": 56, "output": 44}
+_OUTPUT_ROWS = 8
+_LEAST_STACK_ROWS = 7
+
+
+def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
+    session, arrangement = scene.session, scene.session.arrangement
+    arrangement.shown = []
+    lists = [n for n in _LISTS if arrangement.allows(n) and (n != "output" or session.program)]
+    if arrangement.expanded and lists:
+        # The lanes and the axis stay, so that the cursor still has something to point at.
+        stack_rows = area.height // 4 if lists == ["kernels"] and scene.traced else 0
+        if stack_rows >= 5:
+            stack_rows = min(stack_rows, max(len(scene.overlay.queue_ids) + 2, 5))
+            draw_stack(canvas, area.rows(0, stack_rows), gutter, scene)
+            area = area.rows(stack_rows, area.height - stack_rows)
+        _draw_list(canvas, area, scene, lists[0])
+        return
+
+    missing = _missing(scene, area) if arrangement.allows("missing") else []
+    area = area.rows(0, area.height - len(missing))
+    bands = _bands(lists, area.width)
+    heights = _heights(bands, area, scene)
+    top = area.height - sum(heights)
+    draw_stack(canvas, area.rows(0, top), gutter, scene)
+    for band, height in zip(bands, heights, strict=True):
+        if height:
+            _draw_band(canvas, area.rows(top, height), scene, band)
+            top += height
+    if missing:
+        draw_missing(canvas, area.rows(area.height, len(missing)), missing)
+        arrangement.shown.append("missing")
+
+
+def _missing(scene: Scene, area: Rect) -> list[list[tuple[str, int]]]:
+    most = min((area.height + 2) // 8, 4)
+    catalogue = scene.state.catalogue
+    key = catalogue, area.width, most
+    return scene.session.memo.get(
+        "missing", key, lambda: missing_lines(catalogue, area.width, most)
+    )
+
+
+def _bands(lists: list[str], width: int) -> list[list[str]]:
+    """Lists stand side by side where they fit."""
+    bands: list[list[str]] = []
+    for name in lists:
+        if bands and sum(_LEAST_WIDTHS[each] for each in (*bands[-1], name)) <= width:
+            bands[-1].append(name)
+        else:
+            bands.append([name])
+    return bands
+
+
+def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
+    arrangement = scene.session.arrangement
+    flat = [name for band in bands for name in band]
+    if not any(arrangement.allows(panel) for panel in _CHARTS):
+        room = area.height * 3 // 4
+    elif "processes" in flat or len(bands) > 1:
+        room = area.height * 9 // 20
+    else:
+        room = max(area.height * 3 // 10, 6)
+    room = min(room, area.height - _LEAST_STACK_ROWS)
+    wanted = {"processes": room, "output": max(_OUTPUT_ROWS, area.height // 5)}
+    wishes = [
+        max(
+            wanted.get(name) or kernels.rows_wanted(scene, _widths(band, area.width)[0])
+            for name in band
+        )
+        for band in bands
+    ]
+    heights = [0] * len(bands)
+    # The list with the focus is the last to lose its place.
+    for index in sorted(range(len(bands)), key=lambda i: arrangement.focus not in bands[i]):
+        if room >= _LEAST_ROWS:
+            heights[index], room = _LEAST_ROWS, room - _LEAST_ROWS
+    while room > 0 and (short := [i for i, rows in enumerate(heights) if 0 < rows < wishes[i]]):
+        heights[min(short, key=lambda i: heights[i] - ("output" not in bands[i]))] += 1
+        room -= 1
+    return heights
+
+
+def _widths(band: list[str], width: int) -> list[int]:
+    least = [_LEAST_WIDTHS[name] for name in band]
+    widths = [each * width // sum(least) for each in least]
+    return [width - sum(widths[1:]), *widths[1:]]
+
+
+def _draw_band(canvas: Canvas, area: Rect, scene: Scene, band: list[str]) -> None:
+    x = area.x
+    for name, width in zip(band, _widths(band, area.width), strict=True):
+        _draw_list(canvas, Rect(x, area.y, width, area.height), scene, name)
+        x += width
+
+
+def _draw_list(canvas: Canvas, area: Rect, scene: Scene, name: str) -> None:
+    session = scene.session
+    session.arrangement.shown.append(name)
+    if name == "kernels":
+        kernels.draw_kernels(canvas, area, scene)
+    elif name == "processes":
+        draw_processes(canvas, area, scene)
+    elif session.program:
+        draw_output(canvas, area, session, session.program)

@@ -1,0 +1,154 @@
+"""A lane for each queue: its commands as bars, or as density where many share a cell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from glmon.model.events import Queue, Timing
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import SPACE, Canvas, Cells, Rect
+from glmon.tui.draw.raster import codes
+from glmon.tui.draw.text import Line, count, shorten, shorten_name, width_of
+from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.overlay import Mask, gpu_of
+from glmon.tui.panels.scene import Scene
+from glmon.tui.state.legend import WAIT
+
+#: The ids of the queues in one lane: one, but for the last lane when there is no room for all.
+Lane = Sequence[int]
+
+_SOLID = 0.85
+#: With more launches than this in a cell, their edges cannot be drawn.
+_DENSE = 2.5
+_SHORTEST_NAME = 5
+_SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 1)
+
+
+def lanes_of(scene: Scene, most: int) -> list[Lane]:
+    """Device queues before the hosts' builds and waits, which are the first to lose their lanes."""
+    overlay = scene.overlay
+    devices = [number for number in overlay.queue_ids if not _is_host(overlay.queue(number))]
+    hosts = [number for number in overlay.queue_ids if _is_host(overlay.queue(number))]
+    if len(devices) > most:
+        merged = len(devices) - most + 1
+        return [devices[:merged], *([number] for number in devices[merged:])]
+    lanes: list[Lane] = [[number] for number in devices]
+    if len(devices) + len(hosts) <= most:
+        return lanes + [[number] for number in hosts]
+    return lanes + [hosts] * (len(devices) < most)
+
+
+def draw_lane(canvas: Canvas, y: int, gutter: Gutter, scene: Scene, lane: Lane) -> None:
+    _draw_label(canvas, y, gutter, scene, lane)
+    area, overlay = gutter.plot(y, 1), scene.overlay
+    queues = overlay.activity.queues
+    rows = queues == lane[0] if len(lane) == 1 else np.isin(queues, lane)
+    if (waits := rows & (overlay.colours == WAIT)).any():
+        waiting = overlay.busy[waits].sum(axis=0, keepdims=True) > 0.5
+        glyphs = np.where(waiting, np.uint32(ord("·")), np.uint32(SPACE))
+        canvas.blit(area.x, y, glyphs, np.full(glyphs.shape, inks.NEUTRAL, np.uint32))
+    if (work := rows & ~waits).any():
+        draw_bars(canvas, area, scene, work)
+    if scene.viewport.following and any(item.queue in lane for item in scene.state.running):
+        canvas.put(area.right, y, "▶", inks.GOOD)
+
+
+def draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
+    overlay = scene.overlay
+    operations, colours = overlay.activity.operations[rows], overlay.colours[rows]
+    if chosen := scene.session.chosen_operation:
+        colours = np.where(operations == chosen.id, colours, colours | _SET_ASIDE)
+    halves, busy = overlay.activity.busy[rows], overlay.busy[rows]
+    starts = overlay.activity.starts[rows].sum(axis=0).reshape(-1, 2).sum(axis=1)
+    total, leader = busy.sum(axis=0), busy.argmax(axis=0)
+    dense, solid = starts > _DENSE, total >= _SOLID
+
+    levels = scene.glyphs.levels
+    heights = np.minimum(np.ceil(total * (len(levels) - 1)), len(levels) - 1).astype(np.intp)
+    glyphs, ink = codes(levels)[heights], colours[leader]
+
+    def paint(where: Mask, glyph: str, new_ink: Cells) -> None:
+        glyphs[where], ink[where] = ord(glyph), new_ink[where]
+
+    # A few launches are drawn with their edges, to the half cell.
+    filled, half_colours = halves.sum(axis=0) >= 0.5, colours[halves.argmax(axis=0)]
+    left, right = filled[::2] & ~dense, filled[1::2] & ~dense
+    left_ink, right_ink = half_colours[::2], half_colours[1::2]
+    paint(~dense & (total > 0), "▏", ink)
+    paint(left, "▌", left_ink)
+    paint(right, "▐", right_ink)
+    solid = np.where(dense, solid, left & right)
+    backgrounds = colours[leader] << inks.COLOUR_BITS | inks.ON_COLOUR
+    paint(solid, " ", backgrounds)
+    split = left & right & (left_ink != right_ink)
+    paint(split, "▌", left_ink | right_ink << inks.COLOUR_BITS)
+    begins = solid & ~dense & ~split & (starts > 0.5)
+    begins[1:] &= solid[:-1] & (starts[:-1] < 0.5) & (leader[1:] == leader[:-1])
+    paint(begins, "▏", backgrounds)
+    # Where kernels take turns within a cell, the two busiest are stippled together.
+    mixed = dense & solid & (busy.max(axis=0) < 0.7 * total)
+    if mixed.any():
+        second = colours[busy.argsort(axis=0)[-2]]
+        paint(mixed, "▒", second | colours[leader] << inks.COLOUR_BITS)
+
+    drawn = total > 0
+    canvas.glyphs[area.y, area.x : area.right][drawn] = glyphs[drawn]
+    canvas.inks[area.y, area.x : area.right][drawn] = ink[drawn]
+    owners = np.where(drawn & ~split & (solid | dense), leader, -1)
+    if scene.session.appearance.palette.colourless:
+        owners = np.where(drawn, leader, -1)
+    edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), area.width]
+    for first, last in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        if (row := int(owners[first])) >= 0:
+            run = Rect(area.x + first, area.y, last - first, 1)
+            is_bar = bool(solid[first:last].mean() > 0.5)
+            _name_run(canvas, run, scene, int(operations[row]), int(colours[row]), is_bar)
+
+
+def _name_run(
+    canvas: Canvas, run: Rect, scene: Scene, operation_id: int, colour: inks.Ink, is_bar: bool
+) -> None:
+    operation = scene.overlay.operations[operation_id]
+    ink = inks.badge(colour) if is_bar else colour
+    width = width_of(operation.name)
+    if is_bar and run.width >= min(width, _SHORTEST_NAME):
+        margin = int(run.width > width + 1)
+        canvas.put(run.x + margin, run.y, shorten_name(operation.name, run.width), ink)
+    elif run.width > width + 4:
+        canvas.put(run.x + 1, run.y, operation.name, ink)
+    elif scene.session.appearance.palette.colourless or (is_bar and run.width > 1):
+        canvas.put(run.x + (run.width > 2), run.y, scene.session.legend.letter(operation), ink)
+
+
+def _draw_label(canvas: Canvas, y: int, gutter: Gutter, scene: Scene, lane: Lane) -> None:
+    if not gutter.label_width:
+        return
+    queue = scene.overlay.queue(lane[0])
+    method: Line = [("host", inks.MUTED)] if _is_host(queue) else [_clock_method(queue)]
+    if len(lane) > 1:
+        name, where = count(len(lane), "program" if _is_host(queue) else "queue"), ""
+        methods = {scene.overlay.queue(number).timing for number in lane}
+        method = method if len(methods) == 1 else [("mixed", inks.MUTED)]
+    else:
+        gpu = gpu_of(queue, scene.state.platform)
+        several = gpu is not None and scene.state.platform and len(scene.state.platform.gpus) > 1
+        name, where = queue.program, f" q{queue.number}" if queue.number else ""
+        where += f" GPU {gpu}" if several else ""
+    right = gutter.label_x + gutter.text_width
+    if gutter.text_width > 20:
+        right = canvas.put_right(right, y, method) - 1
+    room = right - gutter.label_x
+    line = [(shorten(name, max(room - len(where), 4)), inks.TEXT), (where, inks.MUTED)]
+    canvas.put_line(gutter.label_x, y, line, room)
+
+
+def _clock_method(queue: Queue) -> tuple[str, inks.Ink]:
+    if queue.timing is Timing.ALIGNED:
+        return "aligned", inks.NEUTRAL
+    return "anchored" if queue.timing is Timing.ANCHORED else "host clock", inks.WARNING
+
+
+def _is_host(queue: Queue) -> bool:
+    return queue.number == 0 and queue.id != 0

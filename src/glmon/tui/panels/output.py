@@ -1,0 +1,46 @@
+"""The output of the program under `glmon run`."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from glmon.model.controls import RunningProgram
+from glmon.tui.draw import box
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.text import Line, Span, shorten_name
+from glmon.tui.panels.titles import panel_title
+from glmon.tui.state.session import Session
+
+_SIGNALLED = 128
+
+
+def program_name(program: RunningProgram) -> str:
+    return os.path.basename(program.command[0])
+
+
+def program_status(program: RunningProgram) -> Span:
+    status = program.exit_status
+    if status is None:
+        return "running", inks.GOOD
+    if status - _SIGNALLED in set(signal.Signals):
+        return f"ended by {signal.Signals(status - _SIGNALLED).name}", inks.BAD
+    return (f"exited with {status}", inks.BAD) if status else ("finished", inks.ACCENT)
+
+
+def draw_output(canvas: Canvas, area: Rect, session: Session, program: RunningProgram) -> None:
+    inside, lines = area.inset(2, 1), program.lines()
+    back = session.output_back = max(min(session.output_back, len(lines) - inside.height), 0)
+    last = len(lines) - back
+    for y, index in enumerate(range(max(last - inside.height, 0), last), inside.y):
+        canvas.put_line(inside.x, y, [(lines[index], inks.TEXT)], inside.width)
+    footnotes: list[Line] = [[(f"{back:,} newer", inks.WARNING)]] if back else []
+    if path := program.log_path:
+        home = os.path.expanduser("~/")
+        shown = "~/" + path.removeprefix(home) if path.startswith(home) else path
+        footnotes.append([(shorten_name(shown, area.width - 24), inks.NEUTRAL)])
+    title = panel_title(session.arrangement, "output", "Output", program_name(program))
+    box.frame(canvas, area, title, [[program_status(program)]], footnotes)
+    canvas.add_spot(area, "panel", "output")
+    canvas.add_spot(inside, "output")

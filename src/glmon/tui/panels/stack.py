@@ -1,0 +1,167 @@
+"""The framed stack of charts and lanes that share the time axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from glmon.model.metrics import Unit
+from glmon.model.quantities import format_duration
+from glmon.tui.draw import box
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.text import Line, Span, shorten_name, width_of
+from glmon.tui.panels.axis import draw_axis, draw_marks
+from glmon.tui.panels.charts import Plot, draw_chart, plots_of
+from glmon.tui.panels.cores import draw_cores, rows_for_cores
+from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.heights import Heights, share_rows
+from glmon.tui.panels.lanes import Lane, draw_lane, lanes_of
+from glmon.tui.panels.scene import Scene
+from glmon.tui.panels.sections import Section, sections_of
+from glmon.tui.panels.titles import panel_colour, panel_title
+
+_WIDEST_VALUE = {Unit.PERCENT: 6, Unit.WATTS: 7, Unit.BYTES_PER_SECOND: 9}
+_MOST_NAMED = 4
+
+
+def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
+    arrangement = scene.session.arrangement
+    sections = _sections(scene)
+    room = area.height - 1
+    lanes = []
+    # The lanes are the key to the overlay, so they stay under an expanded panel too.
+    if room >= 4 and scene.traced and arrangement.asked.get("kernels", True):
+        lanes = lanes_of(scene, max(room // 4 if sections else room - 1, 1))
+    lane_rows = len(lanes) + bool(lanes)
+    cores = max((len(section.cores) for section in sections), default=0)
+    core_rows = rows_for_cores(cores, gutter.cells, room // 3 if arrangement.expanded else 2)
+    heights = share_rows(sections, room - lane_rows, core_rows, arrangement)
+    charted = [
+        track.metric
+        for section, rows, _ in heights
+        for track, height in zip(section.tracks, rows, strict=True)
+        if height
+    ]
+    arrangement.charted = {metric.id for metric in charted}
+    plots = plots_of(scene, charted)
+
+    box.sides(canvas, area)
+    if gutter.label_width:
+        canvas.fill(Rect(gutter.plot_x - 1, area.y, 1, room), "│", inks.BORDER)
+    box.rule(canvas, area.rows(0, 1), box.TOP)
+    if not heights and not lanes and room > 1:
+        canvas.fill(area.inset(1, 1))
+        canvas.put_line(2, area.y + 1, [(_why_empty(scene), inks.MUTED)], area.width - 4)
+    y, on_axis = area.y, []
+    for each in heights:
+        place = Rect(area.x, y, area.width, each.total)
+        on_axis += _draw_section(canvas, place, gutter, scene, each, plots, y == area.y)
+        y += each.total
+    if lanes:
+        place = area.rows(room - lane_rows, lane_rows)
+        _draw_lanes(canvas, place, gutter, scene, lanes, place.y == area.y)
+        on_axis.append(gutter.plot(place.y + 1, len(lanes)))
+    draw_marks(canvas, on_axis, scene)
+    for plot in on_axis:
+        canvas.add_spot(plot, "time")
+    draw_axis(canvas, area.rows(room, 1), gutter, scene.viewport)
+    canvas.add_spot(gutter.plot(area.y + room, 1), "time")
+
+
+def _sections(scene: Scene) -> list[Section]:
+    """Kept from frame to frame: a large server's catalogue has a thousand entries."""
+    arrangement, state = scene.session.arrangement, scene.state
+    key = (state.catalogue, state.platform, arrangement.choices())
+    return scene.session.memo.get("sections", key, lambda: sections_of(state, arrangement))
+
+
+def _why_empty(scene: Scene) -> str:
+    state, arrangement = scene.state, scene.session.arrangement
+    if not state.catalogue:
+        return state.link.message or ("Starting…" if scene.session.live else "Nothing was sampled.")
+    if arrangement.expanded:
+        return f"This host has no {arrangement.focus} metrics to chart. d says why; Esc goes back."
+    return "No charts are shown. The digits bring panels back, and a adds any metric."
+
+
+def _draw_section(
+    canvas: Canvas,
+    area: Rect,
+    gutter: Gutter,
+    scene: Scene,
+    heights: Heights,
+    plots: dict[str, Plot],
+    first: bool,
+) -> list[Rect]:
+    section, arrangement = heights.section, scene.session.arrangement
+    if section.panel not in arrangement.shown:
+        arrangement.shown.append(section.panel)
+    prefix = section.title + " "
+    notes: list[Line] = []
+    on_axis, y = [], area.y + 1
+    # Labels drop the panel's name all together or not at all.
+    brief = section.panel == "gpus" or any(
+        height
+        and width_of(track.metric.label) + _WIDEST_VALUE.get(track.metric.unit, 8)
+        >= gutter.label_width
+        for track, height in zip(section.tracks, heights.tracks, strict=True)
+    )
+    for index, (track, height) in enumerate(zip(section.tracks, heights.tracks, strict=True)):
+        short = track.metric.label.removeprefix(prefix).removesuffix(" " + section.title.lower())
+        if not height:
+            notes.append([(short + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
+        else:
+            label = short[:1].upper() + short[1:] if brief else track.metric.label
+            place = Rect(area.x, y, area.width, height)
+            plot, colour = plots[track.metric.id], panel_colour(section.panel)
+            draw_chart(canvas, place, gutter, scene, track, plot, label, colour)
+            on_axis.append(gutter.plot(y, height))
+            y += height
+        if index == 0 and heights.cores:
+            place = Rect(area.x, y, area.width, heights.cores)
+            draw_cores(canvas, place, gutter, scene, section.cores)
+            y += heights.cores
+    title = panel_title(arrangement, section.panel, section.title, section.subtitle)
+    box.rule(canvas, area.rows(0, 1), box.TOP if first else box.MIDDLE, title, notes)
+    canvas.add_spot(area, "panel", section.panel)
+    return on_axis
+
+
+def _draw_lanes(
+    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lanes: Sequence[Lane], first: bool
+) -> None:
+    for y, lane in enumerate(lanes, area.y + 1):
+        draw_lane(canvas, y, gutter, scene, lane)
+    queues = (scene.overlay.queue(number) for number in scene.overlay.queue_ids)
+    devices = dict.fromkeys(queue.device.name for queue in queues if queue.device)
+    notes = _at_cursor(scene) if scene.viewport.cursor_ns is not None else _running(scene)
+    title = [("Queues", inks.ACCENT | inks.BOLD)]
+    if len(devices) == 1 and (area.width >= 120 or not notes):
+        title.append(("  " + shorten_name(next(iter(devices)), area.width // 2), inks.MUTED))
+    box.rule(canvas, area.rows(0, 1), box.TOP if first else box.MIDDLE, title, notes)
+
+
+def _running(scene: Scene) -> list[Line]:
+    _, now_ns = scene.timeline.span() or (0, 0)
+    notes: list[Line] = []
+    for item in scene.state.running[:_MOST_NAMED] if scene.viewport.following else ():
+        operation = scene.timeline.operations[item.operation]
+        if operation.kind.on_device:
+            lead: Span = ("" if notes else "running ", inks.MUTED)
+            name = shorten_name(operation.name, 32), scene.session.legend.colour(operation)
+            age = f" for {format_duration(max(now_ns - item.since_ns, 0))}", inks.MUTED
+            notes.append([lead, name, age])
+    return notes
+
+
+def _at_cursor(scene: Scene) -> list[Line]:
+    running = scene.overlay.running_in(scene.viewport.cell_at(scene.viewport.cursor_ns or 0))
+    notes: list[Line] = [
+        [
+            ("" if index else "at the cursor: ", inks.MUTED),
+            (shorten_name(operation.name, 32), scene.session.legend.colour(operation) | inks.BOLD),
+            (f" {share:.0%}" if share >= 0.005 else " <1%", inks.TEXT),
+        ]
+        for index, (operation, share) in enumerate(running[:_MOST_NAMED])
+    ]
+    return notes or [[("at the cursor: idle", inks.MUTED)]]

@@ -1,0 +1,50 @@
+"""Which panels and charts the user has asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from glmon.tui.options import PANELS
+
+_OFF_AT_FIRST = ("processes",)  # Scanning them costs more than all the rest of the screen.
+
+
+class Arrangement:
+    def __init__(self, panels: Sequence[str] | None) -> None:
+        #: A panel that is not here is shown if there is something in it and room for it.
+        self.asked: dict[str, bool] = dict.fromkeys(_OFF_AT_FIRST, False)
+        if panels is not None:
+            self.asked = {name: name in panels for name in PANELS}
+            self.asked["output"] = True
+        #: Metrics that the picker added (True) or took away (False).
+        self.charts: dict[str, bool] = {}
+        self.focus = "kernels"
+        self.expanded = False
+        #: As last drawn, from the top.
+        self.shown: list[str] = []
+        self.charted: set[str] = set()
+
+    def choices(self) -> object:
+        """A copy of all that decides which charts there are, to compare with a later one."""
+        return dict(self.asked), dict(self.charts), self.expanded and self.focus
+
+    def allows(self, panel: str) -> bool:
+        if self.expanded:
+            return panel == self.focus
+        return self.asked.get(panel, True)
+
+    def toggle(self, panel: str) -> None:
+        if self.expanded:
+            self.focus = panel
+            return
+        wanted = self.asked[panel] = not (self.asked.get(panel) or panel in self.shown)
+        if wanted and panel != "missing":
+            self.focus = panel
+        elif panel == self.focus:
+            self.focus = "kernels"
+
+    def focus_next(self, step: int) -> None:
+        panels = PANELS if self.expanded else self.shown
+        if order := [name for name in panels if name != "missing"]:
+            index = order.index(self.focus) if self.focus in order else -1
+            self.focus = order[(index + step) % len(order)]
