@@ -23,6 +23,8 @@ Message = dict[str, Any]
 
 #: How long a child may stay silent. Starting several idle GPUs can take ten seconds.
 PATIENCE_S = 20.0
+#: pyopencl cannot be imported with its cache on and a home folder that is not writable.
+PYOPENCL_SETTINGS = {"PYOPENCL_NO_CACHE": "1"}
 #: Ends a hung child whose parent was killed.
 _ORPHAN_LIMIT_S = 300
 # As `-m`, but a numpy.py in the user's working folder is not imported.
@@ -46,6 +48,7 @@ def stream(
 ) -> Iterator[Message]:
     """The messages of `glmon.opencl.<module>`, as they come. Raises what the child raised."""
     command = [sys.executable, "-c", _BOOTSTRAP, f"{__package__}.{module}", *arguments]
+    environ = {**environ, **PYOPENCL_SETTINGS}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             command, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log

@@ -52,16 +52,23 @@ def layer(name: str) -> Iterator[Message]:
     yield {"name": text(query(library.clGetLayerInfo, _LAYER_NAME))}
 
 
+def layering(name: str) -> Iterator[Message]:
+    Api(name).platforms()
+    yield {"layer_loaded": _tracer_is_loaded()}
+
+
 def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     """Runs the tiny kernel on the device given, or else on the best one that can run it."""
-    # Read first: ocl-icd cuts the variable short.
-    tracer = os.environ.get("OPENCL_LAYERS", "").split(":")[0]
     api = Api(name)
     devices = []
     for platform in api.platforms():
         with contextlib.suppress(GlmonError):
             devices += [(platform, device) for device in api.devices(platform)]
-    yield {"pid": os.getpid(), "layer_loaded": _is_loaded(tracer)}
+    real_loader = file_of(api.function("clGetPlatformInfo"))
+    if file_of(api.function("clEnqueueNDRangeKernel")) == real_loader:
+        yield {"layer_loaded": _tracer_is_loaded()}
+    else:
+        yield {"behind_shim": real_loader}  # The shim loads the layer, whatever the loader does.
     if device_number:
         devices = [devices[int(device_number)]]
     devices.sort(key=lambda pair: kind_rank(api.describe_device(pair[1])["type"]))
@@ -111,14 +118,15 @@ def _count_on(api: Api, device: c_void_p) -> None:
     call("clReleaseCommandQueue", queue)
 
 
-def _is_loaded(path: str) -> bool:
+def _tracer_is_loaded() -> bool:
+    path = os.environ.get("OPENCL_LAYERS", "").split(":")[0]
     try:
         return bool(path and ctypes.CDLL(path, os.RTLD_NOLOAD))
     except OSError:
         return False
 
 
-_TASKS: dict[str, Any] = {task.__name__: task for task in (driver, loader, layer, kernel)}
+_TASKS: dict[str, Any] = {task.__name__: task for task in (driver, loader, layer, layering, kernel)}
 
 if __name__ == "__main__":
     serve(lambda task, *arguments: _TASKS[task](*arguments))

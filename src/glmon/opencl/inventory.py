@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from glmon.model.errors import GlmonError
 from glmon.opencl import child, embedded, registry
@@ -16,6 +17,9 @@ from glmon.opencl.child import Message
 from glmon.opencl.proof import Proof, Tracer, prove
 from glmon.opencl.registry import LOADER_NAME, Entry
 from glmon.opencl.report import no_device_advice
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _USERS = {LOADER_NAME: "programs", PYOPENCL: "pyopencl"}
 
@@ -28,13 +32,14 @@ def gather(
     drivers = _examine_entries("driver", entries, environ, patience_s)
     layers = _examine_entries("layer", registry.layers(environ), environ, patience_s)
     with _without_fatal(drivers, environ) as safe:
+
+        def prove_with(loader: Message) -> Proof:
+            if not any(platform["devices"] for platform in loader["platforms"]):
+                return Proof(problem=loader["problem"] or "it lists no device")
+            return prove(tracer, safe, loader["opened_as"], patience_s=patience_s)
+
         loaders = _examine_loaders(safe, patience_s)
-        proofs = [
-            prove(tracer, safe, loader["opened_as"], patience_s=patience_s)
-            if any(platform["devices"] for platform in loader["platforms"])
-            else Proof(problem=loader["problem"] or "it lists no device")
-            for loader in loaders
-        ]
+        proofs = _in_parallel(prove_with, loaders)
     platforms = _platforms(drivers, loaders)
     return {
         "platforms": platforms,
@@ -43,6 +48,11 @@ def gather(
         "drivers": [_driver_entry(driver) for driver in drivers],
         "layers": [_library_entry(layer) | {"name": layer.get("name")} for layer in layers],
     }
+
+
+def _in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(work, items))
 
 
 def _examine(task: str, library: str, environ: Mapping[str, str], patience_s: float) -> Message:
@@ -64,8 +74,7 @@ def _examine_entries(
             return found | {"platforms": [], "problem": entry.problem, "fatal": False}
         return found | _examine(task, entry.library, environ, patience_s)
 
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(examine, entries))
+    return _in_parallel(examine, entries)
 
 
 def _examine_loaders(environ: Mapping[str, str], patience_s: float) -> list[Message]:
@@ -160,6 +169,7 @@ def _loader_entry(loader: Message, proof: Proof) -> Message:
         "platforms": [platform["name"] for platform in loader["platforms"]],
         "honours_layers": proof.honours_layers,
         "traced": proof.traced,
+        "shim": proof.shim,
         "problem": proof.problem,
     }
 

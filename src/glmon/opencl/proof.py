@@ -35,6 +35,7 @@ class Proof:
     #: Why it was not traced, or not run.
     problem: str | None = None
     honours_layers: bool | None = None
+    shim: bool = False
     device: str | None = None
     #: How the tracer placed the kernel in time, and what it found wrong with the clock.
     timing: str | None = None
@@ -49,13 +50,18 @@ def prove(
     patience_s: float = child.PATIENCE_S,
 ) -> Proof:
     arguments = ["kernel", loader, "" if device_number is None else str(device_number)]
-    proof = Proof()
+    proof, behind_shim = Proof(), None
     try:
         with tracer(environ) as watch:
             for message in child.stream("examine", arguments, watch.environ, patience_s):
                 proof.honours_layers = message.get("layer_loaded", proof.honours_layers)
                 proof.device = message.get("device")
+                behind_shim = message.get("behind_shim", behind_shim)
             sightings = _collect(watch)
+            if behind_shim:
+                proof.shim = True
+                (answer,) = child.stream("examine", ["layering", behind_shim], watch.environ)
+                proof.honours_layers = answer["layer_loaded"]
     except child.ChildDiedError as error:
         proof.problem = f"the test program {error}"
     except GlmonError as error:

@@ -35,7 +35,7 @@ def drivers(environ: Mapping[str, str]) -> list[Entry]:
             _read(default / chosen if os.path.exists(default / chosen) else Path(chosen))
         )
     elif "/" in chosen and not os.path.exists(chosen):
-        entries.append(Entry("OCL_ICD_VENDORS", chosen, "does not exist, which hides every driver"))
+        return [*entries, Entry("OCL_ICD_VENDORS", chosen, "does not exist, so it hides drivers")]
     else:
         entries.append(Entry("OCL_ICD_VENDORS", chosen))
     if private := embedded.folder():

@@ -101,6 +101,7 @@ def _loader(loader: Message, platforms_exist: bool) -> Iterator[str]:
     yield f"  {loader['path']}"
     if platforms_exist or loader["platforms"]:
         count = len(loader["platforms"])
-        traced = "traced" if loader["traced"] else f"not traced: {loader['problem']}"
+        how = "traced through glmon's shim" if loader["shim"] else "traced"
+        traced = how if loader["traced"] else f"not traced: {loader['problem']}"
         layers = _LAYERS[loader["honours_layers"]]
         yield f"  {count} platform{'' if count == 1 else 's'}; {layers}; {traced}"

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 #: Growth from one size to the next that is more than noise, and over a climb that is a step.
 _RISING = 1.12
 _STEP = 1.5
+#: Levels of cache differ in size by more than this, so closer climbs belong to one level.
+_LEVELS_APART = 4
 
 
 def find_steps(points: Sequence[tuple[int, float]]) -> list[int]:
@@ -21,4 +24,5 @@ def find_steps(points: Sequence[tuple[int, float]]) -> list[int]:
         climb = list(run)
         if rising and floor[climb[-1] + 1] / floor[climb[0]] >= _STEP:
             steps.append(sizes[max(climb, key=growth.__getitem__)])
-    return steps
+    followed = itertools.pairwise([*steps, math.inf])
+    return [int(step) for step, later in followed if later > _LEVELS_APART * step]

@@ -17,6 +17,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from glmon.opencl.child import PYOPENCL_SETTINGS
+
+os.environ.update(PYOPENCL_SETTINGS)
+
 import numpy as np
 import pyopencl as cl
 
