@@ -51,7 +51,7 @@ _BRAILLE_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
 
 def render(ansi, columns, scale=2):
     """An image of text that holds colour escape sequences, a line for each row."""
-    lines = list(AnsiDecoder().decode(ansi))
+    lines = list(AnsiDecoder().decode(ansi.removesuffix("\n")))
     width, height, margin = _CELL[0] * scale, _CELL[1] * scale, _MARGIN * scale
     console = Console()
     cells = []

@@ -39,6 +39,14 @@ class _Row(Strip):
         return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
+def rows_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> list[Strip]:
+    showable = appearance.glyphs.showable
+    return [
+        _Row([(showable(text), ink) for text, ink in spans], canvas.width, appearance.palette)
+        for spans in canvas.runs(rows)
+    ]
+
+
 class Surface(Widget):
     DEFAULT_CSS = "Surface { width: 100%; height: 100%; }"
 
@@ -50,13 +58,12 @@ class Surface(Widget):
         self._rows: dict[int, Strip] = {}
 
     def show(self, canvas: Canvas) -> None:
-        palette, showable = self._appearance.palette, self._appearance.glyphs.showable
+        palette = self._appearance.palette
         changed = canvas.changed_rows(self.canvas if palette is self._palette else None)
         self.canvas, self._palette = canvas, palette
         if not changed or not canvas.width:
             return
-        for y, spans in zip(changed, canvas.runs(changed), strict=True):
-            self._rows[y] = _Row([(showable(t), ink) for t, ink in spans], canvas.width, palette)
+        self._rows.update(zip(changed, rows_of(canvas, changed, self._appearance), strict=True))
         self.refresh(*(Region(0, y, canvas.width, 1) for y in changed))
 
     def render_lines(self, crop: Region) -> list[Strip]:

@@ -9,7 +9,7 @@ from glmon.model.metrics import Metric, Quality, Unavailable
 from glmon.model.timeline import HostState
 from glmon.tui.dialogs.dialog import Page, paragraph
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.text import Line, count
+from glmon.tui.draw.text import Line, capitalised, count
 from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.missing import name_metrics
 
@@ -84,7 +84,7 @@ def _missing(state: HostState, width: int) -> Iterator[list[Line]]:
             groups.setdefault(metric.unavailable, []).append(metric)
     for why, metrics in sorted(groups.items(), key=lambda group: group[0].remedy is None):
         names = name_metrics(metrics, state.catalogue)
-        lines = _heading(names[:1].upper() + names[1:], width, inks.WARNING)
+        lines = _heading(capitalised(names), width, inks.WARNING)
         lines += paragraph(why.explanation, width, lead=f"{why.reason.value:<12}")
         if why.evidence:
             lines += paragraph("\n".join(why.evidence), width, inks.MUTED, "evidence    ")

@@ -21,6 +21,8 @@ _STEPS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10)
 _SHRINK_BELOW = 0.3
 #: A reading may pass a power limit by a little without moving the scale.
 _OVERSHOOT = 1.05
+#: Memory use below this share of what is installed would be a flat line.
+_SLIVER = 1 / 8
 
 
 def round_up(value: float, unit: Unit) -> float:
@@ -44,10 +46,13 @@ class Scales:
 
     def full_scale(self, metric: Metric, peak: float) -> float:
         """`peak` is the largest value in view, or NaN."""
-        if metric.maximum and metric.maximum > 0 and not peak > metric.maximum * _OVERSHOOT:
-            return metric.maximum
         least = _LEAST.get(metric.unit, 1.0)
         needed = peak if peak > least else least
+        if metric.maximum and metric.maximum > 0 and not peak > metric.maximum * _OVERSHOOT:
+            if metric.unit is not Unit.BYTES or not peak < metric.maximum * _SLIVER:
+                return metric.maximum
+            # Magnified, but never so much that the memory looks nearly full.
+            needed *= 2
         held = self._held.get(metric.id, 0.0)
         if not held * _SHRINK_BELOW <= needed <= held:
             held = self._held[metric.id] = round_up(needed, metric.unit)

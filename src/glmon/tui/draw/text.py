@@ -41,9 +41,10 @@ def shorten(text: str, width: int) -> str:
 
 def shorten_name(name: str, width: int) -> str:
     """Leaves out the middle, since kernels' names often differ only at their ends: `copy_v16`."""
-    if len(name) <= width or width < 8 or not is_plain(name):
-        return shorten(name, width)
     tail = width // 3
+    worth_a_tail = width >= 16 or (width >= 8 and name[-1:].isdigit())
+    if len(name) <= width or not worth_a_tail or not is_plain(name):
+        return shorten(name, width)
     return f"{name[: width - tail - 1]}…{name[-tail:]}"
 
 
@@ -60,6 +61,15 @@ def wrap(text: str, width: int) -> list[str]:
             head, word = _split(word, width)
             lines.append(head)
     return lines
+
+
+def mid_sentence(label: str) -> str:
+    """Without its first capital, unless that begins an abbreviation."""
+    return label if label[1:2].isupper() or label[1:2] == "/" else label[:1].lower() + label[1:]
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -105,16 +105,18 @@ def _draw_figures(
     texts = {name: format_value(value, metric.unit) for name, value in figures.items()}
     if area.height == 2:
         low, high = texts["min"], texts["max"]
-        both = f"min {low}  max {high}"
-        both = both if len(both) <= gutter.label_width else f"▾{low} ▴{high}"
-        if len(both) <= gutter.label_width:
-            canvas.put_right(right, area.y + 1, [(both, inks.MUTED)])
+        number, _, unit = low.partition(" ")
+        low = number if high.endswith(" " + unit) else low
+        line = [("min ", inks.NEUTRAL), (low, inks.MUTED), ("  max ", inks.NEUTRAL)]
+        if line_width(line) + len(high) > gutter.label_width:
+            line = [(low, inks.MUTED), (" to ", inks.NEUTRAL)]
+        if line_width(line) + len(high) <= gutter.label_width:
+            canvas.put_right(right, area.y + 1, [*line, (high, inks.MUTED)])
         return
     if area.height == 3:
         del texts["mean"]
     for y, (name, text) in enumerate(texts.items(), area.y + 1):
-        line = f"{name:>4} {text:>9}"
-        canvas.put(right - len(line), y, line, inks.MUTED)
+        canvas.put_right(right, y, [(name, inks.NEUTRAL), (f"{text:>10}", inks.MUTED)])
 
 
 def _draw_scale(canvas: Canvas, area: Rect, gutter: Gutter, metric: Metric, plot: Plot) -> None:

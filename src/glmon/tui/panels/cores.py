@@ -19,7 +19,7 @@ _NARROWEST_METER, _WIDEST_METER = 15, 40
 _MOST_METER_ROWS = 2
 _CPU = inks.role("cpu")
 _IDLE_BELOW, _FULL_FROM = 10, 90
-_HEAT = np.array([inks.NEUTRAL, _CPU, inks.WARNING], np.uint32)
+_HEAT = np.array([inks.NEUTRAL, inks.faded(_CPU, 3), inks.faded(inks.WARNING, 1)], np.uint32)
 
 
 def rows_for_cores(cores: int, cells: int, most_meter_rows: int = _MOST_METER_ROWS) -> int:
@@ -44,7 +44,11 @@ def draw_cores(
     if across * _NARROWEST_METER <= plot.width:
         _draw_meters(canvas, plot, [number for number, _ in cores], loads, across)
     else:
+        across = min(math.ceil(across / 8) * 8, _strip_length(plot.width))
         _draw_strip(canvas, plot, scene, loads, across)
+        firsts = cores[::across] if gutter.scale_width else ()
+        for y, (number, _) in zip(range(plot.y, plot.bottom), firsts, strict=False):
+            canvas.put_right(plot.x - 1, y, [(f"#{number}", inks.NEUTRAL)])
 
 
 def _strip_length(cells: int) -> int:
@@ -70,7 +74,6 @@ def _draw_meters(
 def _draw_strip(
     canvas: Canvas, area: Rect, scene: Scene, loads: Sequence[float], across: int
 ) -> None:
-    across = min(math.ceil(across / 8) * 8, _strip_length(area.width))
     grid = np.full(across * area.height, np.nan)
     grid[: len(loads)] = loads[: len(grid)]
     grid = grid.reshape(area.height, across).repeat(min(area.width // across, 3), axis=1)

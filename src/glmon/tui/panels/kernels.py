@@ -13,7 +13,7 @@ from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.table import Column, meter
-from glmon.tui.draw.text import Line, count, shorten_name, width_of, wrap
+from glmon.tui.draw.text import Line, capitalised, count, shorten_name, width_of, wrap
 from glmon.tui.panels.listing import draw_listing, draw_message
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.titles import panel_title
@@ -62,7 +62,7 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
 def _why_none(scene: Scene) -> str:
     state, session = scene.state, scene.session
     if notice := state.trace_notice:
-        return notice[:1].upper() + notice[1:]
+        return capitalised(notice)
     if session.monitor is None:
         return "This recording holds no OpenCL kernels."
     if session.monitor.probing:
@@ -70,7 +70,7 @@ def _why_none(scene: Scene) -> str:
     if session.program or state.programs:
         over = session.program and not session.program_running
         return "It launched no kernels." if over else "Waiting for the first OpenCL kernel…"
-    return "No kernels yet. Press p for the built-in probe, or trace with: glmon run -- PROGRAM"
+    return "No kernels yet. Press p for the probe, or try: glmon run -- PROGRAM"
 
 
 def _caveats(scene: Scene, ranking: Ranking | None) -> list[Line]:
@@ -117,7 +117,7 @@ def _columns(scene: Scene, ranking: Ranking) -> list[Column[OperationStats]]:
         Column("launches", 9, _text(lambda r: _whole(r.launches)), 2, order=attrgetter("launches")),
         Column("total", 8, total, 1, order=attrgetter("total_ns")),
         Column("share", 5, share, 3),
-        Column("", 10, bar, 9, widest=24),
+        Column("", 10, bar, 9, widest=40),
         _duration("mean", "mean_ns", 4),
         _duration("p95", "p95_ns", 5),
         _duration("max", "max_ns", 10),

@@ -19,7 +19,7 @@ from glmon.tui.state.legend import WAIT
 #: The ids of the queues in one lane: one, but for the last lane when there is no room for all.
 Lane = Sequence[int]
 
-_SOLID = 0.85
+_SOLID, _NAMED_AS_BAR = 0.85, 0.6
 #: With more launches than this in a cell, their edges cannot be drawn.
 _DENSE = 2.5
 _SHORTEST_NAME = 5
@@ -103,7 +103,7 @@ def draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     for first, last in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         if (row := int(owners[first])) >= 0:
             run = Rect(area.x + first, area.y, last - first, 1)
-            is_bar = bool(solid[first:last].mean() > 0.5)
+            is_bar = bool(total[first:last].mean() > _NAMED_AS_BAR)
             _name_run(canvas, run, scene, int(operations[row]), int(colours[row]), is_bar)
 
 
@@ -111,11 +111,12 @@ def _name_run(
     canvas: Canvas, run: Rect, scene: Scene, operation_id: int, colour: inks.Ink, is_bar: bool
 ) -> None:
     operation = scene.overlay.operations[operation_id]
-    ink = inks.badge(colour) if is_bar else colour
+    ink = inks.badge(colour) if is_bar else colour | inks.on(inks.BAR)
     width = width_of(operation.name)
-    if is_bar and run.width >= min(width, _SHORTEST_NAME):
+    if is_bar and run.width > min(width, _SHORTEST_NAME):
+        # A cell stays clear, so that one name does not run into the next.
         margin = int(run.width > width + 1)
-        canvas.put(run.x + margin, run.y, shorten_name(operation.name, run.width), ink)
+        canvas.put(run.x + margin, run.y, shorten_name(operation.name, run.width - 1), ink)
     elif run.width > width + 4:
         canvas.put(run.x + 1, run.y, operation.name, ink)
     elif scene.session.appearance.palette.colourless or (is_bar and run.width > 1):

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Span, line_width, shorten, width_of
+from glmon.tui.draw.text import Span, line_width, mid_sentence, shorten, width_of
 from glmon.tui.panels.sections import number_in, pattern_of
 
 _EXPECTED = {pattern_of(metric.id) for metric in ALWAYS_LISTED}
 _GPU_LABEL = re.compile(r"GPU \d+ ")
+_PROMINENCE = {"gpu": 0, "power": 1, "memory": 2}
 _GAP = "   "
 _MARGIN = 2
 
@@ -27,11 +28,11 @@ def group_missing(catalogue: Mapping[str, Metric]) -> list[tuple[Unavailable, li
 
 
 def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> str:
-    """ "power, memory read/write, GPU": whole GPUs and families of metrics are named once."""
+    """Whole GPUs and families of metrics are named once: "GPU, power, memory read/write"."""
     working = {number_in(m.id) for m in catalogue.values() if _is_gpu(m) and not m.unavailable}
     several = len({number_in(m.id) for m in catalogue.values() if _is_gpu(m)}) > 1
     families: dict[str, list[Metric]] = {}
-    for metric in metrics:
+    for metric in sorted(metrics, key=lambda m: _PROMINENCE.get(m.id.partition(".")[0], 9)):
         whole = _is_gpu(metric) and number_in(metric.id) not in working
         gpu = f"GPU {number_in(metric.id)}" if several else "GPU"
         families.setdefault(gpu if whole else pattern_of(metric.id), []).append(metric)
@@ -49,14 +50,15 @@ def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> lis
     for why, metrics in group_missing(catalogue):
         noted = [m for m in metrics if pattern_of(m.id) in _EXPECTED or why.reason is Reason.FAILED]
         if noted:
-            reason = f": {why.summary}"
-            names = shorten(
-                name_metrics(noted, catalogue), max(width - width_of(reason), width // 3)
-            )
             ink = inks.WARNING if _needs_attention(why) else inks.TEXT
-            entries.append([(names, ink), (reason, inks.MUTED)])
+            entries.append((name_metrics(noted, catalogue), f": {why.summary}", ink))
     lines: list[list[Span]] = []
-    for placed, entry in enumerate(entries if most else ()):
+    for placed, (names, reason, ink) in enumerate(entries if most else ()):
+        room = max(width - width_of(reason), width // 3)
+        if width_of(names) > room and len(lines) + len(entries) - placed < most:
+            lines += [[(names + ":", ink)], [(" " + reason[1:], inks.MUTED)]]
+            continue
+        entry = [(shorten(names, room), ink), (reason, inks.MUTED)]
         if lines and line_width(lines[-1]) + len(_GAP) + line_width(entry) <= width:
             lines[-1] += [(_GAP, inks.MUTED), *entry]
         elif len(lines) < most:
@@ -89,7 +91,7 @@ def _family_name(members: Sequence[Metric], several_gpus: bool) -> str:
         label = re.sub(r" \d+\b", "", label, count=1)
     elif not several_gpus:
         label = _GPU_LABEL.sub("GPU ", label)
-    return label if label[1:2].isupper() else label[:1].lower() + label[1:]
+    return mid_sentence(label)
 
 
 def _is_gpu(metric: Metric) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from glmon.model.metrics import Metric, Quality
+from glmon.model.quantities import format_value
 from glmon.model.timeline import HostState
 from glmon.tui.state.arrangement import Arrangement
 
@@ -110,6 +111,8 @@ def sections_of(state: HostState, arrangement: Arrangement) -> list[Section]:
     for tracks in (*(section.tracks for section in sections.values()), *by_gpu.values()):
         tracks.sort(key=lambda track: _ORDER.get(pattern_of(track.metric.id), len(_ORDER)))
     sections["cpu"].cores.sort()
+    if (memory := state.catalogue.get("memory.used")) and memory.maximum:
+        sections["memory"].subtitle = format_value(memory.maximum, memory.unit)
 
     ordered = []
     for panel, section in sections.items():

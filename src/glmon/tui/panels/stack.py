@@ -9,7 +9,7 @@ from glmon.model.quantities import format_duration
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Line, Span, shorten_name, width_of
+from glmon.tui.draw.text import Line, Span, capitalised, mid_sentence, shorten_name, width_of
 from glmon.tui.panels.axis import draw_axis, draw_marks
 from glmon.tui.panels.charts import Plot, draw_chart, plots_of
 from glmon.tui.panels.cores import draw_cores, rows_for_cores
@@ -31,7 +31,7 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     lanes = []
     # The lanes are the key to the overlay, so they stay under an expanded panel too.
     if room >= 4 and scene.traced and arrangement.asked.get("kernels", True):
-        lanes = lanes_of(scene, max(room // 4 if sections else room - 1, 1))
+        lanes = lanes_of(scene, max(room // 5 if sections else room - 1, 1))
     lane_rows = len(lanes) + bool(lanes)
     cores = max((len(section.cores) for section in sections), default=0)
     core_rows = rows_for_cores(cores, gutter.cells, room // 3 if arrangement.expanded else 2)
@@ -109,9 +109,11 @@ def _draw_section(
     for index, (track, height) in enumerate(zip(section.tracks, heights.tracks, strict=True)):
         short = track.metric.label.removeprefix(prefix).removesuffix(" " + section.title.lower())
         if not height:
-            notes.append([(short + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
+            notes.append(
+                [(mid_sentence(short) + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)]
+            )
         else:
-            label = short[:1].upper() + short[1:] if brief else track.metric.label
+            label = capitalised(short) if brief else track.metric.label
             place = Rect(area.x, y, area.width, height)
             plot, colour = plots[track.metric.id], panel_colour(section.panel)
             draw_chart(canvas, place, gutter, scene, track, plot, label, colour)

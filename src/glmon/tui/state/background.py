@@ -59,14 +59,13 @@ class Background(Generic[Result]):
             return self._answer[2] if self._answer and self._answer[0] == question else None
 
     @property
-    def settled(self) -> bool:
-        """Whether the last question has been answered from the latest data."""
-        return self._wanted is None or self._answered.is_set()
+    def _settled(self) -> bool:
+        return self._answered.is_set()
 
     def _work(self) -> None:
         while True:
             with self._lock:
-                if self._wanted is None or self.settled:
+                if self._wanted is None or self._settled:
                     self._working = False
                     return
                 question, version, compute = wanted = self._wanted
@@ -80,7 +79,7 @@ class Background(Generic[Result]):
                 self._error, self._cost_s = error, time.thread_time() - began
                 if wanted is self._wanted:
                     self._answered.set()
-                awaited = self._watched and self.settled
+                awaited = self._watched and self._settled
             if not awaited:
                 self._wake()
             self._new_question.wait(max(self._cost_s * self._rest, self._least_rest_s))

@@ -1,0 +1,129 @@
+"""A screen without a terminal, and a monitor without an agent."""
+
+from unittest import mock
+
+from rich.color import ColorSystem
+
+from glmon.model.batch import Batch, Marker
+from glmon.tui.actions.keymap import press
+from glmon.tui.actions.mouse import Mouse
+from glmon.tui.appearance import Appearance
+from glmon.tui.draw.glyphs import BRAILLE
+from glmon.tui.frame import draw_frame
+from glmon.tui.state.background import Background
+from glmon.tui.state.session import Session
+from glmon.tui.state.upkeep import Upkeep
+from glmon.tui.surface import rows_of
+
+
+class StandInProgram:
+    command = ("/opt/bin/fluid", "--grid", "512")
+    log_path = "/var/log/fluid.log"
+
+    def __init__(self, lines=()):
+        self.output, self.exit_status = list(lines), None
+        self.typed, self.interrupts, self.size = b"", 0, None
+
+    def lines(self):
+        return self.output
+
+    def resize(self, columns, rows):
+        self.size = columns, rows
+
+    def send(self, keys):
+        self.typed += keys
+
+    def interrupt(self):
+        self.interrupts += 1
+
+
+class StandInMonitor:
+    def __init__(self, timelines, program=None):
+        self.timelines, self.program = timelines, program
+        self.probing, self.recording_path, self.watched = False, None, set()
+
+    def now_ns(self):
+        return max(span[1] for each in self.timelines if (span := each.span() or (0, 10**18)))
+
+    def subscribe(self, changed, notice):
+        self.changed, self.notice = changed, notice
+
+    def watch_processes(self, host, wanted):
+        (self.watched.add if wanted else self.watched.remove)(host)
+
+    def toggle_probe(self):
+        self.probing = not self.probing
+
+    def toggle_recording(self):
+        self.recording_path = None if self.recording_path else "run.glmon"
+
+    def mark(self, time_ns, note):
+        self.timelines[0].add(Batch(self.now_ns(), markers=(Marker(time_ns, note),)))
+
+
+def session_for(
+    *timelines,
+    replay=False,
+    program=None,
+    panels=None,
+    theme=None,
+    glyphs=BRAILLE,
+    colours=ColorSystem.TRUECOLOR,
+):
+    monitor = None if replay else StandInMonitor(timelines, program)
+    appearance = Appearance(theme, glyphs, colours)
+    return Session(
+        timelines, appearance, panels=panels, monitor=monitor, title="run.glmon" * replay
+    )
+
+
+class View:
+    """Draws after each key, as the application does, but analyses within the frame."""
+
+    def __init__(self, *timelines, size=(160, 48), **options):
+        self.session, self.size = session_for(*timelines, **options), size
+        self.viewport, self.mouse = self.session.viewport, Mouse(self.session)
+        self.quits = 0
+        self.session.quit = lambda: setattr(self, "quits", self.quits + 1)
+        self._upkeep = Upkeep(self.session)
+        self.draw()
+
+    def draw(self):
+        self._upkeep.before_frame()
+        with mock.patch.object(Background, "ask", lambda _, question, version, compute: compute()):
+            self.canvas = draw_frame(self.session, *self.size)
+        self._upkeep.after_frame(self.canvas)
+        return self
+
+    def press(self, *keys):
+        for key in keys:
+            press(self.session, key)
+            self.draw()
+        return self
+
+    def resize(self, columns, rows):
+        self.size = columns, rows
+        return self.draw()
+
+    @property
+    def text(self):
+        return self.canvas.text()
+
+    def line(self, holding):
+        return self.text.split("\n")[self.find(holding)[1]]
+
+    def find(self, wanted):
+        """The column and row where the text first appears."""
+        for y, line in enumerate(self.text.split("\n")):
+            if wanted in line:
+                return line.index(wanted), y
+        raise AssertionError(f"no {wanted!r} in\n{self.text}")
+
+    def click(self, x, y):
+        self.mouse.push(self.canvas, x, y)
+        self.mouse.release()
+        return self.draw()
+
+    def ansi(self):
+        rows = rows_of(self.canvas, list(range(self.canvas.height)), self.session.appearance)
+        return "\n".join(row.render(None) for row in rows)
