@@ -1,0 +1,77 @@
+"""The live commands in a real terminal."""
+
+import re
+import shlex
+
+import psutil
+
+from tests.support.launcher import LAUNCHER
+from tests.support.tmux import Tmux
+from tests.support.tools import GLMON
+from tests.support.waiting import wait_for
+
+QUICK = ("-i", "250ms")
+SAMPLED = re.compile(r"CPU load +[\d.]+%").search
+
+
+def in_shell(script):
+    return ["sh", "-c", script.replace("GLMON", shlex.join(GLMON))]
+
+
+def test_a_program_in_another_terminal_shows_in_two_monitors():
+    program = in_shell(f'eval "$(GLMON env --shell sh)"; {shlex.join(LAUNCHER)} k_shared 321')
+    with Tmux([*GLMON, *QUICK]) as first, Tmux([*GLMON, *QUICK]) as second:
+        for monitor in (first, second):
+            monitor.wait_for(SAMPLED)
+        with Tmux(program) as third:
+            for monitor in (first, second):
+                monitor.wait_for(re.compile(r"k_shared +321 ").search)
+            assert third.wait_for_exit() == 0
+
+
+def test_the_charts_stay_after_the_program_and_quitting_gives_its_status(tmp_path):
+    log = tmp_path / "log"
+    script = f"seq 20000; {shlex.join(LAUNCHER)} k_brief 12; echo '[b]last[/b]'; exit 5"
+    with Tmux([*GLMON, "run", *QUICK, "--log", log, "--", "sh", "-c", script]) as terminal:
+        terminal.wait_for("exited with 5", "[b]last[/b]", "k_brief", "CPU load")
+        terminal.press("q")
+        assert terminal.wait_for_exit() == 5
+        terminal.wait_for("ended with status 5", re.compile(r"k_brief +12 ").search)
+    assert log.read_text().split() == [*map(str, range(1, 20001)), "[b]last[/b]"]
+
+
+def test_redirected_streams_are_left_to_the_program(tmp_path):
+    (tmp_path / "in").write_text("some input\n")
+    command = in_shell("GLMON run -- sh -c 'cat; echo aside >&2' <in >out")
+    with Tmux(command, cwd=tmp_path) as terminal:
+        terminal.wait_for("finished", "aside")
+        terminal.press("q")
+        assert terminal.wait_for_exit() == 0
+    assert (tmp_path / "out").read_text() == "some input\n"
+
+
+def test_quitting_early_hands_the_terminal_to_the_program():
+    script = "echo waiting; read word; echo got $word; exit 4"
+    with Tmux([*GLMON, "run", "--", "sh", "-c", script]) as terminal:
+        terminal.wait_for("waiting", "CPU load")
+        terminal.press("q")
+        terminal.wait_for("still running")
+        terminal.press("q")
+        terminal.wait_for("glmon: waiting for sh")
+        terminal.type("more\n")
+        assert terminal.wait_for_exit() == 4
+        terminal.wait_for("got more")
+
+
+def test_the_probe_runs_only_when_asked_and_ends_with_glmon():
+    with Tmux([*GLMON, *QUICK]) as terminal:
+        terminal.wait_for(SAMPLED)
+        (glmon,) = psutil.Process(terminal.pid).children()
+        (agent,) = glmon.children()
+        terminal.press("p")
+        terminal.wait_for("compute_fma")
+        started = glmon.children(recursive=True)
+        assert len(started) > len([agent])
+        terminal.press("q")
+        assert terminal.wait_for_exit() == 0
+        wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in started))
