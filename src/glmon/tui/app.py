@@ -14,6 +14,7 @@ from glmon.model.timeline import Timeline
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
 from glmon.tui.appearance import appearance_for
+from glmon.tui.command_palette import Commands, css_colours
 from glmon.tui.frame import draw_frame
 from glmon.tui.options import ScreenOptions
 from glmon.tui.pacing import Pacer
@@ -135,9 +136,16 @@ class ScreenApp(App[None], inherit_bindings=False):
     ALLOW_SELECT = False
 
     def __init__(self, session: Session) -> None:
-        super().__init__(ansi_color=True)
         self.session = session
-        session.quit = self.exit
+        super().__init__(ansi_color=True)
+        session.quit, session.open_palette = self.exit, self._open_palette
+
+    def get_theme_variable_defaults(self) -> dict[str, str]:
+        return css_colours(self.session)
+
+    def _open_palette(self) -> None:
+        self.refresh_css(animate=False)
+        self.push_screen(Commands(self.session))
 
     def get_default_screen(self) -> MainScreen:
         self.main = MainScreen(self.session)

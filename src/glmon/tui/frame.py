@@ -8,6 +8,7 @@ from glmon.tui.actions.hints import footer_hints
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.panels.bars import draw_footer, draw_header, draw_notice
+from glmon.tui.panels.fleet import chart_cells, draw_fleet
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.host import draw_host
 from glmon.tui.panels.overview import draw_overview
@@ -21,7 +22,8 @@ _ROWS_FOR_HEADER, _ROWS_FOR_FOOTER, _ROWS_FOR_OVERVIEW = 6, 9, 12
 def draw_frame(session: Session, width: int, height: int) -> Canvas:
     canvas = Canvas(width, height)
     gutter = Gutter.for_width(width)
-    session.viewport.place(gutter.cells, session.extent())
+    in_fleet = session.host is None
+    session.viewport.place(chart_cells(width) if in_fleet else gutter.cells, session.extent())
     scene = Scene(session, session.timeline)
     if width < _LEAST_WIDTH or height < _LEAST_HEIGHT:
         _draw_tiny(canvas, scene)
@@ -32,7 +34,10 @@ def draw_frame(session: Session, width: int, height: int) -> Canvas:
     if not session.live and height >= _ROWS_FOR_OVERVIEW:
         draw_overview(canvas, top, gutter, session)
         body = body.rows(1, body.height - 1)
-    draw_host(canvas, body, gutter, scene)
+    if in_fleet:
+        draw_fleet(canvas, body, session)
+    else:
+        draw_host(canvas, body, gutter, scene)
     if top:
         draw_header(canvas, canvas.area.rows(0, 1), session, scene.state)
     if session.dialog:

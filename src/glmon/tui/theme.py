@@ -47,8 +47,8 @@ class Theme:
 
 
 def theme_files() -> dict[str, Path]:
-    """By name, the default first. A user's theme hides a shipped one of the same name."""
-    files = {DEFAULT: _SHIPPED / f"{DEFAULT}.toml"}
+    """By name, the commonest first. A user's theme hides a shipped one of the same name."""
+    files = {name: _SHIPPED / f"{name}.toml" for name in (DEFAULT, "light")}
     for folder in (_SHIPPED, Path(config_folder()) / "themes"):
         try:
             paths = sorted(folder.iterdir())

@@ -91,6 +91,10 @@ def toggle_expanded(session: Session) -> None:
     session.arrangement.expanded = not session.arrangement.expanded
 
 
+def use_theme(session: Session, name: str) -> None:
+    session.appearance.use_theme(name)
+
+
 def next_theme(session: Session) -> None:
     session.appearance.next_theme()
     session.notify(f"Theme: {session.appearance.palette.theme.name}", brief=True)

@@ -12,7 +12,7 @@ from glmon.tui.dialogs.dialog import MOVES, Dialog
 from glmon.tui.dialogs.explanations import Explanations
 from glmon.tui.dialogs.help import Help
 from glmon.tui.dialogs.picker import Picker
-from glmon.tui.options import PANELS
+from glmon.tui.panels.titles import DIGITS
 from glmon.tui.state.session import Session
 
 Run = Callable[[Session], object]
@@ -94,6 +94,8 @@ def _among_hosts(session: Session) -> bool:
     return session.host is not None and len(session.timelines) > 1
 
 
+_PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in DIGITS.items())
+
 # fmt: off
 KEYMAP: dict[str, tuple[Entry, ...]] = {
     "General": (
@@ -109,7 +111,7 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
         _one("i", "type to the program", commands.type_to_program, lambda s: s.program_running),
         _one("t", "next theme", commands.next_theme),
         _one(": ctrl+p", "command palette", lambda s: s.open_palette(), written=": Ctrl-P"),
-        _one("escape", "undo a selection, choice, filter or expansion; back to all hosts",
+        _one("escape", "back out of a selection, filter, panel or host",
              commands.back_out, written="Esc"),
     ),
     "Time": (
@@ -152,10 +154,10 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
         _one("w", "count kernels in view, or over all time", commands.toggle_scope, _on_host),
     ),
     "Layout": (
-        Entry("1 to 9, 0", "show or hide: " + ", ".join(PANELS), tuple(
+        Entry("1 to 9, 0", f"show or hide: {_PANEL_DIGITS}", tuple(
             Action((digit,), f"Show or hide the {panel} panel",
                    partial(commands.toggle_panel, panel=panel))
-            for digit, panel in zip("1234567890", PANELS, strict=True)), _on_host),
+            for panel, digit in DIGITS.items()), _on_host),
         _pair("Tab", "move the focus, shown by an underlined title",
               lambda s, way: s.arrangement.focus_next(way),
               ("shift+tab", "Focus the previous panel"), ("tab", "Focus the next panel"), _on_host),

@@ -10,8 +10,8 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, line_width
 from glmon.tui.state.session import Session
 
-_KEY_WIDTH = 11
-_COLUMN_WIDTH = 56
+_KEY_WIDTH = 12
+_NARROWEST_COLUMN, _WIDEST_COLUMN, _GAP = 50, 72, 4
 _MARKS = (
     ("colour", "the kernel that ran there; the kernel table is the legend"),
     ("lanes", "a bar for each command; part height is the busy share of many"),
@@ -33,7 +33,7 @@ _MOUSE = (
 
 class Help(Page):
     title = "Help"
-    widest = 2 * _COLUMN_WIDTH + 8
+    widest = 2 * _WIDEST_COLUMN + _GAP + 4
     closed_by = ("?", "f1")
 
     def __init__(self, session: Session, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
@@ -41,9 +41,10 @@ class Help(Page):
         self._groups = {**keys, "Mouse": _MOUSE, "Marks": _MARKS}
 
     def lines(self, width: int) -> Sequence[Line]:
-        two = width >= 2 * _COLUMN_WIDTH + 4
+        column = (width - _GAP) // 2
+        two = column >= _NARROWEST_COLUMN
         blocks = [
-            _block(name, entries, _COLUMN_WIDTH if two else width)
+            _block(name, entries, column if two else width)
             for name, entries in self._groups.items()
         ]
         if not two:
@@ -54,7 +55,7 @@ class Help(Page):
                 block
             )
         return [
-            [*first, (" " * (_COLUMN_WIDTH + 4 - line_width(first)), inks.TEXT), *second]
+            [*first, (" " * (column + _GAP - line_width(first)), inks.TEXT), *second]
             for first, second in zip_longest(left[:-1], right[:-1], fillvalue=())
         ]
 

@@ -26,6 +26,8 @@ class Column(Generic[Row]):
     widest: int = 0
     #: None for a column that cannot be sorted by. Unknown values are None.
     order: Callable[[Row], float | str | None] | None = None
+    #: Draws what is not text.
+    paint: Callable[[Canvas, Rect, Row], None] | None = None
 
 
 def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column[Row], int]]:
@@ -85,7 +87,9 @@ def draw_row(
 ) -> None:
     x = place.x
     for column, width in columns:
-        if column.widest:
+        if column.paint:
+            column.paint(canvas, Rect(x, place.y, width, place.height), row)
+        elif column.widest:
             canvas.put_line(x, place.y, column.cell(row, width), width)
         else:
             canvas.put_right(x + width, place.y, column.cell(row, width))

@@ -52,20 +52,27 @@ def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
     return dict(zip((metric.id for metric in metrics), plots, strict=True))
 
 
-def draw_plot(
-    canvas: Canvas, area: Rect, scene: Scene, track: Track, plot: Plot, colour: Ink
+def draw_levels(
+    canvas: Canvas,
+    area: Rect,
+    scene: Scene,
+    level: Floats,
+    peak: Floats,
+    colour: Ink,
+    *,
+    gpu: int | None = None,
+    hatched: bool = False,
 ) -> None:
     """While any kernel is in view, colour means a kernel and nothing else."""
-    estimated = track.metric.quality is Quality.ESTIMATED
-    glyphs = area_chart(plot.level, plot.peak, area.height, scene.glyphs, hatched=estimated)
     if scene.overlay.empty:
         columns: Cells = np.full(area.width, inks.NEUTRAL if scene.stale else colour, np.uint32)
     else:
-        chosen = scene.session.tables["kernels"].chosen if scene.session.host is not None else None
-        columns = scene.overlay.chart_inks(
-            track.gpu, scene.state.platform, chosen if isinstance(chosen, int) else None
-        )
-    canvas.blit(area.x, area.y, glyphs, np.maximum(columns, columns & 0xFF | gradient(area.height)))
+        chosen = scene.session.chosen_operation
+        columns = scene.overlay.chart_inks(gpu, scene.state.platform, chosen.id if chosen else None)
+    # A column that is already set aside keeps its deeper fade.
+    ink = np.maximum(columns, columns & inks.INDEX_MASK | gradient(area.height))
+    glyphs = area_chart(level, peak, area.height, scene.glyphs, hatched=hatched)
+    canvas.blit(area.x, area.y, glyphs, ink)
 
 
 def draw_chart(
@@ -78,7 +85,8 @@ def draw_chart(
     label: str,
     colour: Ink,
 ) -> None:
-    draw_plot(canvas, gutter.plot(area.y, area.height), scene, track, plot, colour)
+    place, hatched = gutter.plot(area.y, area.height), track.metric.quality is Quality.ESTIMATED
+    draw_levels(canvas, place, scene, plot.level, plot.peak, colour, gpu=track.gpu, hatched=hatched)
     if unavailable := track.metric.unavailable:
         why = [(f" {unavailable.summary} ", inks.WARNING)]
         if line_width(why) <= gutter.cells:

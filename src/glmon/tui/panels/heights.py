@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from glmon.model.metrics import Quality
 from glmon.tui.panels.sections import Rank, Section, Track
-from glmon.tui.state.arrangement import Arrangement
+from glmon.tui.state.arrangement import OPTIONAL_PANELS, Arrangement
 
 
 class Heights(NamedTuple):
@@ -24,49 +24,62 @@ class Heights(NamedTuple):
 
 # For each rank: in which round it grows to how many rows, and its part of what is left at the end.
 _GROWTH = {
-    Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6)), 3),
-    Rank.SECOND: (((4, 2), (9, 3)), 2),
-    Rank.THIRD: (((7, 2),), 1),
+    Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6), (13, 11)), 3),
+    Rank.SECOND: (((4, 2), (9, 3), (13, 4)), 2),
+    Rank.THIRD: (((7, 2), (13, 3)), 1),
     Rank.MINOR: ((), 0),
 }
 _GPU_ROW = (((0, 1), (8, 2)), 1)
-_LEADER = (((3, 2), (9, 3)), 2)
-_LAST_IN_LINE = (((10, 2),), 1)
+_LEADER_STEPS = ((3, 2), (9, 3))
+_ASKED_FOR = (((2, 2), (9, 3)), 1)
 _EXPANDED_MINOR = (((10, 2),), 1)
-_RULE_ROUND, _CORES_ROUND = 1, 6
-_CORES, _RULE = -1, -2
-_OPTIONAL = ("disk", "network")
+_RULE_ROUND, _CORES_ROUND, _OPTIONAL_RULE_ROUND = 1, 6, 9
+#: Disk and network fill a screen that would be bare, and make way for kernels.
+_OPTIONAL_ROUND, _OPTIONAL_ROUND_WITH_KERNELS = 12, 14
+_CORES = -1
+
+
+class _Wish(NamedTuple):
+    """Granted whole or not at all."""
+
+    round: int
+    #: Indexes of tracks, or `_CORES`; none for the rule alone.
+    places: tuple[int, ...]
+    section: int
+    height: int
 
 
 def share_rows(
-    sections: Sequence[Section], rows: int, core_rows: int, arrangement: Arrangement
+    sections: Sequence[Section], rows: int, core_rows: int, arrangement: Arrangement, traced: bool
 ) -> list[Heights]:
-    wishes: list[tuple[int, int, int, int]] = []
+    wishes: list[_Wish] = []
     weights: dict[tuple[int, int], int] = {}
     for at, section in enumerate(sections):
-        optional = section.panel in _OPTIONAL and not (
-            arrangement.expanded or arrangement.asked.get(section.panel)
-        )
-        if not optional:
-            wishes.append((_RULE_ROUND, _RULE, at, 0))
+        growths = [_growth(t, i, section.panel, arrangement) for i, t in enumerate(section.tracks)]
+        if arrangement.is_optional(section.panel):
+            charts = tuple(index for index, (steps, _) in enumerate(growths) if steps)
+            turn = _OPTIONAL_ROUND_WITH_KERNELS if traced else _OPTIONAL_ROUND
+            wishes += [_Wish(_OPTIONAL_RULE_ROUND, (), at, 0), _Wish(turn, charts, at, 2)]
+            continue
+        wishes.append(_Wish(_RULE_ROUND, (), at, 0))
         if len(section.cores) > 1:
-            wishes.append((_CORES_ROUND, _CORES, at, core_rows))
-        for index, track in enumerate(section.tracks):
-            steps, weights[at, index] = _growth(track, index, optional, arrangement)
-            wishes += [(turn, index, at, height) for turn, height in steps]
+            wishes.append(_Wish(_CORES_ROUND, (_CORES,), at, core_rows))
+        for index, (steps, weight) in enumerate(growths):
+            weights[at, index] = weight
+            wishes += [_Wish(turn, (index,), at, height) for turn, height in steps]
 
     given: dict[tuple[int, int], int] = {}
     ruled: set[int] = set()
-    for _, index, at, height in sorted(wishes):
-        cost = height - given.get((at, index), 0) + (at not in ruled)
+    for _, places, at, height in sorted(wishes):
+        cost = sum(height - given.get((at, index), 0) for index in places) + (at not in ruled)
         if cost <= rows:
             rows -= cost
             ruled.add(at)
-            given[at, index] = height
+            given |= {(at, index): height for index in places}
 
-    growing = [key for key in given if weights.get(key)]
+    growing = [key for key in given if weights.get(key)] or [k for k in given if k[1] != _CORES]
     for _ in range(rows if growing else 0):
-        given[min(growing, key=lambda key: (given[key] + 1) / weights[key])] += 1
+        given[min(growing, key=lambda key: (given[key] + 1) / (weights.get(key) or 1))] += 1
     return [
         Heights(
             section,
@@ -79,7 +92,7 @@ def share_rows(
 
 
 def _growth(
-    track: Track, index: int, optional: bool, arrangement: Arrangement
+    track: Track, index: int, panel: str, arrangement: Arrangement
 ) -> tuple[tuple[tuple[int, int], ...], int]:
     if track.beside is not None:
         return _GPU_ROW
@@ -87,8 +100,8 @@ def _growth(
         refused = arrangement.charts.get(track.metric.id) is False
         if arrangement.expanded and not refused and track.metric.quality is not Quality.NOMINAL:
             return _EXPANDED_MINOR
-    elif optional:
-        return _LAST_IN_LINE
+    elif panel in OPTIONAL_PANELS and track.rank is not Rank.MAIN:
+        return _ASKED_FOR
     elif index == 0 and track.rank is not Rank.MAIN:
-        return _LEADER
+        return _LEADER_STEPS, _GROWTH[track.rank][1]
     return _GROWTH[track.rank]

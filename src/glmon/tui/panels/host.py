@@ -79,7 +79,7 @@ def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
     else:
         room = max(area.height * 3 // 10, 6)
     room = min(room, area.height - _LEAST_STACK_ROWS)
-    wanted = {"processes": room, "output": max(_OUTPUT_ROWS, area.height // 5)}
+    wanted = {"processes": room, "output": max(_OUTPUT_ROWS, area.height // 4)}
     wishes = [
         max(
             wanted.get(name) or kernels.rows_wanted(scene, _widths(band, area.width)[0])

@@ -20,6 +20,8 @@ from glmon.tui.panels.titles import panel_title
 from glmon.tui.state.inspection import Ranking
 
 _MEASURED_NAMES = 200
+#: Of launches, total, share, mean and p95. A long name pushes out only the other columns.
+_FIGURES_WIDTH = 46
 
 
 def rows_wanted(scene: Scene, width: int) -> int:
@@ -41,7 +43,7 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     footnotes: list[Line] = []
     if ranking and ranking.stats:
         rows = [row for row in ranking.stats if state.matches(row.operation.name)]
-        columns = _columns(scene, ranking)
+        columns = _columns(scene, ranking, inside.width)
         footnotes = draw_listing(canvas, inside, state, columns, rows, attrgetter("operation.id"))
     else:
         state.identities = ()
@@ -86,10 +88,11 @@ def _caveats(scene: Scene, ranking: Ranking | None) -> list[Line]:
     return notes
 
 
-def _columns(scene: Scene, ranking: Ranking) -> list[Column[OperationStats]]:
+def _columns(scene: Scene, ranking: Ranking, room: int) -> list[Column[OperationStats]]:
     legend = scene.session.legend
     running = {item.operation for item in scene.state.running if scene.viewport.following}
-    names = [width_of(row.operation.name) for row in ranking.stats[:_MEASURED_NAMES]]
+    widest = max(width_of(row.operation.name) for row in ranking.stats[:_MEASURED_NAMES]) + 6
+    narrowest = min(widest, max(room - _FIGURES_WIDTH, room * 2 // 5), room * 3 // 5)
 
     def name(row: OperationStats, width: int) -> Line:
         operation = row.operation
@@ -113,7 +116,7 @@ def _columns(scene: Scene, ranking: Ranking) -> list[Column[OperationStats]]:
         return [(about + format_duration(row.total_ns), inks.TEXT | inks.BOLD)]
 
     columns: list[Column[OperationStats]] = [
-        Column("name", 18, name, widest=max(names) + 6, order=lambda r: r.operation.name.lower()),
+        Column("name", narrowest, name, widest=widest, order=lambda r: r.operation.name.lower()),
         Column("launches", 9, _text(lambda r: _whole(r.launches)), 2, order=attrgetter("launches")),
         Column("total", 8, total, 1, order=attrgetter("total_ns")),
         Column("share", 5, share, 3),

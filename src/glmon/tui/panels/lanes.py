@@ -19,10 +19,11 @@ from glmon.tui.state.legend import WAIT
 #: The ids of the queues in one lane: one, but for the last lane when there is no room for all.
 Lane = Sequence[int]
 
-_SOLID, _NAMED_AS_BAR = 0.85, 0.6
+_SOLID, _NAMED_AS_BAR = 0.85, 0.5
 #: With more launches than this in a cell, their edges cannot be drawn.
 _DENSE = 2.5
 _SHORTEST_NAME = 5
+_ROOM_FOR_METHOD = 20
 _SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 1)
 
 
@@ -40,9 +41,15 @@ def lanes_of(scene: Scene, most: int) -> list[Lane]:
     return lanes + [hosts] * (len(devices) < most)
 
 
-def draw_lane(canvas: Canvas, y: int, gutter: Gutter, scene: Scene, lane: Lane) -> None:
-    _draw_label(canvas, y, gutter, scene, lane)
-    area, overlay = gutter.plot(y, 1), scene.overlay
+def lane_heights(scene: Scene, lanes: Sequence[Lane], room: int) -> list[int]:
+    """Device queues get two rows each if all of them can."""
+    tall = [1 if _is_host(scene.overlay.queue(lane[0])) else 2 for lane in lanes]
+    return tall if sum(tall) <= room else [1] * len(lanes)
+
+
+def draw_lane(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: Lane) -> None:
+    _draw_label(canvas, area, gutter, scene, lane)
+    y, overlay = area.y, scene.overlay
     queues = overlay.activity.queues
     rows = queues == lane[0] if len(lane) == 1 else np.isin(queues, lane)
     if (waits := rows & (overlay.colours == WAIT)).any():
@@ -50,12 +57,12 @@ def draw_lane(canvas: Canvas, y: int, gutter: Gutter, scene: Scene, lane: Lane) 
         glyphs = np.where(waiting, np.uint32(ord("·")), np.uint32(SPACE))
         canvas.blit(area.x, y, glyphs, np.full(glyphs.shape, inks.NEUTRAL, np.uint32))
     if (work := rows & ~waits).any():
-        draw_bars(canvas, area, scene, work)
+        _draw_bars(canvas, area, scene, work)
     if scene.viewport.following and any(item.queue in lane for item in scene.state.running):
         canvas.put(area.right, y, "▶", inks.GOOD)
 
 
-def draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
+def _draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     overlay = scene.overlay
     operations, colours = overlay.activity.operations[rows], overlay.colours[rows]
     if chosen := scene.session.chosen_operation:
@@ -65,12 +72,13 @@ def draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     total, leader = busy.sum(axis=0), busy.argmax(axis=0)
     dense, solid = starts > _DENSE, total >= _SOLID
 
-    levels = scene.glyphs.levels
-    heights = np.minimum(np.ceil(total * (len(levels) - 1)), len(levels) - 1).astype(np.intp)
-    glyphs, ink = codes(levels)[heights], colours[leader]
+    steps = len(scene.glyphs.levels) - 1
+    floors = np.arange(area.height - 1, -1, -1)[:, None] * steps
+    heights = np.clip(np.ceil(total * steps * area.height) - floors, 0, steps).astype(np.intp)
+    glyphs, ink = codes(scene.glyphs.levels)[heights], colours[leader]
 
     def paint(where: Mask, glyph: str, new_ink: Cells) -> None:
-        glyphs[where], ink[where] = ord(glyph), new_ink[where]
+        glyphs[:, where], ink[where] = ord(glyph), new_ink[where]
 
     # A few launches are drawn with their edges, to the half cell.
     filled, half_colours = halves.sum(axis=0) >= 0.5, colours[halves.argmax(axis=0)]
@@ -94,16 +102,19 @@ def draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
         paint(mixed, "▒", second | colours[leader] << inks.COLOUR_BITS)
 
     drawn = total > 0
-    canvas.glyphs[area.y, area.x : area.right][drawn] = glyphs[drawn]
-    canvas.inks[area.y, area.x : area.right][drawn] = ink[drawn]
+    place = np.s_[area.y : area.bottom, area.x : area.right]
+    np.copyto(canvas.glyphs[place], glyphs, where=drawn)
+    np.copyto(canvas.inks[place], ink, where=drawn)
     owners = np.where(drawn & ~split & (solid | dense), leader, -1)
     if scene.session.appearance.palette.colourless:
         owners = np.where(drawn, leader, -1)
     edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), area.width]
     for first, last in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         if (row := int(owners[first])) >= 0:
-            run = Rect(area.x + first, area.y, last - first, 1)
-            is_bar = bool(total[first:last].mean() > _NAMED_AS_BAR)
+            share = total[first:last].mean()
+            # In a tall lane the name goes on the foot of a high bar, or over a low one.
+            is_bar = bool(share > _NAMED_AS_BAR)
+            run = Rect(area.x + first, area.bottom - 1 if is_bar else area.y, last - first, 1)
             _name_run(canvas, run, scene, int(operations[row]), int(colours[row]), is_bar)
 
 
@@ -123,26 +134,32 @@ def _name_run(
         canvas.put(run.x + (run.width > 2), run.y, scene.session.legend.letter(operation), ink)
 
 
-def _draw_label(canvas: Canvas, y: int, gutter: Gutter, scene: Scene, lane: Lane) -> None:
+def _draw_label(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: Lane) -> None:
     if not gutter.label_width:
         return
-    queue = scene.overlay.queue(lane[0])
-    method: Line = [("host", inks.MUTED)] if _is_host(queue) else [_clock_method(queue)]
+    overlay, platform = scene.overlay, scene.state.platform
+    queue = overlay.queue(lane[0])
+    method: Line = [("host", inks.NEUTRAL)] if _is_host(queue) else [_clock_method(queue)]
+    name, where, below = queue.program, f" q{queue.number}" if queue.number else "", ""
     if len(lane) > 1:
         name, where = count(len(lane), "program" if _is_host(queue) else "queue"), ""
-        methods = {scene.overlay.queue(number).timing for number in lane}
-        method = method if len(methods) == 1 else [("mixed", inks.MUTED)]
+        if len({overlay.queue(number).timing for number in lane}) > 1:
+            method = [("mixed", inks.MUTED)]
     else:
-        gpu = gpu_of(queue, scene.state.platform)
-        several = gpu is not None and scene.state.platform and len(scene.state.platform.gpus) > 1
-        name, where = queue.program, f" q{queue.number}" if queue.number else ""
-        where += f" GPU {gpu}" if several else ""
-    right = gutter.label_x + gutter.text_width
-    if gutter.text_width > 20:
-        right = canvas.put_right(right, y, method) - 1
-    room = right - gutter.label_x
+        gpu = gpu_of(queue, platform)
+        where += f" GPU {gpu}" if gpu is not None and platform and len(platform.gpus) > 1 else ""
+        others = (overlay.queue(number) for number in overlay.queue_ids)
+        if area.height > 1:
+            below = f"pid {queue.pid}"
+        elif any(other.program == name and other.pid != queue.pid for other in others):
+            where = f" {queue.pid}{where}"
+    room = gutter.text_width
+    canvas.put_line(gutter.label_x, area.bottom - 1, [(below, inks.NEUTRAL)], room)
+    if room > _ROOM_FOR_METHOD:
+        method_x = canvas.put_right(gutter.label_x + room, area.bottom - 1, method)
+        room = room if area.height > 1 else method_x - 1 - gutter.label_x
     line = [(shorten(name, max(room - len(where), 4)), inks.TEXT), (where, inks.MUTED)]
-    canvas.put_line(gutter.label_x, y, line, room)
+    canvas.put_line(gutter.label_x, area.y, line, room)
 
 
 def _clock_method(queue: Queue) -> tuple[str, inks.Ink]:

@@ -19,6 +19,7 @@ def draw_listing(
     columns: Sequence[Column[Row]],
     rows: Sequence[Row],
     identity: Callable[[Row], Hashable],
+    row_height: int = 1,
 ) -> list[Line]:
     """Returns the notes for the foot of the box."""
     fitted = table.fit_columns(columns, area.width)
@@ -35,10 +36,11 @@ def draw_listing(
                 canvas.add_spot(place, "heading", column.heading)
         area = area.rows(1, area.height - 1)
     chosen = state.chosen_index
-    state.first = table.first_visible(state.first, chosen, len(rows), area.height)
-    last = min(state.first + area.height, len(rows))
+    room = area.height // row_height
+    state.first = table.first_visible(state.first, chosen, len(rows), room)
+    last = min(state.first + room, len(rows))
     for index in range(state.first, last):
-        place = area.rows(index - state.first, 1)
+        place = area.rows((index - state.first) * row_height, row_height)
         table.draw_row(canvas, place, fitted, rows[index])
         canvas.add_spot(place, "row", state.identities[index])
         if index == chosen:

@@ -40,7 +40,7 @@ def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> 
         key if key.startswith("GPU") else _family_name(members, several)
         for key, members in families.items()
     ]
-    return re.sub(r"([\w ]+) read, \1 write", r"\1 read/write", ", ".join(names))
+    return re.sub(r"([\w ]+) read, \1 write", r"\1 read/write", ", ".join(dict.fromkeys(names)))
 
 
 def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> list[list[Span]]:

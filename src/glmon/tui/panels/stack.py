@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from glmon.model.metrics import Unit
 from glmon.model.quantities import format_duration
 from glmon.tui.draw import box
@@ -15,7 +13,7 @@ from glmon.tui.panels.charts import Plot, draw_chart, plots_of
 from glmon.tui.panels.cores import draw_cores, rows_for_cores
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.heights import Heights, share_rows
-from glmon.tui.panels.lanes import Lane, draw_lane, lanes_of
+from glmon.tui.panels.lanes import draw_lane, lane_heights, lanes_of
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.sections import Section, sections_of
 from glmon.tui.panels.titles import panel_colour, panel_title
@@ -32,10 +30,11 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     # The lanes are the key to the overlay, so they stay under an expanded panel too.
     if room >= 4 and scene.traced and arrangement.asked.get("kernels", True):
         lanes = lanes_of(scene, max(room // 5 if sections else room - 1, 1))
-    lane_rows = len(lanes) + bool(lanes)
+    rows_each = lane_heights(scene, lanes, room // 5 if sections else room - 1)
+    lane_rows = sum(rows_each) + bool(lanes)
     cores = max((len(section.cores) for section in sections), default=0)
     core_rows = rows_for_cores(cores, gutter.cells, room // 3 if arrangement.expanded else 2)
-    heights = share_rows(sections, room - lane_rows, core_rows, arrangement)
+    heights = share_rows(sections, room - lane_rows, core_rows, arrangement, scene.traced)
     charted = [
         track.metric
         for section, rows, _ in heights
@@ -59,8 +58,12 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
         y += each.total
     if lanes:
         place = area.rows(room - lane_rows, lane_rows)
-        _draw_lanes(canvas, place, gutter, scene, lanes, place.y == area.y)
-        on_axis.append(gutter.plot(place.y + 1, len(lanes)))
+        _draw_lanes_rule(canvas, place.rows(0, 1), scene, place.y == area.y)
+        y = place.y + 1
+        for lane, height in zip(lanes, rows_each, strict=True):
+            draw_lane(canvas, gutter.plot(y, height), gutter, scene, lane)
+            y += height
+        on_axis.append(gutter.plot(place.y + 1, lane_rows - 1))
     draw_marks(canvas, on_axis, scene)
     for plot in on_axis:
         canvas.add_spot(plot, "time")
@@ -129,18 +132,14 @@ def _draw_section(
     return on_axis
 
 
-def _draw_lanes(
-    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lanes: Sequence[Lane], first: bool
-) -> None:
-    for y, lane in enumerate(lanes, area.y + 1):
-        draw_lane(canvas, y, gutter, scene, lane)
+def _draw_lanes_rule(canvas: Canvas, area: Rect, scene: Scene, first: bool) -> None:
     queues = (scene.overlay.queue(number) for number in scene.overlay.queue_ids)
     devices = dict.fromkeys(queue.device.name for queue in queues if queue.device)
     notes = _at_cursor(scene) if scene.viewport.cursor_ns is not None else _running(scene)
     title = [("Queues", inks.ACCENT | inks.BOLD)]
     if len(devices) == 1 and (area.width >= 120 or not notes):
         title.append(("  " + shorten_name(next(iter(devices)), area.width // 2), inks.MUTED))
-    box.rule(canvas, area.rows(0, 1), box.TOP if first else box.MIDDLE, title, notes)
+    box.rule(canvas, area, box.TOP if first else box.MIDDLE, title, notes)
 
 
 def _running(scene: Scene) -> list[Line]:

@@ -8,7 +8,7 @@ from glmon.tui.draw.text import Span
 from glmon.tui.options import PANELS
 from glmon.tui.state.arrangement import Arrangement
 
-_DIGITS = dict(zip(PANELS, "1234567890", strict=True))
+DIGITS = dict(zip(PANELS, "1234567890", strict=True))
 
 
 def panel_colour(panel: str) -> Ink:
@@ -17,7 +17,7 @@ def panel_colour(panel: str) -> Ink:
 
 def panel_title(arrangement: Arrangement, panel: str, title: str, subtitle: str = "") -> list[Span]:
     colour = panel_colour(panel)
-    line = [(_DIGITS[panel] + " ", inks.MUTED)] if panel in _DIGITS else []
+    line = [(DIGITS[panel] + " ", inks.MUTED)] if panel in DIGITS else []
     focused = inks.UNDERLINE if arrangement.focus == panel else 0
     line.append((title, colour | inks.BOLD | focused))
     return [*line, ("  " + subtitle, inks.MUTED)] if subtitle else line

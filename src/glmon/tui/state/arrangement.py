@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from glmon.tui.options import PANELS
 
+#: Unless they are asked for, these are charted only in room that nothing else needs.
+OPTIONAL_PANELS = ("disk", "network")
 _OFF_AT_FIRST = ("processes",)  # Scanning them costs more than all the rest of the screen.
 
 
@@ -33,11 +35,17 @@ class Arrangement:
             return panel == self.focus
         return self.asked.get(panel, True)
 
+    def is_optional(self, panel: str) -> bool:
+        return panel in OPTIONAL_PANELS and not (self.expanded or self.asked.get(panel))
+
     def toggle(self, panel: str) -> None:
         if self.expanded:
             self.focus = panel
             return
-        wanted = self.asked[panel] = not (self.asked.get(panel) or panel in self.shown)
+        visible = self.asked.get(panel) or panel in self.shown
+        if self.is_optional(panel):
+            visible = any(metric_id.startswith(panel + ".") for metric_id in self.charted)
+        wanted = self.asked[panel] = not visible
         if wanted and panel != "missing":
             self.focus = panel
         elif panel == self.focus:

@@ -107,7 +107,9 @@ class Session:
     def open_host(self, index: int | None) -> None:
         self.host = index
         self.tables["kernels"].chosen = self.tables["processes"].chosen = None
-        if index is not None:
+        if index is None:
+            self.viewport.cursor_ns = self.viewport.anchor_ns = None
+        else:
             self.tables["fleet"].chosen = index
 
     def notify(self, text: str, *, brief: bool = False) -> None:

@@ -9,6 +9,7 @@ from glmon.model.clock import SECOND
 from glmon.tui.draw.canvas import Canvas
 from glmon.tui.state.session import Session
 
+_LEAST_DATA_GAP_S = 0.08
 _PLAYING_GAP_S = 0.1
 _FOLLOWING_GAP_S = 1.0
 #: The narrowest terminal that the program is told it has, whatever its pane's width.
@@ -47,8 +48,12 @@ class Upkeep:
             session.program.resize(max(pane.width, _LEAST_COLUMNS), max(pane.height, 1))
 
     def data_gap_s(self) -> float:
-        """Half an interval, so that each sample is drawn as it comes, and output soon after."""
-        return min(max(self._session.viewport.extent.interval_ns / SECOND / 2, 0.08), 0.5)
+        """Half an interval, so that each sample is drawn as it comes, and output soon after.
+
+        A fleet's samples come at all moments, so it waits for a whole round of them.
+        """
+        gap_s = min(self._session.viewport.extent.interval_ns / SECOND, 1)
+        return max(gap_s if self._session.host is None else gap_s / 2, _LEAST_DATA_GAP_S)
 
     def next_frame_s(self) -> float | None:
         """When the picture will change though no data comes; None if it will not."""

@@ -187,7 +187,7 @@ class Viewport:
     def _move_to(self, end_ns: int, *, overhang: bool = False) -> None:
         """Unless `overhang`, goes no further back than puts the start at the left edge."""
         earliest = self.extent.first_ns + (0 if overhang else self.width_ns)
-        latest = self.extent.last_ns + self.cell_ns // 2
+        latest = self.extent.last_ns + self.cell_ns
         self.end_ns = min(max(end_ns, min(earliest, self.edge_ns)), latest)
         self._settle()
 
@@ -200,7 +200,7 @@ class Viewport:
             return
         self.cell_ns = self.chosen_cell_ns or self._automatic_cell_ns()
         # Cells keep their bounds as they scroll, or their colours would shimmer.
-        end_ns = (self.edge_ns + self.cell_ns // 2 - 1) // self.cell_ns * self.cell_ns
+        end_ns = (self.edge_ns + self.cell_ns // 4) // self.cell_ns * self.cell_ns
         self.start_ns = end_ns - self.width_ns
 
     def _automatic_cell_ns(self) -> int:
