@@ -11,6 +11,7 @@ import pytest
 from glmon.agent.sampler import Sampler
 from glmon.model.batch import Settings
 from glmon.model.clock import SECOND, Clock
+from glmon.providers import saved_tree
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Counter
 from glmon.providers.perf_abi import PMU_FOLDER
@@ -45,8 +46,8 @@ class Tree:
         for folder, folders, files in os.walk(CAPTURES / name):
             for source in (Path(folder, entry) for entry in folders + files):
                 path = str(source.relative_to(CAPTURES / name)).replace("%3A", ":")
-                if source.is_symlink():
-                    self.link(path, os.readlink(source).replace("%3A", ":"))
+                if target := saved_tree.read_link(str(source)):
+                    self.link(path, target)
                 elif source.is_file():
                     self.write(path, source.read_bytes())
         return self

@@ -101,7 +101,7 @@ class Runner:
             return self._failure("not answering", f"no answer for {HUNG_NS // SECOND} s or more")
         if self.busy and self._metrics is None:
             return self._failure(STARTING, "its discovery has not ended yet")
-        if self.busy and not self.slow and not self.outdated and self._provider:
+        if self.busy and not self.slow:
             # It overran just now. Its last values belong to the interval before.
             return replace(self._report, values={})
         return self._report

@@ -15,7 +15,7 @@ from glmon.agent.workers import PATIENCE_S, SharedWorker, run_apart
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
-from glmon.model.metrics import Burst, Metric, Sample
+from glmon.model.metrics import Burst, Metric, Process, Sample
 from glmon.model.platform import Platform
 from glmon.model.text import printable
 from glmon.providers.base import Provider
@@ -53,6 +53,7 @@ class Sampler:
         ]
         self._catalogue = Catalogue(self._machine, settings.disabled_providers)
         self._sent_metrics: tuple[Metric, ...] | None = None
+        self._sent_processes: list[tuple[Process, ...]] = []
         self._sent_platform: Platform | None = None
         self._watched = self._list_watched()
         self._watched_ns = time.monotonic_ns()
@@ -90,10 +91,8 @@ class Sampler:
             self._last_ns,
             sample=Sample(start_ns, self._last_ns, self._catalogue.values(reports)),
             bursts=self._take_bursts(),
+            processes=self._new_processes(reports if settings.processes else ()),
         )
-        lists = [report.processes for report in reports if report.processes is not None]
-        if settings.processes and lists:
-            batch = replace(batch, processes=merge_processes(lists))
         self._start_background_work(due)
         return self._with_news(batch)
 
@@ -144,6 +143,13 @@ class Sampler:
                     bursts.append(burst)
         return tuple(bursts)
 
+    def _new_processes(self, reports: Sequence[Report]) -> tuple[Process, ...] | None:
+        """None until a list has been scanned again, which is seldom at short intervals."""
+        lists = [report.processes for report in reports if report.processes is not None]
+        sent, self._sent_processes = self._sent_processes, lists
+        unchanged = any(lists) and list(map(id, lists)) == list(map(id, sent))
+        return merge_processes(lists) if lists and not unchanged else None
+
     def _start_background_work(self, due: Sequence[Runner]) -> None:
         """Straight after a sample, so that new baselines are ready for the next one."""
         now_ns = time.monotonic_ns()
@@ -177,19 +183,19 @@ class Sampler:
 
 
 def _machine_for(settings: Settings, clock: Clock) -> Machine:
-    granted, sudo_outcome = privileged_descriptors(settings)
+    granted, sudo_outcome = _privileged_descriptors(settings)
     root = Sysroot(settings.sysroot, granted)
     machine = Machine(root, clock, granted=granted, run_tag=settings.run_tag)
     machine.sudo_outcome = sudo_outcome
     return machine
 
 
-def privileged_descriptors(settings: Settings) -> tuple[dict[str, int], str | None]:
+def _privileged_descriptors(settings: Settings) -> tuple[dict[str, int], str | None]:
     """What `--sudo` opened, and what to say of a counter that is denied all the same."""
     if (
         sys.platform != "linux"
         or settings.sysroot
-        or not (settings.counters_socket or getattr(settings, "sudo", False))
+        or not (settings.counters_socket or settings.sudo)
     ):
         return {}, None
     from glmon.agent import grants

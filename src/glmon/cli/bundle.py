@@ -6,10 +6,9 @@ import errno
 import io
 import json
 import os
-import posixpath
 import re
 import tarfile
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from glmon.agent.sampler import Sampler
@@ -17,11 +16,13 @@ from glmon.cli.anonymiser import Anonymiser
 from glmon.model.batch import Settings
 from glmon.model.clock import Clock
 from glmon.model.errors import GlmonError
+from glmon.providers import saved_tree
 from glmon.providers.machine import Machine
 from glmon.providers.sysroot import ERRORS_FILE, File, Sysroot
 
 _REPORT_FILE = "doctor.json"
-_MOST_LINKS = 40
+# These lead through the reading process, which is gone by the time the bundle is read.
+_OF_THE_READER = ("proc/self/", "proc/net/")
 # Who is running what is no part of a report about hardware.
 _OF_A_PROCESS = re.compile(r"proc/(?!1/cgroup$)\d+(/|$)")
 
@@ -138,25 +139,22 @@ class _Tree:
 
     def _follow(self, path: str) -> str | None:
         """Notes each folder and link on the way. Returns the true path, if that is a file's."""
-        here, ahead, links = "", path.split("/"), 0
-        while ahead:
-            here = posixpath.normpath(posixpath.join(here, ahead.pop(0)))
-            location = os.path.join(self._root.folder, here)
-            if here.startswith("..") or not os.path.lexists(location):
-                return None
-            # /proc/self would lead to a process that is gone by the time the bundle is read.
-            if os.path.islink(location) and here not in ("proc/self", "proc/net"):
-                target = ""
-                with suppress(OSError):
-                    target = os.readlink(location)
-                beside = posixpath.dirname(here)
-                leaves = posixpath.normpath(posixpath.join(beside, target)).startswith(("/", ".."))
-                if not target or leaves or (links := links + 1) > _MOST_LINKS:
-                    return None
-                self._links[here] = target
-                here, ahead = beside, target.split("/") + ahead
-            elif os.path.isdir(location):
-                self._folders.add(here)
-            else:
-                return None if ahead else here
-        return None
+        if path.startswith(_OF_THE_READER):
+            return path if path in self._root.contents else None
+        try:
+            route = saved_tree.follow(self._root.folder, path)
+        except OSError:
+            # A link to nowhere is evidence too: that is how containers mask a device.
+            folder, _, name = path.rpartition("/")
+            if (target := self._root.link(path)) and not target.startswith("/"):
+                self._links[f"{self._root.resolve(folder)}/{name}"] = target
+            return None
+        for link, target in route.links.items():
+            if target.startswith("/"):
+                inside = target.removeprefix(self._root.folder).lstrip("/")
+                target = "../" * link.count("/") + inside
+            self._links[link] = target
+        if os.path.isdir(route.location):
+            self._folders.add(route.path)
+            return None
+        return route.path

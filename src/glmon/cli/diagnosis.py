@@ -15,10 +15,6 @@ from glmon.model.text import printable
 
 # A provider that is slow to start has by then been reported as not answering.
 _PATIENCE_NS = 10 * SECOND
-_NOT_EXAMINED = (
-    "OpenCL was not examined, since that means loading drivers on the machine itself. "
-    "Run 'glmon doctor' there."
-)
 
 
 @dataclass
@@ -27,8 +23,7 @@ class Diagnosis:
     platform: Platform = field(default_factory=lambda: Platform(""))
     metrics: tuple[Metric, ...] = ()
     values: dict[str, float] = field(default_factory=dict)
-    #: None where it was not examined.
-    opencl: dict[str, Any] | None = None
+    opencl: dict[str, Any] = field(default_factory=dict)
     #: Why nothing could be told.
     problem: str = "its agent ended before it gave a sample"
     complete: bool = False
@@ -54,8 +49,7 @@ class Diagnosis:
             "host": self.host,
             "platform": {**asdict(self.platform), "virtual": self.platform.virtual},
             "metrics": [self._entry(metric) for metric in self.metrics],
-            "opencl": self.opencl
-            or {"platforms": [], "tracing": {"available": None, "explanation": _NOT_EXAMINED}},
+            "opencl": self.opencl,
         }
 
     def _entry(self, metric: Metric) -> dict[str, Any]:
@@ -75,6 +69,16 @@ class Diagnosis:
             "evidence": list(missing.evidence) if missing else [],
             "remedy": missing.remedy if missing else None,
         }
+
+
+def unexamined_opencl(saved: bool) -> dict[str, Any]:
+    """For a saved tree or another host: this machine's drivers say nothing about theirs."""
+    explanation = (
+        "OpenCL was not examined, since that means loading drivers on the machine itself. "
+        "Run 'glmon doctor' there."
+    )
+    tracing = {"available": False if saved else None, "explanation": explanation}
+    return {"examined": False, "platforms": [], "tracing": tracing}
 
 
 def examine(batches: Iterable[Batch], hosts: Sequence[str]) -> list[Diagnosis]:

@@ -25,10 +25,10 @@ def describe(diagnosis: Diagnosis, width: int) -> list[str]:
     lines = [*_platform(diagnosis.host, diagnosis.platform), ""]
     lines += _table([_row(name, family, diagnosis.values) for name, family in families], width)
     lines += _reasons(families, prose_width)
-    if diagnosis.opencl:
+    if diagnosis.opencl["examined"]:
         lines += ["", *report.describe(diagnosis.opencl)]
     else:
-        explanation = diagnosis.as_json()["opencl"]["tracing"]["explanation"]
+        explanation = diagnosis.opencl["tracing"]["explanation"]
         lines += ["", "OpenCL", *_wrapped("  ", explanation, prose_width)]
     return [printable(line.rstrip()) for line in lines]
 

@@ -12,6 +12,8 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from glmon.providers import saved_tree
+
 #: In a saved tree, lines of "EACCES path": the reads that failed, which no copy of a file can show.
 ERRORS_FILE = "glmon-errors"
 
@@ -27,7 +29,6 @@ class Sysroot:
         self.live = folder is None
         self.folder = "/" if folder is None else os.path.realpath(folder)
         self.granted = granted or {}
-        self._prefix = os.path.join(self.folder, "")
         self._errors: dict[str, int] = {}
         if not self.live:
             codes = {name: code for code, name in errno.errorcode.items()}
@@ -36,13 +37,8 @@ class Sysroot:
                 self._errors[path] = codes.get(name, errno.EIO)
 
     def locate(self, path: str) -> str:
-        """The path on this machine. Raises OSError for a link that leads out of a saved tree."""
-        if self.live:
-            return "/" + path
-        real = os.path.realpath(self._prefix + path)
-        if not (real + os.sep).startswith(self._prefix):
-            raise _error(errno.ENOENT, path)
-        return real
+        """The path on this machine. Raises OSError for one that a saved tree lacks."""
+        return "/" + path if self.live else saved_tree.follow(self.folder, path).location
 
     def read(self, path: str) -> bytes:
         """The whole file. Raises OSError."""
@@ -61,8 +57,8 @@ class Sysroot:
 
     def number(self, path: str, base: int = 10) -> int | None:
         try:
-            return int(self.read(path), base)
-        except (OSError, ValueError):
+            return self.file(path).number(base)
+        except OSError:
             return None
 
     def fields(self, path: str, separator: str = "=") -> dict[str, str]:
@@ -77,9 +73,10 @@ class Sysroot:
     def entries(self, path: str) -> list[str]:
         """As `names`, but all of them and in no order, which is far cheaper."""
         try:
-            return os.listdir(self.locate(path))
+            names = os.listdir(self.locate(path))
         except OSError:
             return []
+        return names if self.live else list(map(saved_tree.with_colons, names))
 
     def exists(self, path: str) -> bool:
         try:
@@ -91,18 +88,20 @@ class Sysroot:
         """What a symbolic link says."""
         folder, _, name = path.rpartition("/")
         try:
-            return os.readlink(os.path.join(self.locate(folder), name))
+            if self.live:
+                return os.readlink(self.locate(path))
+            return saved_tree.read_link(saved_tree.locate_entry(self.locate(folder), name))
         except OSError:
             return None
 
     def resolve(self, path: str) -> str:
         """The same path with no links in it."""
-        real = os.path.realpath(self._prefix + path)
-        return (
-            real[len(self._prefix) :].replace(os.sep, "/")
-            if real.startswith(self._prefix)
-            else path
-        )
+        if self.live:
+            return os.path.realpath("/" + path)[1:]
+        try:
+            return saved_tree.follow(self.folder, path).path
+        except OSError:
+            return path
 
     def saved_error(self, path: str) -> int | None:
         return self._errors.get(path)
@@ -138,18 +137,20 @@ class File:
         except OSError as error:
             # The device may have gone and come back, which an old descriptor never notices.
             self.close()
+            self._location = ""
             raise _error(error.errno or errno.EIO, self.path) from None
         return content
 
     def text(self) -> str:
         return self.read().decode("utf-8", "replace").strip()
 
-    def number(self) -> int | None:
+    def number(self, base: int = 10) -> int | None:
         """None where the file holds no integer, as when it is caught half rewritten."""
         try:
-            return int(self.read())
+            number = int(self.read(), base)
         except ValueError:
             return None
+        return number if number.bit_length() <= 64 else None
 
     def close(self) -> None:
         if self._descriptor >= 0:

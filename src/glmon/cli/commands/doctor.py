@@ -47,8 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
         opencl = None if remote or arguments.sysroot else pool.submit(opencl_report)
         found = diagnosis.examine(feed, feed.hosts)
         feed.finish()
-        if opencl:
-            found[0].opencl = opencl.result()
+        for host in found:
+            unexamined = diagnosis.unexamined_opencl(saved=bool(arguments.sysroot))
+            host.opencl = {"examined": True, **opencl.result()} if opencl else unexamined
     if all(host.problem for host in found):
         raise GlmonError("\n".join(f"{host.host}: {host.problem}" for host in found))
     _print([host for host in found if not host.problem], arguments.json)

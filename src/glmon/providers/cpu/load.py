@@ -79,10 +79,15 @@ class CpuLoad(Provider):
         return readings
 
     def _read(self) -> dict[bytes, list[int]]:
+        """Nothing where the file ends in the middle of a line."""
         ticks = {}
         content = self._file.read()
         # The interrupt counts that follow can be a hundred times as long.
-        for line in content[: content.find(b"\n", content.rfind(b"cpu")) + 1 or None].splitlines():
+        end = content.find(b"\n", content.rfind(b"cpu"))
+        lines = content[: end if end >= 0 else None].splitlines()
+        if end < 0 and lines and len(lines[-1].split()) <= _COLUMNS:
+            return {}
+        for line in lines:
             words = line.split()
             if len(words) > _IOWAIT and (words[0] == _ALL or words[0][3:].isdigit()):
                 try:

@@ -1,0 +1,67 @@
+#!/usr/bin/env python3
+"""Writes docs/metrics.md from the providers' own declarations."""
+
+from pathlib import Path
+
+from glmon.model.metrics import ALWAYS_LISTED
+from glmon.providers.registry import built_in_providers
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "metrics.md"
+
+INTRODUCTION = """\
+# Metric reference
+
+<!-- Written by scripts/metric_reference.py from the providers' specs. Edit those instead. -->
+
+`glmon doctor` lists the metrics that your machine has, and [troubleshooting](troubleshooting.md)
+explains those that it lacks. A missing value is `null` or a gap, never 0.
+
+- Ids are stable. `N` is the kernel's number for a CPU or package, or a GPU's place in bus-address
+  order; `NAME` comes from the device.
+- Values are in base units. A rate is the mean over the time since the last reading.
+- Ids in **bold** are always listed, with a value or a reason; for `N`, that holds for 0.
+- Where several providers offer a metric, the first one listed that has a value gives it.
+
+| Quality | Meaning |
+|---|---|
+| `measured` | Read from the hardware or the kernel |
+| `estimated` | A bound or a proxy, such as time awake for time busy |
+| `nominal` | A constant |
+"""
+
+
+def shown(spec):
+    pattern = spec.id.replace("{}", "NAME" if spec.id.startswith("sensor.") else "N", 1)
+    pattern = pattern.replace("{}", "NAME")
+    always = any(spec.covers(metric.id) for metric in ALWAYS_LISTED)
+    return f"**`{pattern}`**" if always else f"`{pattern}`"
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def page():
+    providers = list(dict.fromkeys(built_in_providers(True) + built_in_providers(False)))
+    offers = {}
+    for provider in providers:
+        for spec in provider.specs:
+            offers.setdefault(spec.id, []).append((spec, provider))
+    groups = {}
+    for metric_id, offered in offers.items():
+        spec = offered[0][0]
+        meaning = " ".join(dict.fromkeys(spec.meaning for spec, _ in offered))
+        names = ", ".join(dict.fromkeys(provider.name for _, provider in offered))
+        row = shown(spec), spec.unit.value.replace("_", " "), meaning, names
+        groups.setdefault(metric_id.partition(".")[0], []).append(row)
+    sections = [INTRODUCTION]
+    for group, rows in groups.items():
+        sections.append(f"## `{group}`\n\n" + table(("Id", "Unit", "Meaning", "Providers"), rows))
+    rows = [(provider.name, provider.source, provider.checked.value) for provider in providers]
+    sections.append("## Providers\n\n" + table(("Name", "Reads", "Checked"), rows))
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

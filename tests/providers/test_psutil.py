@@ -1,0 +1,134 @@
+"""Processes, disks and networks; and macOS and Windows, as far as Linux can stand in for them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+
+from glmon.agent.sampler import Sampler
+from glmon.model.batch import Settings
+from glmon.model.clock import Clock
+from glmon.model.metrics import ALWAYS_LISTED, Reason
+from glmon.providers.cpu.load import CpuLoad
+from glmon.providers.machine import Machine
+from glmon.providers.memory.usage import MemoryUsage
+from glmon.providers.sysroot import Sysroot
+from glmon.providers.system.processes import Processes
+from tests.support.machines import Watch
+from tests.support.waiting import wait_for
+
+
+def disks(tree, **sectors):
+    lines = (f"8 0 {name} 1 0 {count} 0 1 0 {2 * count} 0 0 0 0" for name, count in sectors.items())
+    return tree.write("proc/diskstats", "\n".join(lines))
+
+
+def links(tree, **received):
+    lines = (f"{name}: {n} 0 0 0 0 0 0 0 {2 * n} 0 0 0 0 0 0 0" for name, n in received.items())
+    return tree.write("proc/net/dev", "Inter-|\n face |\n" + "\n".join(lines))
+
+
+def started(kind):
+    provider = kind(Machine(Sysroot(), Clock()))
+    list(provider.discover())
+    return provider
+
+
+def test_partitions_and_stacked_devices_are_not_counted_again(tree):
+    names = ("sda", "sda1", "nvme0n1", "nvme0n1p2", "dm-0", "md127", "loop3", "zram0")
+    watch = Watch(disks(tree, **dict.fromkeys(names, 0)))
+    disks(tree, **dict.fromkeys(names, 10))
+    assert watch.step() == {"disk.read": 20 * 512, "disk.write": 40 * 512}
+    assert psutil.PROCFS_PATH == "/proc"
+
+
+def test_interfaces_may_come_go_and_restart(tree):
+    for name in ("eth0", "usb0"):
+        tree.folder(f"sys/class/net/{name}/device")
+    watch = Watch(links(tree, lo=0, eth0=0, br0=0))
+    links(tree, lo=900, eth0=100, br0=100, usb0=10**9)
+    assert watch.step() == {"network.receive": 100, "network.transmit": 200}
+    links(tree, lo=900, usb0=10**9 + 7)
+    assert watch.step()["network.receive"] == 7
+    links(tree, lo=900, usb0=3)
+    assert watch.step() == {}
+
+
+def test_without_psutil_its_metrics_say_so(tree, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psutil", None)
+    watch = Watch(tree, processes=True)
+    for metric_id in ("disk.read", "disk.write", "network.receive", "network.transmit"):
+        assert watch.why(metric_id).reason is Reason.DEPENDENCY
+        assert "pip install psutil" in watch.why(metric_id).remedy
+
+
+def test_load_and_memory_agree_with_psutil():
+    def load_agrees():
+        provider = started(CpuLoad)
+        provider.sample()
+        expected = psutil.cpu_percent(0.3)
+        return provider.sample()["cpu.load"] == pytest.approx(expected, abs=5)
+
+    def memory_agrees():
+        used, memory = started(MemoryUsage).sample()["memory.used"], psutil.virtual_memory()
+        return used == pytest.approx(memory.total - memory.available, rel=0.01)
+
+    assert wait_for(load_agrees, 20)
+    assert wait_for(memory_agrees, 20)
+
+
+def test_a_process_has_its_share_of_a_cpu_and_its_memory():
+    provider = started(Processes)
+    provider.processes()
+    wall_s, cpu_s = time.monotonic(), time.process_time()
+    while time.process_time() - cpu_s < 0.5:
+        pass
+    rows = {row.pid: row for row in provider.processes()}
+    share = 100 * (time.process_time() - cpu_s) / (time.monotonic() - wall_s)
+    row, myself = rows[os.getpid()], psutil.Process()
+    assert row.cpu_percent == pytest.approx(share, rel=0.35)
+    assert row.memory_bytes == pytest.approx(myself.memory_info().rss, rel=0.1)
+    assert (row.name, row.user) == (myself.name(), myself.username())
+
+
+def test_processes_are_listed_only_while_someone_is_looking():
+    with closing(Sampler(Settings(0), Clock(), providers=[Processes])) as sampler:
+        assert sampler.sample(Settings(0)).processes is None
+        rows = wait_for(lambda: sampler.sample(Settings(0, processes=True)).processes)
+        assert os.getpid() in [row.pid for row in rows]
+        assert sampler.sample(Settings(0)).processes is None
+
+
+ELSEWHERE = """
+import json, os, platform, psutil, sys, time
+sys.platform = sys.argv[1]
+sys.modules.update(dict.fromkeys(("fcntl", "resource", "pwd", "termios")))
+del os.O_NONBLOCK, os.geteuid, time.CLOCK_BOOTTIME
+from glmon.agent.sampler import Sampler
+from glmon.model.batch import Settings
+from glmon.model.clock import Clock
+sampler = Sampler(Settings(0), Clock())
+catalogue = sampler.describe().catalogue
+time.sleep(0.3)
+while "cpu.load" not in (values := sampler.sample(Settings(0)).sample.values):
+    time.sleep(0.1)
+print(json.dumps([values, {m.id: m.unavailable and m.unavailable.summary for m in catalogue}]))
+"""
+
+
+@pytest.mark.parametrize("system", ["darwin", "win32"])
+def test_other_systems_get_cpu_and_memory_and_a_reason_for_the_rest(system):
+    result = subprocess.run(
+        [sys.executable, "-c", ELSEWHERE, system], capture_output=True, text=True, timeout=120
+    )
+    assert result.returncode == 0, result.stderr
+    values, reasons = json.loads(result.stdout)
+    assert 0 <= values["cpu.load"] <= 100
+    assert values["memory.used"] > 0
+    rest = {m.id for m in ALWAYS_LISTED} - {"cpu.load", "cpu.frequency", "memory.used"}
+    assert {reasons[metric_id] for metric_id in rest} == {"read on Linux only"}
