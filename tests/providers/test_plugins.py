@@ -33,6 +33,7 @@ def test_the_documented_example_installs_and_counts(tmp_path):
 BROKEN = {
     "absent": (None, "No module named 'absent'"),
     "exits": ("print('hello')\nraise SystemExit(1)", "SystemExit"),
+    "sloppy": ("from glmon.providers.base import *\nclass It(Provider): specs = [1]", "Specs"),
     "stranger": ("It = 5", "not a subclass"),
 }
 

@@ -52,7 +52,7 @@ class Running:
     """A sampler with its real threads and pacing."""
 
     def __init__(self, tree, providers):
-        self.settings = Settings(0, sysroot=str(tree))
+        self.settings = Settings(0, 50 * MILLISECOND, sysroot=str(tree))
         self.sampler = Sampler(self.settings, Clock(), providers=providers)
         self.metrics = {metric.id: metric for metric in self.sampler.describe().catalogue}
 
@@ -181,6 +181,14 @@ def test_slow_cpufreq_reads_move_off_the_sampling_path_and_are_made_less_often(
         time.sleep(0.01)
     assert set(threads) <= {"cpufreq"}
     assert len(threads) * 0.015 <= 0.12 + (time.monotonic() - began_s) / 5
+
+
+def test_patience_is_for_each_provider_and_not_for_all_together(run):
+    def names_read():
+        # Two slow runs would move them to threads of their own, so each try starts afresh.
+        return run(*(provider(name, lambda: time.sleep(0.1) or 1) for name in "abc")).step().keys()
+
+    assert wait_for(lambda: names_read() == set("abc"))
 
 
 def test_one_that_is_quick_again_rejoins_the_shared_thread(run):

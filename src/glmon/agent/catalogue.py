@@ -91,7 +91,9 @@ class Catalogue:
 
     def _after_sudo(self, metric: Metric) -> Metric:
         """Advice to try what has just been tried says what came of it."""
-        reason, outcome = metric.unavailable, self._machine.sudo_outcome
+        reason, outcome = metric.unavailable, self._machine.sudo_failure
+        if self._machine.sudo_worked:
+            outcome = "--sudo was given, and did not open this"
         if not (reason and outcome and "--sudo" in (reason.remedy or "")):
             return metric
         evidence = (*reason.evidence, outcome)

@@ -9,6 +9,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from glmon.model.batch import Settings
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 from glmon.model.metrics import ALWAYS_LISTED, Burst, Metric, Process, Reason, Unavailable, Unit
 from glmon.model.text import printable
@@ -26,12 +27,12 @@ from glmon.providers.reasons import describe_error
 #: The summary of a metric whose provider is still discovering.
 STARTING = "still starting"
 
-#: A run longer than this counts against a provider.
-SLOW_NS = 20 * MILLISECOND
 #: A run longer than this is taken for a hang.
 HUNG_NS = 3 * SECOND
 #: A slow provider is kept busy for at most one part in this many of the time.
 _DUTY = 10
+# A run is slow past that share of the interval, held within these.
+_LEAST_SLOW_NS, _MOST_SLOW_NS = 20 * MILLISECOND, 100 * MILLISECOND
 _FIRST_RETRY_NS = SECOND
 _LONGEST_RETRY_NS = 60 * SECOND
 # A slow run adds two and a quick one takes one away, so that being descheduled once moves nothing.
@@ -61,6 +62,7 @@ class Runner:
         self.bursts: deque[Burst] = deque(maxlen=256)
         self._machine = machine
         self._wants_processes = False
+        self._slow_ns = _MOST_SLOW_NS
         self._provider: Provider | None = None
         self._metrics: tuple[Metric, ...] | None = None
         self._readable: frozenset[str] = frozenset()
@@ -83,9 +85,10 @@ class Runner:
     def has_work(self) -> bool:
         return bool(self._readable) or self.lists_processes
 
-    def want_processes(self, wanted: bool) -> None:
-        self._wants_processes = wanted
-        if not wanted and not self.busy and self._report.processes is not None:
+    def configure(self, settings: Settings) -> None:
+        self._slow_ns = max(_LEAST_SLOW_NS, min(_MOST_SLOW_NS, settings.interval_ns // _DUTY))
+        self._wants_processes = settings.processes
+        if not settings.processes and not self.busy and self._report.processes is not None:
             self._report = replace(self._report, processes=None)
 
     def ready(self, now_ns: int) -> bool:
@@ -170,7 +173,7 @@ class Runner:
 
     def _pace(self, started_ns: int) -> None:
         took_ns = time.monotonic_ns() - started_ns
-        change = 2 if took_ns > SLOW_NS else -1
+        change = 2 if took_ns > self._slow_ns else -1
         self._strikes = max(0, min(_MOST_STRIKES, self._strikes + change))
         rest_ns = _DUTY * min(took_ns, HUNG_NS) if self.slow else 0
         # A little early, or a period equal to the interval would miss every other sample.

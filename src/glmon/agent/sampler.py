@@ -59,7 +59,7 @@ class Sampler:
         self._watched_ns = time.monotonic_ns()
         self._worker = SharedWorker()
         for runner in self._runners:
-            runner.want_processes(settings.processes)
+            runner.configure(settings)
         self._worker.run([runner for runner in self._runners if not runner.kind.slow])
         for runner in self._runners:
             if runner.kind.slow:
@@ -69,6 +69,11 @@ class Sampler:
             time.sleep(0.005)
         self._gather()
         self._last_ns = clock.now_ns()
+
+    @property
+    def sudo_failure(self) -> str | None:
+        """Why `--sudo` opened nothing here, if it was asked for and failed."""
+        return self._machine.sudo_failure
 
     def describe(self) -> Batch:
         """The platform and the catalogue alone."""
@@ -82,7 +87,7 @@ class Sampler:
     def sample(self, settings: Settings) -> Batch:
         """One interval's readings, with the platform and the catalogue if they are news."""
         for runner in self._runners:
-            runner.want_processes(settings.processes)
+            runner.configure(settings)
         due = self._due()
         start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
         self._read_in_line(due)
@@ -183,28 +188,24 @@ class Sampler:
 
 
 def _machine_for(settings: Settings, clock: Clock) -> Machine:
-    granted, sudo_outcome = _privileged_descriptors(settings)
+    granted, failure = None, None
+    try:
+        granted = _privileged_descriptors(settings)
+    except GlmonError as error:
+        failure = printable(f"--sudo failed here: {error}")
     root = Sysroot(settings.sysroot, granted)
     machine = Machine(root, clock, granted=granted, run_tag=settings.run_tag)
-    machine.sudo_outcome = sudo_outcome
+    machine.sudo_failure = failure
     return machine
 
 
-def _privileged_descriptors(settings: Settings) -> tuple[dict[str, int], str | None]:
-    """What `--sudo` opened, and what to say of a counter that is denied all the same."""
-    if (
-        sys.platform != "linux"
-        or settings.sysroot
-        or not (settings.counters_socket or settings.sudo)
-    ):
-        return {}, None
+def _privileged_descriptors(settings: Settings) -> dict[str, int] | None:
+    """What `--sudo` opened; None where it was not asked for, or is not needed."""
+    asked = settings.counters_socket or settings.sudo
+    if not asked or settings.sysroot or sys.platform != "linux":
+        return None
     from glmon.agent import grants
 
-    try:
-        if settings.counters_socket:
-            granted = grants.fetch(settings.counters_socket)
-        else:
-            granted = grants.run_opener(prompt=False) if os.geteuid() else {}
-    except GlmonError as error:
-        return {}, printable(f"--sudo failed here: {error}")
-    return granted, "--sudo was given, and did not open this"
+    if settings.counters_socket:
+        return grants.fetch(settings.counters_socket)
+    return grants.run_opener(prompt=False) if os.geteuid() else None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from glmon.agent.runner import Runner
@@ -25,10 +27,7 @@ class SharedWorker:
         for runner in runners:
             runner.claim()
         while waiting:
-            self._thread.rounds.put(waiting)
-            try:
-                self._thread.ended.get(timeout=PATIENCE_S)
-            except Empty:
+            if not self._thread.work_through(waiting):
                 self._thread.retire()
                 self._thread = _Thread()
 
@@ -45,22 +44,34 @@ def run_apart(runner: Runner) -> threading.Thread:
 
 class _Thread:
     def __init__(self) -> None:
-        self.rounds: SimpleQueue[deque[Runner]] = SimpleQueue()
-        self.ended: SimpleQueue[None] = SimpleQueue()
+        self._rounds: SimpleQueue[deque[Runner]] = SimpleQueue()
+        self._ended: SimpleQueue[None] = SimpleQueue()
         self._retired = False
+        self._progress_s = 0.0
         threading.Thread(target=self._serve, name="providers", daemon=True).start()
+
+    def work_through(self, waiting: deque[Runner]) -> bool:
+        """False, and at once, when one of them has used up the patience."""
+        self._progress_s = time.monotonic()
+        self._rounds.put(waiting)
+        while (left_s := self._progress_s + PATIENCE_S - time.monotonic()) > 0:
+            with suppress(Empty):
+                self._ended.get(timeout=left_s)
+                return True
+        return False
 
     def retire(self) -> None:
         self._retired = True
-        self.rounds.put(deque())
+        self._rounds.put(deque())
 
     def _serve(self) -> None:
         while not self._retired:
-            waiting = self.rounds.get()
+            waiting = self._rounds.get()
             while not self._retired:
                 try:
                     runner = waiting.popleft()
                 except IndexError:
                     break
+                self._progress_s = time.monotonic()
                 runner.run()
-            self.ended.put(None)
+            self._ended.put(None)

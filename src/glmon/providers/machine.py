@@ -32,8 +32,8 @@ class Machine:
         self.perf = Perf(root, granted)
         #: Under `glmon run`, what the traced program's processes carry in their environment.
         self.run_tag = run_tag
-        #: After `--sudo`, what to say of a counter that is still denied.
-        self.sudo_outcome: str | None = None
+        self.sudo_worked = granted is not None
+        self.sudo_failure: str | None = None
         #: Saved files are Linux's, wherever they are read.
         self.linux = sys.platform == "linux" or not root.live
         self._online = root.file(f"{CPUS}/online")

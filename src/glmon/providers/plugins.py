@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from glmon.providers.base import Provider
+from glmon.providers.base import Provider, Spec
 
 GROUP = "glmon.providers"
 
@@ -65,6 +65,12 @@ def _stand_in(plugin_name: str, load_plugin: Callable[[], object]) -> type[Provi
             loaded = load_plugin()
             if not (isinstance(loaded, type) and issubclass(loaded, Provider)):
                 raise TypeError(f"{loaded!r} is not a subclass of glmon.providers.base.Provider")
+            # The sampler reads these outside the boundary that guards it from a plugin's calls.
+            if not (
+                all(isinstance(spec, Spec) for spec in loaded.specs)
+                and all(isinstance(folder, str) for folder in loaded.watches)
+            ):
+                raise TypeError("`specs` must hold Specs, and `watches` paths")
             return loaded
 
     return Plugin

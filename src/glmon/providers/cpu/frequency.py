@@ -91,9 +91,11 @@ class CpuinfoFrequency(Provider):
 
     def discover(self) -> Iterator[Metric]:
         self._file = self.machine.root.file("proc/cpuinfo")
-        self._constant: Readings | None = None
+        self._content = b""
+        self._readings: Readings = {}
+        self._constant = False
         try:
-            clocks = self._read()
+            clocks = _clocks(self._file.read())
         except OSError:
             clocks = {}
         if not clocks:
@@ -102,29 +104,33 @@ class CpuinfoFrequency(Provider):
         quality, note = Quality.MEASURED, ""
         if "aperfmperf" not in self.machine.cpu.flags:
             quality, note = Quality.NOMINAL, "a constant: the real clock is not exposed here"
-            if self.machine.root.live:
-                self._constant = self.sample()
+            self._constant = self.machine.root.live
         yield FREQUENCY.metric(quality=quality, note=note)
         for number in clocks:
             yield CPU_FREQUENCY.metric(number, quality=quality, note=note)
 
     def sample(self) -> Readings:
-        return self._constant or with_mean(
-            {CPU_FREQUENCY.id_of(number): clock for number, clock in self._read().items()}
-        )
-
-    def _read(self) -> dict[int, float]:
-        clocks, number = {}, 0
-        pattern = rb"^(processor|cpu MHz|clock)\s*: *(\d+(?:\.\d+)?)"
-        for key, value in re.findall(pattern, self._file.read(), re.MULTILINE):
-            if key == b"processor":
-                number = int(float(value))
-            elif float(value):
-                clocks[number] = float(value) * 1e6
-        return clocks
+        # With many CPUs the file is dear both to read and to parse.
+        if not (self._constant and self._readings):
+            last, self._content = self._content, self._file.read()
+            if self._content != last:
+                clocks = _clocks(self._content).items()
+                self._readings = with_mean({CPU_FREQUENCY.id_of(n): hertz for n, hertz in clocks})
+        return self._readings
 
     def _explain(self) -> Unavailable:
         evidence = (f"no scaling_cur_freq under /{CPUS}", "/proc/cpuinfo gives no clock")
         return self.machine.hidden_by_hypervisor(*evidence) or Unavailable(
             Reason.DRIVER, "no cpufreq driver is loaded", evidence
         )
+
+
+def _clocks(cpuinfo: bytes) -> dict[int, float]:
+    clocks, number = {}, 0
+    pattern = rb"\n(processor|cpu MHz|clock)[ \t]*: *(\d{1,9}(?:\.\d+)?)"
+    for key, value in re.findall(pattern, b"\n" + cpuinfo):
+        if key == b"processor":
+            number = int(float(value))
+        elif float(value):
+            clocks[number] = float(value) * 1e6
+    return clocks
