@@ -109,6 +109,7 @@ def test_a_bundle_reproduces_denials_and_links_and_holds_nothing_personal(laptop
     )
     laptop.write("proc/net/dev", "a\nb\nenx5ec2e7001122: " + "0 " * 16)
     laptop.write("proc/1/cgroup", "0::/docker/SECRET4").write("proc/77/comm", "SECRET5")
+    laptop.write("sys/fs/resctrl/annabel/mon_data/mon_L3_00/mbm_total_bytes", 1)
     bundle = tmp_path / "bug.tar.gz"
     report = doctor(
         "--sysroot", laptop, "--bundle", bundle, env={**os.environ, "LOGNAME": "annabel"}

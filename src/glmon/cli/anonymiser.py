@@ -18,6 +18,7 @@ _SECRET_FILE = re.compile(r"serial|uuid|unique_id|machine-id|/address$|\.contain
 _SECRET_LINE = re.compile(rb"(?im)^[^:=\n]*(serial|uuid|unique_id)[^:=\n]*[:=].*\n?")
 # Hardware addresses turn up in the names of interfaces and of Bluetooth devices' batteries.
 _ADDRESS = re.compile(r"(?i)(?<=enx|wlx|wwx)[0-9a-f]{12}|\b[0-9a-f]{2}([:_-][0-9a-f]{2}){5}\b")
+_RESCTRL_GROUP = re.compile(r"(?<=sys/fs/resctrl/)(?!mon_data\b)[^/]+")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 # Files that people or their tools fill in. In the others a name such as "cpu" would be a
 # coincidence, and replacing it would spoil them.
@@ -34,10 +35,11 @@ class Anonymiser:
         self._names = {
             name: stand_in for name, stand_in in names.items() if name not in ("", "root")
         }
-        self._addresses: dict[str, str] = {}
+        self._stand_ins: dict[str, str] = {}
 
     def path(self, path: str) -> str:
-        return _ADDRESS.sub(self._number_address, path)
+        # A resctrl group is often named after whoever it is for.
+        return _ADDRESS.sub(self._numbered, _RESCTRL_GROUP.sub(self._numbered, path))
 
     def content(self, path: str, content: bytes) -> bytes:
         if path == "proc/sys/kernel/hostname":
@@ -73,5 +75,5 @@ class Anonymiser:
             text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", self._names[name], text)
         return _UUID.sub("0", self.path(text))
 
-    def _number_address(self, match: re.Match[str]) -> str:
-        return self._addresses.setdefault(match.group(), f"address{len(self._addresses)}")
+    def _numbered(self, match: re.Match[str]) -> str:
+        return self._stand_ins.setdefault(match.group(), f"hidden{len(self._stand_ins)}")

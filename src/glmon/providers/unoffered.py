@@ -34,7 +34,7 @@ def explain_unoffered(machine: Machine, metric_id: str, disabled: Sequence[str])
         )
     evidence = "no provider offers it here"
     return machine.hidden_by_hypervisor(evidence) or Unavailable(
-        Reason.UNSUPPORTED, "glmon cannot read it on this machine", (evidence,)
+        Reason.UNSUPPORTED, "not supported on this machine yet", (evidence,)
     )
 
 

@@ -27,7 +27,7 @@ def explain_no_controller(machine: Machine, pmu_names: Sequence[str]) -> Unavail
     if unknown := [name for name in pmu_names if _OTHER_CONTROLLERS.search(name)]:
         return Unavailable(
             Reason.UNSUPPORTED,
-            "glmon cannot read this memory controller yet",
+            "this memory controller is not supported yet",
             (f"the {unknown[0]} PMU has no event that glmon knows", cpu.evidence),
         )
     if cpu.intel:
