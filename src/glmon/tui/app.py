@@ -48,6 +48,9 @@ def _run(session: Session) -> int:
 class MainScreen(Screen[None], inherit_bindings=False):
     """Passes input to the session, and draws it when the pacer says."""
 
+    #: The surface covers it, so Textual need not paint it first.
+    BLANK = True
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.surface = Surface(session.appearance)

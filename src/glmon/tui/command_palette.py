@@ -97,5 +97,5 @@ def _commands(session: Session) -> Iterator[tuple[str, str, Callable[[], None]]]
     for action in actions_for(session):
         yield action.name, action.keys[0].replace(" ", "space"), partial(run, action.run)
     for theme in session.appearance.theme_names():
-        name = session.appearance.glyphs.showable(printable(f"Theme: {theme}"))
+        name = session.appearance.glyphs.spell(printable(f"Theme: {theme}"))
         yield name, "", partial(run, partial(use_theme, name=theme))

@@ -11,9 +11,12 @@ from rich.style import Style
 
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.ink import Ink
+from glmon.tui.draw.text import Line
 from glmon.tui.theme import Theme
 
 _QUIET = (inks.MUTED, inks.BORDER, inks.NEUTRAL)
+#: Hundreds of kernels side by side make many pairs of inks.
+_MOST_KEPT = 5000
 _CUBE = (0, 95, 135, 175, 215, 255)
 
 
@@ -39,26 +42,35 @@ class Palette:
     def style(self, ink: Ink) -> Style:
         return self._look(ink).style
 
-    def change(self, before: Ink | None, after: Ink) -> str:
-        """The shortest escape sequence from one ink, or from the terminal's defaults, to another.
+    def sequence(self, line: Line) -> str:
+        """The line as a terminal is sent it.
 
         Textual would reset and restate both colours for each span, at twice the bytes.
         """
-        sequence = self._changes.get((before, after))
-        if sequence is None:
-            new = self._look(after)
-            old = None if before is None else self._look(before)
-            if old is not None and old.attributes in ("", new.attributes):
-                codes = [now for now, was in zip(new[1:], old[1:], strict=True) if now != was]
-            else:
-                codes = ["0", *(code for code in new[1:] if code not in ("", "39", "49"))]
-            sequence = f"\x1b[{';'.join(map(str, codes))}m" if codes else ""
-            self._changes[before, after] = sequence
-        return sequence
+        parts, before, changes = [], None, self._changes
+        for text, ink in line:
+            change = changes.get((before, ink))
+            if change is None:
+                change = changes[before, ink] = self._change(before, ink)
+            parts.append(change + text)
+            before = ink
+        return "".join(parts) + "\x1b[0m"
+
+    def _change(self, before: Ink | None, after: Ink) -> str:
+        if len(self._changes) > _MOST_KEPT:
+            self._changes.clear()
+        new, old = self._look(after), None if before is None else self._look(before)
+        if old is not None and old.attributes in ("", new.attributes):
+            codes = [now for now, was in zip(new[1:], old[1:], strict=True) if now != was]
+        else:
+            codes = ["0", *(code for code in new[1:] if code not in ("", "39", "49"))]
+        return f"\x1b[{';'.join(map(str, codes))}m" if codes else ""
 
     def _look(self, ink: Ink) -> _Look:
         look = self._looks.get(ink)
         if look is None:
+            if len(self._looks) > _MOST_KEPT:
+                self._looks.clear()
             look = self._looks[ink] = self._resolve(ink)
         return look
 

@@ -12,39 +12,44 @@ from textual.widget import Widget
 
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.canvas import Canvas
-from glmon.tui.draw.ink import Ink
+from glmon.tui.draw.text import Span
 from glmon.tui.palette import Palette
+
+_BLANK = Strip([], 0)
 
 
 class _Row(Strip):
-    """A strip that states only the changes between its spans' styles."""
+    """A strip that states only the changes between its spans' styles.
 
-    __slots__ = ("_sequence",)
+    Textual needs a strip's segments and caches only to compose it with something else, such as the
+    command palette, so they are made when it first asks for them.
+    """
 
-    def __init__(self, spans: Sequence[tuple[str, Ink]], width: int, palette: Palette) -> None:
-        super().__init__([Segment(text, palette.style(ink)) for text, ink in spans], width)
-        parts: list[str] = []
-        before = None
-        for text, ink in spans:
-            parts += palette.change(before, ink), text
-            before = ink
-        self._sequence = "".join(parts) + "\x1b[0m"
+    __slots__ = ("_palette", "_spans", "_width")
+
+    def __init__(self, spans: Sequence[Span], width: int, palette: Palette) -> None:
+        self._spans, self._width, self._palette = spans, width, palette
+
+    def __getattr__(self, name: str) -> object:
+        segments = [Segment(text, self._palette.style(ink)) for text, ink in self._spans]
+        super().__init__(segments, self._width)
+        return object.__getattribute__(self, name)
+
+    @property
+    def cell_length(self) -> int:
+        return self._width
 
     def render(self, console: Console) -> str:
-        return self._sequence
+        return self._palette.sequence(self._spans)
 
     def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
         cuts = list(cuts)
-        # Strip would cache itself here, a cycle that only the garbage collector can free.
-        return [self] if cuts == [self.cell_length] else super().divide(cuts)
+        return [self] if cuts == [self._width] else super().divide(cuts)
 
 
 def rows_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> list[Strip]:
     showable = appearance.glyphs.showable
-    return [
-        _Row([(showable(text), ink) for text, ink in spans], canvas.width, appearance.palette)
-        for spans in canvas.runs(rows)
-    ]
+    return [_Row(showable(spans), canvas.width, appearance.palette) for spans in canvas.runs(rows)]
 
 
 class Surface(Widget):
@@ -68,7 +73,7 @@ class Surface(Widget):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual's own version would cache, pad and filter each line: half of a frame's cost.
-        rows = [self._rows.get(y) or Strip.blank(crop.right) for y in crop.line_range]
+        rows = [self._rows.get(y, _BLANK) for y in crop.line_range]
         return [
             row
             if crop.x == 0 and row.cell_length == crop.width

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -76,18 +77,18 @@ class Canvas:
 
     def put(self, x: int, y: int, text: str, ink: Ink = inks.TEXT) -> int:
         """Writes text, and returns the column after it."""
-        if not is_plain(text):
-            text = "".join(self._as_cells(text))
+        if (encoded := _encode_plain(text)) is None:
+            encoded = "".join(self._as_cells(text)).encode(_ENCODING)
             self._unusual_rows.add(y)
-        end = x + len(text)
+        end = x + len(encoded) // 4
         if x < 0 or end > self.width:
-            text = text[max(-x, 0) : max(self.width - x, 0)]
+            encoded = encoded[4 * max(-x, 0) : 4 * max(self.width - x, 0)]
             x = max(x, 0)
-        if text and 0 <= y < self.height:
+        if encoded and 0 <= y < self.height:
             first = 4 * (y * self.width + x)
-            last = first + 4 * len(text)
-            self._glyph_bytes[first:last] = text.encode(_ENCODING)
-            self._ink_bytes[first:last] = ink.to_bytes(4, "little") * len(text)
+            last = first + len(encoded)
+            self._glyph_bytes[first:last] = encoded
+            self._ink_bytes[first:last] = ink.to_bytes(4, "little") * (len(encoded) // 4)
         return end
 
     def put_line(self, x: int, y: int, line: Iterable[Span], width: int, extra: Ink = 0) -> int:
@@ -160,9 +161,12 @@ class Canvas:
         bounds = np.searchsorted(starts, np.arange(len(rows) + 1) * self.width).tolist()
         for y, first, last in zip(rows, bounds, bounds[1:], strict=False):
             cells = self._row_cells(y)
-            edges = [*columns[first:last], self.width]
-            pieces = [cells[a:b] for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-            texts = [piece if isinstance(piece, str) else "".join(piece) for piece in pieces]
+            starts_here = columns[first:last]
+            cuts = map(slice, starts_here, [*starts_here[1:], self.width])
+            if isinstance(cells, str):
+                texts = [cells[cut] for cut in cuts]
+            else:
+                texts = ["".join(cells[cut]) for cut in cuts]
             yield list(zip(texts, span_inks[first:last], strict=True))
 
     def row_text(self, y: int) -> str:
@@ -205,6 +209,11 @@ class Canvas:
             yield self._stand_ins.setdefault(cluster, chr(_FIRST_STAND_IN + len(self._stand_ins)))
             if get_character_cell_size(cluster[0]) == 2:
                 yield "\0"
+
+
+@lru_cache(maxsize=1024)
+def _encode_plain(text: str) -> bytes | None:
+    return text.encode(_ENCODING) if is_plain(text) else None
 
 
 def _is_mark(character: str) -> bool:

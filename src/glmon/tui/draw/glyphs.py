@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from glmon.tui.draw.text import Line
+
 _SUPERSCRIPTS = dict(zip("¹²³⁴⁵⁶⁷⁸⁹⁰", "1234567890", strict=True))
 _FOR_CONSOLE = _SUPERSCRIPTS | dict(zip("╭╮╰╯━▏▶◀●◆▴▾…≈", "┌┐└┘■│><*♦^v~~", strict=True))
 _FOR_ASCII = _SUPERSCRIPTS | {
@@ -48,10 +50,11 @@ class Glyphs:
     stand_ins: Mapping[int, str]
     only_ascii: bool = False
 
-    def showable(self, text: str) -> str:
+    def showable(self, line: Line) -> Line:
         """The same number of cells, in characters that the terminal has."""
-        if not self.stand_ins or text.isascii():
-            return text
+        return [(self.spell(text), ink) for text, ink in line] if self.stand_ins else line
+
+    def spell(self, text: str) -> str:
         text = text.translate(self.stand_ins)
         if self.only_ascii:
             return _NOT_ASCII.sub(lambda match: "?" * cell_len(match.group()), text)

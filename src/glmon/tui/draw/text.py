@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from rich.cells import get_character_cell_size
 
@@ -21,15 +22,16 @@ _NOT_PLAIN = re.compile(
 
 def is_plain(text: str) -> bool:
     """Whether each character is safe to show and takes one cell."""
-    return _NOT_PLAIN.search(text) is None
+    return text.isprintable() if text.isascii() else _NOT_PLAIN.search(text) is None
 
 
+@lru_cache(maxsize=1024)
 def width_of(text: str) -> int:
     return len(text) if is_plain(text) else sum(map(get_character_cell_size, _safe(text)))
 
 
 def line_width(line: Iterable[Span]) -> int:
-    return sum(width_of(text) for text, _ in line)
+    return sum([width_of(text) for text, _ in line])
 
 
 def shorten(text: str, width: int) -> str:

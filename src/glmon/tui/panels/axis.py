@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from glmon.model.clock import SECOND
 from glmon.model.quantities import format_duration
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import SPACE, Canvas, Rect
+from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import shorten
 from glmon.tui.draw.times import clock_label, local_time, step_at_least, tick_label
 from glmon.tui.panels.gutter import Gutter
@@ -27,18 +30,20 @@ def draw_axis(canvas: Canvas, row: Rect, gutter: Gutter, viewport: Viewport) -> 
     # Ticks fall on round times of the local clock, whatever its offset.
     offset_ns = local_time(viewport.start_ns).tm_gmtoff * SECOND
     first_ns = viewport.start_ns + -(viewport.start_ns + offset_ns) % step_ns
+    cursor, taken = "", range(0)
+    if viewport.cursor_ns is not None and 0 <= viewport.cell_at(viewport.cursor_ns) < gutter.cells:
+        cursor = f" {clock_label(viewport.cursor_ns, viewport.cell_ns)} "
+        x = gutter.plot_x + viewport.cell_at(viewport.cursor_ns) - len(cursor) // 2
+        x = max(min(x, row.right - 1 - len(cursor)), 0)
+        taken = range(x, x + len(cursor))
     for time_ns in range(first_ns, viewport.start_ns + viewport.width_ns, step_ns):
         x = gutter.plot_x + viewport.cell_at(time_ns)
         canvas.put(x, row.y, "┴", inks.BORDER)
-        label = tick_label(time_ns, step_ns)
-        if x + len(label) + 2 < row.right:
-            canvas.put(x + 1, row.y, label + " ", inks.MUTED)
-    if viewport.cursor_ns is not None and 0 <= viewport.cell_at(viewport.cursor_ns) < gutter.cells:
-        label = f" {clock_label(viewport.cursor_ns, viewport.cell_ns)} "
-        x = gutter.plot_x + viewport.cell_at(viewport.cursor_ns) - len(label) // 2
-        canvas.put(
-            max(min(x, row.right - 1 - len(label)), 0), row.y, label, inks.badge(inks.ACCENT)
-        )
+        label = tick_label(time_ns, step_ns) + " "
+        end = x + 1 + len(label)
+        if end < row.right and (end <= taken.start or x >= taken.stop):
+            canvas.put(x + 1, row.y, label, inks.MUTED)
+    canvas.put(taken.start, row.y, cursor, inks.badge(inks.ACCENT))
 
 
 def draw_marks(canvas: Canvas, plots: Sequence[Rect], scene: Scene) -> None:
@@ -53,7 +58,7 @@ def draw_marks(canvas: Canvas, plots: Sequence[Rect], scene: Scene) -> None:
         if start_ns <= marker.time_ns < end_ns
     }
     for cell, note in in_view.items():
-        _draw_line(canvas, plots, cell, inks.WARNING)
+        _draw_line(canvas, plots, cell, inks.WARNING, inks.faded(inks.WARNING, 6))
         label = shorten(f"◆ {note} " if note else "◆", min(_LONGEST_NOTE, viewport.cells - cell))
         canvas.put(plots[0].x + cell, plots[0].y, label, inks.WARNING)
     if selection := viewport.selection:
@@ -62,18 +67,17 @@ def draw_marks(canvas: Canvas, plots: Sequence[Rect], scene: Scene) -> None:
             canvas.tint(Rect(plot.x + first, plot.y, last - first, plot.height), inks.SELECTION)
     if viewport.cursor_ns is not None and start_ns <= viewport.cursor_ns < end_ns:
         cell = viewport.cell_at(viewport.cursor_ns)
-        _draw_line(canvas, plots, cell, inks.ACCENT)
-        for plot in plots:
-            canvas.tint(Rect(plot.x + cell, plot.y, 1, plot.height), inks.SELECTION)
+        _draw_line(canvas, plots, cell, inks.ACCENT, inks.faded(inks.ACCENT, 5))
 
 
-def _draw_line(canvas: Canvas, plots: Sequence[Rect], cell: int, colour: inks.Ink) -> None:
-    """Passes behind the data."""
+def _draw_line(canvas: Canvas, plots: Sequence[Rect], cell: int, colour: Ink, glow: Ink) -> None:
+    """A line through empty cells, and a glow behind the data."""
     for plot in plots:
         column = slice(plot.y, plot.bottom), plot.x + cell
-        behind = canvas.inks[column] & inks.BACKGROUND
-        blank = (canvas.glyphs[column] == SPACE) & (
-            (behind == 0) | (behind == inks.on(inks.SELECTION))
-        )
-        canvas.glyphs[column][blank] = ord("│")
-        canvas.inks[column][blank] = behind[blank] | colour
+        glyphs, ink = canvas.glyphs[column], canvas.inks[column]
+        behind = ink & inks.BACKGROUND
+        bare = (behind == 0) | (behind == inks.on(inks.SELECTION))
+        blank = glyphs == SPACE
+        ink[bare & ~blank] = ink[bare & ~blank] & inks.INDEX_MASK | inks.on(glow)
+        ink[blank] = behind[blank] | np.where(bare[blank], colour, inks.ON_COLOUR)
+        glyphs[blank] = ord("│")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,39 +15,12 @@ from glmon.tui.draw.raster import Floats, area_chart, gradient
 from glmon.tui.draw.scale import scale_label
 from glmon.tui.draw.text import line_width, shorten, width_of
 from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.plots import Plot
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.sections import Track
 
 _BESIDE_WIDTHS = (7, 9, 6)
 _MID_SCALE_ROWS = 7
-
-
-class Plot(NamedTuple):
-    """A metric in view. The figures are NaN where it has no value there."""
-
-    #: For each column, as shares of the full scale.
-    level: Floats
-    peak: Floats
-    full_scale: float
-    minimum: float
-    mean: float
-    maximum: float
-
-
-def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
-    """Fetched and measured together, which costs little more than one alone."""
-    if not metrics:
-        return {}
-    series = scene.timeline.series([metric.id for metric in metrics], scene.viewport.window)
-    lows, highs, means = np.array([series[metric.id] for metric in metrics]).transpose(1, 0, 2)
-    known = means == means
-    averages = np.where(known, means, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-    minima, maxima = np.fmin.reduce(lows, axis=1).tolist(), np.fmax.reduce(highs, axis=1).tolist()
-    scales = scene.session.scales[scene.timeline.host]
-    tops = [scales.full_scale(metric, peak) for metric, peak in zip(metrics, maxima, strict=True)]
-    divisors = np.array(tops)[:, None]
-    plots = map(Plot, means / divisors, highs / divisors, tops, minima, averages.tolist(), maxima)
-    return dict(zip((metric.id for metric in metrics), plots, strict=True))
 
 
 def draw_levels(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from glmon.model.metrics import Metric
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.raster import codes
@@ -30,10 +31,10 @@ def rows_for_cores(cores: int, cells: int, most_meter_rows: int = _MOST_METER_RO
 
 
 def draw_cores(
-    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, cores: Sequence[tuple[int, str]]
+    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, cores: Sequence[tuple[int, Metric]]
 ) -> None:
     values = scene.state.values
-    loads = [values.get(metric_id, math.nan) for _, metric_id in cores]
+    loads = [values.get(metric.id, math.nan) for _, metric in cores]
     label = [(count(len(cores), "CPU"), inks.TEXT)]
     canvas.put_line(gutter.label_x, area.y, label, gutter.label_width)
     if gutter.label_width > _NARROWEST_METER and (known := [x for x in loads if x == x]):
@@ -64,7 +65,7 @@ def _draw_meters(
         known = load == load
         ink = inks.WARNING if load >= _FULL_FROM else _CPU
         line = [
-            (f" {number:>{digits}} ", inks.MUTED),
+            (f" {number:>{digits}} ", inks.NEUTRAL),
             *meter(load / 100 if known else 0, width - digits - 8, ink),
             (f" {load:3.0f}%" if known else "    -", inks.TEXT),
         ]

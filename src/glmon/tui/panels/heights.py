@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from glmon.model.metrics import Quality
@@ -11,31 +11,36 @@ from glmon.tui.state.arrangement import OPTIONAL_PANELS, Arrangement
 
 
 class Heights(NamedTuple):
-    """The rows of one section, without its rule. A chart with none is written in the rule."""
+    """The rows of one section, without its rule."""
 
     section: Section
-    tracks: list[int]
+    #: A chart with no rows has its value written in the rule.
+    tracks: list[tuple[Track, int]]
+    #: For meters or a heat strip, under the first chart.
     cores: int
 
     @property
     def total(self) -> int:
-        return 1 + sum(self.tracks) + self.cores
+        return 1 + sum(rows for _, rows in self.tracks) + self.cores
 
 
 # For each rank: in which round it grows to how many rows, and its part of what is left at the end.
 _GROWTH = {
-    Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6), (13, 11)), 3),
+    Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6), (13, 9)), 3),
     Rank.SECOND: (((4, 2), (9, 3), (13, 4)), 2),
     Rank.THIRD: (((7, 2), (13, 3)), 1),
     Rank.MINOR: ((), 0),
 }
 _GPU_ROW = (((0, 1), (8, 2)), 1)
+#: With room to spare, each CPU gets a chart instead of a meter.
+_CORE_CHARTS = ((13, 2), (15, 3))
+_SOONER_IF_EXPANDED = 4
 _LEADER_STEPS = ((3, 2), (9, 3))
 _ASKED_FOR = (((2, 2), (9, 3)), 1)
 _EXPANDED_MINOR = (((10, 2),), 1)
 _RULE_ROUND, _CORES_ROUND, _OPTIONAL_RULE_ROUND = 1, 6, 9
 #: Disk and network fill a screen that would be bare, and make way for kernels.
-_OPTIONAL_ROUND, _OPTIONAL_ROUND_WITH_KERNELS = 12, 14
+_OPTIONAL_ROUND, _OPTIONAL_ROUND_WITH_KERNELS = 12, 16
 _CORES = -1
 
 
@@ -60,10 +65,14 @@ def share_rows(
             charts = tuple(index for index, (steps, _) in enumerate(growths) if steps)
             turn = _OPTIONAL_ROUND_WITH_KERNELS if traced else _OPTIONAL_ROUND
             wishes += [_Wish(_OPTIONAL_RULE_ROUND, (), at, 0), _Wish(turn, charts, at, 2)]
+            wishes += [_Wish(turn + 3, charts, at, 3), _Wish(turn + 4, charts, at, 4)]
             continue
         wishes.append(_Wish(_RULE_ROUND, (), at, 0))
         if len(section.cores) > 1:
             wishes.append(_Wish(_CORES_ROUND, (_CORES,), at, core_rows))
+            for turn, each in _CORE_CHARTS:
+                turn -= _SOONER_IF_EXPANDED * arrangement.expanded
+                wishes.append(_Wish(turn, (_CORES,), at, each * len(section.cores)))
         for index, (steps, weight) in enumerate(growths):
             weights[at, index] = weight
             wishes += [_Wish(turn, (index,), at, height) for turn, height in steps]
@@ -80,15 +89,16 @@ def share_rows(
     growing = [key for key in given if weights.get(key)] or [k for k in given if k[1] != _CORES]
     for _ in range(rows if growing else 0):
         given[min(growing, key=lambda key: (given[key] + 1) / (weights.get(key) or 1))] += 1
-    return [
-        Heights(
-            section,
-            [given.get((at, index), 0) for index in range(len(section.tracks))],
-            given.get((at, _CORES), 0),
-        )
-        for at, section in enumerate(sections)
-        if at in ruled
-    ]
+    return [_heights(section, at, given) for at, section in enumerate(sections) if at in ruled]
+
+
+def _heights(section: Section, at: int, given: Mapping[tuple[int, int], int]) -> Heights:
+    tracks = [(track, given.get((at, index), 0)) for index, track in enumerate(section.tracks)]
+    core_rows = given.get((at, _CORES), 0)
+    if (each := core_rows // max(len(section.cores), 1)) < 2:
+        return Heights(section, tracks, core_rows)
+    tracks[1:1] = [(Track(metric, Rank.DETAIL), each) for _, metric in section.cores]
+    return Heights(section, tracks, 0)
 
 
 def _growth(

@@ -75,7 +75,7 @@ def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
     if not any(arrangement.allows(panel) for panel in _CHARTS):
         room = area.height * 3 // 4
     elif "processes" in flat or len(bands) > 1:
-        room = area.height * 9 // 20
+        room = min(area.height * 9 // 20, area.height // 5 + 9)
     else:
         room = max(area.height * 3 // 10, 6)
     room = min(room, area.height - _LEAST_STACK_ROWS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,9 +23,11 @@ Lane = Sequence[int]
 _SOLID, _NAMED_AS_BAR = 0.85, 0.5
 #: With more launches than this in a cell, their edges cannot be drawn.
 _DENSE = 2.5
+#: A kernel with this much of the work in a cell has it to itself.
+_PURE = 0.7
 _SHORTEST_NAME = 5
 _ROOM_FOR_METHOD = 20
-_SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 1)
+_SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 2)
 
 
 def lanes_of(scene: Scene, most: int) -> list[Lane]:
@@ -90,13 +93,14 @@ def _draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     solid = np.where(dense, solid, left & right)
     backgrounds = colours[leader] << inks.COLOUR_BITS | inks.ON_COLOUR
     paint(solid, " ", backgrounds)
-    split = left & right & (left_ink != right_ink)
+    pure = halves.max(axis=0) >= _PURE * halves.sum(axis=0)
+    split = solid & (left_ink != right_ink) & (~dense | pure[::2] | pure[1::2])
     paint(split, "▌", left_ink | right_ink << inks.COLOUR_BITS)
     begins = solid & ~dense & ~split & (starts > 0.5)
     begins[1:] &= solid[:-1] & (starts[:-1] < 0.5) & (leader[1:] == leader[:-1])
     paint(begins, "▏", backgrounds)
     # Where kernels take turns within a cell, the two busiest are stippled together.
-    mixed = dense & solid & (busy.max(axis=0) < 0.7 * total)
+    mixed = dense & solid & ~split & (busy.max(axis=0) < _PURE * total)
     if mixed.any():
         second = colours[busy.argsort(axis=0)[-2]]
         paint(mixed, "▒", second | colours[leader] << inks.COLOUR_BITS)
@@ -109,7 +113,7 @@ def _draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     if scene.session.appearance.palette.colourless:
         owners = np.where(drawn, leader, -1)
     edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), area.width]
-    for first, last in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    for first, last in pairwise(edges):
         if (row := int(owners[first])) >= 0:
             share = total[first:last].mean()
             # In a tall lane the name goes on the foot of a high bar, or over a low one.
@@ -123,6 +127,8 @@ def _name_run(
 ) -> None:
     operation = scene.overlay.operations[operation_id]
     ink = inks.badge(colour) if is_bar else colour | inks.on(inks.BAR)
+    if is_bar and colour & _SET_ASIDE:
+        ink = inks.MUTED | inks.on(colour)
     width = width_of(operation.name)
     if is_bar and run.width > min(width, _SHORTEST_NAME):
         # A cell stays clear, so that one name does not run into the next.

@@ -75,8 +75,8 @@ class Section:
     title: str
     subtitle: str = ""
     tracks: list[Track] = field(default_factory=list)
-    #: Each CPU's number and the id of its load.
-    cores: list[tuple[int, str]] = field(default_factory=list)
+    #: Each CPU's number and its load.
+    cores: list[tuple[int, Metric]] = field(default_factory=list)
 
 
 def panel_of(metric_id: str) -> str:
@@ -99,7 +99,7 @@ def sections_of(state: HostState, arrangement: Arrangement) -> list[Section]:
         picked = arrangement.charts.get(metric.id)
         pattern, number = pattern_of(metric.id), number_in(metric.id)
         if pattern == "cpu.N.load" and number is not None:
-            sections["cpu"].cores.append((number, metric.id))
+            sections["cpu"].cores.append((number, metric))
         if metric.unavailable and not picked:
             continue
         panel = panel_of(metric.id)
@@ -110,7 +110,7 @@ def sections_of(state: HostState, arrangement: Arrangement) -> list[Section]:
             tracks.append(Track(metric, rank, gpu))
     for tracks in (*(section.tracks for section in sections.values()), *by_gpu.values()):
         tracks.sort(key=lambda track: _ORDER.get(pattern_of(track.metric.id), len(_ORDER)))
-    sections["cpu"].cores.sort()
+    sections["cpu"].cores.sort(key=lambda core: core[0])
     if (memory := state.catalogue.get("memory.used")) and memory.maximum:
         sections["memory"].subtitle = format_value(memory.maximum, memory.unit)
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from glmon.model.metrics import Unit
+from glmon.model.metrics import Metric, Unit
 from glmon.model.quantities import format_duration
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, capitalised, mid_sentence, shorten_name, width_of
 from glmon.tui.panels.axis import draw_axis, draw_marks
-from glmon.tui.panels.charts import Plot, draw_chart, plots_of
+from glmon.tui.panels.charts import draw_chart
 from glmon.tui.panels.cores import draw_cores, rows_for_cores
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.heights import Heights, share_rows
 from glmon.tui.panels.lanes import draw_lane, lane_heights, lanes_of
+from glmon.tui.panels.plots import Plot, plots_of
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.sections import Section, sections_of
 from glmon.tui.panels.titles import panel_colour, panel_title
@@ -34,13 +35,11 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     lane_rows = sum(rows_each) + bool(lanes)
     cores = max((len(section.cores) for section in sections), default=0)
     core_rows = rows_for_cores(cores, gutter.cells, room // 3 if arrangement.expanded else 2)
-    heights = share_rows(sections, room - lane_rows, core_rows, arrangement, scene.traced)
-    charted = [
-        track.metric
-        for section, rows, _ in heights
-        for track, height in zip(section.tracks, rows, strict=True)
-        if height
-    ]
+    given = sections, room - lane_rows, core_rows, arrangement, scene.traced
+    heights = scene.session.memo.get(
+        "heights", (given, arrangement.choices()), lambda: share_rows(*given)
+    )
+    charted = [track.metric for each in heights for track, rows in each.tracks if rows]
     arrangement.charted = {metric.id for metric in charted}
     plots = plots_of(scene, charted)
 
@@ -99,24 +98,14 @@ def _draw_section(
     section, arrangement = heights.section, scene.session.arrangement
     if section.panel not in arrangement.shown:
         arrangement.shown.append(section.panel)
-    prefix = section.title + " "
     notes: list[Line] = []
     on_axis, y = [], area.y + 1
-    # Labels drop the panel's name all together or not at all.
-    brief = section.panel == "gpus" or any(
-        height
-        and width_of(track.metric.label) + _WIDEST_VALUE.get(track.metric.unit, 8)
-        >= gutter.label_width
-        for track, height in zip(section.tracks, heights.tracks, strict=True)
-    )
-    for index, (track, height) in enumerate(zip(section.tracks, heights.tracks, strict=True)):
-        short = track.metric.label.removeprefix(prefix).removesuffix(" " + section.title.lower())
+    labels = _labels(heights, gutter.label_width)
+    for index, (track, height) in enumerate(heights.tracks):
+        label = labels[index]
         if not height:
-            notes.append(
-                [(mid_sentence(short) + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)]
-            )
+            notes.append([(label + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
         else:
-            label = capitalised(short) if brief else track.metric.label
             place = Rect(area.x, y, area.width, height)
             plot, colour = plots[track.metric.id], panel_colour(section.panel)
             draw_chart(canvas, place, gutter, scene, track, plot, label, colour)
@@ -130,6 +119,27 @@ def _draw_section(
     box.rule(canvas, area.rows(0, 1), box.TOP if first else box.MIDDLE, title, notes)
     canvas.add_spot(area, "panel", section.panel)
     return on_axis
+
+
+def _labels(heights: Heights, width: int) -> list[str]:
+    """Charts' labels drop their panel's name all together or not at all."""
+    section = heights.section
+
+    def fits(label: str, metric: Metric) -> bool:
+        return width_of(label) + _WIDEST_VALUE.get(metric.unit, 8) < width
+
+    metrics = [(track.metric, rows) for track, rows in heights.tracks]
+    brief = section.panel == "gpus" or not all(fits(m.label, m) for m, rows in metrics if rows)
+    labels = []
+    for metric, rows in metrics:
+        short = metric.label.removeprefix(section.title + " ")
+        short = short.removesuffix(" " + section.title.lower())
+        if rows and not fits(short, metric):
+            short = short.removeprefix("memory ")
+        labels.append(
+            (capitalised(short) if brief else metric.label) if rows else mid_sentence(short)
+        )
+    return labels
 
 
 def _draw_lanes_rule(canvas: Canvas, area: Rect, scene: Scene, first: bool) -> None:

@@ -14,6 +14,7 @@ SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
 # Left alone, the view starts this few samples wide, so that it is full within seconds, and widens
 # to about a minute at the default interval as history grows.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 100
+_LEAST_FILLED = 0.75
 
 
 class Extent(NamedTuple):
@@ -205,5 +206,6 @@ class Viewport:
 
     def _automatic_cell_ns(self) -> int:
         per_sample = self.extent.interval_ns / self.cells
-        filled = min((self.edge_ns - self.extent.first_ns) / self.cells, per_sample * _MOST_SAMPLES)
+        history_ns = self.edge_ns - self.extent.first_ns
+        filled = min(history_ns / _LEAST_FILLED / self.cells, per_sample * _MOST_SAMPLES)
         return max(step_at_most(filled), step_at_least(per_sample * _FEWEST_SAMPLES))
