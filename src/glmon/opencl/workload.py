@@ -6,6 +6,7 @@ outlive a monitor that was killed. If it cannot run, its last line on stderr say
 
 from __future__ import annotations
 
+import argparse
 import itertools
 import math
 import os
@@ -90,6 +91,7 @@ def _lifeline() -> list[int]:
 
 
 def main() -> None:
+    argparse.ArgumentParser("python -m glmon.opencl.workload", description=__doc__).parse_args()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     try:
