@@ -42,7 +42,7 @@ def test_a_full_disk_does_not_stop_the_program():
     with open("/dev/full", "wb", buffering=0) as log:
         program = PtyProgram(["seq", "100000"], os.environ, (0, 1, 2), log)
         assert program.wait() == 0
-    assert "space" in program.log_problem
+    assert "space" in program.transcript.problem
 
 
 def test_the_program_and_its_log_outlive_a_killed_glmon(tmp_path):

@@ -1,58 +1,71 @@
-"""Reads settings on standard input and writes batches on standard output, until input ends."""
+"""Reads messages on standard input and writes batches on standard output, until input ends."""
 
 from __future__ import annotations
 
 import os
 import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from glmon.agent.outbox import Outbox
+from glmon.agent import threads
+from glmon.agent.outbox import SampleOutbox, TraceOutbox
 from glmon.agent.sampler import Sampler
-from glmon.model.batch import Settings
+from glmon.agent.uplink import Uplink
+from glmon.model.batch import Batch, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
-from glmon.model.events import Trace
+from glmon.model.events import EVENT, Trace
 from glmon.trace.collector import Collector
-from glmon.wire import frames, plain
-from glmon.wire.batches import BatchEncoder
+from glmon.wire import frames
+from glmon.wire.messages import Decoder, Finish, Notice, Ping, Pong, Received
+
+if TYPE_CHECKING:
+    from glmon.agent.hosted import HostedProgram
 
 _SHORTEST_LAST_SAMPLE_NS = 50 * MILLISECOND
 # After its input ends, the agent leaves in this long even if nobody takes what it has left.
 _FAREWELL_S = 10
+# Events that a slow link has not taken in this long go as summaries.
+_OVERDUE_NS = 2 * SECOND
 
 
 class Agent:
-    def __init__(self, settings: Settings, outbox: Outbox) -> None:
-        self._settings = settings
-        self._outbox = outbox
+    def __init__(self, settings: Settings, uplink: Uplink) -> None:
+        self.settings = settings
+        self._uplink = uplink
+        self._samples, self._traces = SampleOutbox(), TraceOutbox()
         self._clock = Clock(settings.clock_offset_ns)
         self._stopping = threading.Event()
 
     def apply(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._clock.offset_ns = settings.clock_offset_ns
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def run(self) -> None:
-        """Returns after `stop`, once all that was seen up to then is in the outbox."""
-        tracing = _start(self._trace) if self._settings.trace else None
+    def run(self) -> NoReturn:
+        """Ends the process after `stop`, once all that was seen up to then is sent."""
+        works = [self._send_samples]
+        if self.settings.trace:
+            works += [self._trace, self._send_traces]
+        started = [threads.start(work) for work in works]
         self._sample()
-        if tracing:
-            tracing.join()
-        self._outbox.close()
+        for thread in started:
+            thread.join()
+        _leave()
 
     def _sample(self) -> None:
-        sampler = Sampler(self._settings, self._clock)
-        told_interval_ns = self._settings.interval_ns
-        self._outbox.put_sample(replace(sampler.describe(), interval_ns=told_interval_ns))
+        sampler = Sampler(self.settings, self._clock)
+        if self.settings.sudo and sampler.sudo_failure:
+            self._uplink.send(Notice(sampler.sudo_failure))
+        told_interval_ns = self.settings.interval_ns
+        self._samples.put(replace(sampler.describe(), interval_ns=told_interval_ns))
         due_ns = sampled_ns = boot_ns()
         while not self._stopping.is_set():
-            interval_ns = self._settings.interval_ns
+            interval_ns = self.settings.interval_ns
             due_ns += interval_ns
             if due_ns < boot_ns() + interval_ns // 2:
                 # After a suspend or a stall, take up the beat from here instead of catching up
@@ -62,78 +75,107 @@ class Agent:
             if stopping and boot_ns() - sampled_ns < _SHORTEST_LAST_SAMPLE_NS:
                 break
             sampled_ns = boot_ns()
-            batch = sampler.sample(self._settings)
+            batch = _without_backward_sample(sampler.sample(self.settings))
             if interval_ns != told_interval_ns:
                 batch, told_interval_ns = replace(batch, interval_ns=interval_ns), interval_ns
-            self._outbox.put_sample(batch)
+            self._samples.put(batch)
+        self._samples.close()
         sampler.close()
 
     def _trace(self) -> None:
         try:
-            collector = Collector(self._clock, self._settings.run_tag)
+            collector = Collector(
+                self._clock, self.settings.run_tag, from_now=self.settings.restarted
+            )
             while True:
                 last = self._stopping.is_set()
-                if (last or self._outbox.takes_traces) and (trace := collector.poll()):
-                    self._outbox.put_trace(self._clock.now_ns(), trace)
+                if (last or self._traces.has_room) and (trace := collector.poll()):
+                    self._traces.put(self._clock.now_ns(), trace)
                 if last:
                     break
                 self._stopping.wait(collector.poll_interval_s)
             collector.close()
         except Exception as error:  # noqa: BLE001 - rings are untrusted, and metrics must go on
             notice = f"Tracing stopped: {type(error).__name__}: {error}"
-            self._outbox.put_trace(self._clock.now_ns(), Trace(notice=notice))
+            self._traces.put(self._clock.now_ns(), Trace(notice=notice))
+        self._traces.close()
+
+    def _send_samples(self) -> None:
+        while self._samples.wait():
+            self._uplink.send(self._samples.take())
+
+    def _send_traces(self) -> None:
+        bytes_per_event = EVENT.size
+        while self._traces.wait():
+            max_events = self._uplink.wait_for_room() // bytes_per_event
+            paced = self.settings.round_trip_ns is not None
+            batch = self._traces.take(max_events, paced * (self._clock.now_ns() - _OVERDUE_NS))
+            size = self._uplink.send(batch)
+            if batch.trace and (count := len(batch.trace.events) // EVENT.size):
+                bytes_per_event = min(size // count + 1, EVENT.size)
 
 
 def main() -> NoReturn:
     # Whatever a plugin or a driver prints must not land among the frames.
-    output = os.dup(sys.stdout.fileno())
+    uplink = Uplink(os.dup(sys.stdout.fileno()))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    _write(output, frames.GREETING)
-    incoming = _read_settings(sys.stdin.fileno())
-    settings = next(incoming, None)
-    if settings:
-        outbox = Outbox()
-        agent = Agent(settings, outbox)
-        sending = _start(lambda: _send(outbox, output))
-        _start(agent.run)
-        for settings in incoming:
-            agent.apply(settings)
+    agent: Agent | None = None
+    program: HostedProgram | None = None
+    for message in _read_messages(sys.stdin.fileno()):
+        if isinstance(message, Ping):
+            # Not from this thread: it must go on reading while the link is full.
+            threads.start(uplink.send, Pong(message.sent_ns, boot_ns()))
+        elif isinstance(message, Received):
+            uplink.note_receipt(message.total_bytes)
+        elif isinstance(message, Settings):
+            uplink.pace(message.round_trip_ns)
+            if agent is None:
+                program = _host_for_program(message, uplink)
+                agent = _start_agent(message, uplink)
+            agent.apply(message)
+        elif isinstance(message, Finish):
+            if agent is None:
+                break
+            agent.stop()
+        elif program:
+            program.handle(message)
+    if agent:
+        uplink.pace(None)
         agent.stop()
-        sending.join(_FAREWELL_S)
+        time.sleep(_FAREWELL_S)
+    _leave()
+
+
+def _host_for_program(settings: Settings, uplink: Uplink) -> HostedProgram | None:
+    if not settings.run_tag or settings.round_trip_ns is None:
+        return None
+    from glmon.agent import hosted
+
+    return hosted.HostedProgram(settings.run_tag, uplink)
+
+
+def _start_agent(settings: Settings, uplink: Uplink) -> Agent:
+    if settings.sysroot and not os.path.isdir(settings.sysroot):
+        sys.exit(f"--sysroot {settings.sysroot!r} is not a folder there")
+    agent = Agent(settings, uplink)
+    threads.start(agent.run)
+    return agent
+
+
+def _leave() -> NoReturn:
     # Not sys.exit: a provider may be stuck in a driver, and the interpreter would wait for it.
     os._exit(0)
 
 
-def _start(work: Callable[[], None]) -> threading.Thread:
-    def guarded() -> None:
-        try:
-            work()
-        except BrokenPipeError:
-            os._exit(0)
-        except BaseException:  # noqa: BLE001 - the monitor shows this, and starts a new agent
-            traceback.print_exc()
-            os._exit(1)
-
-    thread = threading.Thread(target=guarded, daemon=True)
-    thread.start()
-    return thread
+def _without_backward_sample(batch: Batch) -> Batch:
+    """The monitor sets this clock back when it finds that the machine has been suspended."""
+    if batch.sample and batch.sample.end_ns < batch.sample.start_ns:
+        return replace(batch, sample=None, dropped_samples=1)
+    return batch
 
 
-def _read_settings(descriptor: int) -> Iterator[Settings]:
-    reader = frames.FrameReader()
-    while data := os.read(descriptor, 4096):
+def _read_messages(descriptor: int) -> Iterator[object]:
+    reader, decoder = frames.FrameReader(), Decoder()
+    while data := os.read(descriptor, 65536):
         reader.feed(data)
-        while (payload := reader.next_payload()) is not None:
-            yield plain.loads(Settings, payload)
-
-
-def _send(outbox: Outbox, descriptor: int) -> None:
-    encoder = BatchEncoder()
-    while batch := outbox.take():
-        _write(descriptor, frames.frame(encoder.encode(batch)))
-
-
-def _write(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        yield from map(decoder.decode, iter(reader.next_payload, None))

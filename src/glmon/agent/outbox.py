@@ -1,14 +1,17 @@
-"""Batches waiting to be sent, bounded however slowly the monitor reads."""
+"""Batches waiting to be sent, bounded however slowly the monitor reads.
+
+Samples and traces wait apart, so that a backlog of events never makes a sample late.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 from glmon.model.batch import Batch
-from glmon.model.events import EVENT, Trace
+from glmon.model.events import EVENT, Tally, Trace
 from glmon.trace.shedding import shed
 
 MAX_SAMPLE_VALUES = 100_000
@@ -18,83 +21,124 @@ _EVENTS_AFTER_SHEDDING = 64
 _EVENTS_PER_BATCH = 65_536
 
 
-class Outbox:
-    """Under overload raw events give way to summaries, then samples to a count of them."""
-
+class _Outbox:
     def __init__(self) -> None:
         self._batches: deque[Batch] = deque()
         self._changed = threading.Condition()
         self._closed = False
-        self._values = 0
-        self._events = 0
-        self._traces = 0
-
-    @property
-    def takes_traces(self) -> bool:
-        """When it does not, leave events in their rings, whose counters stay exact."""
-        return self._traces < MAX_TRACES and self._events < 2 * MAX_RAW_EVENTS
-
-    def put_sample(self, batch: Batch) -> None:
-        with self._changed:
-            if self._values > MAX_SAMPLE_VALUES:
-                batch = self._in_place_of_last_sample(batch)
-            self._append(batch)
-
-    def put_trace(self, time_ns: int, trace: Trace) -> None:
-        if self._events > MAX_RAW_EVENTS:
-            trace = shed(trace, _EVENTS_AFTER_SHEDDING)
-        with self._changed:
-            for piece in _pieces(trace):
-                self._append(Batch(time_ns, trace=piece))
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify()
 
-    def take(self) -> Batch | None:
-        """Waits for a batch. None once it is closed and empty."""
+    def wait(self) -> bool:
+        """Until there is something to take. False once it is closed and empty."""
         with self._changed:
-            while not self._batches:
-                if self._closed:
-                    return None
-                self._changed.wait()
+            self._changed.wait_for(lambda: self._batches or self._closed)
+            return bool(self._batches)
+
+
+class SampleOutbox(_Outbox):
+    """Under overload samples give way to a count of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._values = 0
+
+    def put(self, batch: Batch) -> None:
+        with self._changed:
+            if self._values > MAX_SAMPLE_VALUES:
+                dropped = self._batches.pop()
+                self._values -= _size_in_values(dropped)
+                batch = replace(
+                    batch,
+                    platform=batch.platform or dropped.platform,
+                    catalogue=batch.catalogue or dropped.catalogue,
+                    interval_ns=batch.interval_ns or dropped.interval_ns,
+                    dropped_samples=dropped.dropped_samples + 1,
+                )
+            self._batches.append(batch)
+            self._values += _size_in_values(batch)
+            self._changed.notify()
+
+    def take(self) -> Batch:
+        with self._changed:
             batch = self._batches.popleft()
-            self._count(batch, -1)
+            self._values -= _size_in_values(batch)
             return batch
 
-    def _append(self, batch: Batch) -> None:
-        self._batches.append(batch)
-        self._count(batch, 1)
-        self._changed.notify()
 
-    def _count(self, batch: Batch, sign: int) -> None:
-        if batch.sample:
-            self._values += sign * (1 + len(batch.sample.values) + 8 * len(batch.processes or ()))
-        if batch.trace:
-            self._events += sign * (len(batch.trace.events) // EVENT.size)
-            self._traces += sign
+class TraceOutbox(_Outbox):
+    """Under overload raw events give way to summaries. Counts and total times stay exact."""
 
-    def _in_place_of_last_sample(self, batch: Batch) -> Batch:
-        index = max(index for index, waiting in enumerate(self._batches) if waiting.sample)
-        dropped = self._batches[index]
-        del self._batches[index]
-        self._count(dropped, -1)
-        return replace(
-            batch,
-            platform=batch.platform or dropped.platform,
-            catalogue=batch.catalogue or dropped.catalogue,
-            interval_ns=batch.interval_ns or dropped.interval_ns,
-            dropped_samples=dropped.dropped_samples + 1,
-        )
+    def __init__(self) -> None:
+        super().__init__()
+        self._bytes = 0
+
+    @property
+    def has_room(self) -> bool:
+        """When it has not, leave events in their rings, whose counters stay exact."""
+        return len(self._batches) < MAX_TRACES and self._bytes < 2 * MAX_RAW_EVENTS * EVENT.size
+
+    def put(self, time_ns: int, trace: Trace) -> None:
+        if self._bytes > MAX_RAW_EVENTS * EVENT.size:
+            trace = shed(trace, _EVENTS_AFTER_SHEDDING)
+        with self._changed:
+            self._batches.append(Batch(time_ns, trace=trace))
+            self._bytes += len(trace.events)
+            self._changed.notify()
+
+    def take(self, max_events: int = _EVENTS_PER_BATCH, overdue_ns: int = 0) -> Batch:
+        """The next `max_events`, or a summary in that many of all from before `overdue_ns`."""
+        max_events = min(max(max_events, 1), _EVENTS_PER_BATCH)
+        with self._changed:
+            time_ns, trace = self._pop()
+            if time_ns >= overdue_ns:
+                return Batch(time_ns, trace=self._put_back_all_but(max_events, time_ns, trace))
+            traces = [trace]
+            while self._batches and _can_join(self._batches[0], overdue_ns):
+                time_ns, trace = self._pop()
+                traces.append(trace)
+        return Batch(time_ns, trace=shed(_joined(traces), max_events))
+
+    def _pop(self) -> tuple[int, Trace]:
+        batch = self._batches.popleft()
+        assert batch.trace
+        self._bytes -= len(batch.trace.events)
+        return batch.time_ns, batch.trace
+
+    def _put_back_all_but(self, max_events: int, time_ns: int, trace: Trace) -> Trace:
+        size = max_events * EVENT.size
+        if rest := trace.events[size:]:
+            state = Trace(running=trace.running, programs=trace.programs, notice=trace.notice)
+            self._batches.appendleft(Batch(time_ns, trace=replace(state, events=rest)))
+            self._bytes += len(rest)
+        return replace(trace, events=trace.events[:size])
 
 
-def _pieces(trace: Trace) -> Iterator[Trace]:
-    """Traces that each fit in a frame. The first carries all that must be said only once."""
-    size = _EVENTS_PER_BATCH * EVENT.size
-    yield replace(trace, events=trace.events[:size])
-    for start in range(size, len(trace.events), size):
-        events = trace.events[start : start + size]
-        yield Trace(
-            events=events, running=trace.running, programs=trace.programs, notice=trace.notice
-        )
+def _size_in_values(batch: Batch) -> int:
+    return 1 + len(batch.sample.values if batch.sample else ()) + 8 * len(batch.processes or ())
+
+
+def _can_join(batch: Batch, overdue_ns: int) -> bool:
+    assert batch.trace
+    # One that binds ids would change what they mean in the traces before it.
+    return batch.time_ns < overdue_ns and not (batch.trace.operations or batch.trace.queues)
+
+
+def _joined(traces: Sequence[Trace]) -> Trace:
+    launches: Counter[tuple[int, int]] = Counter()
+    moved: Counter[tuple[int, int]] = Counter()
+    for tally in (tally for trace in traces for tally in trace.tallies):
+        launches[tally.operation, tally.queue] += tally.launches
+        moved[tally.operation, tally.queue] += tally.bytes
+    return replace(
+        traces[-1],
+        operations=traces[0].operations,
+        queues=traces[0].queues,
+        events=b"".join(trace.events for trace in traces),
+        tallies=tuple(Tally(*key, count, moved[key]) for key, count in launches.items()),
+        lost=sum(trace.lost for trace in traces),
+        shed=sum(trace.shed for trace in traces),
+    )

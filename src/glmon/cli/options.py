@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.quantities import parse_duration
+from glmon.sources.ssh.destinations import check_destination, read_hosts_file
 
 LEAST_INTERVAL_NS = 50 * MILLISECOND
 LONGEST_INTERVAL_NS = 3600 * SECOND
@@ -23,7 +23,6 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--sysroot",
-        type=_sysroot,
         metavar="DIR",
         help="read DIR/proc and DIR/sys instead of this machine",
     )
@@ -31,6 +30,32 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
         "--sudo",
         action="store_true",
         help="open root-only counters once, through sudo; nothing else runs as root",
+    )
+    _add_ssh_options(parser)
+
+
+def _add_ssh_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("other hosts")
+    group.add_argument(
+        "--ssh",
+        type=_destination,
+        action="append",
+        metavar="DEST",
+        help="watch this host instead, as ssh names it; it needs only Python 3.9 (repeatable)",
+    )
+    group.add_argument(
+        "--hosts",
+        dest="ssh",
+        type=read_hosts_file,
+        action="extend",
+        metavar="FILE",
+        help="watch the hosts in FILE, a destination a line",
+    )
+    group.add_argument("--ssh-config", metavar="FILE", help="ssh's configuration file (its -F)")
+    group.add_argument(
+        "--ssh-python",
+        metavar="PATH",
+        help="the Python to use on those hosts (default: the first 3.9 or later on their PATH)",
     )
 
 
@@ -63,8 +88,8 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def _sysroot(text: str) -> str:
-    if not os.path.isdir(text):
-        cause = "is not a folder" if os.path.exists(text) else "does not exist"
-        raise argparse.ArgumentTypeError(f"{text!r} {cause}")
-    return os.path.abspath(text)
+def _destination(text: str) -> str:
+    try:
+        return check_destination(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

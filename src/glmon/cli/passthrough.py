@@ -8,14 +8,17 @@ import sys
 import termios
 import tty
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from glmon.cli.streams import STDERR, STDIN, streams_on_terminal
-from glmon.sources.pty_program import PtyProgram
+from glmon.wire.terminals import OUTPUT_FLAGS
 
-_OUTPUT_FLAGS = 1
+if TYPE_CHECKING:
+    from glmon.sources.pty_program import PtyProgram
+    from glmon.sources.ssh.program import RemoteProgram
 
 
-def pass_through(program: PtyProgram) -> None:
+def pass_through(program: PtyProgram | RemoteProgram) -> None:
     """Returns when the program ends, or the terminal does."""
     with suppress(OSError, termios.error), streams_on_terminal():
         print(f"glmon: waiting for {program.command[0]}; Ctrl-C interrupts it", file=sys.stderr)
@@ -24,7 +27,7 @@ def pass_through(program: PtyProgram) -> None:
         # The program's own terminal does the echoing, the line editing and the signals.
         tty.setraw(STDIN)
         raw = termios.tcgetattr(STDIN)
-        raw[_OUTPUT_FLAGS] = modes[_OUTPUT_FLAGS]
+        raw[OUTPUT_FLAGS] = modes[OUTPUT_FLAGS]
         termios.tcsetattr(STDIN, termios.TCSANOW, raw)
         program.copy_output_to(os.dup(STDERR))
         try:

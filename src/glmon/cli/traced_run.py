@@ -3,93 +3,56 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from glmon.cli import screen, signals, streams
-from glmon.cli.environment import users_environment
 from glmon.cli.feed import open_feed
+from glmon.cli.launchers import Launcher, LocalLauncher, RemoteLauncher, Started
 from glmon.cli.program_log import discard_if_empty, open_log
 from glmon.cli.session import Session
 from glmon.export.summary import summary_lines
 from glmon.model.errors import GlmonError
 from glmon.model.quantities import format_duration
 from glmon.model.text import printable
-from glmon.sources.program import Program, find_program
-from glmon.trace.environment import tracing_environment
 
 
 def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
     if sys.platform == "win32":
         raise GlmonError("'glmon run' needs Linux, where the tracer runs")
-    environment = users_environment()
-    path = find_program(command[0], environment)
-    run_tag = os.urandom(8).hex()
+    launcher: Launcher = (RemoteLauncher if arguments.ssh else LocalLauncher)(command, arguments)
     remarks: list[str] = []
-    with open_feed(arguments, run_tag=run_tag) as feed:
+    with open_feed(arguments, run_tag=launcher.run_tag) as feed:
         session = Session(feed)
         try:
-            environment |= tracing_environment(
-                environment, timing=arguments.timing, run_tag=run_tag, program=path
-            )
-        except GlmonError as error:
-            session.notice(f"Running untraced: {error}")
-        try:
+            launcher.prepare(feed, session.notice)
             if arguments.no_tui or streams.why_no_screen():
-                program = _run_plainly(session, command, environment)
+                screen.print_notices(session)
+                program = launcher.run_plainly()
             else:
-                program, remarks = _run_on_screen(session, command, environment, arguments)
+                program, remarks = _run_on_screen(session, launcher, arguments)
         finally:
             # The session has given its failure as a notice. The status stays the program's.
             with suppress(GlmonError):
                 session.close()
-    status = program.wait()
-    lasted = format_duration(program.lasted_ns)
-    ending = f"glmon: {printable(command[0])} {_describe_status(status)} after {lasted}"
     # With the terminal gone there is nobody to tell, but the status is still the program's.
     with suppress(OSError):
-        print(ending, *remarks, *summary_lines(session.timelines[0]), sep="\n", file=sys.stderr)
-    return status
-
-
-def _run_plainly(
-    session: Session, command: Sequence[str], environment: Mapping[str, str]
-) -> Program:
-    screen.print_notices(session)
-    program: Program | None = None
-    early: list[int] = []
-
-    def forward(number: int) -> None:
-        if program is None:
-            early.append(number)
-        # The terminal has sent Ctrl-C to the program already; twice may mean "abort" to it.
-        elif number not in (signal.SIGINT, signal.SIGQUIT) or not streams.in_foreground():
-            program.signal(number)
-
-    with signals.handling(forward, (*signals.ENDING, signal.SIGQUIT)):
-        program = Program(command, environment)
-        for number in early:
-            program.signal(number)
-        program.wait()
-    return program
+        summary = summary_lines(session.timelines[0])
+        print(_describe_end(program), *remarks, *summary, sep="\n", file=sys.stderr)
+    return program.wait()
 
 
 def _run_on_screen(
-    session: Session,
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    arguments: argparse.Namespace,
-) -> tuple[Program, list[str]]:
+    session: Session, launcher: Launcher, arguments: argparse.Namespace
+) -> tuple[Started, list[str]]:
     from glmon.cli.passthrough import pass_through
-    from glmon.sources.pty_program import PtyProgram
 
     options = screen.screen_options(arguments)
-    log = open_log(arguments.log, command[0])
+    log = open_log(arguments.log, launcher.command[0])
     try:
-        program = PtyProgram(command, environment, streams.terminal_streams(), log)
+        program = launcher.start_for_screen(log)
         session.program, program.changed = program, session.changed
         with signals.handling(program.signal):
             screen.show(session, options)
@@ -99,12 +62,17 @@ def _run_on_screen(
     finally:
         discarded = not arguments.log and discard_if_empty(log)
     path = printable(str(log.name))
-    if program.log_problem:
-        return program, [f"Only part of its output is in {path}: {program.log_problem}"]
+    if program.transcript and (problem := program.transcript.problem):
+        return program, [f"Only part of its output is in {path}: {problem}"]
     return program, [] if discarded else [f"Its output is in {path}"]
 
 
-def _describe_status(status: int) -> str:
+def _describe_end(program: Started) -> str:
+    name, status = printable(program.command[0]), program.wait()
+    if program.loss:
+        return f"glmon: lost touch with {name}: {program.loss}"
+    cause = ""
     with suppress(ValueError):
-        return f"ended with status {status} ({signal.Signals(status - 128).name})"
-    return f"ended with status {status}"
+        cause = f" ({signal.Signals(status - 128).name})"
+    lasted = format_duration(program.lasted_ns)
+    return f"glmon: {name} ended with status {status}{cause} after {lasted}"

@@ -6,15 +6,18 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from select import select
 
 from glmon.model.text import printable
+from glmon.wire.frames import write_all
 
 _KEPT_ERROR_BYTES = 8192
 _PIPE_BYTES = 1 << 20
+_MAX_UNWRITTEN_MESSAGES = 100_000
 
 
 class Child:
@@ -25,6 +28,7 @@ class Child:
         command: Sequence[str],
         environment: Mapping[str, str] | None = None,
         folder: Path | None = None,
+        prepare: Callable[[], object] | None = None,
     ) -> None:
         self._process = subprocess.Popen(
             command,
@@ -35,13 +39,16 @@ class Child:
             env=environment,
             cwd=folder,
             start_new_session=True,
+            preexec_fn=prepare,
         )
-        assert self._process.stdin and self._process.stdout  # noqa: PT018
-        self._input, self._output = self._process.stdin, self._process.stdout
+        assert self._process.stdout
+        self._output = self._process.stdout
         _widen(self._output.fileno())
         self._errors = b""
+        self._unwritten: SimpleQueue[bytes | None] = SimpleQueue()
         self._error_reader = threading.Thread(target=self._read_errors, daemon=True)
         self._error_reader.start()
+        threading.Thread(target=self._write_input, daemon=True).start()
 
     @classmethod
     def of_module(cls, module: str, environment: Mapping[str, str] | None = None) -> Child:
@@ -57,12 +64,14 @@ class Child:
         return os.read(self._output.fileno(), _PIPE_BYTES)
 
     def write(self, data: bytes) -> None:
-        """If it has gone, `read` will say so."""
-        with suppress(OSError, ValueError):
-            self._input.write(data)
+        """Never blocks, and is safe in a signal handler. If it has gone, `read` will say so."""
+        if self._unwritten.qsize() < _MAX_UNWRITTEN_MESSAGES:
+            self._unwritten.put(data)
+        else:
+            self.kill()
 
     def end_input(self) -> None:
-        self._input.close()
+        self._unwritten.put(None)
 
     def kill(self) -> None:
         self._process.kill()
@@ -83,11 +92,20 @@ class Child:
         lines = self._errors.strip().splitlines()
         return printable(lines[-1], 500) if lines and status and status > 0 else ending
 
+    def _note_errors(self, data: bytes) -> None:
+        self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
+
     def _read_errors(self) -> None:
         assert self._process.stderr
         with self._process.stderr as errors:
             while data := errors.read(_KEPT_ERROR_BYTES):
-                self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
+                self._note_errors(data)
+
+    def _write_input(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as pipe:
+            for data in iter(self._unwritten.get, None):
+                write_all(pipe.fileno(), data)
 
 
 def _widen(pipe: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from queue import SimpleQueue
@@ -15,6 +16,7 @@ from glmon.sources.source import Source
 # reading, and its agent sheds.
 _WAITING_BATCHES = 8
 _FINISH_PATIENCE_S = 12
+_CLOSE_PATIENCE_S = 3
 
 
 class _Signal(Enum):
@@ -47,6 +49,11 @@ class Feed:
     def hosts(self) -> list[str]:
         return list(self.sources)
 
+    @property
+    def remote(self) -> bool:
+        """Whether its hosts are other machines, of which this one's OpenCL says nothing."""
+        return any(source.remote for source in self.sources.values())
+
     def __iter__(self) -> Iterator[Batch]:
         while self._running:
             item = self._queue.get()
@@ -77,8 +84,9 @@ class Feed:
         self._kill()
         for room in self._room:
             room.release()
+        deadline_s = time.monotonic() + _CLOSE_PATIENCE_S
         for thread in self._threads:
-            thread.join(3)
+            thread.join(max(deadline_s - time.monotonic(), 0))
 
     def _finish_sources(self) -> None:
         if self._deadline.ident is None:

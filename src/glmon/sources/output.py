@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 import threading
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
 
 from glmon.model.text import printable
 
@@ -19,6 +23,20 @@ _ESCAPE = re.compile(
     r"|[ -/]*([0-~]|$))|\x07"
 )
 _BACKSPACED = re.compile(r"[^\x08]\x08")
+_LAYOUT = re.compile(r"([\n\r\t\x08]+)")
+
+
+class TerminalSafe:
+    """A remote host's output for the user's terminal: text and line breaks, and no commands."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def filter(self, data: bytes) -> bytes:
+        # A sequence that is cut in two loses its start here, and the rest is only text.
+        parts = _LAYOUT.split(_ESCAPE.sub("", self._decoder.decode(data)))
+        parts[::2] = [printable(text, 8 * len(text)) for text in parts[::2]]
+        return "".join(parts).encode()
 
 
 class OutputLines:
@@ -42,6 +60,29 @@ class OutputLines:
             self._unread = unfinished = unfinished[-_MAX_LINE_BYTES:]
             self._lines.extend(map(_as_shown, finished[-MAX_LINES:]))
             return [*self._lines, _as_shown(unfinished)] if unfinished else list(self._lines)
+
+
+class Transcript(OutputLines):
+    """Also keeps all of it in a log."""
+
+    def __init__(self, log: BinaryIO) -> None:
+        super().__init__()
+        #: Why the log is not whole, if it is not.
+        self.problem: str | None = None
+        #: Gets what is added from now on.
+        self.copy: Callable[[bytes], object] = lambda _: None
+        self._log = log
+
+    def add(self, data: bytes) -> None:
+        super().add(data)
+        with suppress(OSError):
+            self.copy(data)
+        if self.problem is None:
+            try:
+                self._log.write(data)
+                self._log.flush()
+            except OSError as error:
+                self.problem = error.strerror
 
 
 def _as_shown(line: bytearray) -> str:

@@ -39,12 +39,15 @@ class Program:
         self.command = command
         self.exit_status: int | None = None
         self.lasted_ns: int | None = None
+        #: Why its end is not known. That of a child always is.
+        self.loss: str | None = None
         #: Called, from another thread, when there is something new to show.
         self.changed: Callable[[], None] = lambda: None
         self._ended = threading.Event()
         path = find_program(command[0], environment)
         # Python ignores these two, and a child would inherit that.
         restored = (signal.SIGPIPE, signal.SIGXFSZ)
+        started_ns = boot_ns()
         try:
             self.pid = os.posix_spawn(
                 path, list(command), environment, setsigdef=restored, **spawn_options
@@ -56,7 +59,7 @@ class Program:
             }
             cause = causes.get(error.errno or 0, error.strerror)
             raise GlmonError(f"cannot run {command[0]!r}: {cause}") from None
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._watch, args=(started_ns,), daemon=True).start()
 
     def signal(self, number: int) -> None:
         if self.exit_status is None:
@@ -68,8 +71,7 @@ class Program:
         assert self.exit_status is not None
         return self.exit_status
 
-    def _watch(self) -> None:
-        started_ns = boot_ns()
+    def _watch(self, started_ns: int) -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self.lasted_ns = boot_ns() - started_ns
         self._settle()

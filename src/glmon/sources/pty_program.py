@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import fcntl
 import os
-import select
 import signal
-import struct
-import termios
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
-from glmon.sources.output import OutputLines
+from glmon.sources.output import Transcript
 from glmon.sources.program import Program
+from glmon.wire import terminals
+from glmon.wire.frames import write_all
 
 # If glmon is killed, closing its end of the terminal would hang up on the program. This stand-in
 # holds a copy, waits for glmon's pipe to close, and carries on the log.
 _STAND_IN = "read _; cat <&3 >&4 || cat <&3"
 _SETTLE_S = 0.3
-_OUTPUT_FLAGS = 1
 
 
 class PtyProgram(Program):
@@ -34,19 +33,10 @@ class PtyProgram(Program):
         log: BinaryIO,
     ) -> None:
         self.log_path: str | None = str(log.name)
-        #: Why the log is not whole, if it is not.
-        self.log_problem: str | None = None
-        self._log = log
-        self._output = OutputLines()
-        self._copy_to: int | None = None
+        self.transcript = Transcript(log)
         self._drained = threading.Event()
-        self._terminal, far_end = os.openpty()
+        self._terminal, far_end = terminals.open_terminal()
         try:
-            modes = termios.tcgetattr(far_end)
-            # So that the log has the program's own line ends.
-            modes[_OUTPUT_FLAGS] &= ~termios.ONLCR
-            termios.tcsetattr(far_end, termios.TCSANOW, modes)
-            self.resize(80, 24)
             # Opened by name in its new session, the terminal becomes its controlling one.
             name = os.ttyname(far_end)
             actions = [(os.POSIX_SPAWN_OPEN, stream, name, os.O_RDWR, 0) for stream in streams]
@@ -60,30 +50,23 @@ class PtyProgram(Program):
         threading.Thread(target=self._drain, daemon=True).start()
 
     def lines(self) -> Sequence[str]:
-        return self._output.lines()
+        return self.transcript.lines()
 
     def resize(self, columns: int, rows: int) -> None:
-        size = struct.pack("HHHH", max(rows, 1), max(columns, 1), 0, 0)
-        fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, size)
+        terminals.resize(self._terminal, columns, rows)
 
     def send(self, keys: bytes) -> None:
-        # Keys that a program is not reading are dropped, as a real terminal would drop them.
-        if select.select([], [self._terminal], [], 0)[1]:
-            with suppress(OSError):
-                os.write(self._terminal, keys[:1024])
+        terminals.type_at(self._terminal, keys)
 
     def interrupt(self) -> None:
         self.signal(signal.SIGINT)
 
     def signal(self, number: int) -> None:
-        """Goes to its whole foreground job, as a terminal's signals do."""
         if self.exit_status is None:
-            with suppress(OSError):
-                foreground = os.tcgetpgrp(self._terminal)
-                os.killpg(foreground if foreground > 0 else self.pid, number)
+            terminals.signal_job(self.pid, self._terminal, number)
 
     def copy_output_to(self, descriptor: int) -> None:
-        self._copy_to = descriptor
+        self.transcript.copy = partial(write_all, descriptor)
 
     def _settle(self) -> None:
         # Its last output is still in the terminal. Children that outlive it may keep that open.
@@ -93,22 +76,10 @@ class PtyProgram(Program):
         # Linux reports the end of a terminal's output as an error.
         with suppress(OSError):
             while data := os.read(self._terminal, 65536):
-                self._keep(data)
+                self.transcript.add(data)
                 self.changed()
         os.close(self._stand_in_pipe)
         self._drained.set()
-
-    def _keep(self, data: bytes) -> None:
-        self._output.add(data)
-        if self._copy_to is not None:
-            with suppress(OSError):
-                os.write(self._copy_to, data)
-        if self.log_problem is None:
-            try:
-                self._log.write(data)
-                self._log.flush()
-            except OSError as error:
-                self.log_problem = error.strerror
 
 
 def _start_stand_in(terminal: int, log: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,115 +11,159 @@ from glmon.model.batch import Batch, Link, LinkState, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
 from glmon.sources.child import Child
-from glmon.wire import frames, plain
-from glmon.wire.batches import BatchDecoder
+from glmon.wire import frames
+from glmon.wire.messages import Decoder, Encoder, Finish, Notice
 
+GIVE_UP_S = 20.0
 _STALE_INTERVALS = 2.5
 # A busy machine can hold a healthy agent back for this long.
 _LEAST_STALE_S = 0.75
-_GIVE_UP_S = 20.0
+_LONGEST_TICK_S, _STARTING_TICK_S = 1.25, 0.2
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.5, 30.0
 
 
 class Source:
+    """`ssh.source` extends it with what only a distant, untrusted agent needs."""
+
+    remote = False
+
     def __init__(
         self, host: str, start_agent: Callable[[], Child], settings: Settings, clock: Clock
     ) -> None:
         self.host = host
+        self.link = Link(LinkState.CONNECTING)
         self._start_agent = start_agent
         self._settings = settings
         self._clock = clock
-        self._link = Link(LinkState.CONNECTING)
+        self._deliver: Callable[[Batch], None] = lambda _: None
         self._agent: Child | None = None
-        self._lock = threading.Lock()
+        #: Whether the agent has had its settings.
+        self._configured = False
+        self._has_been_live = False
+        self._encoder = Encoder()
+        self._lock = threading.RLock()
         self._finishing = threading.Event()
+        self._killed = False
 
     def run(self, deliver: Callable[[Batch], None]) -> None:
         """Delivers batches until `finish`. Raises GlmonError if the first agent gives none."""
+        self._deliver = deliver
         retry_s = _FIRST_RETRY_S
         while True:
             started_ns = self._clock.now_ns()
-            cause = self._follow_one_agent(deliver)
+            cause = self._follow_one_agent()
             if self._finishing.is_set():
                 return
-            if self._link.state is LinkState.CONNECTING:
-                raise GlmonError(f"the agent on {self.host} did not start: {cause}")
-            if self._clock.now_ns() - started_ns > _LAST_RETRY_S * SECOND:
+            lasted_s = (self._clock.now_ns() - started_ns) / SECOND
+            if self.link.state is not LinkState.DOWN and lasted_s > _LAST_RETRY_S:
                 retry_s = _FIRST_RETRY_S
-            self._report(deliver, LinkState.DOWN, f"the agent stopped ({cause}); starting it again")
-            if self._finishing.wait(retry_s):
+            if self._finishing.wait(self._report_end(cause, retry_s)):
                 return
             with self._lock:
-                self._settings = replace(self._settings, restarted=True)
+                self._settings = replace(self._settings, restarted=self._has_been_live)
             retry_s = min(2 * retry_s, _LAST_RETRY_S)
+
+    def send(self, message: object) -> None:
+        """To the present agent, if there is one. Never blocks."""
+        if agent := self._agent:
+            agent.write(self._encoder.frame(message))
 
     def watch_processes(self, wanted: bool) -> None:
         with self._lock:
             self._settings = replace(self._settings, processes=wanted)
-            self._send_settings()
+            if self._configured:
+                self.send(self._settings)
 
     def finish(self) -> None:
         """Has the agent send what it has left, and end."""
         with self._lock:
             self._finishing.set()
-            if self._agent:
-                self._agent.end_input()
+            if self._configured:
+                self.send(Finish())
 
     def kill(self) -> None:
         with self._lock:
             self._finishing.set()
+            self._killed = True
             if self._agent:
                 self._agent.kill()
 
-    def _follow_one_agent(self, deliver: Callable[[Batch], None]) -> str:
+    def _follow_one_agent(self) -> str:
         """Returns why it ended."""
         try:
-            agent = self._start_agent()
+            self._agent = agent = self._start_agent()
         except OSError as error:
             return str(error)
-        with self._lock:
-            self._agent = agent
-            self._send_settings()
-            if self._finishing.is_set():
-                agent.end_input()
+        fault = None
         try:
-            fault = self._read(agent, deliver)
+            fault = self._read(agent)
         except frames.WireError as error:
             fault = str(error)
         finally:
             with self._lock:
-                self._agent = None
-            last_words = agent.close()
+                self._agent, self._configured = None, False
+            last_words = agent.close(0 if fault else 1)
         return fault or last_words
 
-    def _read(self, agent: Child, deliver: Callable[[Batch], None]) -> str | None:
-        reader, decoder = frames.FrameReader(expect_greeting=True), BatchDecoder()
+    def _read(self, agent: Child) -> str | None:
+        reader, decoder = frames.FrameReader(expect_greeting=True), Decoder()
         stale_s = max(_STALE_INTERVALS * self._settings.interval_ns / SECOND, _LEAST_STALE_S)
-        silent_s = 0.0
-        while (data := agent.read(stale_s)) != b"":
-            if data is None:
-                silent_s += stale_s
-                if silent_s >= stale_s + _GIVE_UP_S:
-                    return f"silent for {silent_s:.0f} s"
-                if self._link.state is LinkState.LIVE:
-                    self._report(deliver, LinkState.STALE, "the agent is not answering")
-                continue
-            silent_s = 0
-            reader.feed(data)
-            while (payload := reader.next_payload()) is not None:
-                news = None if self._link.state is LinkState.LIVE else Link(LinkState.LIVE)
-                batch = replace(decoder.decode(payload), host=self.host, link=news, markers=())
-                self._link = news or self._link
-                deliver(batch)
-        return None
+        stale_ticks = math.ceil(stale_s / _LONGEST_TICK_S)
+        silent_ticks = 0
+        while not self._killed:
+            greeted = reader.greeted
+            tick_s = stale_s / stale_ticks if greeted else _STARTING_TICK_S
+            if (data := agent.read(tick_s)) == b"":
+                return None
+            silent_ticks = 0 if data else silent_ticks + 1
+            if silent_ticks == stale_ticks and greeted and self.link.state is LinkState.LIVE:
+                self._report(LinkState.STALE, "the agent is not answering")
+            if fault := self._why_give_up(silent_ticks * tick_s, stale_s if greeted else 0):
+                return fault
+            reader.feed(data or b"")
+            if reader.greeted and not greeted:
+                self._greet()
+            for payload in iter(reader.next_payload, None):
+                self._receive(decoder.decode(payload), len(payload))
+            self._tend(reader)
+        return "stopped"
 
-    def _send_settings(self) -> None:
-        if self._agent:
-            self._agent.write(frames.frame(plain.dumps(self._settings)))
+    def _greet(self) -> None:
+        self._configure()
 
-    def _report(self, deliver: Callable[[Batch], None], state: LinkState, message: str) -> None:
-        self._link = Link(state, message)
-        deliver(Batch(self._clock.now_ns(), self.host, link=self._link))
+    def _configure(self) -> None:
+        with self._lock:
+            self._configured = True
+            self.send(self._settings)
+            if self._finishing.is_set():
+                self.send(Finish())
+
+    def _receive(self, message: object, size: int) -> None:
+        if isinstance(message, Notice):
+            self._report(LinkState.LIVE, message.text)
+        elif isinstance(message, Batch):
+            news = None if self.link.state is LinkState.LIVE else Link(LinkState.LIVE)
+            self.link, self._has_been_live = news or self.link, True
+            self._deliver(replace(message, host=self.host, link=news, markers=()))
+        else:
+            raise frames.WireError(f"the agent sent a {type(message).__name__} out of turn")
+
+    def _tend(self, reader: frames.FrameReader) -> None:
+        """Follows each read, and each wait in which nothing came."""
+
+    def _why_give_up(self, silent_s: float, usual_s: float) -> str | None:
+        return f"silent for {silent_s:.0f} s" if silent_s >= usual_s + GIVE_UP_S else None
+
+    def _report_end(self, cause: str, retry_s: float) -> float:
+        """Returns how long to wait before the next agent."""
+        if not self._has_been_live:
+            raise GlmonError(f"the agent on {self.host} did not start: {cause}")
+        self._report(LinkState.DOWN, f"the agent stopped ({cause}); starting it again")
+        return retry_s
+
+    def _report(self, state: LinkState, message: str) -> None:
+        self.link = Link(state, message)
+        self._deliver(Batch(self._clock.now_ns(), self.host, link=self.link))
 
 
 def local_source(host: str, settings: Settings, clock: Clock) -> Source:

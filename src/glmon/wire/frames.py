@@ -6,6 +6,7 @@ whether it is compressed (zlib), four bytes of length (little-endian), and the p
 
 from __future__ import annotations
 
+import os
 import struct
 import zlib
 
@@ -33,21 +34,26 @@ def frame(payload: bytes, *, compress: bool = False) -> bytes:
     return _HEADER.pack(False, len(payload)) + payload
 
 
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
 class FrameReader:
     """Takes bytes as they come and gives whole payloads."""
 
     def __init__(self, *, expect_greeting: bool = False) -> None:
         self.greeted = not expect_greeting
+        #: Since the greeting.
+        self.total_bytes = 0
         self._buffer = bytearray()
-
-    @property
-    def noise(self) -> bytes:
-        """What came instead of a greeting, so far."""
-        return b"" if self.greeted else bytes(self._buffer)
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
-        if not self.greeted:
+        if self.greeted:
+            self.total_bytes += len(data)
+        else:
             self._find_greeting()
 
     def next_payload(self) -> bytes | None:
@@ -74,7 +80,7 @@ class FrameReader:
             if not self._buffer.startswith(GREETING, start):
                 raise WireError("the agent is from another version of glmon")
             del self._buffer[: start + len(GREETING)]
-            self.greeted = True
+            self.greeted, self.total_bytes = True, len(self._buffer)
 
 
 def _expand(packed: bytes) -> bytes:

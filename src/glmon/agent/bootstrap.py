@@ -1,0 +1,74 @@
+"""The first code on a remote host. It reads the rest from its input, and imports it from memory.
+
+After this file comes a line with a path and a size for each of the others, then an empty line, then
+the files, each compressed by itself: most are never needed, and stay that way.
+"""
+
+from __future__ import annotations
+
+import sys
+
+if __name__ == "__main__" and sys.path[:1] == [""]:
+    # No file in the home folder is to pass for a module.
+    del sys.path[0]
+
+import os
+import zlib
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+LAYER_FOLDER = "layer/"
+
+
+class Shipment:
+    """A finder and a loader."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if (path := self._path_of(name)) is None:
+            return None
+        is_package = path.endswith("/__init__.py")
+        return ModuleSpec(name, self, origin=path, is_package=is_package)  # type: ignore[arg-type]
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        source, label = self.get_source(module.__name__), f"<{self._path_of(module.__name__)}>"
+        exec(compile(source, label, "exec", dont_inherit=True), vars(module))
+
+    def get_source(self, name: str) -> str:
+        return self._text(str(self._path_of(name)))
+
+    def layer_sources(self) -> dict[str, str]:
+        paths = (path for path in self._files if path.startswith(LAYER_FOLDER))
+        return {os.path.basename(path): self._text(path) for path in paths}
+
+    def _path_of(self, name: str) -> str | None:
+        stem = name.replace(".", "/")
+        return next((p for p in (f"{stem}.py", f"{stem}/__init__.py") if p in self._files), None)
+
+    def _text(self, path: str) -> str:
+        return zlib.decompress(self._files[path]).decode()
+
+
+def main() -> None:
+    # It kept Python from changing the locale that a program would inherit.
+    os.environ.pop("PYTHONCOERCECLOCALE", None)
+    incoming = sys.stdin.buffer
+    index = [line.decode().split() for line in iter(incoming.readline, b"\n") if line or sys.exit()]
+    files = {}
+    for path, size in index:
+        files[path] = incoming.read(int(size))
+        # On a slow link, the monitor would otherwise take this wait for a dead host.
+        os.write(sys.stdout.fileno(), b".")
+    sys.meta_path.insert(0, Shipment(files))
+    from glmon.agent import loop
+
+    loop.main()
+
+
+if __name__ == "__main__":
+    main()

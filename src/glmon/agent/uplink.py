@@ -1,0 +1,74 @@
+"""The agent's end of the link to its monitor."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import deque
+
+from glmon.model.clock import MILLISECOND, boot_ns
+from glmon.wire import frames
+from glmon.wire.messages import RECEIPT_BYTES, Encoder
+
+_LEAST_WINDOW_BYTES = 2 * RECEIPT_BYTES
+#: About how long a sample may wait behind events or a program's output.
+_QUEUEING_NS = 250 * MILLISECOND
+
+
+class Uplink:
+    """Any thread may send. Those that send in bulk first wait for room.
+
+    ssh and TCP will take megabytes however slow the link is, and a sample would wait behind them
+    all. So bulk in flight is held to what the monitor has lately said that it received.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._encoder = Encoder()
+        self._writing = threading.Lock()
+        self._receipt = threading.Condition()
+        self._round_trip_ns: int | None = None
+        self._sent = self._received = 0
+        #: When each recent receipt came, and the total received before it.
+        self._receipts: deque[tuple[int, int]] = deque()
+        frames.write_all(descriptor, frames.GREETING)
+
+    def pace(self, round_trip_ns: int | None) -> None:
+        """None for a link that needs neither pacing nor compression."""
+        with self._receipt:
+            self._round_trip_ns = round_trip_ns
+            self._encoder.compress = round_trip_ns is not None
+            self._receipt.notify_all()
+
+    def send(self, message: object) -> int:
+        """Returns its size on the link."""
+        with self._writing:
+            data = self._encoder.frame(message)
+            self._sent += len(data)
+            frames.write_all(self._descriptor, data)
+        return len(data)
+
+    def note_receipt(self, total_bytes: int) -> None:
+        with self._receipt:
+            self._receipts.append((boot_ns(), self._received))
+            self._received = total_bytes
+            self._forget_old_receipts()
+            self._receipt.notify_all()
+
+    def wait_for_room(self) -> int:
+        """How many bytes of bulk may be sent now."""
+        with self._receipt:
+            while self._round_trip_ns is not None:
+                self._forget_old_receipts()
+                lately = self._received - self._receipts[0][1] if self._receipts else 0
+                room = max(lately, _LEAST_WINDOW_BYTES) - (self._sent - self._received)
+                if room >= RECEIPT_BYTES:
+                    return room
+                self._receipt.wait()
+        return sys.maxsize
+
+    def _forget_old_receipts(self) -> None:
+        # With two round trips' worth in flight, the window doubles in each until the link is full.
+        oldest_ns = boot_ns() - 2 * (self._round_trip_ns or 0) - _QUEUEING_NS
+        while self._receipts and self._receipts[0][0] < oldest_ns:
+            self._receipts.popleft()

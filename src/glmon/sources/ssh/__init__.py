@@ -1,0 +1,1 @@
+"""Agents on other machines, reached through the system's ssh."""

@@ -1,0 +1,82 @@
+"""What ssh's last words mean, and what to do about them."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from glmon.model.text import printable
+from glmon.sources.ssh.shipment import LEAST_PYTHON
+
+SSH_FAILED = 255
+
+
+class Failure(NamedTuple):
+    cause: str
+    remedy: str = ""
+    #: Trying again soon would not help, and repeated logins get an address banned.
+    lasting: bool = False
+
+
+_KNOWN = (
+    (
+        "REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY",
+        Failure(
+            "its host key has changed, or been revoked",
+            "Find out why before you trust it; 'ssh {}' shows the details.",
+            lasting=True,
+        ),
+    ),
+    (
+        "Host key verification failed",
+        Failure(
+            "its host key is not known", "Check and accept it once with 'ssh {}'.", lasting=True
+        ),
+    ),
+    (
+        r"Permission denied \(|Too many authentication failures",
+        Failure("the login was refused", "Check the user and the key with 'ssh {}'.", lasting=True),
+    ),
+    (
+        "Could not resolve hostname|open failed: connect failed: Name or service",
+        Failure("unknown host", "Check its name, or its Host entry in ssh's configuration."),
+    ),
+    (
+        "Connection refused",
+        Failure("the connection was refused", "Check the port, and that sshd is running there."),
+    ),
+    (
+        "timed out|No route to host|Network is unreachable",
+        Failure("it cannot be reached", "Check that it is on, and the network or VPN."),
+    ),
+)
+
+
+def login_failure(destination: str, status: int | None, errors: bytes, output: bytes) -> Failure:
+    """For an ssh that ended before the remote command said anything."""
+    lines = [printable(line.strip(), 300) for line in errors.strip().splitlines()]
+    if status != SSH_FAILED:
+        said = [*(printable(line, 300) for line in output.strip().splitlines()), *lines]
+        return Failure(
+            f"the login did not run the agent ({said[-1] if said else f'exit status {status}'})",
+            f"'ssh {destination} sh -c date' must work, with no forced command.",
+            lasting=True,
+        )
+    for pattern, failure in _KNOWN:
+        # From the end, since a banner comes first and may say anything.
+        for line in reversed(lines if pattern.isupper() else lines[-4:]):
+            if re.search(pattern, line):
+                cause = failure.cause if pattern.isupper() else f"{failure.cause} ({line})"
+                return Failure(cause, failure.remedy.format(destination), failure.lasting)
+    return Failure(f"ssh failed ({'; '.join(lines[-2:])})", f"Try 'ssh {destination}'.")
+
+
+def python_failure(found: bytes, chosen: str | None) -> Failure:
+    remedy = "Install one there, or give its path with --ssh-python."
+    if found.strip():
+        cause = f"it has {printable(found.strip(), 80)}, and glmon needs {LEAST_PYTHON} or later"
+    elif chosen:
+        cause, remedy = f"{chosen} does not run there", "Check the path given to --ssh-python."
+    else:
+        cause = f"no Python was found there, and glmon needs {LEAST_PYTHON} or later"
+    return Failure(cause, remedy, lasting=True)

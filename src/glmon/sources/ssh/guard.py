@@ -1,0 +1,132 @@
+"""Limits on what a remote host can make the monitor keep, and on when it can say things happened.
+
+`wire` has checked the types, and history bounds its rows. These are the limits between the two.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import replace
+
+from glmon.model.batch import Batch
+from glmon.model.clock import SECOND, Clock
+from glmon.model.events import EVENT, Trace
+from glmon.model.metrics import Burst, Sample
+from glmon.wire import plain
+from glmon.wire.frames import WireError
+
+#: A host with 1,024 CPUs and 16 GPUs has about 2,500.
+MAX_METRICS = 8192
+MAX_METRIC_ID_LENGTH = 200
+MAX_LIST_ITEMS = 1024
+MAX_PROCESSES = 32_768
+MAX_RUNNING = 4096
+MAX_BURST_VALUES = 65_536
+#: As JSON. History remembers 256 of each.
+MAX_CATALOGUE_BYTES = 2 << 20
+MAX_STATE_BYTES = 64 << 10
+#: More than an agent sends for 500,000 events a second at the shortest interval.
+MESSAGES_PER_SECOND = 2000
+BYTES_PER_SECOND = 64 << 20
+_BURST_S = 5
+_AHEAD_NS = 2 * SECOND
+_BEFORE_START_NS = 5 * SECOND
+# A kernel may have been running for a while when the watch began.
+_EVENTS_BEFORE_START_NS = 600 * SECOND
+_EVENT_TIMES = struct.Struct(f"<qq{EVENT.size - 16}x")
+
+
+class Guard:
+    """Serves one host, across connections."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._started_ns = self._paid_until_ns = clock.now_ns()
+        self._sampled_ns = self._started_ns - _BEFORE_START_NS
+        self._metric_ids: set[str] = set()
+
+    def delay_s(self, size: int) -> float:
+        """How long to leave the host unread after a message, so that it cannot flood."""
+        now_ns = self._clock.now_ns()
+        cost_ns = SECOND // MESSAGES_PER_SECOND + SECOND * size // BYTES_PER_SECOND
+        self._paid_until_ns = max(self._paid_until_ns, now_ns - _BURST_S * SECOND) + cost_ns
+        return max(self._paid_until_ns - now_ns, 0) / SECOND
+
+    def admit(self, batch: Batch) -> Batch:
+        """Less what has impossible times, which counts as lost. Raises WireError for excess."""
+        self._check_sizes(batch)
+        now_ns = self._clock.now_ns()
+        times = range(self._started_ns - _BEFORE_START_NS, now_ns + _AHEAD_NS)
+        sample = batch.sample and self._in_order(batch.sample, times)
+        return replace(
+            batch,
+            time_ns=batch.time_ns if batch.time_ns in times else now_ns,
+            interval_ns=batch.interval_ns if 0 < (batch.interval_ns or 0) < 1 << 42 else None,
+            sample=sample,
+            dropped_samples=_count(batch.dropped_samples) + bool(batch.sample and not sample),
+            bursts=tuple(burst for burst in batch.bursts if _is_within(burst, times)),
+            trace=batch.trace and self._possible(batch.trace, times),
+        )
+
+    def _check_sizes(self, batch: Batch) -> None:
+        ids = {metric.id for metric in batch.catalogue or ()}
+        ids.update(batch.sample.values if batch.sample else (), (b.metric for b in batch.bursts))
+        ids -= self._metric_ids
+        trace = batch.trace or Trace()
+        state = batch.platform, trace.programs
+        for what, size, limit in (
+            ("metrics", len(self._metric_ids) + len(ids), MAX_METRICS),
+            ("characters in an id", max(map(len, ids), default=0), MAX_METRIC_ID_LENGTH),
+            ("bytes of catalogue", _json_size(batch.catalogue), MAX_CATALOGUE_BYTES),
+            ("bytes of platform or programs", max(map(_json_size, state)), MAX_STATE_BYTES),
+            ("processes", len(batch.processes or ()), MAX_PROCESSES),
+            ("bursts", len(batch.bursts), MAX_LIST_ITEMS),
+            ("readings", sum(len(burst.values) for burst in batch.bursts), MAX_BURST_VALUES),
+        ):
+            if size > limit:
+                raise WireError(f"it sent {size} {what}, and the limit is {limit}")
+        self._metric_ids |= ids
+
+    def _in_order(self, sample: Sample, times: range) -> Sample | None:
+        if sample.end_ns not in times or sample.end_ns <= self._sampled_ns:
+            return None
+        start_ns, self._sampled_ns = max(sample.start_ns, self._sampled_ns), sample.end_ns
+        return replace(sample, start_ns=start_ns)
+
+    def _possible(self, trace: Trace, ends: range) -> Trace:
+        starts = range(self._started_ns - _EVENTS_BEFORE_START_NS, ends.stop)
+        events = trace.events
+        if not (_all_within(events, 0, starts) and _all_within(events, 1, ends)):
+            events = b"".join(
+                events[index * EVENT.size : (index + 1) * EVENT.size]
+                for index, (start_ns, end_ns) in enumerate(_EVENT_TIMES.iter_unpack(events))
+                if start_ns in starts and end_ns in ends
+            )
+        running = (
+            command._replace(since_ns=min(max(command.since_ns, starts.start), ends.stop))
+            for command in trace.running[:MAX_RUNNING]
+        )
+        return replace(
+            trace,
+            events=events,
+            running=tuple(running),
+            lost=_count(trace.lost) + (len(trace.events) - len(events)) // EVENT.size,
+            shed=_count(trace.shed),
+        )
+
+
+def _json_size(value: object) -> int:
+    return len(plain.dumps(value)) if value else 0
+
+
+def _count(claimed: int) -> int:
+    return min(max(claimed, 0), 1 << 40)
+
+
+def _is_within(burst: Burst, times: range) -> bool:
+    return len(burst.times_ns) == len(burst.values) and all(t in times for t in burst.times_ns)
+
+
+def _all_within(events: bytes, field: int, times: range) -> bool:
+    values = memoryview(events).cast("q")[field :: EVENT.size // 8].tolist()
+    return not values or (min(values) in times and max(values) in times)

@@ -1,0 +1,184 @@
+"""All that an agent and its monitor say to each other.
+
+A payload starts with a byte that says which message it is: its place in `_KINDS`. A batch follows
+as `batches` spells it. Any other has two bytes of length, its fields as JSON, and then its `data`,
+which is the only part that is not made printable.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass, replace
+from typing import Any, Optional
+
+from glmon.model.batch import Batch, Settings
+from glmon.model.events import EVENT
+from glmon.wire import frames, plain
+from glmon.wire.batches import BatchDecoder, BatchEncoder
+
+#: A remote program's streams. Those of the first three that are on its terminal share the last.
+STDIN, STDOUT, STDERR, TERMINAL = range(4)
+#: How much of a stream may be on its way, so that one that is not read holds up nothing else.
+STREAM_WINDOW_BYTES = 1 << 20
+#: A monitor sends `Received` whenever this much has come since the last.
+RECEIPT_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The agent is to send what it has left, and end."""
+
+
+@dataclass(frozen=True)
+class Ping:
+    sent_ns: int
+
+
+@dataclass(frozen=True)
+class Pong:
+    sent_ns: int
+    #: The agent's boot clock when the ping came.
+    boot_ns: int
+
+
+@dataclass(frozen=True)
+class Received:
+    #: Since the greeting.
+    total_bytes: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user must be told."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The agent is to run a program, traced."""
+
+    timing: str = "auto"
+    terminal_streams: tuple[int, ...] = ()
+    terminal_type: Optional[str] = None
+    #: Its arguments, with a zero byte between them.
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
+class Launched:
+    pid: int
+
+
+@dataclass(frozen=True)
+class NotLaunched:
+    cause: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """Comes after the last of the program's output."""
+
+    status: int
+    lasted_ns: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    stream: int
+    #: Empty at the stream's end.
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
+class Taken:
+    """Makes room in a stream's window."""
+
+    stream: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Unwanted:
+    """The stream's reader has gone, and the program should find that out."""
+
+    stream: int
+
+
+@dataclass(frozen=True)
+class Signal:
+    #: "SIGTERM": the numbers differ between systems.
+    name: str
+
+
+@dataclass(frozen=True)
+class Resize:
+    columns: int
+    rows: int
+
+
+class _PlanarBatch:
+    """A batch with the first byte of every event, then the second of every event, and so on.
+
+    Like bytes are then together, and compress to about half of what they otherwise do.
+    """
+
+
+_KINDS: tuple[type, ...] = (
+    *(Batch, _PlanarBatch, Settings, Finish, Ping, Pong, Received, Notice),
+    *(Launch, Launched, NotLaunched, Ended, Chunk, Taken, Unwanted, Signal, Resize),
+)
+_HEADER = struct.Struct("<BH")
+
+
+class Encoder:
+    """Serves one direction of one connection."""
+
+    def __init__(self, *, compress: bool = False) -> None:
+        self.compress = compress
+        self._batches = BatchEncoder()
+
+    def frame(self, message: Any) -> bytes:
+        return frames.frame(self._payload(message), compress=self.compress)
+
+    def _payload(self, message: Any) -> bytes:
+        kind = type(message)
+        if kind is Batch:
+            if self.compress and message.trace:
+                events = message.trace.events
+                planes = b"".join(events[byte :: EVENT.size] for byte in range(EVENT.size))
+                kind, message = _PlanarBatch, _with_events(message, planes)
+            return bytes([_KINDS.index(kind)]) + self._batches.encode(message)
+        data = getattr(message, "data", b"")
+        fields = plain.dumps(replace(message, data=b"") if data else message)
+        return _HEADER.pack(_KINDS.index(kind), len(fields)) + fields + data
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._batches = BatchDecoder()
+
+    def decode(self, payload: bytes) -> object:
+        if len(payload) < _HEADER.size or payload[0] >= len(_KINDS):
+            raise frames.WireError("a message is of no known kind")
+        kind = _KINDS[payload[0]]
+        if kind in (Batch, _PlanarBatch):
+            batch = self._batches.decode(payload[1:])
+            if kind is _PlanarBatch and batch.trace:
+                return _with_events(batch, _interleave(batch.trace.events))
+            return batch
+        end = _HEADER.size + _HEADER.unpack_from(payload)[1]
+        message: Any = plain.loads(kind, payload[_HEADER.size : end])
+        return replace(message, data=payload[end:]) if hasattr(message, "data") else message
+
+
+def _with_events(batch: Batch, events: bytes) -> Batch:
+    assert batch.trace
+    return replace(batch, trace=replace(batch.trace, events=events))
+
+
+def _interleave(planes: bytes) -> bytes:
+    events, count = bytearray(len(planes)), len(planes) // EVENT.size
+    for byte in range(EVENT.size):
+        events[byte :: EVENT.size] = planes[byte * count : (byte + 1) * count]
+    return bytes(events)
