@@ -28,6 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         name, words = _split_command(sys.argv[1:] if argv is None else argv)
         arguments = build_parser(name).parse_args(words)
+        if hasattr(arguments, "config"):
+            from glmon.cli.configuration import apply_configuration
+
+            apply_configuration(arguments)
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except GlmonError as error:
@@ -62,6 +66,12 @@ def build_parser(name: str) -> argparse.ArgumentParser:
         parser.epilog = f"commands:\n{listing}\n'glmon COMMAND --help' gives a command's options."
         parser.add_argument("--version", action="version", version=f"glmon {__version__}")
     command.configure(parser)
+    if {"--interval", "--theme"} & parser._option_string_actions.keys():
+        parser.add_argument(
+            "--config", metavar="FILE", help="read this instead of ~/.config/glmon/config.toml"
+        )
+    if "--interval" in parser._option_string_actions:
+        parser.set_defaults(disabled_providers=None)
     parser.set_defaults(run=command.run)
     return parser
 

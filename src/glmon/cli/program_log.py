@@ -7,9 +7,9 @@ import re
 import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO
 
+from glmon.config.folders import state_folder
 from glmon.model.errors import GlmonError
 
 
@@ -21,7 +21,7 @@ def open_log(chosen_path: str | None, program: str) -> BinaryIO:
             raise GlmonError(f"cannot write the log {chosen_path!r}: {error.strerror}") from None
     stem = re.sub(r"[^\w.-]", "_", os.path.basename(program))[:64]
     name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "glmon/logs")
+    folder = state_folder() / "logs"
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         return open(folder / name, "ab")

@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
+from glmon.cli.environment import users_environment
 from glmon.cli.streams import streams_on_terminal
+from glmon.tui.options import GlyphSet, ScreenOptions
 
 if TYPE_CHECKING:
     from glmon.cli.session import Session
-    from glmon.tui.options import ScreenOptions
 
 
 def add_screen_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("screen")
     group.add_argument("--theme", metavar="NAME", help="a theme's name, or the path of its file")
-    group.add_argument("--ascii", action="store_true", help="draw with ASCII characters alone")
+    group.add_argument(
+        "--glyphs",
+        choices=get_args(GlyphSet),
+        help="what to draw charts with (default: the best that the terminal and locale allow)",
+    )
+    group.add_argument(
+        "--ascii", dest="glyphs", action="store_const", const="ascii", help="--glyphs ascii"
+    )
+    parser.set_defaults(panels=None)
 
 
 def screen_options(arguments: argparse.Namespace) -> ScreenOptions:
-    from glmon.tui.options import ScreenOptions
+    """Raises GlmonError for a theme that does not load, before anything has been started."""
+    from glmon.tui.terminal.abilities import suitable_glyphs
 
-    return ScreenOptions(theme=arguments.theme, glyphs="ascii" if arguments.ascii else None)
+    if arguments.theme:
+        from glmon.tui.theme import load_theme
+
+        load_theme(arguments.theme)
+    glyphs = arguments.glyphs or suitable_glyphs(users_environment())
+    return ScreenOptions(theme=arguments.theme, glyphs=glyphs, panels=arguments.panels)
 
 
 def show(session: Session, options: ScreenOptions) -> int:

@@ -12,4 +12,5 @@ SUMMARIES = {
     "probe": "check an OpenCL device: latency, bandwidth, arithmetic, caches and clock",
     "doctor": "say what this machine can and cannot show, and why",
     "stream": "print a line per sample",
+    "completion": "print the completion script for bash, zsh or fish",
 }

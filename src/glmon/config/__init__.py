@@ -1,0 +1,1 @@
+"""The files that users write, and the folders that hold them."""
