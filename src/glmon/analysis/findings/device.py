@@ -1,0 +1,174 @@
+"""Limits of the device itself: its memory's bandwidth, and its clock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmon.analysis.findings.finding import Clues, Finding, extent
+from glmon.analysis.hardware import CPU, Hardware
+from glmon.analysis.lag import Excerpt, Response
+from glmon.analysis.readings import chosen, lengths_ns
+from glmon.analysis.scope import Scope
+from glmon.analysis.wording import listed, short, with_uncertainty
+from glmon.model.metrics import Unit
+from glmon.model.quantities import format_duration, format_value
+from glmon.model.timeline import Readings
+
+#: Real memory gives 80% to 90% of its rated bandwidth at best.
+_NEAR_PEAK = 0.7
+#: Clocks fall by design on a device that is less busy than this.
+_BUSY = 0.8
+_DROP = 0.92
+_FEWEST_READINGS = 3
+
+
+def bandwidth_bound(clues: Clues) -> Iterator[Finding]:
+    scope = clues.scope
+    for kernel in clues.main_kernels():
+        operation = kernel.operation
+        rate = clues.attribution.of(operation).bytes_per_second
+        gauge = scope.hardware_running(operation.id).bandwidth
+        if not rate or not gauge.maximum or rate.value < _NEAR_PEAK * gauge.maximum:
+            continue
+        message = (
+            f"{short(operation.name)} runs at {min(rate.value / gauge.maximum, 1):.0%} of the"
+            " device's memory bandwidth. Only moving fewer bytes will make it much faster."
+        )
+        evidence = (
+            f"{with_uncertainty(rate, _rate)} while it ran, by {' + '.join(gauge.metric_ids)};"
+            f" the peak is {_rate(gauge.maximum)}.",
+        )
+        when = extent(scope.durations[scope.durations["operation"] == operation.id])
+        yield Finding("bandwidth_bound", message, evidence, *when, kernel.total_ns or 0, operation)
+
+
+def slowed_down(clues: Clues) -> Iterator[Finding]:
+    for device, hardware in enumerate(clues.scope.hardware):
+        if hardware.prefix and clues.occupancy.rosters[device].operations:
+            yield from _clock_dropped(clues, device) or _throttled(clues, device)
+
+
+def _clock_dropped(clues: Clues, device: int) -> list[Finding]:
+    scope, hardware = clues.scope, clues.scope.hardware[device]
+    clock = _while_busy(clues, device, f"{hardware.prefix}.frequency")
+    if len(clock.values) < 2 * _FEWEST_READINGS:
+        return []
+    # Low readings before the clock first came up are the device waking, not slowing.
+    full = np.sort(clock.values)[-max(2, len(clock.values) // 20)]
+    at_full = clock.values >= 0.98 * full
+    low = (clock.values < _DROP * full) & np.logical_or.accumulate(at_full)
+    if low.sum() < max(_FEWEST_READINGS, 0.05 * len(low)):
+        return []
+    slow, fast = chosen(clock, low), chosen(clock, at_full)
+    lengths = lengths_ns(slow)
+    slow_hz = float(np.average(slow.values, weights=lengths))
+    cause, evidence = _cause(scope, hardware, slow, fast)
+    message = (
+        f"The clock of {hardware.device.name} dropped from {format_value(full, Unit.HERTZ)} to"
+        f" {format_value(slow_hz, Unit.HERTZ)} for {format_duration(lengths.sum())} while it"
+        f" was busy. {cause}"
+    )
+    readings = (
+        f"{low.sum()} of {len(low)} readings taken under load were over {1 - _DROP:.0%} down,"
+        f" the lowest {format_value(slow.values.min(), Unit.HERTZ)}."
+    )
+    stake_ns = lengths.sum() * (1 - slow_hz / full)
+    return [Finding("clock_dropped", message, (readings, *evidence), *_extent(slow), stake_ns)]
+
+
+def _throttled(clues: Clues, device: int) -> Iterator[Finding]:
+    """A device that is held back from the start, or by a little, shows no drop."""
+    scope, hardware = clues.scope, clues.scope.hardware[device]
+    for metric_id in _throttle_ids(scope, hardware):
+        readings = _while_busy(clues, device, metric_id)
+        held = chosen(readings, readings.values > 0)
+        if len(held.values) < max(_FEWEST_READINGS, 0.1 * len(readings.values)):
+            continue
+        held_ns = float(lengths_ns(held).sum())
+        message = f"{hardware.device.name} was throttled by {_reason(metric_id)} while it was busy."
+        evidence = [
+            f"{metric_id} was above zero in {len(held.values)} of {len(readings.values)} readings"
+            " taken under load."
+        ]
+        if (clock := _mean_during(scope, f"{hardware.prefix}.frequency", held)) is not None:
+            evidence.append(f"The clock averaged {format_value(clock, Unit.HERTZ)} then.")
+        yield Finding("throttled", message, tuple(evidence), *_extent(held), held_ns / 20)
+
+
+def _cause(
+    scope: Scope, hardware: Hardware, slow: Readings, fast: Readings
+) -> tuple[str, list[str]]:
+    evidence: list[str] = []
+
+    def compare(metric_id: str, unit: Unit) -> tuple[float, float] | None:
+        during, otherwise = (_mean_during(scope, metric_id, part) for part in (slow, fast))
+        if during is None or otherwise is None:
+            return None
+        evidence.append(
+            f"{metric_id} was {format_value(during, unit)} then, and"
+            f" {format_value(otherwise, unit)} at the full clock."
+        )
+        return during, otherwise
+
+    throttles = _throttle_ids(scope, hardware)
+    reported = [i for i in throttles if _mean_during(scope, i, slow)]
+    for metric_id in reported:
+        metric = scope.state.catalogue.get(metric_id)
+        compare(metric_id, metric.unit if metric else Unit.RATIO)
+    heat = compare(f"{hardware.prefix}.temperature", Unit.CELSIUS)
+    powers = [compare(metric_id, Unit.WATTS) for metric_id in hardware.power.metric_ids]
+    limit = hardware.power.maximum
+    if reported:
+        return f"It reported throttling by {listed(sorted(set(map(_reason, reported))))}.", evidence
+    if limit and sum(power[0] for power in powers if power) >= 0.95 * limit:
+        return f"It was at its power limit of {format_value(limit, Unit.WATTS)}.", evidence
+    if heat and heat[0] >= max(80, heat[1] + 3):
+        return (
+            f"It had warmed to {format_value(heat[0], Unit.CELSIUS)}, the likely cause.",
+            evidence,
+        )
+    return "Nothing that was measured says why.", evidence
+
+
+def _while_busy(clues: Clues, device: int, metric_id: str) -> Readings:
+    readings = clues.scope.readings(metric_id)
+    if not len(readings.values):
+        return readings
+    window = clues.scope.window(min(4 * len(readings.values) + 256, 1024))
+    idle = clues.occupancy.shares(device, window)[-1:]
+    busy = Excerpt(window, 1 - idle, readings).seen_through(Response())[0]
+    # A clock is read at the interval's end, by when the work may just have stopped.
+    still_busy = Excerpt(window, 1 - idle, readings).seen_through(Response(average_ns=1))[0]
+    return chosen(readings, (busy >= _BUSY) & (still_busy >= _BUSY))
+
+
+def _mean_during(scope: Scope, metric_id: str, during: Readings) -> float | None:
+    readings = scope.readings(metric_id)
+    values = readings.values[np.isin(readings.end_ns, during.end_ns)]
+    return float(values.mean()) if len(values) else None
+
+
+def _throttle_ids(scope: Scope, hardware: Hardware) -> list[str]:
+    return [
+        metric_id
+        for metric_id, summary in scope.summaries.items()
+        if metric_id.startswith(f"{hardware.prefix}.")
+        and "throttl" in metric_id
+        and summary.maximum
+    ]
+
+
+def _reason(metric_id: str) -> str:
+    if metric_id.startswith(CPU) or metric_id.endswith("thermal"):
+        return "heat"
+    return "a power limit" if metric_id.endswith("power") else "a hardware slowdown"
+
+
+def _extent(readings: Readings) -> tuple[int, int]:
+    return int(readings.start_ns[0]), int(readings.end_ns[-1])
+
+
+def _rate(bytes_per_second: float) -> str:
+    return format_value(bytes_per_second, Unit.BYTES_PER_SECOND)

@@ -1,0 +1,166 @@
+"""Which work-group size suits a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.detail import local_keys, size_label, size_of
+from glmon.analysis.findings.alike import (
+    CACHE_MISSES,
+    Alike,
+    alike_launches,
+    why_unmeasured,
+)
+from glmon.analysis.findings.finding import Clues, Finding, extent
+from glmon.analysis.hardware import CPU
+from glmon.analysis.readings import amount_within, lengths_ns
+from glmon.analysis.scope import Scope
+from glmon.analysis.wording import listed, short, times
+from glmon.model.clock import SECOND
+from glmon.model.events import Device
+from glmon.model.metrics import Unit
+from glmon.model.quantities import format_duration, format_value
+from glmon.model.timeline import Readings
+
+_FEWEST_LAUNCHES = 3
+_MOST_SIZES = 64
+_MOST_LISTED = 8
+_CLEARLY_SLOWER = 1.1
+_FALLING_OFF = 1.25
+
+
+class _Size(NamedTuple):
+    key: int
+    median_ns: float
+    #: The median lies between these with about 95% confidence.
+    low_ns: float
+    high_ns: float
+    launches: int
+
+    @property
+    def label(self) -> str:
+        return size_label(size_of(self.key))
+
+    @property
+    def items(self) -> int:
+        return math.prod(size_of(self.key)) if self.key else 0
+
+    def slower_than(self, other: _Size, ratio: float) -> bool:
+        return self.median_ns >= ratio * other.median_ns and self.low_ns > other.high_ns
+
+
+def work_group_size(clues: Clues) -> Iterator[Finding]:
+    for kernel in clues.main_kernels():
+        alike = alike_launches(clues, kernel.operation)
+        sizes = _sizes(alike) if alike else []
+        if alike is None or len(sizes) < 2:
+            continue
+        best = min(sizes, key=lambda size: size.median_ns)
+        slower = [size for size in sizes if size.slower_than(best, _CLEARLY_SLOWER)]
+        tied = [size for size in sizes if size not in slower]
+        largest_good = tied[-1]
+        beyond = [size for size in sizes if largest_good.items and size.items > largest_good.items]
+        worst = max(beyond or sizes, key=lambda size: size.median_ns)
+        falls_off = bool(beyond) and worst.slower_than(best, _FALLING_OFF)
+        if len(tied) > 1 and not falls_off:
+            continue
+        name = short(kernel.operation.name) + alike.qualifier
+        if len(tied) == 1:
+            runner_up = min(slower, key=lambda size: size.median_ns)
+            message = (
+                f"{name} is fastest with work-groups of {best.label}:"
+                f" {format_duration(best.median_ns)} a launch, against"
+                f" {format_duration(runner_up.median_ns)} for the next best, {runner_up.label}."
+            )
+        else:
+            labels = listed([size.label for size in tied])
+            message = f"{name} is about as fast with work-groups of {labels}."
+        if falls_off:
+            message += (
+                f" Past {largest_good.label} it falls off: {worst.label} takes"
+                f" {times(worst.median_ns / best.median_ns)} as long."
+            )
+        evidence = [_medians(sizes), *_memories(alike.hardware.device)]
+        evidence.append(_cache_verdict(clues.scope, alike, best, worst))
+        stake_ns = sum((size.median_ns - best.median_ns) * size.launches for size in sizes)
+        when = extent(alike.launches.events)
+        # Ahead of the irregular timings that it explains.
+        stake_ns = max(stake_ns, kernel.total_ns or 0)
+        yield Finding(
+            "work_group_size", message, tuple(evidence), *when, stake_ns, kernel.operation
+        )
+
+
+def _sizes(alike: Alike) -> list[_Size]:
+    """The fewest work-items first."""
+    keys, durations = local_keys(alike.launches.events), alike.launches.durations_ns
+    found, counts = np.unique(keys, return_counts=True)
+    sizes = []
+    for index in np.argsort(-counts)[:_MOST_SIZES]:
+        count = int(counts[index])
+        if count >= _FEWEST_LAUNCHES:
+            ordered = np.sort(np.maximum(durations[keys == found[index]], 1))
+            # Neighbouring launches share their luck, so many count as no more than this.
+            reach = min(1 / math.sqrt(min(count, 100)), 0.5)
+            median, low, high = np.quantile(ordered, (0.5, 0.5 - reach, 0.5 + reach)).tolist()
+            sizes.append(_Size(int(found[index]), median, low, high, count))
+    return sorted(sizes, key=lambda size: (size.items, size.key))
+
+
+def _medians(sizes: list[_Size]) -> str:
+    shown = sizes
+    if len(sizes) > _MOST_LISTED:
+        ranked = sorted(sizes, key=lambda size: size.median_ns)
+        shown = [size for size in sizes if size in (*ranked[: _MOST_LISTED - 1], ranked[-1])]
+    figures = ", ".join(f"{size.label} {format_duration(size.median_ns)}" for size in shown)
+    return (
+        f"Medians, from at least {min(size.launches for size in shown)} launches each: {figures}."
+    )
+
+
+def _memories(device: Device) -> list[str]:
+    memories = [
+        f"{format_value(size, Unit.BYTES)} of {name}"
+        for size, name in (
+            (device.cache_bytes, "cache"),
+            (device.local_memory_bytes, "local memory"),
+        )
+        if size
+    ]
+    return [f"{device.name} reports {' and '.join(memories)}."] if memories else []
+
+
+def _cache_verdict(scope: Scope, alike: Alike, best: _Size, worst: _Size) -> str:
+    unconfirmed = "Whether the cache is the cause cannot be confirmed"
+    if alike.hardware.prefix != CPU:
+        return f"{unconfirmed}: glmon reads no cache counters on this device."
+    if reason := why_unmeasured(scope, CACHE_MISSES):
+        return f"{unconfirmed}: cache counters are not available ({reason})."
+    at_best, at_worst = (_misses_per_launch(scope, alike, size) for size in (best, worst))
+    if not at_best or not at_worst:
+        return f"{unconfirmed}: no reading covers one size alone. Try a shorter --interval."
+    verdict = "the likely cause" if at_worst >= 1.5 * at_best else "not the cause"
+    if at_worst / worst.median_ns < 1.2 * at_best / best.median_ns and verdict != "not the cause":
+        verdict = "a possible cause"
+    return (
+        f"The cache is {verdict}: about {at_worst:,.0f} misses a launch at {worst.label},"
+        f" against {at_best:,.0f} at {best.label}."
+    )
+
+
+def _misses_per_launch(scope: Scope, alike: Alike, size: _Size) -> float | None:
+    """From the readings that this size all but filled."""
+    readings = scope.readings(CACHE_MISSES)
+    launches = alike.launches.where(local_keys(alike.launches.events) == size.key)
+    events = launches.events
+    work = Readings(events["start_ns"], events["end_ns"], events["weight"].astype(np.float64))
+    work_ns, lengths = amount_within(work, *readings[:2]), lengths_ns(readings)
+    filled = work_ns >= 0.7 * lengths
+    if not filled.any():
+        return None
+    misses = readings.values[filled] @ lengths[filled] / SECOND
+    return float(misses / work_ns[filled].sum() * size.median_ns)

@@ -1,0 +1,96 @@
+"""Single launches, in bounded numbers, however many there were."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmon.analysis.kernels import Rows
+from glmon.analysis.readings import Floats
+from glmon.analysis.scope import Scope
+from glmon.model.events import EVENT_CODES, Event, Flag
+
+_MOST_KEPT = 200_000
+_MOST_READ = 1_000_000
+_EXCERPTS = 64
+_NONE = np.zeros(0, list(zip(Event._fields, EVENT_CODES, strict=True)))
+
+
+class Launches(NamedTuple):
+    #: In order of starting. Failed commands and summaries of shed ones are left out.
+    events: Rows
+    #: Numbers the unbroken runs that they come in. Nothing is known of the time between two.
+    runs: NDArray[np.intp]
+    #: Whether these are all that were timed.
+    complete: bool
+
+    def where(self, chosen: NDArray[np.bool_]) -> Launches:
+        return Launches(self.events.compress(chosen), self.runs[chosen], self.complete)
+
+    def of(self, operation: int) -> Launches:
+        return self.where(self.events["operation"] == operation)
+
+    @property
+    def durations_ns(self) -> Floats:
+        durations: Floats = (self.events["end_ns"] - self.events["start_ns"]).astype(np.float64)
+        return durations
+
+
+def read_launches(scope: Scope, operation: int | None = None) -> Launches:
+    """Of one operation or of all: every one if they are few, or else runs from across the scope."""
+    wanted = sum(s.timed for s in scope.stats if operation in (None, s.operation.id))
+    ranges = [(scope.start_ns, scope.end_ns + 1)]
+    if wanted > _MOST_KEPT or sum(item.timed for item in scope.stats) > _MOST_READ:
+        ranges = _busy_ranges(scope, operation) or ranges
+    runs = [_read(scope, operation, *limits, len(ranges)) for limits in ranges]
+    events = np.concatenate(runs)
+    numbers = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+    return Launches(events, numbers, len(events) >= wanted)
+
+
+def weighted_quantiles(values: Floats, weights: NDArray[np.number], *shares: float) -> list[float]:
+    order = np.argsort(values)
+    running = np.cumsum(weights[order], dtype=np.float64)
+    found = np.searchsorted(running, np.multiply(shares, running[-1]))
+    return [float(value) for value in values[order[found.clip(0, len(order) - 1)]]]
+
+
+def _busy_ranges(scope: Scope, operation: int | None) -> list[tuple[int, int]]:
+    window = scope.window(512)
+    activity = scope.timeline.activity(window)
+    starts = activity.starts[activity.operations == operation]
+    columns = np.flatnonzero((starts if starts.any() else activity.starts).sum(0))
+    if not len(columns):
+        return []
+    firsts = np.unique(columns[np.linspace(0, len(columns) - 1, _EXCERPTS).astype(np.intp)])
+    edges = [
+        max(window.start_ns + first * window.column_ns, scope.start_ns) for first in firsts.tolist()
+    ]
+    return list(zip(edges, [*edges[1:], scope.end_ns + 1], strict=True))
+
+
+def _read(scope: Scope, operation: int | None, start_ns: int, end_ns: int, parts: int) -> Rows:
+    most = _MOST_KEPT // parts
+    pieces = [_NONE]
+    for chunk in _first_chunks(scope, start_ns, end_ns, _MOST_READ // parts):
+        chosen = (chunk["start_ns"] >= start_ns) & (
+            chunk["flags"] & (Flag.FAILED | Flag.SUMMARY).value == 0
+        )
+        if operation is not None:
+            chosen &= chunk["operation"] == operation
+        pieces.append(chunk.compress(chosen))
+        if sum(map(len, pieces)) > most:
+            break
+    events = np.concatenate(pieces)
+    return events.take(np.argsort(events["start_ns"], kind="stable")[:most])
+
+
+def _first_chunks(scope: Scope, start_ns: int, end_ns: int, most: int) -> Iterator[Rows]:
+    for chunk in scope.timeline.events(start_ns, end_ns):
+        yield chunk
+        most -= len(chunk)
+        if most < 0:
+            return

@@ -1,0 +1,261 @@
+"""Divides what one sensor measured among the operations that ran on its device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.hardware import Gauge
+from glmon.analysis.lag import MEMORY_NS, Excerpt, Response, plausible_responses
+from glmon.analysis.occupancy import Occupancy
+from glmon.analysis.readings import (
+    NO_READINGS,
+    Floats,
+    amount_within,
+    burst_readings,
+    chosen,
+    column_readings,
+    covered_within,
+    joined,
+    lengths_ns,
+    period_ns,
+    summed_samples,
+)
+from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column, window_over
+from glmon.analysis.solver import Fit, fit_levels
+from glmon.model.timeline import Readings, Window
+
+#: A scope that needs more columns than this is read as an outline and a few excerpts.
+_MAX_COLUMNS = 16_384
+_EXCERPTS = 8
+_EXCERPT_COLUMNS = 1024
+_OUTLINE_COLUMNS = 1024
+#: Past this many, an outline is drawn from the timeline's own averages.
+_MOST_READINGS = 200_000
+#: A scope with fewer readings than this borrows from the time around it.
+_FEWEST_READINGS = 60
+#: Clocks and columns put even exactly timed work about this far from where it was.
+_SHARE_ERROR = 0.01
+#: A kernel is not one steady load, and a sensor not the filter that it is taken for.
+_MODEL_ERROR = 0.02
+#: How much more idle draw wanders than a kernel's.
+_IDLE_SLACK = 4
+
+
+class Estimate(NamedTuple):
+    value: float
+    #: Half the width of a 95% interval. The sensor's own calibration is not in it.
+    uncertainty: float
+
+    def scaled(self, factor: float) -> Estimate:
+        return Estimate(self.value * factor, self.uncertainty * factor)
+
+
+@dataclass(frozen=True)
+class Metering:
+    """Rows are those of the device's `Roster`."""
+
+    #: The time of each row. Idle time leaves out stretches with no readings.
+    times_ns: Floats
+    #: The best first, then those under other responses of the sensor that fit about as well.
+    fits: list[Fit]
+    #: Each row's level, set so that together they give what was measured in the scope.
+    levels: Floats
+    response: Response
+    period_ns: float
+    highest: float
+
+    def mean_over(self, rows: list[int]) -> Estimate:
+        """What the sensor would read during just these rows' time."""
+        weights = np.zeros(len(self.times_ns))
+        weights[rows] = self.times_ns[rows] / self.times_ns[rows].sum()
+        best = weights @ self.fits[0].levels
+        variance = np.max(
+            [weights @ f.covariance @ weights + (weights @ f.levels - best) ** 2 for f in self.fits]
+        )
+        value = float(weights @ self.levels)
+        return Estimate(value, float(np.sqrt(abs(variance) + (_MODEL_ERROR * value) ** 2)))
+
+
+def meter(scope: Scope, occupancy: Occupancy, device: int, gauge: Gauge) -> Metering | None:
+    """None if the gauge has no readings in or near the scope."""
+    return _Meter(scope, occupancy, device, gauge).run()
+
+
+class _Meter:
+    def __init__(self, scope: Scope, occupancy: Occupancy, device: int, gauge: Gauge) -> None:
+        self._scope, self._occupancy, self._device, self._gauge = scope, occupancy, device, gauge
+        self._interval_ns = scope.state.interval_ns
+        # A device keeps readings of its own only while it is in use.
+        durations = scope.durations[scope.hardware_index(scope.durations["queue"]) == device]
+        in_use_ns = int(durations["start_ns"].min(initial=scope.end_ns))
+        bursts = self._bursts(in_use_ns - MEMORY_NS, in_use_ns + MEMORY_NS)
+        self._period_ns = period_ns(bursts) if len(bursts.values) else self._interval_ns
+
+    def run(self) -> Metering | None:
+        scope = self._scope
+        margin_ns = int(max(_FEWEST_READINGS * self._period_ns - scope.length_ns, 0))
+        start_ns = max(scope.start_ns - margin_ns, scope.first_ns)
+        end_ns = min(scope.end_ns + margin_ns, scope.last_ns)
+        widths = [w for w in COLUMN_WIDTHS_NS if 5 * w <= self._period_ns] or [COLUMN_WIDTHS_NS[0]]
+        for column_ns in widths[-2:]:
+            if end_ns - start_ns <= column_ns * _MAX_COLUMNS:
+                return self._in_full(start_ns, end_ns, column_ns)
+        return self._in_outline(widths[-1])
+
+    def _in_full(self, start_ns: int, end_ns: int, column_ns: int) -> Metering | None:
+        scope = self._scope
+        excerpt = self._excerpt(start_ns, end_ns, column_ns)
+        starts, ends, values = excerpt.readings
+        overlaps = np.maximum(
+            np.minimum(ends, scope.end_ns) - np.maximum(starts, scope.start_ns), 0
+        )
+        sampled = summed_samples(
+            scope.timeline, self._gauge.metric_ids, scope.start_ns, scope.end_ns
+        )
+        covered_ns = max(overlaps.sum(), lengths_ns(sampled).sum())
+        if not covered_ns or not len(values):
+            return None
+        responses = plausible_responses([excerpt])
+        designs = [excerpt.seen_through(response) for response in responses]
+        fits = [self._fit(shares, excerpt.readings) for shares in designs]
+        times_ns = self._times_ns(round_column(scope.length_ns / 256), covered_ns)
+        # A reading or two are too noisy to overrule what all those around them say.
+        steadying = 3 * self._period_ns * values.mean() * (scope.length_ns < end_ns - start_ns)
+        expected = overlaps @ (fits[0].levels @ designs[0]) + steadying
+        ratio = (overlaps @ values + steadying) / expected if expected else 1
+        levels = _adjusted(fits[0].levels, times_ns, ratio * float(fits[0].levels @ times_ns))
+        period = period_ns(excerpt.readings)
+        return Metering(times_ns, fits, levels, responses[0], period, values.max())
+
+    def _in_outline(self, column_ns: int) -> Metering | None:
+        """The outline sees every kernel; the excerpts tell apart those that alternate quickly."""
+        scope, ids = self._scope, self._gauge.metric_ids
+        if not all(metric_id in scope.summaries for metric_id in ids):
+            return None
+        outline_ns = round_column(max(scope.length_ns / _OUTLINE_COLUMNS, 10 * self._interval_ns))
+        first = -(-scope.start_ns // outline_ns)
+        window = Window(first * outline_ns, outline_ns, max(scope.end_ns // outline_ns - first, 1))
+        shares = self._occupancy.shares(self._device, window)
+        means, mean = self._outline(window)
+        excerpts = self._excerpts_where_busy(window, 1 - shares[-1], column_ns)
+        readings = joined([*(e.readings for e in excerpts), column_readings(window, means)])
+        if not len(readings.values):
+            return None
+        responses = plausible_responses(excerpts) if excerpts else [Response()]
+        outlined = shares[:, ~np.isnan(means)]
+        fits = [
+            self._fit(
+                np.hstack([*(e.seen_through(response) for e in excerpts), outlined]), readings
+            )
+            for response in responses
+        ]
+        times_ns = self._times_ns(outline_ns, min(scope.summaries[i].covered_ns for i in ids))
+        levels = _adjusted(fits[0].levels, times_ns, mean * times_ns.sum())
+        highest = readings.values.max()
+        return Metering(times_ns, fits, levels, responses[0], self._period_ns, highest)
+
+    def _outline(self, window: Window) -> tuple[Floats, float]:
+        """The mean in each column, and over the scope."""
+        scope, ids = self._scope, self._gauge.metric_ids
+        means = np.sum([series.mean for series in scope.timeline.series(ids, window).values()], 0)
+        mean = sum(scope.summaries[metric_id].mean for metric_id in ids)
+        if (
+            self._period_ns >= self._interval_ns
+            or scope.length_ns > _MOST_READINGS * self._period_ns
+        ):
+            return means, mean
+        # Samples may be mere glances, of which it takes thousands to give a good mean.
+        bursts = self._bursts(scope.start_ns, scope.end_ns)
+        starts = window.start_ns + np.arange(window.columns) * window.column_ns
+        covered = covered_within(bursts, starts, starts + window.column_ns)
+        finer = amount_within(bursts, starts, starts + window.column_ns) / np.maximum(covered, 1)
+        finer = np.where((covered >= 0.9 * window.column_ns) & ~np.isnan(means), finer, means)
+        known = max(np.count_nonzero(~np.isnan(means)), 1)
+        return finer, mean + float(np.nansum(finer - means) / known)
+
+    def _excerpts_where_busy(self, window: Window, busy: Floats, column_ns: int) -> list[Excerpt]:
+        work = np.concatenate(([0], np.cumsum(busy)))
+        places = np.interp(
+            np.linspace(0, work[-1], 2 * _EXCERPTS + 1)[1::2], work, range(len(work))
+        )
+        length_ns = column_ns * _EXCERPT_COLUMNS
+        slots = {(window.start_ns + int(place * window.column_ns)) // length_ns for place in places}
+        found = [
+            self._excerpt(s * length_ns, (s + 1) * length_ns, column_ns) for s in sorted(slots)
+        ]
+        return [excerpt for excerpt in found if len(excerpt.readings.values)]
+
+    def _excerpt(self, start_ns: int, end_ns: int, column_ns: int) -> Excerpt:
+        reach_ns = 2 * self._interval_ns
+        window = window_over(start_ns - reach_ns - MEMORY_NS, end_ns + reach_ns, column_ns)
+        shares = self._occupancy.shares(self._device, window)
+        samples = summed_samples(self._scope.timeline, self._gauge.metric_ids, start_ns, end_ns)
+        # Where only wide buckets are left of the readings, the shares would not cover them.
+        samples = chosen(
+            samples, (samples.start_ns >= window.start_ns) & (samples.end_ns <= window.end_ns)
+        )
+        bursts = self._bursts(start_ns, end_ns)
+        work = column_readings(window, 1 - shares[-1])
+        in_samples, in_bursts = (amount_within(work, *part[:2]) for part in (samples, bursts))
+        if not len(bursts.values) or 2 * in_bursts.sum() < in_samples.sum():
+            return Excerpt(window, shares, samples)
+        # Samples stand in while the device was out of use.
+        idle = in_samples + covered_within(bursts, *samples[:2]) < 0.01 * lengths_ns(samples)
+        readings = joined([bursts, chosen(samples, idle)])
+        return Excerpt(window, shares, chosen(readings, np.argsort(readings.end_ns)))
+
+    def _bursts(self, start_ns: int, end_ns: int) -> Readings:
+        only, *others = self._gauge.metric_ids
+        return (
+            NO_READINGS if others else burst_readings(self._scope.timeline, only, start_ns, end_ns)
+        )
+
+    def _fit(self, shares: Floats, readings: Readings) -> Fit:
+        highest = readings.values.max()
+        busiest = max(1 - shares[-1].min(), 1e-3)
+        ceiling = max(self._gauge.maximum or 2 * highest / busiest, highest)
+        ceilings = np.append(np.full(len(shares) - 1, ceiling), highest)
+        # Where one launch in many is timed, work arrives in lumps that land on either side of
+        # a reading's edge by chance.
+        lumps = np.outer(self._lumps_ns(), 1 / lengths_ns(readings))
+        noise = (_SHARE_ERROR**2 * shares[:-1] * (1 - shares[:-1])).sum(1)
+        noise += (np.minimum(lumps**2 / 4, lumps * shares[:-1]) * (shares[:-1] > 1e-6)).sum(1)
+        noise = np.maximum(noise, 0)
+        return fit_levels(shares, readings.values, np.append(noise, 0), ceilings)
+
+    def _lumps_ns(self) -> Floats:
+        roster = self._occupancy.rosters[self._device]
+        durations = self._scope.durations
+        lumps = np.zeros(roster.idle)
+        sampled = durations[durations["weight"] > durations["timed"]]
+        for row, operation in enumerate(roster.operations):
+            mine = sampled[sampled["operation"] == operation]
+            lumps[row] = mine["total_ns"].sum() / max(mine["timed"].sum(), 1)
+        return lumps
+
+    def _times_ns(self, column_ns: int, covered_ns: float) -> Floats:
+        """The sample that is not yet taken is made up from the fit; a suspend is not."""
+        times_ns = self._occupancy.times_ns(self._device, column_ns)
+        missing_ns = self._scope.length_ns - covered_ns
+        if missing_ns > 2 * self._interval_ns:
+            times_ns[-1] = max(times_ns[-1] - missing_ns, 0)
+        return times_ns
+
+
+def _adjusted(levels: Floats, times_ns: Floats, total: float) -> Floats:
+    """Levels that give this total, each moved by how far it may be from constant.
+
+    Idle draw is the least constant: it depends on how long the device has been left alone.
+    """
+    amounts = levels * times_ns
+    if not amounts.any():
+        return levels
+    slack = (amounts / amounts.max()) ** 2 * np.append(np.ones(len(levels) - 1), _IDLE_SLACK**2)
+    amounts = np.maximum(amounts + (total - amounts.sum()) * slack / slack.sum(), 0)
+    if amounts.any():
+        amounts *= total / amounts.sum()
+    adjusted: Floats = np.divide(amounts, times_ns, out=levels.copy(), where=times_ns > 0)
+    return adjusted

@@ -1,0 +1,98 @@
+"""How each device's time divides among its operations, column by column."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.readings import Floats
+from glmon.analysis.scope import Scope
+from glmon.model.timeline import Window
+
+#: A device's busiest operations get a row each, and the others share one.
+MAX_OPERATIONS = 32
+# A timeline fills a row for each of up to 512 pairs of queue and operation.
+_COLUMNS_AT_ONCE = 2048
+
+
+class Roster(NamedTuple):
+    """The rows of one device's shares: these operations, then all the others, then idle time."""
+
+    operations: list[int]
+
+    @property
+    def others(self) -> int:
+        return len(self.operations)
+
+    @property
+    def idle(self) -> int:
+        return len(self.operations) + 1
+
+
+class Occupancy:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._known: dict[Window, list[Floats]] = {}
+        #: One for each of the scope's `hardware`.
+        self.rosters = self._choose_rosters()
+
+    def shares(self, device: int, window: Window) -> Floats:
+        """Each column adds up to 1: commands that overlap split its time between them."""
+        if window not in self._known:
+            self._known[window] = self._read(window)
+        return self._known[window][device]
+
+    def times_ns(self, device: int, column_ns: int) -> Floats:
+        """How long each row held the device in the scope, to its exact ends."""
+        start_ns, end_ns = self._scope.start_ns, self._scope.end_ns
+        inner_start = min(-(-start_ns // column_ns) * column_ns, end_ns)
+        inner_end = max(end_ns // column_ns * column_ns, inner_start)
+        windows = (
+            Window(start_ns, inner_start - start_ns, 1),
+            Window(inner_start, column_ns, (inner_end - inner_start) // column_ns),
+            Window(inner_end, end_ns - inner_end, 1),
+        )
+        times = np.zeros(self.rosters[device].idle + 1)
+        for window in windows:
+            if window.end_ns > window.start_ns:
+                times += self.shares(device, window).sum(1) * window.column_ns
+        return times
+
+    def _choose_rosters(self) -> list[Roster]:
+        scope = self._scope
+        operations, queues = scope.durations["operation"], scope.durations["queue"]
+        times_ns = scope.durations["total_ns"]
+        # What began before the scope, or has not ended, is in no histogram of it.
+        for at_ns in (scope.start_ns, scope.end_ns - 1) if scope.length_ns else ():
+            edge = scope.timeline.activity(Window(at_ns, 1, 1))
+            operations = np.concatenate((operations, edge.operations))
+            queues = np.concatenate((queues, edge.queues))
+            times_ns = np.concatenate((times_ns, edge.busy[:, 0] * scope.length_ns / 100))
+        devices = np.where(scope.on_device(operations), scope.hardware_index(queues), -1)
+        rosters = []
+        for device in range(len(scope.hardware)):
+            mine = devices == device
+            totals = np.bincount(operations[mine].astype(np.intp), times_ns[mine])
+            busiest = np.argsort(-totals, kind="stable")[:MAX_OPERATIONS]
+            rosters.append(Roster(busiest[totals[busiest] > 0].tolist()))
+        return rosters
+
+    def _read(self, window: Window) -> list[Floats]:
+        scope = self._scope
+        tables = [np.zeros((roster.idle + 1, window.columns)) for roster in self.rosters]
+        rows = [{op: row for row, op in enumerate(r.operations)} for r in self.rosters]
+        for first in range(0, window.columns, _COLUMNS_AT_ONCE):
+            count = min(_COLUMNS_AT_ONCE, window.columns - first)
+            start_ns = window.start_ns + first * window.column_ns
+            activity = scope.timeline.activity(Window(start_ns, window.column_ns, count))
+            devices = scope.hardware_index(activity.queues)
+            for pair in np.flatnonzero(scope.on_device(activity.operations)):
+                device = devices[pair]
+                row = rows[device].get(int(activity.operations[pair]), self.rosters[device].others)
+                tables[device][row, first : first + count] += activity.busy[pair]
+        for table in tables:
+            busy = table.sum(0)
+            table /= np.maximum(busy, 1)
+            table[-1] = np.maximum(1 - busy, 0)
+        return tables

@@ -1,0 +1,115 @@
+"""A stretch of one timeline, and what several analyses all want to know of it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmon.analysis.hardware import Hardware, hardware_of
+from glmon.analysis.kernels import OperationStats, Rows, operation_stats
+from glmon.analysis.readings import NO_READINGS, Integers, column_readings
+from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.events import Kind
+from glmon.model.metrics import Quality
+from glmon.model.timeline import HostState, Readings, Summary, Timeline, Window
+
+#: Windows cut at multiples of these are the cheapest for a timeline to fill.
+COLUMN_WIDTHS_NS = (10 * MILLISECOND, 100 * MILLISECOND, SECOND, 10 * SECOND, 100 * SECOND)
+_MOST_READINGS = 4096
+
+
+class Scope:
+    """Each property is worked out when first read, so make a new one when the timeline grows."""
+
+    def __init__(
+        self, timeline: Timeline, start_ns: int | None = None, end_ns: int | None = None
+    ) -> None:
+        self.timeline = timeline
+        #: As asked, for the timeline's own queries: with no limit they are answered from totals.
+        self.limits = start_ns, end_ns
+        self._readings: dict[str, Readings] = {}
+        self.first_ns, self.last_ns = timeline.span() or (0, 0)
+        self.start_ns = max(self.first_ns, start_ns or 0)
+        self.end_ns = max(
+            self.start_ns, min(self.last_ns, self.last_ns if end_ns is None else end_ns)
+        )
+
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    @cached_property
+    def stats(self) -> list[OperationStats]:
+        return operation_stats(self.timeline, *self.limits)
+
+    @cached_property
+    def durations(self) -> Rows:
+        return self.timeline.durations(*self.limits)
+
+    @cached_property
+    def summaries(self) -> dict[str, Summary]:
+        return self.timeline.summaries(*self.limits)
+
+    @cached_property
+    def state(self) -> HostState:
+        return self.timeline.state(self.end_ns)
+
+    @cached_property
+    def hardware(self) -> list[Hardware]:
+        return hardware_of(self.timeline.queues, self.state, self.timeline.summaries())
+
+    def readings(self, metric_id: str) -> Readings:
+        """A few thousand at most: as taken, or merged. Empty for a nominal value."""
+        if metric_id not in self._readings:
+            self._readings[metric_id] = self._read(metric_id)
+        return self._readings[metric_id]
+
+    def window(self, columns: int) -> Window:
+        """Covers the scope in about this many columns, or fewer."""
+        return window_over(self.start_ns, self.end_ns, round_column(self.length_ns / columns))
+
+    def of_kind(self, *kinds: Kind) -> list[OperationStats]:
+        return [item for item in self.stats if item.operation.kind in kinds]
+
+    def on_device(self, operations: NDArray[np.integer]) -> NDArray[np.bool_]:
+        return np.isin(operations, self._host_operations, invert=True)
+
+    def hardware_index(self, queues: NDArray[np.integer]) -> Integers:
+        """Where each queue's hardware is in `hardware`. The last takes those that are unknown."""
+        indices = np.full(len(queues), len(self.hardware) - 1)
+        for index, hardware in enumerate(self.hardware[:-1]):
+            indices[np.isin(queues, list(hardware.queues))] = index
+        return indices
+
+    def hardware_running(self, operation: int) -> Hardware:
+        """Where most of an operation's time went."""
+        mine = self.durations[self.durations["operation"] == operation]
+        times = np.bincount(self.hardware_index(mine["queue"]), mine["total_ns"], 1)
+        return self.hardware[int(times.argmax())]
+
+    def _read(self, metric_id: str) -> Readings:
+        metric = self.state.catalogue.get(metric_id)
+        if metric_id not in self.summaries or (metric and metric.quality is Quality.NOMINAL):
+            return NO_READINGS
+        if self.summaries[metric_id].samples <= _MOST_READINGS:
+            return self.timeline.readings(metric_id, self.start_ns, self.end_ns)
+        window = self.window(_MOST_READINGS // 4)
+        return column_readings(window, self.timeline.series([metric_id], window)[metric_id].mean)
+
+    @cached_property
+    def _host_operations(self) -> list[int]:
+        return [o.id for o in self.timeline.operations.values() if not o.kind.on_device]
+
+
+def window_over(start_ns: int, end_ns: int, column_ns: int) -> Window:
+    """Whole columns that cover a range."""
+    first = start_ns // column_ns
+    return Window(first * column_ns, column_ns, max(-(-end_ns // column_ns) - first, 1))
+
+
+def round_column(least_ns: float) -> int:
+    """The narrowest column, no narrower than this, that is a multiple of a cheap width."""
+    width = max(w for w in COLUMN_WIDTHS_NS if w <= max(2 * least_ns, COLUMN_WIDTHS_NS[0]))
+    return max(int(-(-least_ns // width)), 1) * width

@@ -1,0 +1,107 @@
+"""Non-negative least squares, and how far to trust it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmon.analysis.readings import Floats
+
+#: Standard errors in a 95% interval.
+_COVERAGE = 2.0
+#: With few readings their scatter says little, so one more is imagined, this far off the fit.
+_ASSUMED_SCATTER = 0.05
+_LEAST_SCATTER = 0.005
+_BLOCKS = 24
+
+
+@dataclass(frozen=True)
+class Fit:
+    #: What the sensor would read if each row had the device to itself.
+    levels: Floats
+    #: Scaled so that the square root of a variance is the half-width of a 95% interval.
+    covariance: Floats
+
+
+def nonnegative_solution(gram: Floats, moments: Floats) -> Floats:
+    """Minimises |Ax - b| for x >= 0, given A'A (positive definite) and A'b.
+
+    Lawson and Hanson's active-set method.
+    """
+    size = len(moments)
+    solution, free = np.zeros(size), np.zeros(size, bool)
+    tolerance = 1e-10 * np.abs(moments).max(initial=0)
+    for _ in range(3 * size):
+        gradient = np.where(free, 0, moments - gram @ solution)
+        if gradient.max() <= tolerance:
+            break
+        free[gradient.argmax()] = True
+        while free.any():
+            trial = np.zeros(size)
+            trial[free] = np.linalg.solve(gram[np.ix_(free, free)], moments[free])
+            blocked = np.flatnonzero(free & (trial < 0))
+            if not len(blocked):
+                solution = trial
+                break
+            steps = solution[blocked] / (solution[blocked] - trial[blocked])
+            solution = np.maximum(solution + steps.min() * (trial - solution), 0)
+            solution[blocked[steps.argmin()]] = 0
+            free &= solution > 0
+    return solution
+
+
+def fit_levels(shares: Floats, values: Floats, share_noise: Floats, ceilings: Floats) -> Fit:
+    """Explains readings, in time order, as a mix of one level for each row of `shares`.
+
+    `share_noise` is each row's sum of squared errors in its shares, and `ceilings` the most that
+    its level could be. Where the readings cannot place a level, its uncertainty is its ceiling.
+    """
+    scale = float(values.max())
+    if scale <= 0:
+        return Fit(np.zeros(len(shares)), np.zeros((len(shares), len(shares))))
+    gram, moments = shares @ shares.T, shares @ values
+    # No level is negative, so none can be more than it would take to explain the readings alone.
+    alone = np.divide(moments, gram.diagonal(), out=ceilings.copy(), where=gram.diagonal() > 1e-12)
+    ceilings = np.maximum(np.minimum(ceilings, alone), 1e-3 * scale)
+    guess = np.minimum(ceilings, values.mean())
+
+    # A faint pull towards the guess settles what the readings leave open, and nothing else.
+    pull = (_COVERAGE * _LEAST_SCATTER * scale / ceilings) ** 2
+    levels = nonnegative_solution(gram + np.diag(pull), moments + pull * guess)
+    residuals = values - levels @ shares
+    fitted = float(np.trace(np.linalg.solve(gram + np.diag(pull), gram)))
+    variance = _scatter(residuals, fitted, scale)
+
+    # Errors in the shares look like variety, and would yield sure figures for kernels that in
+    # truth always run together. They count here as the ignorance that they are.
+    ignorance = share_noise + variance * (_COVERAGE / ceilings) ** 2
+    inverse = np.linalg.inv(gram + np.diag(ignorance)).astype(np.float64)
+    unseen = inverse * ignorance * ceilings
+    plain = variance * inverse @ gram @ inverse
+    by_block = _block_covariance(shares, residuals, inverse)
+    # Each of the two can understate, in different cases: take the wider for each level.
+    excess = np.maximum(by_block.diagonal() / np.maximum(plain.diagonal(), 1e-300), 1)
+    widen = np.sqrt(np.minimum(excess, 100))
+    return Fit(levels, _COVERAGE**2 * plain * np.outer(widen, widen) + unseen @ unseen.T)
+
+
+def persistence(residuals: Floats) -> float:
+    """How many readings are worth one independent reading, since errors linger."""
+    energy = residuals @ residuals
+    correlation = np.clip(residuals[1:] @ residuals[:-1] / energy, 0, 0.95) if energy else 0
+    return float((1 + correlation) / (1 - correlation))
+
+
+def _scatter(residuals: Floats, fitted: float, scale: float) -> float:
+    freedom = max(len(residuals) - fitted, 0) + 1
+    variance = (float(residuals @ residuals) + (_ASSUMED_SCATTER * scale) ** 2) / freedom
+    student = (1 + 1.2 / freedom) ** 2
+    return max(variance * student * persistence(residuals), (_LEAST_SCATTER * scale) ** 2)
+
+
+def _block_covariance(shares: Floats, residuals: Floats, inverse: Floats) -> Floats:
+    """From how far stretches of the run disagree, which allows for drift and uneven noise."""
+    firsts = np.unique(np.linspace(0, len(residuals), _BLOCKS, endpoint=False).astype(np.intp))
+    influence = inverse @ np.add.reduceat(shares * residuals, firsts, axis=1)
+    return influence @ influence.T

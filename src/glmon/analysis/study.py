@@ -1,0 +1,41 @@
+"""The one way in: everything that can be said of a stretch of one timeline."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from glmon.analysis.attribution import Attribution, attribute
+from glmon.analysis.detail import Detail, WorkSize, detail_of, work_sizes
+from glmon.analysis.findings import Finding, find
+from glmon.analysis.launches import Launches, read_launches
+from glmon.analysis.occupancy import Occupancy
+from glmon.analysis.scope import Scope
+
+
+class Study(Scope):
+    """`Study(timeline, start_ns, end_ns)`. Parts are worked out when first read, and kept."""
+
+    @cached_property
+    def attribution(self) -> Attribution:
+        return attribute(self, self._occupancy)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return find(self, self._occupancy, self.attribution, self.launches)
+
+    @cached_property
+    def work_sizes(self) -> dict[int, list[WorkSize]]:
+        """By operation id."""
+        return work_sizes(self.durations)
+
+    @cached_property
+    def launches(self) -> Launches:
+        return read_launches(self)
+
+    def detail(self, operation_id: int) -> Detail | None:
+        """None if no launch of it was timed."""
+        return detail_of(self, operation_id)
+
+    @cached_property
+    def _occupancy(self) -> Occupancy:
+        return Occupancy(self)
