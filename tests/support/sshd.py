@@ -1,5 +1,6 @@
 """A real sshd on loopback, with throw-away keys and a home and a PATH of its own."""
 
+import argparse
 import getpass
 import os
 import shlex
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from glmon.cli.feed import open_feed
+from glmon.cli.options import add_sampling_options
 from tests.support.tools import REPOSITORY, require
 from tests.support.waiting import wait_for
 
@@ -154,3 +157,18 @@ class Sshd:
             if self._process.poll() is None:
                 return
         raise AssertionError(log.read_text())
+
+
+def open_ssh_feed(sshd, *hosts, interval="50ms", **options):
+    """The feed that a command would have, in this process."""
+    parser = argparse.ArgumentParser()
+    add_sampling_options(parser)
+    return open_feed(parser.parse_args([*sshd.options(*hosts), "-i", interval]), **options)
+
+
+def until(feed, condition):
+    return next(batch for batch in feed if condition(batch))
+
+
+def link_becomes(feed, state, host=None):
+    return until(feed, lambda b: b.link and b.link.state is state and host in (None, b.host))

@@ -71,7 +71,7 @@ class HostedProgram:
         environment = dict(os.environ)
         if launch.terminal_type:
             environment["TERM"] = launch.terminal_type
-        tracer = RemoteTracer()
+        tracer = RemoteTracer(launch.version)
         try:
             if shutil.which(command[0]):
                 environment.update(self._tracing(tracer, launch.timing, command[0]))

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import glmon
 from glmon.model.errors import GlmonError
 from glmon.trace import compiler
 from glmon.trace.environment import tracing_environment
@@ -23,7 +22,8 @@ _JANITOR = "read _; xargs -0 rm -rf -- <&2 2>/dev/null"
 class RemoteTracer:
     """Uses a glmon that is installed here, or else builds the layer in a folder of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, version: str) -> None:
+        self._version = version
         self._litter: list[str] = []
         waiting_end, lifeline = os.pipe()
         listing, self._litter_pipe = os.pipe()
@@ -37,7 +37,7 @@ class RemoteTracer:
         self, environ: Mapping[str, str], timing: str, run_tag: str | None, program: str
     ) -> dict[str, str]:
         """Those to add to `environ`. Raises GlmonError to say why tracing is off."""
-        installed = _installed_libraries(environ)
+        installed = _installed_libraries(environ, self._version)
         added = tracing_environment(
             environ,
             timing=timing,
@@ -58,13 +58,13 @@ class RemoteTracer:
     def _build(self, environ: Mapping[str, str]) -> str:
         folder = _folder_for_libraries(environ)
         self._remove_later(folder)
-        loader: Any = glmon.__spec__ and glmon.__spec__.loader
+        loader: Any = __spec__.loader
         try:
             compiler.build_libraries(loader.layer_sources(), folder)
         except compiler.NoCompilerError as error:
             raise GlmonError(
                 f"{str(error).splitlines()[0]} there, so only the metrics are shown. "
-                f"Install one (on Debian, gcc and libc6-dev), or glmon {glmon.__version__}."
+                f"Install one (on Debian, gcc and libc6-dev), or glmon {self._version}."
             ) from error
         except (compiler.CompileError, OSError) as error:
             last_line = str(error).splitlines()[-1]
@@ -87,12 +87,12 @@ def start_shell(script: str, **streams: Any) -> subprocess.Popen[bytes]:
     )
 
 
-def _installed_libraries(environ: Mapping[str, str]) -> str | None:
+def _installed_libraries(environ: Mapping[str, str], version: str) -> str | None:
     # A command that ssh runs seldom has ~/.local/bin on its PATH.
     folders = [environ.get("PATH", os.defpath), os.path.expanduser("~/.local/bin")]
     command = shutil.which("glmon", path=os.pathsep.join(folders))
     # Another version's layer may write rings that this agent cannot read.
-    if not command or _words_from([command, "--version"]) != ["glmon", glmon.__version__]:
+    if not command or _words_from([command, "--version"]) != ["glmon", version]:
         return None
     for word in _words_from([command, "env"]):
         name, _, layers = word.rstrip(";").partition("=")

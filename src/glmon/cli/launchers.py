@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
+from glmon import __version__
 from glmon.cli import signals, streams
 from glmon.cli.environment import users_environment
 from glmon.model.errors import GlmonError, UsageError
@@ -110,4 +111,6 @@ class RemoteLauncher(Launcher):
         from glmon.sources.ssh.source import SshSource
 
         assert isinstance(self._source, SshSource)
-        return RemoteProgram(self._source, self.command, self._timing, on_terminal, log)
+        return RemoteProgram(
+            self._source, self.command, __version__, self._timing, on_terminal, log
+        )

@@ -58,7 +58,9 @@ class Notice:
 class Launch:
     """The agent is to run a program, traced."""
 
-    timing: str = "auto"
+    #: The monitor's, which a glmon that is installed there must match to be of use.
+    version: str
+    timing: str
     terminal_streams: tuple[int, ...] = ()
     terminal_type: Optional[str] = None
     #: Its arguments, with a zero byte between them.

@@ -12,5 +12,10 @@ SUMMARIES = {
     "probe": "check an OpenCL device: latency, bandwidth, arithmetic, caches and clock",
     "doctor": "say what this machine can and cannot show, and why",
     "stream": "print a line per sample",
+    "record": "record to a file, with no screen",
+    "replay": "show a recording on the screen",
+    "report": "sum up a recording",
+    "export": "convert a recording: Perfetto, CSV, JSON Lines or HTML",
     "completion": "print the completion script for bash, zsh or fish",
+    "serve": "serve the metrics for Prometheus to scrape",
 }

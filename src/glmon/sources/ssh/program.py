@@ -33,6 +33,7 @@ class RemoteProgram:
         self,
         source: SshSource,
         command: Sequence[str],
+        version: str,
         timing: str,
         terminal_streams: Collection[int],
         log: BinaryIO | None = None,
@@ -47,6 +48,7 @@ class RemoteProgram:
         self.log_path = str(log.name) if log else None
         self._source = source
         self._launch = messages.Launch(
+            version,
             timing,
             tuple(terminal_streams),
             os.environ.get("TERM") if terminal_streams else None,

@@ -39,7 +39,7 @@ class Shipment:
         bootstrap = (_PACKAGE / "agent/bootstrap.py").read_bytes()
         pythons = _checked(python) if python else " ".join(_PYTHONS)
         self.command = f"exec sh -c '{_SCRIPT.format(pythons=pythons, size=len(bootstrap))}'"
-        files = {path: file.read_bytes() for path, file in _modules()}
+        files = {"glmon/__init__.py": b""} | {path: file.read_bytes() for path, file in _modules()}
         files |= {f"layer/{name}": text.encode() for name, text in (layer or {}).items()}
         packed = {path: zlib.compress(data) for path, data in files.items()}
         index = "".join(f"{path} {len(data)}\n" for path, data in packed.items()) + "\n"
@@ -53,7 +53,6 @@ def _checked(python: str) -> str:
 
 
 def _modules() -> Iterator[tuple[str, Path]]:
-    yield "glmon/__init__.py", _PACKAGE / "__init__.py"
     for package in _TRAVELLING:
         for file in sorted((_PACKAGE / package).rglob("*.py")):
             if file.stem.isidentifier():

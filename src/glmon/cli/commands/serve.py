@@ -1,0 +1,71 @@
+"""Serves the metrics, and the kernels of your traced programs, for Prometheus to scrape."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from contextlib import suppress
+
+from glmon import __version__
+from glmon.cli import options, signals
+from glmon.model.errors import GlmonError
+
+_LOOPBACK, _PORT = "127.0.0.1", 9747
+_ADDRESS = re.compile(r"(?:(?:\[(?P<six>[^]]+)\]|(?P<name>[\w.-]*)):)?(?P<port>\d{1,5})", re.ASCII)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        type=_address,
+        default=(_LOOPBACK, _PORT),
+        metavar="[ADDRESS:]PORT",
+        help=f"default {_LOOPBACK}:{_PORT}; 0.0.0.0:{_PORT} lets anyone who can reach it read it",
+    )
+    options.add_sampling_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    from glmon.cli.feed import open_feed
+    from glmon.export.prometheus import Exporter
+
+    exporter, registry = Exporter(__version__), CollectorRegistry()
+    registry.register(exporter)
+    address, port = arguments.listen
+    shown = f"[{address}]" if ":" in address else address
+    try:
+        server, _ = start_http_server(port, address, registry)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise GlmonError(
+            f"cannot listen on {shown}:{port}: {cause}\nChoose another address with --listen."
+        ) from None
+    # A service starts whether or not its hosts are up yet.
+    with (
+        open_feed(arguments, need_a_host=False) as feed,
+        signals.handling(lambda _: feed.finish()),
+    ):
+        exporter.watch(feed.hosts)
+        _say(f"serving http://{shown}:{server.server_port}/metrics")
+        for batch in feed:
+            exporter.add(batch)
+            if batch.link and batch.link.message:
+                _say(f"{batch.host}: {batch.link.message}")
+    return 0
+
+
+def _address(text: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(text)
+    if not match or int(match["port"]) > 65535:
+        examples = f"{_PORT}, {_LOOPBACK}:{_PORT} or [::1]:{_PORT}"
+        raise argparse.ArgumentTypeError(f"{text!r} is not an address such as {examples}")
+    return match["six"] or match["name"] or _LOOPBACK, int(match["port"])
+
+
+def _say(message: str) -> None:
+    # It goes on serving when its terminal has gone.
+    with suppress(OSError):
+        print(f"glmon: {message}", file=sys.stderr)

@@ -1,0 +1,146 @@
+"""Batches as Prometheus's metrics."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+
+from glmon.export.prometheus_names import names_of
+from glmon.export.prometheus_totals import HostTotals
+from glmon.model.batch import Batch
+from glmon.model.clock import SECOND
+from glmon.model.events import Kind
+from glmon.model.metrics import Metric, Quality
+
+_GAUGES = {
+    "glmon_build_info": "Always 1. The label is glmon's version.",
+    "glmon_up": "Whether the host's agent is answering.",
+    "glmon_host_info": "Always 1. The labels describe the host.",
+    "glmon_gpu_info": "Always 1. The labels describe a GPU.",
+    "glmon_last_sample_timestamp_seconds": "When the latest sample ended.",
+    "glmon_metric_unavailable": "1 for each metric that has no value, with the reason.",
+    "glmon_metric_inexact": "1 for each metric that is an estimate or a constant.",
+    "glmon_traced_programs": "Running programs that have loaded the tracer.",
+}
+_COUNTERS = {
+    "glmon_kernel_launches": "OpenCL kernels launched. Exact.",
+    "glmon_kernel_seconds": "Time in OpenCL kernels. An estimate where only some are timed.",
+    "glmon_transfers": "OpenCL transfers enqueued. Exact.",
+    "glmon_transfer_bytes": "Bytes moved by OpenCL transfers.",
+    "glmon_transfer_seconds": "Time in OpenCL transfers. An estimate where only some are timed.",
+    "glmon_lost_events": "Timed events that were never read. Their launches are counted.",
+    "glmon_shed_events": "Events that a slow link carried as summaries. Their time is counted.",
+    "glmon_dropped_samples": "Samples that were given up. Counters miss their share.",
+}
+_LOSSES = ("lost_events", "shed_events", "dropped_samples")
+_DEVICE_NUMBER = re.compile(r" \d+\b")
+
+
+class Exporter(Collector):
+    """One thread may add while others collect."""
+
+    def __init__(self, version: str) -> None:
+        self._version = version
+        self._hosts: dict[str, HostTotals] = {}
+        self._lock = threading.Lock()
+
+    def watch(self, hosts: Sequence[str]) -> None:
+        with self._lock:
+            self._hosts = {host: HostTotals() for host in hosts}
+
+    def add(self, batch: Batch) -> None:
+        with self._lock:
+            self._hosts[batch.host].add(batch)
+
+    def collect(self) -> Iterable[Family]:
+        page = _Page()
+        page.add("glmon_build_info", {"version": self._version}, 1)
+        with self._lock:
+            for name, totals in self._hosts.items():
+                _add_host(page, {"host": name}, totals)
+        return page.families()
+
+
+class _Page:
+    def __init__(self) -> None:
+        self._families = {name: Family(name, text, "gauge") for name, text in _GAUGES.items()}
+        self._families |= {name: Family(name, text, "counter") for name, text in _COUNTERS.items()}
+        self._series: set[object] = set()
+
+    def add(self, name: str, labels: Mapping[str, str], value: float) -> None:
+        # One series that is given twice would make Prometheus refuse the whole page.
+        if (series := (name, frozenset(labels.items()))) not in self._series:
+            self._series.add(series)
+            family = self._families[name]
+            suffix = "_total" if family.type == "counter" else ""
+            family.add_sample(name + suffix, dict(labels), value)
+
+    def offer(self, name: str, kind: str, text: str) -> bool:
+        """Whether a catalogue's metric may have this name."""
+        if name in _GAUGES or name in _COUNTERS:
+            return False
+        if name not in self._families:
+            self._families[name] = Family(name, text, kind)
+        return self._families[name].type == kind
+
+    def families(self) -> list[Family]:
+        return [family for family in self._families.values() if family.samples]
+
+
+def _add_host(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+    page.add("glmon_up", host, totals.live)
+    for loss in _LOSSES:
+        page.add(f"glmon_{loss}", host, totals.losses[loss])
+    if platform := totals.platform:
+        facts = {"hostname": platform.hostname, "system": platform.system, "model": platform.cpu}
+        page.add("glmon_host_info", host | facts | {"hypervisor": platform.hypervisor or ""}, 1)
+        for gpu in platform.gpus:
+            facts = {"gpu": str(gpu.number), "model": gpu.name, "driver": gpu.driver or ""}
+            facts |= {"bus_address": gpu.bus_address or "", "uuid": gpu.uuid or ""}
+            page.add("glmon_gpu_info", host | facts, 1)
+    # A counter that stood still for a dead host would read as a rate of zero.
+    if not totals.live:
+        return
+    page.add("glmon_traced_programs", host, totals.programs)
+    if totals.sample:
+        page.add("glmon_last_sample_timestamp_seconds", host, totals.sample.end_ns / SECOND)
+    for metric in totals.catalogue:
+        _add_metric(page, host, metric, totals)
+    _add_operations(page, host, totals)
+
+
+def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: HostTotals) -> None:
+    named = host | {"metric": metric.id}
+    if metric.unavailable:
+        page.add("glmon_metric_unavailable", named | {"reason": metric.unavailable.reason.value}, 1)
+        return
+    if metric.quality is not Quality.MEASURED:
+        page.add("glmon_metric_inexact", named | {"quality": metric.quality.value}, 1)
+    if not totals.sample or metric.id not in totals.sample.values:
+        return
+    gauge, counter, own_labels, factor = names_of(metric.id, metric.unit)
+    labels = host | dict(own_labels)
+    what = "A sensor" if "sensor" in labels else _DEVICE_NUMBER.sub("", metric.label)
+    if page.offer(gauge, "gauge", f"{what}, in the latest sample."):
+        page.add(gauge, labels, totals.sample.values[metric.id] * factor)
+    if counter and page.offer(counter, "counter", f"{what}, summed over time."):
+        page.add(counter, labels, totals.integrals[metric.id] * factor)
+    if metric.maximum and factor == 1:
+        limit = gauge.replace("glmon_", "glmon_max_", 1)
+        if page.offer(limit, "gauge", f"{what}, at full scale."):
+            page.add(limit, labels, metric.maximum)
+
+
+def _add_operations(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+    for kind, count in ((Kind.KERNEL, "glmon_kernel_launches"), (Kind.TRANSFER, "glmon_transfers")):
+        for name, operation in totals.operations[kind].items():
+            labels = host | {kind.value: name}
+            page.add(count, labels, operation.launches)
+            if operation.seconds is not None:
+                page.add(f"glmon_{kind.value}_seconds", labels, operation.seconds)
+            if kind is Kind.TRANSFER:
+                page.add("glmon_transfer_bytes", labels, operation.bytes)

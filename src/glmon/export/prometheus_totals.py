@@ -1,0 +1,95 @@
+"""What one host's counters have counted since the exporter started."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from glmon.model.batch import Batch, LinkState
+from glmon.model.clock import SECOND
+from glmon.model.events import EVENT_CODES, MAX_ID, Event, Flag, Kind, Trace
+from glmon.model.metrics import Metric, Sample
+from glmon.model.platform import Platform
+
+#: Of each kind, for each host. Every name is a few series that Prometheus keeps for weeks.
+MAX_NAMES = 200
+MAX_NAME_LENGTH = 120
+OTHER = "(other)"
+
+
+@dataclass
+class OperationTotals:
+    launches: int = 0
+    bytes: int = 0
+    #: None until one has been timed.
+    seconds: float | None = None
+
+
+class HostTotals:
+    def __init__(self) -> None:
+        self.live = False
+        self.platform: Platform | None = None
+        self.catalogue: tuple[Metric, ...] = ()
+        self.sample: Sample | None = None
+        #: Of each metric over time.
+        self.integrals: dict[str, float] = {}
+        self.operations: dict[Kind, dict[str, OperationTotals]] = {
+            Kind.KERNEL: {},
+            Kind.TRANSFER: {},
+        }
+        self.programs = 0
+        self.losses: Counter[str] = Counter()
+        self._bound: dict[int, OperationTotals | None] = {}
+
+    def add(self, batch: Batch) -> None:
+        if batch.link:
+            self.live = batch.link.state is LinkState.LIVE
+            self.sample = self.sample if self.live else None
+        if batch.link and batch.link.state is LinkState.DOWN:
+            self.programs = 0
+        self.platform = batch.platform or self.platform
+        self.catalogue = self.catalogue if batch.catalogue is None else batch.catalogue
+        self.losses["dropped_samples"] += batch.dropped_samples
+        if sample := batch.sample:
+            self.sample, seconds = sample, (sample.end_ns - sample.start_ns) / SECOND
+            for name, value in sample.values.items():
+                self.integrals[name] = self.integrals.get(name, 0.0) + max(value, 0) * seconds
+        if batch.trace:
+            self._add_trace(batch.trace)
+
+    def _add_trace(self, trace: Trace) -> None:
+        self.programs = len(trace.programs)
+        self.losses.update(lost_events=trace.lost, shed_events=trace.shed)
+        for operation in trace.operations:
+            if 0 <= operation.id < MAX_ID:
+                self._bound[operation.id] = self._totals_for(operation.kind, operation.name)
+        for tally in trace.tallies:
+            if totals := self._bound.get(tally.operation):
+                totals.launches += max(tally.launches, 0)
+                totals.bytes += max(tally.bytes, 0)
+        for number, seconds in _seconds_by_operation(trace.events).items():
+            if totals := self._bound.get(number):
+                totals.seconds = (totals.seconds or 0.0) + seconds
+
+    def _totals_for(self, kind: Kind, name: str) -> OperationTotals | None:
+        if (named := self.operations.get(kind)) is None:
+            return None
+        name = name[:MAX_NAME_LENGTH]
+        if name not in named and len(named) >= MAX_NAMES:
+            name = OTHER
+        return named.setdefault(name, OperationTotals())
+
+
+def _seconds_by_operation(packed: bytes) -> dict[int, float]:
+    if not packed:
+        return {}
+    # Only now: an exporter on a host that traces nothing is a third smaller without it.
+    import numpy as np
+
+    layout = [(name, f"<{code}") for name, code in zip(Event._fields, EVENT_CODES, strict=True)]
+    events = np.frombuffer(packed, np.dtype(layout))
+    timed = (events["flags"] & Flag.FAILED.value == 0) & (events["end_ns"] >= events["start_ns"])
+    events = events[timed]
+    seconds = (events["end_ns"] - events["start_ns"]) / SECOND * events["weight"]
+    numbers, places = np.unique(events["operation"], return_inverse=True)
+    return dict(zip(numbers.tolist(), np.bincount(places, seconds).tolist(), strict=True))
