@@ -1,3 +1,26 @@
 """A live monitor that draws OpenCL kernels over CPU, GPU, power and memory charts."""
 
+from __future__ import annotations
+
+# Importing typing for this would slow every command's start.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import os
+
+    from glmon.recording.reader import Recording
+
 __version__ = "0.1.0"
+
+
+def open_recording(path: str | os.PathLike[str], *, follow: bool = False) -> Recording:
+    """Opens a recording for reading, as it stands or, with `follow`, as it grows.
+
+        with glmon.open_recording("run.glmon") as recording:
+            watts = recording.series("gpu.0.power").values
+            events = recording.events()
+
+    Raises `glmon.model.errors.GlmonError` if it cannot. Damage is a `RecordingWarning`.
+    """
+    from glmon.recording.reader import Recording
+
+    return Recording(path, follow=follow)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from glmon.cli.probe_control import ProbeControl
+from glmon.cli.recording import command_line
 from glmon.history import History
 from glmon.model.batch import Batch, Link, LinkState, Marker
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
+from glmon.recording.files import Plan
+from glmon.recording.recorder import Recorder
 from glmon.sources.feed import Feed
 
 #: Up to this many hosts each get a whole history's memory; more share that much between them.
@@ -20,9 +26,9 @@ _HOSTS_AT_FULL_MEMORY = 2
 class Session:
     """The `Monitor` behind every live command. Close it before its feed."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, plan: Plan | None = None) -> None:
+        """With a plan it records from the start, or raises GlmonError."""
         self.program: RunningProgram | None = None
-        self.recording_path: str | None = None
         self._feed = feed
         share = min(1.0, _HOSTS_AT_FULL_MEMORY / len(feed.hosts))
         self._histories = {host: History(host, share) for host in feed.hosts}
@@ -32,6 +38,10 @@ class Session:
         self._unheard: list[str] = []
         self._on_notice: Callable[[str], None] = self._unheard.append
         self._failure: Exception | None = None
+        # The last may be at work, and the others still closing their files.
+        self._recorders = [Recorder(plan, feed.hosts, self.notice)] if plan else []
+        # Each batch must be either in a new recording's backlog or added to it, and not both.
+        self._adding = threading.Lock()
         self._pump = threading.Thread(target=self._carry, daemon=True)
         self._pump.start()
 
@@ -42,6 +52,10 @@ class Session:
     @property
     def probing(self) -> bool:
         return self._probe.running
+
+    @property
+    def recording_path(self) -> str | None:
+        return next((printable(r.path) for r in self._recorders if r.active), None)
 
     def now_ns(self) -> int:
         return self._feed.clock.now_ns()
@@ -63,13 +77,26 @@ class Session:
     def toggle_probe(self) -> None:
         if self.program:
             raise GlmonError("The probe would disturb the program being measured.")
+        if self._feed.remote:
+            raise GlmonError(
+                "The probe runs on this machine, not on the hosts being watched."
+                " Start 'glmon --probe' there, or use 'glmon run --ssh'."
+            )
         if self._probe.running:
             self._probe.stop()
         else:
             self._probe.start()
 
     def toggle_recording(self) -> None:
-        raise GlmonError("This version cannot record.")
+        with self._adding:
+            if self.recording_path:
+                self._stop_recording()
+                return
+            backlogs = {host: history.backlog() for host, history in self._histories.items()}
+            plan = Plan(_unused_name(), command_line())
+            recorder = Recorder(plan, self._feed.hosts, self.notice, backlogs)
+            self._recorders = [*(r for r in self._recorders if not r.closed), recorder]
+        self.notice(f"Recording to {plan.path}, starting with the history so far.")
 
     def mark(self, time_ns: int, note: str) -> None:
         markers = (Marker(time_ns, printable(note)),)
@@ -82,17 +109,40 @@ class Session:
         self._probe.close()
         self._feed.finish()
         self._pump.join()
+        self._stop_recording()
+        for recorder in self._recorders:
+            recorder.close()
         if self._failure:
             raise self._failure
+
+    def _stop_recording(self) -> None:
+        for recorder in self._recorders:
+            if recorder.active:
+                recorder.finish()
+                self.notice(f"Recorded to {recorder.path}")
+
+    def _add(self, batch: Batch) -> None:
+        with self._adding:
+            digest = self._histories[batch.host].add(batch)
+            if self._recorders:
+                self._recorders[-1].add(digest)
 
     def _carry(self) -> None:
         try:
             for batch in self._feed:
-                self._histories[batch.host].add(batch)
+                self._add(batch)
+                if batch.link and batch.link.state is LinkState.LIVE and batch.link.message:
+                    self.notice(f"{batch.host}: {batch.link.message}")
                 self.changed()
         except Exception as error:  # noqa: BLE001 - shown now, and raised again by close
             self._failure = error
             link = Link(LinkState.DOWN, printable(str(error)))
-            for host, history in self._histories.items():
-                history.add(Batch(self.now_ns(), host, link=link))
+            for host in self._histories:
+                self._add(Batch(self.now_ns(), host, link=link))
             self.notice(f"Monitoring stopped: {error}")
+
+
+def _unused_name() -> str:
+    stem = time.strftime("glmon-%Y%m%d-%H%M%S")
+    names = (f"{stem}{f'-{number}' * (number > 1)}.glmon" for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))

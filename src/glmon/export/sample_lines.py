@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import json
 from collections.abc import Callable, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from glmon.export.cells import text_cell
 from glmon.model.clock import SECOND
@@ -21,8 +21,7 @@ class JsonLines:
         self._catalogues[host] = metric_ids
 
     def write(self, host: str, sample: Sample) -> None:
-        metrics = dict.fromkeys(self._catalogues.get(host, ())) | sample.values
-        line = {"time": _seconds(sample), "host": host, "metrics": metrics}
+        line = sample_json(host, sample, self._catalogues.get(host, ()))
         self._output.write(json.dumps(line) + "\n")
 
 
@@ -41,12 +40,21 @@ class CsvLines:
         if new and self._columns is not None:
             self._warn(f"{host}: no column for {', '.join(new)}; --format jsonl has every metric")
 
-    def write(self, host: str, sample: Sample) -> None:
+    def write_heading(self) -> list[str]:
+        """Fixes the columns, if the first sample has not, and returns them."""
         if self._columns is None:
             self._columns = list(self._known)
             self._writer.writerow(["time", "host", *map(text_cell, self._columns)])
-        values = map(sample.values.get, self._columns)
+        return self._columns
+
+    def write(self, host: str, sample: Sample) -> None:
+        values = map(sample.values.get, self.write_heading())
         self._writer.writerow([_seconds(sample), text_cell(host), *values])
+
+
+def sample_json(host: str, sample: Sample, metric_ids: Sequence[str]) -> dict[str, Any]:
+    metrics = dict.fromkeys(metric_ids) | sample.values
+    return {"time": _seconds(sample), "host": host, "metrics": metrics}
 
 
 def _seconds(sample: Sample) -> float:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from glmon.analysis.kernels import OperationStats, operation_stats
+from glmon.analysis.kernels import OperationStats
+from glmon.analysis.study import Study
+from glmon.export.explanation import explanation_lines
 from glmon.export.tables import table
 from glmon.model.events import Kind, Timing
 from glmon.model.metrics import Unit
@@ -20,19 +22,21 @@ _TIMING_WORDS = {
 def summary_lines(
     timeline: Timeline, start_ns: int | None = None, end_ns: int | None = None
 ) -> list[str]:
+    return study_lines(Study(timeline, start_ns, end_ns))
+
+
+def study_lines(study: Study) -> list[str]:
     """Blocks of lines, with an empty one before each."""
-    stats = operation_stats(timeline, start_ns, end_ns)
-    kernels = [item for item in stats if item.operation.kind is Kind.KERNEL]
-    transfers = [item for item in stats if item.operation.kind is Kind.TRANSFER]
-    others = [item for item in stats if item.operation.kind not in (Kind.KERNEL, Kind.TRANSFER)]
-    notice = timeline.state().trace_notice or ("" if kernels else "No kernels were seen.")
+    kernels, transfers = study.of_kind(Kind.KERNEL), study.of_kind(Kind.TRANSFER)
+    others = study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
+    notice = study.state.trace_notice or ("" if kernels else "No kernels were seen.")
     blocks = [
         _kernel_table(kernels) if kernels else [],
         _transfer_table(transfers) if transfers else [],
         _other_table(others) if others else [],
-        [*filter(None, [notice]), *_caveats(timeline, stats, start_ns, end_ns)],
+        [*filter(None, [notice]), *_caveats(study)],
     ]
-    return [line for block in blocks if block for line in ("", *block)]
+    return [line for block in blocks if block for line in ("", *block)] + explanation_lines(study)
 
 
 def _kernel_table(kernels: Sequence[OperationStats]) -> list[str]:
@@ -84,16 +88,14 @@ def _total(item: OperationStats) -> str:
     return ("~" if item.estimated and item.timed else "") + format_duration(item.total_ns)
 
 
-def _caveats(
-    timeline: Timeline, stats: Sequence[OperationStats], start_ns: int | None, end_ns: int | None
-) -> list[str]:
-    caveats = []
-    if estimated := [item for item in stats if item.estimated and item.timed]:
+def _caveats(study: Study) -> list[str]:
+    timeline, caveats = study.timeline, []
+    if estimated := [item for item in study.stats if item.estimated and item.timed]:
         timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
         caveats.append(
             f"~ is an estimate: {timed} of those {launches} were timed. Counts are exact."
         )
-    losses = timeline.losses(start_ns, end_ns)
+    losses = timeline.losses(*study.limits)
     if losses.lost_events:
         caveats.append(f"{losses.lost_events} events were lost before they could be read.")
     if losses.shed_events:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from glmon.history import folding, levels, rows
 from glmon.history.levels import Level
 from glmon.history.names import Names
 from glmon.history.rows import Rows
-from glmon.model.batch import Batch
+from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace
 from glmon.model.metrics import Burst, Sample
@@ -22,22 +23,41 @@ from glmon.model.metrics import Burst, Sample
 _OLDEST_EVENT_NS = 30 * 86_400 * SECOND
 _LATEST_EVENT_NS = 60 * SECOND
 
+#: The fields of `HostState` whose earlier values are kept.
+REMEMBERED = ("platform", "interval_ns", "catalogue", "link", "programs", "trace_notice")
+
+
+class Change(NamedTuple):
+    """A new value for one of `REMEMBERED`. A field's first value holds before its time too."""
+
+    time_ns: int
+    field: str
+    value: Any
+
 
 @dataclass
 class Digest:
     batch: Batch
+    #: The first and last instants that it tells of.
+    span: tuple[int, int]
+    changes: list[Change] = field(default_factory=list)
     #: New metric columns, in order, then new or changed names. The rows below may use them.
     metrics: tuple[str, ...] = ()
     operations: tuple[Operation, ...] = ()
     queues: tuple[Queue, ...] = ()
     #: Not yet merged to each level's width, and shared between levels: never change them.
+    #: Rollups are left to whoever wants them, since a recorder folds a hundred samples at once.
     rows: dict[Level, Rows] = field(default_factory=dict)
-    #: The trace's, with lasting ids.
-    running: tuple[Running, ...] = ()
+    #: With lasting ids. None is no news.
+    running: tuple[Running, ...] | None = None
 
     def put(self, ladder: Sequence[Level], new_rows: Rows) -> None:
         if len(new_rows):
             self.rows.update(dict.fromkeys(ladder, new_rows))
+
+
+def widened(span: tuple[int, int] | None, other: tuple[int, int]) -> tuple[int, int]:
+    return other if span is None else (min(span[0], other[0]), max(span[1], other[1]))
 
 
 class Digester:
@@ -46,28 +66,54 @@ class Digester:
     def __init__(self) -> None:
         self.names = Names()
         self._previous_ns: int | None = None
+        self._remembered: dict[str, Any] = {}
 
     def digest(self, batch: Batch) -> Digest:
-        digest = Digest(batch)
+        digest = Digest(batch, (batch.time_ns, batch.time_ns), self._changes(batch))
         if batch.sample or batch.bursts:
             sampled = batch.sample.values if batch.sample else ()
             digest.metrics = self.names.add_metrics([*sampled, *(b.metric for b in batch.bursts)])
         if batch.sample:
-            sample = self._sample(batch.sample)
-            digest.put([levels.SAMPLES], sample)
-            digest.put(levels.ROLLUPS, folding.rollups_of(sample))
+            digest.put([levels.SAMPLES], self._sample(batch.sample))
+            digest.span = widened(digest.span, (batch.sample.start_ns, batch.sample.end_ns))
         if batch.bursts:
             digest.put([levels.BURSTS], rows.join([self._burst(item) for item in batch.bursts]))
         lost, shed = 0, 0
         if batch.trace:
             lost = batch.trace.lost + self._add_trace(digest, batch.trace)
             shed = batch.trace.shed
+        elif batch.link and batch.link.state is not LinkState.LIVE:
+            # Nobody knows what runs there now, and a bar must not grow on a guess.
+            digest.running = ()
         if lost or shed or batch.dropped_samples:
             loss = (batch.time_ns, batch.time_ns, lost, shed, batch.dropped_samples)
             digest.put(levels.LOSSES, np.array([loss], rows.LOSS))
         if batch.sample or batch.trace:
             self._previous_ns = batch.time_ns
         return digest
+
+    def _changes(self, batch: Batch) -> list[Change]:
+        told = [
+            Change(batch.time_ns, name, value)
+            for name in ("platform", "interval_ns", "link")
+            if (value := getattr(batch, name)) is not None
+        ]
+        if batch.catalogue is not None:
+            # Entries that did not change stay the same objects, so old catalogues cost little.
+            old = self._remembered.get("catalogue", {})
+            catalogue = {m.id: old[m.id] if old.get(m.id) == m else m for m in batch.catalogue}
+            told.append(Change(batch.time_ns, "catalogue", catalogue))
+        if batch.trace:
+            if "programs" not in self._remembered:
+                told += [Change(0, "programs", ()), Change(0, "trace_notice", "")]
+            told.append(Change(batch.time_ns, "programs", batch.trace.programs))
+            told.append(Change(batch.time_ns, "trace_notice", batch.trace.notice))
+        changes = []
+        for change in told:
+            if self._remembered.get(change.field) != change.value:
+                self._remembered[change.field] = change.value
+                changes.append(change)
+        return changes
 
     def _sample(self, sample: Sample) -> Rows:
         values = [sample.values.get(name, math.nan) for name in self.names.metrics]
@@ -85,6 +131,7 @@ class Digester:
         digest.queues = self.names.bind_queues(trace.queues)
         if trace.tallies:
             digest.put(levels.LAUNCHES, self._launches(trace.tallies, now_ns))
+        digest.running = ()
         if trace.running:
             operations, queues, since = np.array(trace.running, np.int64).T
             lasting = (
@@ -101,7 +148,10 @@ class Digester:
         events["queue"] = self.names.lasting_queues(events["queue"])
         digest.put([levels.EVENTS], events)
         digest.put(levels.SPANS, folding.spans_of(events, levels.SPANS[0].width_ns))
-        digest.put(levels.DURATIONS, folding.durations_of(events, levels.DURATIONS[0].width_ns))
+        durations = folding.durations_of(events, levels.DURATIONS[0].width_ns)
+        digest.put(levels.DURATIONS, durations)
+        if len(durations):
+            digest.span = widened(digest.span, rows.extent(durations))
         return len(received) - len(events)
 
     def _launches(self, tallies: Sequence[Tally], now_ns: int) -> Rows:

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +17,13 @@ from glmon.history.levels import FOREVER, Level
 from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
 from glmon.model.events import Queue
+from glmon.model.metrics import Sample
 from glmon.model.timeline import Activity, HostState, Losses, Readings, Series, Summary, Window
 
 _METRIC_LADDER = (levels.SAMPLES, *levels.ROLLUPS)
 _ACTIVITY_LADDER = (levels.EVENTS, *levels.SPANS)
 _DURATION_LADDER = (levels.EVENTS, *levels.DURATIONS)
+_NEAR_BUCKETS = 100
 
 
 class LeveledTimeline(ABC):
@@ -43,7 +47,26 @@ class LeveledTimeline(ABC):
     def span(self) -> tuple[int, int] | None: ...
 
     @abstractmethod
-    def state(self, at_ns: int | None = None) -> HostState: ...
+    def latest_state(self) -> HostState: ...
+
+    @abstractmethod
+    def remembered(self, at_ns: int) -> Mapping[str, Any]:
+        """The value at an instant of each field in `REMEMBERED` that has ever had one."""
+
+    def state(self, at_ns: int | None = None) -> HostState:
+        span, latest = self.span(), self.latest_state()
+        if at_ns is None or span is None or at_ns >= span[1]:
+            return latest
+        earlier = self.remembered(at_ns)
+        if latest.sampled_ns is not None and at_ns >= latest.sampled_ns:
+            return replace(latest, **earlier)
+        values, sampled_ns = self.values_at(at_ns)
+        return HostState(values=values, sampled_ns=sampled_ns, **earlier)
+
+    def samples(self, start_ns: int | None = None, end_ns: int | None = None) -> Iterator[Sample]:
+        """Those still kept as they were taken that overlap the range, oldest first."""
+        for chunk in self._overlapping(levels.SAMPLES, *_limits(start_ns, end_ns)):
+            yield from samples_in(chunk, list(self.metric_columns))
 
     def series(self, metric_ids: Sequence[str], window: Window) -> dict[str, Series]:
         level = self._level_for(_METRIC_LADDER, window)
@@ -148,15 +171,40 @@ class LeveledTimeline(ABC):
                 yield part
 
     def _merged(self, level: Level, start_ns: int, end_ns: int, layout: rows.Layout) -> Rows:
-        parts = list(self._overlapping(level, *_whole_buckets(level, start_ns, end_ns)))
-        return rows.merge(rows.join(parts, layout), level.width_ns)
+        return rows.merge(
+            rows.join(list(self._whole_buckets(level, start_ns, end_ns)), layout), level.width_ns
+        )
+
+    def _whole_buckets(self, level: Level, start_ns: int, end_ns: int) -> Iterator[Rows]:
+        """The rows that overlap the range, and all that would merge with them.
+
+        What is drawn then does not depend on how far the stored rows happen to be merged.
+        """
+        width = level.width_ns
+        if not width:
+            yield from self.chunks(level, start_ns, end_ns)
+            return
+        first, last = (start_ns // width - 1) * width, min(-(-end_ns // width) * width, FOREVER)
+        reaching_in: set[int] = set()
+        for chunk in self.chunks(level, first, last):
+            part = rows.starting_in(chunk, first, last)
+            if len(part) < len(chunk):
+                early = (chunk["start_ns"] < first) & (chunk["end_ns"] > start_ns)
+                reaching_in.update((chunk["start_ns"][early] // width * width).tolist())
+            yield part
+        if reaching_in:
+            buckets = list(reaching_in)
+            for stretch in _stretches(sorted(buckets), width):
+                for chunk in self.chunks(level, *stretch):
+                    part = rows.starting_in(chunk, *stretch)
+                    yield part.compress(np.isin(part["start_ns"] // width * width, buckets))
 
     def _rollups(self, level: Level, metric_ids: Sequence[str], start_ns: int, end_ns: int) -> Rows:
         """Those that overlap the range, in time order, with a column for each id."""
         known = self.metric_columns
         wanted = [known.get(name, -1) for name in metric_ids]
         # Narrowed before anything else: a large server's rows are a thousand columns wide.
-        chunks = self.chunks(level, *_whole_buckets(level, start_ns, end_ns))
+        chunks = self._whole_buckets(level, start_ns, end_ns)
         found = rows.join(
             [rows.with_metrics(chunk, wanted) for chunk in chunks], rows.rollup_layout(len(wanted))
         )
@@ -219,9 +267,16 @@ def _limits(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
     return max(start_ns or 0, 0), FOREVER if end_ns is None else min(end_ns, FOREVER)
 
 
-def _whole_buckets(level: Level, start_ns: int, end_ns: int) -> tuple[int, int]:
-    """Widens a range to take in the rows that would merge with those that overlap it."""
-    width = level.width_ns
-    if not width:
-        return start_ns, end_ns
-    return (start_ns // width - 1) * width, min(-(-end_ns // width) * width, FOREVER)
+def _stretches(buckets: Sequence[int], width_ns: int) -> list[tuple[int, int]]:
+    """Ranges that take in these buckets, near ones sharing a range so that they are few."""
+    stretches = [(buckets[0], buckets[0] + width_ns)]
+    for start_ns in buckets[1:]:
+        near = start_ns - stretches[-1][1] < _NEAR_BUCKETS * width_ns
+        stretches.append((stretches.pop()[0] if near else start_ns, start_ns + width_ns))
+    return stretches
+
+
+def samples_in(chunk: Rows, metric_ids: Sequence[str]) -> Iterator[Sample]:
+    for start_ns, end_ns, values in chunk.tolist():
+        named = zip(metric_ids, values.tolist(), strict=False)
+        yield Sample(start_ns, end_ns, {name: value for name, value in named if value == value})

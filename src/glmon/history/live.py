@@ -6,17 +6,18 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from glmon.history import levels
-from glmon.history.digest import Digest, Digester
+from glmon.history import folding, levels
+from glmon.history.digest import REMEMBERED, Change, Digest, Digester, widened
 from glmon.history.leveled import LeveledTimeline
 from glmon.history.levels import FOREVER, Level, Shape
+from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
 from glmon.history.table import Table
-from glmon.model.batch import Batch, LinkState, Marker
+from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation, Queue
+from glmon.model.events import Operation, Queue, Running
 from glmon.model.timeline import HostState
 
 _HOUR = 3600 * SECOND
@@ -28,9 +29,23 @@ _KEEP_NS = {10 * SECOND: 6 * _HOUR, 100 * SECOND: 24 * _HOUR}
 _KEEP_BYTES = {Shape.EVENTS: 32 * _MIB, Shape.SAMPLES: 48 * _MIB, Shape.ROLLUPS: 40 * _MIB}
 _KEEP_BYTES_OTHERWISE = 4 * _MIB
 _MAX_MARKERS = 10_000
-#: The fields of `HostState` whose earlier values are kept, and how many of each.
-_REMEMBERED = ("platform", "interval_ns", "catalogue", "link", "programs", "trace_notice")
+#: For each field whose earlier values are kept.
 _MAX_CHANGES = 256
+
+
+class Backlog(NamedTuple):
+    """All that a history holds, for a recording that starts late."""
+
+    metrics: tuple[str, ...]
+    operations: tuple[Operation, ...]
+    queues: tuple[Queue, ...]
+    changes: Sequence[Change]
+    markers: Sequence[Marker]
+    span: tuple[int, int] | None
+    running: tuple[Running, ...]
+    rows: Mapping[Level, Sequence[Rows]]
+    #: Each level has forgotten what came before this.
+    complete_from_ns: Mapping[Level, int]
 
 
 class History(LeveledTimeline):
@@ -53,8 +68,8 @@ class History(LeveledTimeline):
         }
         self._span: tuple[int, int] | None = None
         self._state = HostState()
-        self._changes: dict[str, deque[tuple[int, Any]]] = {
-            name: deque(maxlen=_MAX_CHANGES) for name in _REMEMBERED
+        self._changes: dict[str, deque[Change]] = {
+            name: deque(maxlen=_MAX_CHANGES) for name in REMEMBERED
         }
         self._markers: tuple[Marker, ...] = ()
 
@@ -64,7 +79,11 @@ class History(LeveledTimeline):
         with self._lock:
             for level, new_rows in digest.rows.items():
                 self._tables[level].append(new_rows)
-            self._extend_span(digest)
+            if batch.sample:
+                rollups = folding.rollups_of(digest.rows[levels.SAMPLES])
+                for level in levels.ROLLUPS:
+                    self._tables[level].append(rollups)
+            self._span = widened(self._span, digest.span)
             self._update_state(digest)
             if batch.markers:
                 markers = sorted([*self._markers, *batch.markers], key=lambda m: m.time_ns)
@@ -101,20 +120,16 @@ class History(LeveledTimeline):
         first, last = self._span
         return max(first, self._tables[levels.ROLLUPS[-2]].complete_from_ns), last
 
-    def state(self, at_ns: int | None = None) -> HostState:
-        latest = self._state
-        if at_ns is None or self._span is None or at_ns >= self._span[1]:
-            return latest
+    def latest_state(self) -> HostState:
+        return self._state
+
+    def remembered(self, at_ns: int) -> Mapping[str, Any]:
         with self._lock:
-            earlier = {
-                name: next((value for time, value in reversed(log) if time <= at_ns), log[0][1])
+            return {
+                name: next((c for c in reversed(log) if c.time_ns <= at_ns), log[0]).value
                 for name, log in self._changes.items()
                 if log
             }
-        if latest.sampled_ns is not None and at_ns >= latest.sampled_ns:
-            return replace(latest, **earlier)
-        values, sampled_ns = self.values_at(at_ns)
-        return HostState(values=values, sampled_ns=sampled_ns, **earlier)
 
     def chunks(self, level: Level, start_ns: int, end_ns: int) -> Iterable[Rows]:
         with self._lock:
@@ -123,39 +138,31 @@ class History(LeveledTimeline):
     def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
         return max(start_ns, 0) >= self._tables[level].complete_from_ns
 
-    def _extend_span(self, digest: Digest) -> None:
-        first, last = self._span or (FOREVER, 0)
-        first, last = min(first, digest.batch.time_ns), max(last, digest.batch.time_ns)
-        if sample := digest.batch.sample:
-            first, last = min(first, sample.start_ns), max(last, sample.end_ns)
-        if (durations := digest.rows.get(levels.DURATIONS[0])) is not None:
-            first = min(first, int(durations["start_ns"].min()))
-            last = max(last, int(durations["end_ns"].max()))
-        self._span = first, last
+    def backlog(self) -> Backlog:
+        """Costs no copying. Call it between one `add` and the next."""
+        with self._lock:
+            return Backlog(
+                tuple(self.metric_columns),
+                tuple(item for item in self.operations.values() if item.id != OVERFLOW),
+                tuple(item for item in self.queues.values() if item.id != OVERFLOW),
+                [change for log in self._changes.values() for change in log],
+                self._markers,
+                self.span(),
+                self._state.running,
+                {level: table.chunks(0, FOREVER) for level, table in self._tables.items()},
+                {level: table.complete_from_ns for level, table in self._tables.items()},
+            )
 
     def _update_state(self, digest: Digest) -> None:
         batch = digest.batch
-        news: dict[str, Any] = {
-            name: value
-            for name in ("platform", "interval_ns", "link", "processes")
-            if (value := getattr(batch, name)) is not None
-        }
-        if batch.catalogue is not None:
-            # Entries that did not change stay the same objects, so old catalogues cost little.
-            old = self._state.catalogue
-            news["catalogue"] = {
-                m.id: old[m.id] if old.get(m.id) == m else m for m in batch.catalogue
-            }
+        news: dict[str, Any] = {}
+        for change in digest.changes:
+            self._changes[change.field].append(change)
+            news[change.field] = change.value
+        if batch.processes is not None:
+            news.update(processes=batch.processes)
         if batch.sample:
             news.update(values=batch.sample.values, sampled_ns=batch.sample.end_ns)
-        if trace := batch.trace:
-            news.update(programs=trace.programs, running=digest.running, trace_notice=trace.notice)
-        elif batch.link and batch.link.state is not LinkState.LIVE:
-            # Nobody knows what runs there now, and a bar must not grow on a guess.
-            news.update(running=())
-        for name, log in self._changes.items():
-            if name in news and not (log and log[-1][1] == news[name]):
-                if not log and name in ("programs", "trace_notice"):
-                    log.append((0, getattr(self._state, name)))
-                log.append((batch.time_ns, news[name]))
+        if digest.running is not None:
+            news.update(running=digest.running)
         self._state = replace(self._state, **news)

@@ -72,6 +72,10 @@ def metric_count(rows: Rows) -> int:
     return int(rows[fields(rows)[-1]].shape[1])
 
 
+def extent(rows: Rows) -> tuple[int, int]:
+    return int(rows["start_ns"].min()), int(rows["end_ns"].max())
+
+
 def with_metrics(rows: Rows, columns: Sequence[int]) -> Rows:
     """Samples or rollups with just these columns. One that the rows are too old for is a gap."""
     layout = sample_layout if "values" in fields(rows) else rollup_layout

@@ -59,13 +59,13 @@ class Table:
             tail = rows.merge(tail, self._width_ns)
         self._tail, self._new_bytes = [tail], 0
         if self._width_ns == FOREVER:
-            self._keep_totals(tail)
+            self._tail = [totals_within(tail, self._keep_bytes)]
         elif tail.nbytes >= _CHUNK_BYTES and len(tail) >= _CHUNK_ROWS:
             self._tail = []
             self._seal(tail)
 
     def _seal(self, tail: Rows) -> None:
-        newest = _Chunk(int(tail["start_ns"].min()), int(tail["end_ns"].max()), tail)
+        newest = _Chunk(*rows.extent(tail), tail)
         self._chunks.append(newest)
         self._chunk_bytes += tail.nbytes
         while len(self._chunks) > 1 and (
@@ -76,12 +76,13 @@ class Table:
             self._chunk_bytes -= oldest.rows.nbytes
             self.complete_from_ns = max(self.complete_from_ns, oldest.end_ns)
 
-    def _keep_totals(self, totals: Rows) -> None:
-        """Totals are never forgotten. When they outgrow the budget they give up detail instead."""
-        for details in (("queue",), ("local_x", "local_y", "local_z")):
-            if totals.nbytes > self._keep_bytes and details[0] in rows.fields(totals):
-                totals = totals.copy()
-                for name in details:
-                    totals[name] = OVERFLOW
-                totals = rows.merge(totals, FOREVER)
-        self._tail = [totals]
+
+def totals_within(totals: Rows, budget_bytes: int) -> Rows:
+    """Totals are never forgotten. When they outgrow their budget they give up detail instead."""
+    for details in (("queue",), ("local_x", "local_y", "local_z")):
+        if totals.nbytes > budget_bytes and details[0] in rows.fields(totals):
+            totals = totals.copy()
+            for name in details:
+                totals[name] = OVERFLOW
+            totals = rows.merge(totals, FOREVER)
+    return totals

@@ -6,7 +6,7 @@ import argparse
 import os
 from contextlib import closing
 
-from glmon.cli import options, screen, streams
+from glmon.cli import options, recording, screen, streams
 from glmon.model.errors import GlmonError
 
 
@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--probe", action="store_true", help="start with the built-in OpenCL workload running"
     )
     options.add_sampling_options(parser)
+    recording.add_record_options(parser)
     screen.add_screen_options(parser)
 
 
@@ -28,11 +29,12 @@ def run(arguments: argparse.Namespace) -> int:
             "'glmon stream' prints samples as text, and 'glmon doctor' lists the metrics."
         )
     screen_options = screen.screen_options(arguments)
+    plan = recording.plan_from(arguments)
     with open_feed(arguments) as feed:
         # Only now, so that the agent starts while numpy and Textual load.
         from glmon.cli.session import Session
 
-        with closing(Session(feed)) as session:
+        with closing(Session(feed, plan)) as session:
             if arguments.probe:
                 session.toggle_probe()
             return screen.show(session, screen_options)

@@ -1,0 +1,39 @@
+"""Shows a recording on the live monitor's screen, and follows it if it is still growing."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from glmon.cli import recording, screen, streams
+from glmon.model.errors import GlmonError
+from glmon.model.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    recording.add_reading_options(parser)
+    screen.add_screen_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from glmon.recording.reader import Recording
+
+    options = screen.screen_options(arguments)
+    # The screen would cover them, so they wait until it closes.
+    warnings: list[str] = []
+    try:
+        with Recording(arguments.file, follow=True, warn=warnings.append) as opened:
+            timelines = recording.chosen_timelines(opened, arguments.host)
+            if obstacle := streams.why_no_screen():
+                raise GlmonError(
+                    f"cannot show the screen: {obstacle}\n"
+                    "'glmon report' sums up a recording as text, and 'glmon export' converts it."
+                )
+            from glmon.tui.app import run_replay
+
+            title = printable(os.path.basename(arguments.file))
+            with streams.streams_on_terminal():
+                return run_replay(timelines, title + " (salvaged)" * opened.damaged, options)
+    finally:
+        for warning in warnings:
+            recording.say(warning)

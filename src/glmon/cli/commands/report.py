@@ -1,0 +1,31 @@
+"""Sums up a recording: metrics, energy, kernels, transfers, findings, and what was missing."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from glmon.cli import ranges, recording
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    recording.add_reading_options(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    ranges.add_range_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from glmon.analysis.study import Study
+    from glmon.export.report import Origin, report_lines
+    from glmon.export.report_json import report_json
+
+    with recording.opened(arguments.file) as opened:
+        timelines = recording.chosen_timelines(opened, arguments.host)
+        limits = ranges.chosen_range(arguments, timelines)
+        studies = [Study(timeline, *limits) for timeline in timelines]
+        origin = Origin(opened.path, opened.command, opened.ending, opened.damaged)
+        if arguments.json:
+            print(json.dumps(report_json(origin, studies), indent=2))
+        else:
+            print(*report_lines(origin, studies), sep="\n")
+    return 0

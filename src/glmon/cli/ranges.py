@@ -1,0 +1,80 @@
+"""`--from` and `--to`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, time, timedelta
+from typing import TYPE_CHECKING
+
+from glmon.model.clock import SECOND
+from glmon.model.errors import UsageError
+from glmon.model.quantities import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    from glmon.model.timeline import Timeline
+
+# No recording lasts thirty years, so a bare number past this is a Unix time.
+_LEAST_UNIX_NS = 1_000_000_000 * SECOND
+
+
+def add_range_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "range",
+        "T is a time from the start (90, 1m30s) or before the end (end-30s), a time of day\n"
+        "(14:03:20), a date and time (2026-03-01T14:03), a Unix time, or a marker's note.",
+    )
+    group.add_argument("--from", dest="start", metavar="T", help="leave out what came before T")
+    group.add_argument("--to", dest="end", metavar="T", help="leave out what came from T on")
+
+
+def chosen_range(
+    arguments: argparse.Namespace, timelines: Sequence[Timeline]
+) -> tuple[int | None, int | None]:
+    if arguments.start is None and arguments.end is None:
+        return None, None
+    spans = [span for timeline in timelines if (span := timeline.span())]
+    if not spans:
+        raise UsageError("the recording holds nothing, so it has no range to choose from")
+    span = min(first for first, _ in spans), max(last for _, last in spans)
+    markers = {m.note: m.time_ns for timeline in timelines for m in reversed(timeline.markers())}
+    start_ns, end_ns = (
+        None if text is None else _instant(flag, text, span, markers)
+        for flag, text in (("--from", arguments.start), ("--to", arguments.end))
+    )
+    if start_ns is not None and end_ns is not None and start_ns >= end_ns:
+        raise UsageError(f"--from {arguments.start} is not before --to {arguments.end}")
+    if (start_ns is not None and start_ns >= span[1]) or (end_ns is not None and end_ns <= span[0]):
+        lasts = format_duration(span[1] - span[0])
+        raise UsageError(f"that range is outside the recording, which lasts {lasts}")
+    return start_ns, end_ns
+
+
+def _instant(flag: str, text: str, span: tuple[int, int], markers: dict[str, int]) -> int:
+    with suppress(ValueError):
+        if text.startswith(("end-", "-")):
+            return span[1] - parse_duration(text.partition("-")[2])
+        offset_ns = parse_duration(text)
+        return offset_ns if offset_ns >= _LEAST_UNIX_NS else span[0] + offset_ns
+    with suppress(ValueError, OverflowError, OSError):
+        return round(_moment(text, span).timestamp() * 1e6) * 1000
+    if text in markers:
+        return markers[text]
+    raise UsageError(
+        f"{flag} {text!r} is neither a time nor a marker's note\n"
+        "Try 90, 1m30s, end-30s, 14:03:20 or 2026-03-01T14:03."
+    )
+
+
+def _moment(text: str, span: tuple[int, int]) -> datetime:
+    """Local time, unless the text gives a zone. A time of day is its first in the recording."""
+    if not re.match(r"[0-9]{1,2}:", text):
+        return datetime.fromisoformat(text.replace("Z", "+00:00"))
+    first, last = (datetime.fromtimestamp(time_ns / SECOND) for time_ns in span)
+    clock = time.fromisoformat(text if text[2] == ":" else "0" + text).replace(tzinfo=None)
+    moment, day = datetime.combine(first.date(), clock), timedelta(days=1)
+    return (
+        moment + day if first - moment > max(moment + day - last, timedelta(seconds=1)) else moment
+    )

@@ -1,0 +1,129 @@
+"""The options of commands that record, or read a recording."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from glmon.cli import options
+from glmon.model.clock import SECOND
+from glmon.model.errors import UsageError
+from glmon.model.quantities import parse_size
+from glmon.model.text import printable
+
+if TYPE_CHECKING:
+    from glmon.recording.files import Plan
+    from glmon.recording.reader import Recording
+    from glmon.recording.timeline import RecordedTimeline
+
+# A file that holds nothing yet is about 100 kB.
+_LEAST_ROTATION_BYTES = 200_000
+_NEED_A_FILE = ("force", "max_size", "rotate_size", "rotate_every", "keep")
+
+
+def add_record_options(parser: argparse.ArgumentParser, *, always: bool = False) -> None:
+    """`always` is for a command whose whole job is to record."""
+    group = parser.add_argument_group("recording")
+    if always:
+        parser.add_argument("record", metavar="FILE", help="the recording to make")
+    else:
+        group.add_argument("--record", metavar="FILE", help="record to FILE as well")
+    group.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    group.add_argument(
+        "--max-size",
+        type=_size,
+        metavar="SIZE",
+        help="past this size (500MB, 2GiB) raw events stop; samples and summaries go on",
+    )
+    group.add_argument(
+        "--rotate-size",
+        type=_size,
+        metavar="SIZE",
+        help="start a new file at this size; files are numbered, as in run.0001.glmon",
+    )
+    group.add_argument(
+        "--rotate-every", type=positive_duration, metavar="TIME", help="start a new file this often"
+    )
+    group.add_argument(
+        "--keep",
+        type=options.positive_integer,
+        metavar="N",
+        help="remove all but the newest N numbered files, those of earlier runs too",
+    )
+
+
+def plan_from(arguments: argparse.Namespace) -> Plan | None:
+    """None if nothing is to be recorded. Raises GlmonError if the file could not be made."""
+    if arguments.record is None:
+        if given := [name for name in _NEED_A_FILE if getattr(arguments, name)]:
+            raise UsageError(f"--{given[0].replace('_', '-')} needs --record FILE")
+        return None
+    from glmon.recording import files
+
+    plan = files.Plan(
+        arguments.record,
+        command_line(),
+        force=arguments.force,
+        max_bytes=arguments.max_size,
+        rotate_bytes=arguments.rotate_size,
+        rotate_ns=arguments.rotate_every,
+        keep=arguments.keep,
+    )
+    if plan.path in ("", "-"):
+        raise UsageError(
+            "a recording needs a file's name\n'glmon stream' writes to standard output."
+        )
+    if plan.keep and not plan.rotates:
+        raise UsageError("--keep needs --rotate-size or --rotate-every")
+    if plan.rotate_bytes and plan.rotate_bytes < _LEAST_ROTATION_BYTES:
+        raise UsageError("--rotate-size must be at least 200kB, since each file opens alone")
+    if plan.rotate_ns and plan.rotate_ns < SECOND:
+        raise UsageError("--rotate-every must be at least 1s")
+    files.check(plan)
+    return plan
+
+
+def command_line() -> tuple[str, ...]:
+    return ("glmon", *sys.argv[1:])
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a recording")
+    parser.add_argument("--host", metavar="NAME", help="just this one of the recording's hosts")
+
+
+def opened(path: str) -> Recording:
+    """Checked all through, with any damage told on standard error."""
+    from glmon.recording.reader import Recording
+
+    return Recording(path, check=True, warn=say)
+
+
+def chosen_timelines(recording: Recording, host: str | None) -> Sequence[RecordedTimeline]:
+    return recording.timelines if host is None else [recording.timeline(host)]
+
+
+def say(message: str) -> None:
+    # With the terminal gone there is nobody to tell, and that is no reason to stop.
+    with suppress(OSError):
+        print(f"glmon: {printable(message)}", file=sys.stderr)
+
+
+def positive_duration(text: str) -> int:
+    return _above_zero(options.duration(text), text)
+
+
+def _size(text: str) -> int:
+    try:
+        return _above_zero(parse_size(text), text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _above_zero(amount: int, text: str) -> int:
+    if not amount:
+        raise argparse.ArgumentTypeError(f"{text!r} is not above 0")
+    return amount

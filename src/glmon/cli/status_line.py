@@ -1,0 +1,53 @@
+"""One line on standard error that is written over as work goes on."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from glmon.cli.recording import say
+from glmon.model.text import printable
+
+_REDRAW_S = 0.5
+
+
+class StatusLine:
+    """Shows only on a terminal, so that logs stay clean. Safe from any thread."""
+
+    def __init__(self, after_s: float = 0) -> None:
+        self._wanted = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._due_s = time.monotonic() + after_s
+        self._shown = False
+        self._lock = threading.RLock()
+
+    @property
+    def due(self) -> bool:
+        return self._wanted and time.monotonic() >= self._due_s
+
+    def show(self, text: str) -> None:
+        self._due_s = time.monotonic() + _REDRAW_S
+        with self._lock, suppress(OSError):
+            descriptor = sys.stderr.fileno()
+            # A job in the background must not write over the shell's prompt.
+            if os.name != "posix" or os.tcgetpgrp(descriptor) == os.getpgrp():
+                columns = os.get_terminal_size(descriptor).columns or 80
+                self._write(printable(text, columns - 1))
+                self._shown = True
+
+    def clear(self) -> None:
+        with self._lock, suppress(OSError):
+            if self._shown:
+                self._shown = False
+                self._write("")
+
+    def say(self, message: str) -> None:
+        """A line that stays."""
+        with self._lock:
+            self.clear()
+            say(message)
+
+    def _write(self, text: str) -> None:
+        print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)

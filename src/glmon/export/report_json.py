@@ -1,0 +1,96 @@
+"""A recording summed up as JSON. Its keys are a promise; what is unknown is null."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from glmon.analysis.kernels import OperationStats
+from glmon.analysis.study import Study
+from glmon.export.explanation import explanation_json, kernel_json
+from glmon.export.report import Origin, energy_j, markers_in, metrics_of, sampled_ns, unavailable_in
+from glmon.model.clock import SECOND
+from glmon.model.events import Kind
+from glmon.model.metrics import Metric
+
+
+def report_json(origin: Origin, studies: Sequence[Study]) -> dict[str, Any]:
+    """The top level is the first host's, so that it has the same keys however many there are."""
+    first, *others = map(_host, studies)
+    recording = {
+        "command": list(origin.command),
+        "ending": origin.ending,
+        "damaged": origin.damaged,
+    }
+    return {"recording": recording, **first, "other_hosts": others}
+
+
+def _host(study: Study) -> dict[str, Any]:
+    state, losses = study.state, study.timeline.losses(*study.limits)
+    known = study.timeline.span() is not None
+    return {
+        "host": study.timeline.host,
+        "platform": asdict(state.platform) if state.platform else None,
+        "start_time": study.start_ns / SECOND if known else None,
+        "end_time": study.end_ns / SECOND if known else None,
+        "duration_s": study.length_ns / SECOND,
+        "sampled_s": sampled_ns(study) / SECOND,
+        "interval_s": state.interval_ns / SECOND,
+        "lost_events": losses.lost_events,
+        "shed_events": losses.shed_events,
+        "dropped_samples": losses.dropped_samples,
+        "metrics": {name: _metric(study, name, m) for name, m in metrics_of(study).items()},
+        "unavailable": [
+            {
+                "id": name,
+                "reason": why.reason.value,
+                "explanation": why.explanation,
+                "evidence": list(why.evidence),
+                "remedy": why.remedy,
+            }
+            for name, why in unavailable_in(study).items()
+        ],
+        "kernels": [_kernel(study, item) for item in study.of_kind(Kind.KERNEL)],
+        "transfers": [
+            _counted(item) | {"bytes": item.bytes or None} for item in study.of_kind(Kind.TRANSFER)
+        ],
+        "other": [
+            _counted(item) | {"on_device": item.operation.kind.on_device}
+            for item in study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
+        ],
+        "trace_notice": state.trace_notice or None,
+        "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in markers_in(study)],
+        **explanation_json(study),
+    }
+
+
+def _metric(study: Study, name: str, metric: Metric | None) -> dict[str, Any]:
+    summary = study.summaries.get(name)
+    return {
+        "min": summary.minimum if summary else None,
+        "mean": summary.mean if summary else None,
+        "max": summary.maximum if summary else None,
+        "samples": summary.samples if summary else 0,
+        "unit": metric.unit.value if metric else None,
+        "quality": metric.quality.value if metric and summary else None,
+        "energy_j": energy_j(study, metric),
+    }
+
+
+def _kernel(study: Study, item: OperationStats) -> dict[str, Any]:
+    return {
+        "name": item.operation.name,
+        "launches": item.launches,
+        **_times(item, "total", "mean", "p50", "p95", "max"),
+        **kernel_json(study, item.operation),
+    }
+
+
+def _counted(item: OperationStats) -> dict[str, Any]:
+    return {"name": item.operation.name, "count": item.launches, **_times(item, "total")}
+
+
+def _times(item: OperationStats, *names: str) -> dict[str, Any]:
+    seconds = {f"{n}_s": getattr(item, f"{n}_ns") / SECOND if item.timed else None for n in names}
+    return {"timed": item.timed, **seconds}

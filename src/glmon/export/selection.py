@@ -1,0 +1,115 @@
+"""The samples and events that an export is to hold, a few at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from glmon.model.batch import Marker
+from glmon.model.events import Event, Flag, Kind, Queue, Timing
+from glmon.model.metrics import Sample
+from glmon.model.timeline import Timeline
+
+TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
+
+_NEVER = 1 << 62
+_EVENTS_AT_ONCE = 4096
+# As plain integers, which are ten times quicker to test.
+_SUMMARY, _FAILED = Flag.SUMMARY.value, Flag.FAILED.value
+
+
+class Recorded(Timeline, Protocol):
+    def samples(
+        self, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Iterator[Sample]: ...
+
+
+class Selection:
+    """What starts in a range, as in a report. `rows` narrows it to "samples" or "events"."""
+
+    def __init__(
+        self,
+        timelines: Sequence[Recorded],
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        rows: str | None = None,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        self.timelines, self.start_ns, self.end_ns, self.rows = timelines, start_ns, end_ns, rows
+        self.first_ns = min((span[0] for t in timelines if (span := t.span())), default=0)
+        self._range = range(start_ns or 0, _NEVER if end_ns is None else end_ns)
+        self._progress = progress
+        self._expected: Counter[str] = Counter()
+        self._given: Counter[str] = Counter()
+        for timeline in timelines:
+            if rows != "events":
+                summaries = timeline.summaries(start_ns, end_ns).values()
+                self._expected["samples"] += max((item.samples for item in summaries), default=0)
+            if rows != "samples":
+                self._expected["events"] += int(timeline.durations(start_ns, end_ns)["timed"].sum())
+
+    def metric_ids(self, timeline: Recorded) -> list[str]:
+        """Every one that it ever lists or has a value for."""
+        return list(dict.fromkeys([*timeline.state().catalogue, *timeline.summaries()]))
+
+    def samples(self, timeline: Recorded) -> Iterator[Sample]:
+        if self.rows != "events":
+            for sample in timeline.samples(self.start_ns, self.end_ns):
+                if sample.start_ns in self._range:
+                    yield sample
+                    self._count("samples", 1)
+
+    def events(self, timeline: Recorded) -> Iterator[list[Event]]:
+        if self.rows != "samples":
+            for chunk in timeline.events(self.start_ns, self.end_ns):
+                chunk = chunk.compress(chunk["start_ns"] >= self._range.start)
+                for at in range(0, len(chunk), _EVENTS_AT_ONCE):
+                    events = list(map(Event._make, chunk[at : at + _EVENTS_AT_ONCE].tolist()))
+                    yield events
+                    self._count("events", len(events))
+
+    def markers(self, timeline: Recorded) -> list[Marker]:
+        wanted = () if self.rows else timeline.markers()
+        return [marker for marker in wanted if marker.time_ns in self._range]
+
+    def omissions(self) -> list[str]:
+        """What a reader of the export would otherwise not know that it lacks. Ask it last."""
+        notes = [
+            f"{missing} {name} are not in the export: the recording holds only their summaries."
+            for name, missing in (self._expected - self._given).items()
+        ]
+        losses = [timeline.losses(self.start_ns, self.end_ns) for timeline in self.timelines]
+        if self.rows != "samples" and (lost := sum(item.lost_events for item in losses)):
+            notes.append(f"{lost} events were lost before they could be recorded.")
+        if self.rows != "events" and (dropped := sum(item.dropped_samples for item in losses)):
+            notes.append(f"{dropped} samples were dropped before they could be recorded.")
+        return notes
+
+    def _count(self, name: str, amount: int) -> None:
+        self._given[name] += amount
+        self._progress(self._given.total(), self._expected.total())
+
+
+def kind_name(kind: Kind) -> str:
+    return kind.value if kind in (Kind.KERNEL, Kind.TRANSFER) else Kind.OTHER.value
+
+
+def queue_of(timeline: Timeline, queue_id: int) -> Queue | None:
+    """None for one that was past the limits, or whose details are lost."""
+    return timeline.queues.get(queue_id) if queue_id else None
+
+
+def is_summary(event: Event) -> bool:
+    return bool(event.flags & _SUMMARY)
+
+
+def has_failed(event: Event) -> bool:
+    return bool(event.flags & _FAILED)
+
+
+def work_sizes(event: Event) -> tuple[list[int], list[int]]:
+    """Global and local, each empty where it was not given."""
+    sizes = event.global_x, event.global_y, event.global_z
+    local = event.local_x, event.local_y, event.local_z
+    return list(filter(None, sizes)), list(filter(None, local))

@@ -1,0 +1,1 @@
+"""The file format of docs/format.md: writing it, reading it and salvaging it."""

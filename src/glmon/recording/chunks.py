@@ -1,0 +1,166 @@
+"""Rows of numbers as compressed blobs. The layouts here are the file's, whatever memory's are."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmon.history import rows
+from glmon.history.levels import FOREVER, Shape
+from glmon.history.names import MAX_METRICS
+from glmon.history.rows import Layout, Rows
+from glmon.model.events import Timing
+from glmon.recording.schema import DamageError, Row
+
+CODEC = "planes-zlib"
+#: What a chunk may expand to, outright and for each byte stored. The writer pads to keep to it.
+MAX_BYTES = 2 << 20
+MAX_RATIO = 128
+
+_HEADER = struct.Struct("<I")
+_FIELDS = {
+    Shape.EVENTS: "queued_ns:i8 bytes:u8 global_x:u4 global_y:u4 global_z:u4 local_x:u2 local_y:u2"
+    " local_z:u2 timing:u1 flags:u1 operation:u4 queue:u4 weight:u4",
+    Shape.SPANS: "operation:u4 queue:u4 busy_ns:f8 starts:f8",
+    Shape.LAUNCHES: "operation:u4 queue:u4 launches:i8 bytes:i8",
+    Shape.DURATIONS: "operation:u4 queue:u4 local_x:u2 local_y:u2 local_z:u2 bin:u2 timed:i8"
+    " weight:i8 bytes:i8 max_ns:i8 total_ns:f8 delay_ns:f8",
+    Shape.BURSTS: "metric:u4 value:f8",
+    Shape.LOSSES: "lost:i8 shed:i8 dropped:i8",
+    Shape.ROLLUPS: "minimum:f8 maximum:f8 integral:f8 covered_ns:f8 samples:f8",
+}
+_IN_MEMORY = {
+    Shape.EVENTS: rows.EVENT,
+    Shape.SPANS: rows.SPAN,
+    Shape.LAUNCHES: rows.LAUNCH,
+    Shape.DURATIONS: rows.DURATION,
+    Shape.BURSTS: rows.BURST,
+    Shape.LOSSES: rows.LOSS,
+}
+# The least and greatest values that the code which reads rows can take. NaN is outside any range.
+_BOUNDS = {
+    "timing": (0, Timing.HOST.value),
+    "weight": (1, FOREVER),
+    "value": (-1e300, 1e300),
+    **dict.fromkeys(("busy_ns", "starts", "total_ns", "delay_ns"), (0, 1e300)),
+    **dict.fromkeys(("timed", "max_ns", "covered_ns", "samples"), (0, FOREVER)),
+}
+
+
+class Packed(NamedTuple):
+    """The last columns of a row of `chunks` or `outlines`."""
+
+    length: int
+    codec: str
+    data: bytes
+
+
+def layout(shape: Shape, metrics: int = 0) -> Layout:
+    each = (metrics,) if shape is Shape.ROLLUPS else ()
+    named = (field.split(":") for field in _FIELDS[shape].split())
+    columns: list[Any] = [(name, "<" + code, each) for name, code in named]
+    return np.dtype([("start_ns", "<i8"), ("end_ns", "<i8"), *columns])
+
+
+def pieces(all_rows: Rows) -> Iterator[Rows]:
+    """In order of their starts, each small enough for a chunk."""
+    starts = all_rows["start_ns"]
+    if (starts[1:] < starts[:-1]).any():
+        all_rows = all_rows.take(np.argsort(starts, kind="stable"))
+    step = MAX_BYTES // all_rows.itemsize
+    for at in range(0, len(all_rows), step):
+        yield all_rows[at : at + step]
+
+
+def pack(shape: Shape, piece: Rows) -> Packed:
+    metrics = rows.metric_count(piece) if shape is Shape.ROLLUPS else 0
+    stored = _converted(piece, layout(shape, metrics))
+    table = np.ascontiguousarray(stored).view(np.uint8).reshape(len(piece), -1).copy()
+    _subtract_times(table.view(stored.dtype)[:, 0])
+    # Byte n of every row, side by side, is mostly constant or has few values.
+    planes = np.ascontiguousarray(table.T)
+    varies = planes[:, 1:].min(1, initial=255) < planes[:, 1:].max(1, initial=0)
+    first, last = table[0], table[-1]
+    body = b"".join(part.tobytes() for part in (first, last, varies, planes[varies, 1:]))
+    data = _HEADER.pack(metrics) + zlib.compress(body, 1)
+    return Packed(len(piece), CODEC, data.ljust(-(-stored.nbytes // MAX_RATIO), b"\0"))
+
+
+def unpack(chunk: Row) -> Rows:
+    """The rows of a chunk from any source. Raises DamageError."""
+    try:
+        if chunk.codec != CODEC:
+            raise ValueError("an unknown codec")
+        shape = Shape(chunk.shape)
+        (metrics,) = _HEADER.unpack_from(chunk.data)
+        stored = _expand(chunk.data, chunk.count, layout(shape, min(metrics, MAX_METRICS)))
+        _add_times(stored)
+        _check(stored, chunk.start_ns, chunk.end_ns)
+    except (ValueError, KeyError, struct.error, zlib.error) as error:
+        raise DamageError(f"chunk {chunk.id} cannot be read: {error}") from None
+    if shape is Shape.ROLLUPS:
+        return _converted(stored, rows.rollup_layout(rows.metric_count(stored)))
+    return _converted(stored, _IN_MEMORY[shape])
+
+
+def _expand(data: bytes, count: int, stored: Layout) -> Rows:
+    width = stored.itemsize
+    if not 0 < count * width <= min(MAX_BYTES, MAX_RATIO * len(data)):
+        raise ValueError("it would expand past the limit")
+    stream = zlib.decompressobj()
+    body = np.frombuffer(stream.decompress(data[_HEADER.size :], (count + 3) * width), np.uint8)
+    if not stream.eof:
+        raise ValueError("its size is wrong")
+    first, last, varies = body[: 3 * width].reshape(3, width)
+    varying = np.flatnonzero(varies)
+    table = np.empty((count, width), np.uint8)
+    table[0], table[1:] = first, last
+    table[1:, varying] = body[3 * width :].reshape(len(varying), count - 1).T
+    return table.reshape(-1).view(stored)
+
+
+def _subtract_times(stored: Rows) -> None:
+    """Times become small differences. They wrap, so any value comes back as it was."""
+    stored["end_ns"] -= stored["start_ns"]
+    stored["start_ns"][1:] = np.diff(stored["start_ns"])
+    if "queued_ns" in rows.fields(stored):
+        steps = np.diff(stored["queued_ns"], prepend=0)
+        stored["queued_ns"] = (steps << 1) ^ (steps >> 63)
+
+
+def _add_times(stored: Rows) -> None:
+    stored["start_ns"] = stored["start_ns"].cumsum()
+    stored["end_ns"] += stored["start_ns"]
+    if "queued_ns" in rows.fields(stored):
+        folded = stored["queued_ns"]
+        stored["queued_ns"] = (
+            (folded.view(np.uint64) >> 1).view(np.int64) ^ -(folded & 1)
+        ).cumsum()
+
+
+def _check(stored: Rows, start_ns: int, end_ns: int) -> None:
+    first, last = rows.extent(stored)
+    if (
+        not 0 <= start_ns <= first <= last <= end_ns
+        or (stored["end_ns"] < stored["start_ns"]).any()
+    ):
+        raise ValueError("its times are impossible")
+    for name in rows.fields(stored):
+        if name in _BOUNDS and stored[name].size:
+            least, greatest = _BOUNDS[name]
+            if not least <= stored[name].min() <= stored[name].max() <= greatest:
+                raise ValueError(f"its {name} is impossible")
+
+
+def _converted(source: Rows, wanted: Layout) -> Rows:
+    """Field by field name; one that the source lacks is 0."""
+    if source.dtype == wanted:
+        return source.view(wanted)
+    result = np.zeros(len(source), wanted)
+    for name in set(rows.fields(source)) & set(rows.fields(result)):
+        result[name] = source[name]
+    return result

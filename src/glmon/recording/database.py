@@ -1,0 +1,170 @@
+"""Reading a file that may be growing, damaged or hostile, without changing it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from glmon.recording import schema
+from glmon.recording.schema import DamageError, Row, Table
+
+T = TypeVar("T")
+
+# SQLite's messages may quote a damaged schema, which Python then fails to decode.
+_FAILURES = (sqlite3.Error, UnicodeDecodeError, OSError, MemoryError)
+# A reader that may not write to the log's index has to let a writer finish with it.
+_TRIES, _RETRY_S = 25, 0.02
+_PASSING = ("locked", "locking protocol", "readonly", "unable to open")
+
+
+class Database:
+    """Safe from any thread. What cannot be read is left out, and `damaged` hears why."""
+
+    def __init__(self, path: str, damaged: Callable[[str], None]) -> None:
+        self.damaged = damaged
+        self._path = os.path.realpath(path)
+        self._inode = os.stat(self._path).st_ino
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._closed = False
+        self._stamp = self._current_stamp()
+
+    @property
+    def has_log(self) -> bool:
+        """Whether its writer is at work, or was killed here."""
+        return all(os.path.exists(self._path + suffix) for suffix in ("-wal", "-shm"))
+
+    def may_have_changed(self) -> bool:
+        with self._lock:
+            earlier, self._stamp = self._stamp, self._current_stamp()
+            if self._stamp is None:
+                return False
+            if self._stamp != earlier:
+                self._disconnect()
+            return self._stamp != earlier or self.has_log
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    def query(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        try:
+            with self.transaction() as connection:
+                return connection.execute(sql, parameters).fetchall()
+        except DamageError as error:
+            self.damaged(str(error))
+            return []
+
+    def integers(self, sql: str, *parameters: Any) -> list[int]:
+        return [row[0] for row in self.query(sql, *parameters) if type(row[0]) is int]
+
+    def rows(self, table: Table, clauses: str = "", *parameters: Any) -> list[Row]:
+        stored = self.query(f"SELECT * FROM {table.name} {clauses}", *parameters)
+        return self.each(table.verified, stored)
+
+    def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """What `read` makes of those items that it finds whole."""
+        whole = []
+        for item in items:
+            try:
+                whole.append(read(item))
+            except DamageError as error:
+                self.damaged(str(error))
+        return whole
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All that is read inside is of one moment. Raises DamageError."""
+        with self._lock:
+            if self._closed:
+                raise DamageError("it has been closed")
+            passing = False
+            try:
+                if self._connection is None:
+                    self._connection, passing = self._connect()
+                yield self._connection
+            except _FAILURES as error:
+                raise DamageError(str(error) or type(error).__name__) from None
+            finally:
+                # A writer can leave a single file behind only at a moment when nobody reads it.
+                if passing:
+                    self._disconnect()
+
+    def check_tables(self) -> None:
+        """A view in a table's place could run for ever. Raises DamageError."""
+        with self.transaction() as connection:
+            found = dict(connection.execute("SELECT name, sql FROM sqlite_master"))
+        for table in schema.TABLES:
+            if found.get(table.name) != table.definition:
+                raise DamageError(f"its table {table.name} is missing or altered")
+
+    def check_everything(self) -> None:
+        """Reads the whole file. Raises DamageError."""
+        if not self.has_log:
+            with self.transaction() as connection:
+                (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                raise DamageError(str(verdict).splitlines()[-1])
+        for table in schema.TABLES:
+            for number, row in enumerate(self.all_rows(table), 1):
+                if table is not schema.OUTLINES and row.id != number:
+                    raise DamageError(f"row {number} of {table.name} is missing")
+
+    def all_rows(self, table: Table) -> Iterator[Row]:
+        """In order, a few at a time so that no writer is kept waiting. Raises DamageError."""
+        sql = f"SELECT * FROM {table.name} WHERE id > ? ORDER BY id LIMIT ?"
+        last_id, most = 0, 32 if "data" in table.columns else 1024
+        while True:
+            with self.transaction() as connection:
+                found = list(map(table.verified, connection.execute(sql, (last_id, most))))
+            if not found:
+                return
+            if found[-1].id <= last_id:
+                raise DamageError(f"the rows of {table.name} are out of order")
+            last_id = found[-1].id
+            yield from found
+
+    def _connect(self) -> tuple[sqlite3.Connection, bool]:
+        """Also says whether the connection goes through a log, and so must not be kept."""
+        tries_left = _TRIES
+        while True:
+            if os.stat(self._path).st_ino != self._inode:
+                raise DamageError("another file has taken its place")
+            logged = self.has_log
+            # Plain read-only mode would make a log and its index, or fail where it cannot.
+            mode = "mode=ro&readonly_shm=1" if logged else "mode=ro&immutable=1"
+            uri = f"{Path(self._path).as_uri()}?{mode}"
+            connection = sqlite3.connect(uri, 1, 0, None, check_same_thread=False, uri=True)
+            try:
+                connection.executescript(
+                    "PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON;"
+                    " BEGIN; SELECT count(*) FROM sqlite_master"
+                )
+                return connection, logged
+            except _FAILURES as error:
+                connection.close()
+                tries_left -= 1
+                if not (tries_left and any(words in str(error) for words in _PASSING)):
+                    raise
+            time.sleep(_RETRY_S)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _current_stamp(self) -> tuple[int, int, bool] | None:
+        """None once the name no longer leads to this file."""
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return None
+        same = status.st_ino == self._inode
+        return (status.st_size, status.st_mtime_ns, self.has_log) if same else None

@@ -1,0 +1,134 @@
+"""The model's objects as stored, and back. What comes back is checked and printable."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from glmon.history import rows
+from glmon.history.names import MAX_METRICS
+from glmon.history.rows import Rows
+from glmon.model.batch import Link
+from glmon.model.events import Device, Operation, Program, Queue
+from glmon.model.metrics import Metric
+from glmon.model.platform import Gpu, Platform
+from glmon.model.text import printable
+from glmon.recording.schema import DamageError, Row
+from glmon.wire import plain
+from glmon.wire.frames import WireError
+
+T = TypeVar("T")
+
+#: The keys of each stored object. All are written, so that no file depends on a default. Adding
+#: one needs no new version, since a reader passes over those that it does not know.
+KEYS: dict[type, tuple[str, ...]] = {
+    kind: tuple(keys.split())
+    for kind, keys in {
+        Platform: "hostname system cpu cpu_count generation hypervisor container gpus",
+        Gpu: "number name driver bus_address uuid pci_id generation integrated",
+        Device: "name is_cpu bus_address uuid compute_units cache_bytes local_memory_bytes",
+        Link: "state message",
+        Program: "pid name timing_one_in",
+    }.items()
+}
+#: What each `field` of `states` holds. A catalogue is the ids of its rows.
+STATE_TYPES: dict[str, Any] = {
+    "platform": Platform,
+    "interval_ns": int,
+    "catalogue": tuple[int, ...],
+    "link": Link,
+    "programs": tuple[Program, ...],
+    "trace_notice": str,
+}
+
+_ENCODER = json.JSONEncoder(
+    separators=(",", ":"),
+    default=lambda value: {key: getattr(value, key) for key in KEYS[type(value)]},
+)
+
+
+def dumps(value: object) -> str:
+    return _ENCODER.encode(value)
+
+
+def loads(kind: type[T], text: str) -> T:
+    try:
+        return plain.loads(kind, text)
+    except WireError as error:
+        raise DamageError(str(error).replace("a message", "an entry", 1)) from None
+
+
+def state_of(row: Row) -> Any:
+    value = loads(STATE_TYPES[row.field], row.value)
+    if row.field == "interval_ns" and value <= 0:
+        raise DamageError("an interval is not above zero")
+    return value
+
+
+def readings_of(values: Sequence[float]) -> str:
+    return dumps([value if math.isfinite(value) else None for value in values])
+
+
+def samples_of(stored: Sequence[Row]) -> Rows:
+    try:
+        lists = [json.loads(row.readings) for row in stored]
+        width = max(map(len, lists), default=0)
+        if width > MAX_METRICS or any(not 0 <= row.start_ns <= row.end_ns for row in stored):
+            raise ValueError("it is impossible")
+        samples = np.empty(len(stored), rows.sample_layout(width))
+        samples["start_ns"] = [row.start_ns for row in stored]
+        samples["end_ns"] = [row.end_ns for row in stored]
+        if stored:
+            samples["values"] = [values + [None] * (width - len(values)) for values in lists]
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise DamageError(f"a sample cannot be read: {printable(str(error), 100)}") from None
+    samples["values"][np.isinf(samples["values"])] = np.nan
+    return samples
+
+
+def metric_values(metric: Metric) -> tuple[Any, ...]:
+    """The columns of `catalogue` from `metric` on."""
+    why = metric.unavailable
+    # Adding 0.0 makes it what SQLite gives back: a float, and never a negative zero.
+    maximum = None if metric.maximum is None else metric.maximum + 0.0
+    return (
+        metric.id,
+        metric.unit.value,
+        metric.label,
+        metric.quality.value,
+        metric.source,
+        maximum,
+        metric.note,
+        *(
+            (why.reason.value, why.summary, dumps(why.evidence), why.remedy, why.detail)
+            if why
+            else (None,) * 5
+        ),
+    )
+
+
+def metric_of(row: Row) -> Metric:
+    fields = row._asdict()
+    if row.reason is not None:
+        fields["unavailable"] = fields | {"evidence": loads(tuple[str, ...], row.evidence)}
+    return loads(Metric, dumps(fields | {"id": row.metric}))
+
+
+def operation_of(row: Row) -> Operation:
+    return loads(Operation, dumps({"id": row.operation, "kind": row.kind, "name": row.name}))
+
+
+def queue_values(queue: Queue) -> tuple[Any, ...]:
+    """The columns of `queues` from `queue` on."""
+    device = dumps(queue.device) if queue.device else None
+    details = (queue.pid, queue.program, queue.number, device, int(queue.timing), queue.clock_note)
+    return (queue.id, *details)
+
+
+def queue_of(row: Row) -> Queue:
+    device = None if row.device is None else loads(Device, row.device)
+    return loads(Queue, dumps(row._asdict() | {"id": row.queue, "device": device}))

@@ -1,0 +1,217 @@
+"""One host's digests as the rows of a file."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from glmon.history import folding, levels, rows
+from glmon.history.digest import Change, Digest, widened
+from glmon.history.levels import FOREVER, Level
+from glmon.history.live import Backlog
+from glmon.history.names import MAX_QUEUES
+from glmon.history.rows import Rows
+from glmon.model.batch import Marker
+from glmon.model.clock import SECOND
+from glmon.model.events import Flag, Operation, Queue, Running
+from glmon.model.metrics import Metric
+from glmon.recording import chunks, documents, schema
+from glmon.recording.schema import BASES, FINE_SPANS, SECOND_SPANS
+from glmon.recording.store import Store
+
+_DENSE_EVENTS_PER_SPAN = 8
+_FIGURES = ("launches", "bytes", "timed", "total_ns", "max_ns")
+_SECOND_ROW = np.dtype(
+    [(name, "<i8") for name in ("start_ns", "operation", "queue")]
+    + [(name, "<f8") for name in _FIGURES]
+)
+
+
+def without_events(digest: Digest) -> None:
+    """Gives up a digest's raw events for their summaries, and counts them as shed."""
+    events = digest.rows.pop(levels.EVENTS, None)
+    if events is not None:
+        raw = np.count_nonzero(events["flags"] & Flag.SUMMARY.value == 0)
+        loss = np.array([(digest.batch.time_ns, digest.batch.time_ns, 0, raw, 0)], rows.LOSS)
+        digest.put(levels.LOSSES, rows.join([digest.rows.get(levels.LOSSES[0], loss[:0]), loss]))
+
+
+class HostWriter:
+    def __init__(self, store: Store, number: int, name: str) -> None:
+        self._store, self._number, self._name = store, number, name
+        self._span: tuple[int, int] | None = None
+        self._running: tuple[Running, ...] = ()
+        self._metrics: list[str] = []
+        self._operations: list[Operation] = []
+        self._queues: dict[int, Queue] = {}
+        self._latest: dict[str, Change] = {}
+        self._catalogue_rows: dict[str, tuple[Metric, int]] = {}
+        self._hole: tuple[int, int] | None = None
+        self._write_host()
+
+    def handover(self) -> Backlog:
+        """What the next file must start with, if it is to open alone."""
+        names = (tuple(self._metrics), tuple(self._operations), tuple(self._queues.values()))
+        return Backlog(*names, list(self._latest.values()), (), None, self._running, {}, {})
+
+    def write_backlog(self, backlog: Backlog) -> None:
+        """Its levels reach back different distances, so each is stored and none feeds another."""
+        self._write_names(backlog.metrics, backlog.operations, backlog.queues)
+        self._write_notes(backlog.changes, backlog.markers)
+        held = {level: rows.join(pieces) for level, pieces in backlog.rows.items() if pieces}
+        for level, level_rows in held.items():
+            if level == levels.SAMPLES:
+                self._write_samples(level_rows, feeds_ns=0)
+            else:
+                self._write_chunks(level, level_rows, feeds_ns=0)
+        for level, complete_from_ns in backlog.complete_from_ns.items():
+            if complete_from_ns:
+                self._write_hole(level, 0, complete_from_ns)
+        self._write_seconds(held)
+        self._span, self._running = backlog.span, backlog.running
+        self._write_host()
+
+    def write(self, digests: Sequence[Digest], *, events_over: bool) -> None:
+        """`events_over` says that no more raw events will be stored."""
+        gathered: dict[Level, list[Rows]] = defaultdict(list)
+        unkept: list[Rows] = []
+        for digest in digests:
+            self._write_names(digest.metrics, digest.operations, digest.queues)
+            self._write_notes(digest.changes, digest.batch.markers)
+            self._span = widened(self._span, digest.span)
+            self._running = self._running if digest.running is None else digest.running
+            if events_over:
+                without_events(digest)
+            for level, new_rows in digest.rows.items():
+                gathered[level].append(new_rows)
+            if levels.EVENTS not in digest.rows and SECOND_SPANS in digest.rows:
+                unkept.append(digest.rows[SECOND_SPANS])
+        if levels.SAMPLES in gathered:
+            samples = rows.join(gathered.pop(levels.SAMPLES))
+            self._write_samples(samples, FOREVER)
+            self._store.feed_outlines(self._number, levels.SAMPLES.shape, samples)
+        if gathered:
+            self._write_trace(gathered)
+        if unkept:
+            first, last = rows.extent(rows.join(unkept))
+            self._note_missing_events(first, FOREVER if events_over else last + 1)
+        self._write_host()
+
+    def _write_trace(self, gathered: Mapping[Level, Sequence[Rows]]) -> None:
+        if levels.EVENTS in gathered:
+            self._write_events(rows.join(gathered[levels.EVENTS]), gathered.get(FINE_SPANS[0], []))
+        bases = {level: _merged(gathered[level], level) for level in BASES if level in gathered}
+        for level, base in bases.items():
+            outlined = level != levels.BURSTS
+            self._write_chunks(level, base, FOREVER if outlined else 0)
+            if outlined:
+                self._store.feed_outlines(self._number, level.shape, base)
+        self._write_seconds(bases)
+
+    def _write_events(self, events: Rows, span_pieces: Sequence[Rows]) -> None:
+        spans, feeds_ns = rows.join(span_pieces, rows.SPAN), 0
+        for level in FINE_SPANS:
+            spans = rows.merge(spans, level.width_ns)
+            if len(spans) * _DENSE_EVENTS_PER_SPAN <= len(events):
+                self._write_chunks(level, spans, feeds_ns=0)
+            else:
+                feeds_ns = level.width_ns
+        self._write_chunks(levels.EVENTS, events, feeds_ns)
+
+    def _write_chunks(self, level: Level, level_rows: Rows, feeds_ns: int) -> None:
+        for piece in chunks.pieces(level_rows):
+            first, last = rows.extent(piece)
+            if level == levels.EVENTS and feeds_ns and piece["weight"].max() > 1:
+                # The span of an event that stands for others starts before the event does.
+                spans = folding.spans_of(piece, feeds_ns)
+                first = int(spans["start_ns"].min(initial=first))
+            place = (self._number, level.shape.value, level.width_ns, first, last)
+            self._store.add(schema.CHUNKS, *place, feeds_ns, *chunks.pack(level.shape, piece))
+
+    def _write_samples(self, samples: Rows, feeds_ns: int) -> None:
+        for start_ns, end_ns, values in samples.tolist():
+            readings = documents.readings_of(values.tolist())
+            self._store.add(schema.SAMPLE_ROWS, self._number, start_ns, end_ns, feeds_ns, readings)
+
+    def _write_seconds(self, held: Mapping[Level, Rows]) -> None:
+        """What ran in each second, for those who read the file with SQL."""
+        pieces = []
+        for level, time, figures in (
+            (levels.LAUNCHES[0], "end_ns", _FIGURES[:2]),
+            (levels.DURATIONS[0], "start_ns", _FIGURES[2:]),
+        ):
+            if level in held:
+                piece = np.zeros(len(held[level]), _SECOND_ROW)
+                piece["start_ns"] = held[level][time]
+                for name in ("operation", "queue", *figures):
+                    piece[name] = held[level][name]
+                pieces.append(piece)
+        if pieces:
+            seconds = rows.merge(rows.join(pieces), SECOND).tolist()
+            self._store.add_all(
+                schema.OPERATION_ROWS,
+                (
+                    (self._number, time_ns // SECOND, *(_storable(value) for value in values))
+                    for time_ns, *values in seconds
+                ),
+            )
+
+    def _note_missing_events(self, start_ns: int, end_ns: int) -> None:
+        if self._hole is None or not self._hole[0] <= start_ns <= end_ns <= self._hole[1]:
+            self._hole = start_ns, end_ns
+            for level in (levels.EVENTS, *FINE_SPANS):
+                self._write_hole(level, start_ns, end_ns)
+
+    def _write_hole(self, level: Level, start_ns: int, end_ns: int) -> None:
+        place = (self._number, level.shape.value, level.width_ns, start_ns, end_ns)
+        self._store.add(schema.HOLES, *place)
+
+    def _write_names(
+        self, metrics: Iterable[str], operations: Iterable[Operation], queues: Sequence[Queue]
+    ) -> None:
+        for metric in metrics:
+            self._store.add(schema.METRICS, self._number, len(self._metrics), metric)
+            self._metrics.append(metric)
+        for item in operations:
+            self._store.add(schema.OPERATIONS, self._number, item.id, item.kind.value, item.name)
+            self._operations.append(item)
+        for queue in queues:
+            self._store.add(schema.QUEUES, self._number, *documents.queue_values(queue))
+            self._queues[queue.id] = queue
+        for oldest in list(islice(self._queues, max(len(self._queues) - MAX_QUEUES, 0))):
+            del self._queues[oldest]
+
+    def _write_notes(self, changes: Iterable[Change], markers: Iterable[Marker]) -> None:
+        for change in changes:
+            time_ns, field, value = self._latest[change.field] = change
+            if field == "catalogue":
+                value = [self._catalogue_row(time_ns, metric) for metric in value.values()]
+            self._store.add(schema.STATES, self._number, time_ns, field, documents.dumps(value))
+        for marker in markers:
+            self._store.add(schema.MARKERS, self._number, marker.time_ns, marker.note)
+
+    def _catalogue_row(self, time_ns: int, metric: Metric) -> int:
+        stored, row_id = self._catalogue_rows.get(metric.id, (None, 0))
+        if stored != metric:
+            values = documents.metric_values(metric)
+            row_id = self._store.add(schema.CATALOGUE, self._number, time_ns, *values)
+            self._catalogue_rows[metric.id] = metric, row_id
+        return row_id
+
+    def _write_host(self) -> None:
+        span: tuple[Any, Any] = self._span or (None, None)
+        running = documents.dumps(self._running)
+        self._store.put(schema.HOSTS, (self._number, self._name, *span, running))
+
+
+def _merged(pieces: Sequence[Rows], level: Level) -> Rows:
+    joined = rows.join(pieces)
+    return rows.merge(joined, level.width_ns) if level.width_ns else joined
+
+
+def _storable(value: float) -> int:
+    return max(min(round(value), FOREVER), -FOREVER)

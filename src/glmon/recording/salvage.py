@@ -1,0 +1,122 @@
+"""A whole recording, made from the rows of a damaged one that pass their checksums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from glmon.history.digest import widened
+from glmon.history.levels import Shape
+from glmon.model.quantities import format_duration
+from glmon.recording import chunks, documents, schema
+from glmon.recording.pages import Pages
+from glmon.recording.schema import DamageError, Row, Table
+from glmon.recording.store import Store
+
+_OUTLINE_EVERY_BYTES = 4 << 20
+
+
+def salvage(damaged_path: str, new_path: str) -> str:
+    """Says what was saved. Raises DamageError if that is nothing."""
+    store = Store(new_path)
+    with closing(store.connection), open(damaged_path, "rb") as file:
+        salvager = _Salvager(store)
+        for stored in Pages(file).rows():
+            salvager.take(stored)
+        saved = salvager.finish()
+        store.connection.execute("COMMIT")
+    return saved
+
+
+class _Salvager:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._command = "[]"
+        self._names: dict[int, str] = {}
+        self._spans: dict[int, tuple[int, int]] = {}
+        self._whole_span: tuple[int, int] | None = None
+        self._samples = self._events = 0
+
+    def take(self, stored: Sequence[Any]) -> None:
+        for table in (schema.RECORDING, schema.HOSTS, *schema.LOGS):
+            if len(stored) == len(table.columns) + 1:
+                with suppress(DamageError):
+                    return self._keep(table, table.verified(_typed(table, stored)))
+        return None
+
+    def finish(self) -> str:
+        for row in self._kept(schema.SAMPLE_ROWS):
+            self._samples += 1
+            self._take_in(row, Shape.SAMPLES)
+        for row in self._kept(schema.CHUNKS):
+            self._events += row.count * (row.shape == Shape.EVENTS.value)
+            self._take_in(row, Shape(row.shape))
+        if not self._spans:
+            raise DamageError("no sample or event is left")
+        for number in sorted({*self._names, *self._spans}):
+            span: tuple[Any, Any] = self._spans.get(number, (None, None))
+            name = self._names.get(number, f"host {number}")
+            self._store.put(schema.HOSTS, (number, name, *span, "[]"))
+            self._restore_catalogue(number)
+        self._update_outlines()
+        first, last = (
+            min(s for s, _ in self._spans.values()),
+            max(e for _, e in self._spans.values()),
+        )
+        saved = f"{self._samples} samples and {self._events} events"
+        saved += f" over {format_duration(last - first)}"
+        if self._whole_span:
+            saved += f" of {format_duration(self._whole_span[1] - self._whole_span[0])}"
+        return saved
+
+    def _keep(self, table: Table, row: Row) -> None:
+        if table is schema.RECORDING:
+            documents.loads(tuple[str, ...], row.command)
+            self._command = row.command
+        elif table is schema.HOSTS:
+            self._names[row.id] = row.name
+            if row.first_ns is not None and row.last_ns is not None:
+                self._whole_span = widened(self._whole_span, (row.first_ns, row.last_ns))
+        elif 0 < row.host <= schema.MAX_HOSTS and (
+            table is not schema.CHUNKS or row.shape in list(Shape)
+        ):
+            self._store.put(table, row)
+
+    def _kept(self, table: Table) -> Iterator[Row]:
+        stored = self._store.connection.execute(f"SELECT * FROM {table.name} ORDER BY id")
+        return map(table.verified, stored)
+
+    def _take_in(self, row: Row, shape: Shape) -> None:
+        """The outlines are made again, since the old ones take in what has been lost."""
+        self._spans[row.host] = widened(self._spans.get(row.host), (row.start_ns, row.end_ns))
+        if row.feeds_ns and shape is not Shape.EVENTS:
+            with suppress(DamageError):
+                found = (
+                    documents.samples_of([row]) if "readings" in row._fields else chunks.unpack(row)
+                )
+                self._store.feed_outlines(row.host, shape, found)
+        if self._store.waiting_bytes >= _OUTLINE_EVERY_BYTES:
+            self._update_outlines()
+
+    def _update_outlines(self) -> None:
+        self._store.update_outlines(self._command, None)
+
+    def _restore_catalogue(self, host: int) -> None:
+        """Where the lists of its entries are lost, each metric's first entry stands throughout."""
+        query = self._store.connection.execute
+        if not query(
+            "SELECT 1 FROM states WHERE host = ? AND field = 'catalogue'", [host]
+        ).fetchone():
+            firsts = query("SELECT min(id) FROM catalogue WHERE host = ? GROUP BY metric", [host])
+            listed = documents.dumps(sorted(number for (number,) in firsts))
+            self._store.add(schema.STATES, host, 0, "catalogue", listed)
+
+
+def _typed(table: Table, stored: Sequence[Any]) -> list[Any]:
+    """SQLite stores a whole number of a REAL column as an integer."""
+    kinds = (*table.columns.values(), "")
+    return [
+        float(value) if kind == "REAL" and type(value) is int else value
+        for kind, value in zip(kinds, stored, strict=True)
+    ]

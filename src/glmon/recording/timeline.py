@@ -1,0 +1,177 @@
+"""One host of a recording, as a `Timeline`."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from glmon.history.digest import REMEMBERED
+from glmon.history.leveled import LeveledTimeline, samples_in
+from glmon.history.levels import FOREVER, Level
+from glmon.history.names import (
+    MAX_METRICS,
+    MAX_OPERATIONS,
+    OVERFLOW,
+    UNNAMED_OPERATION,
+    UNNAMED_QUEUE,
+)
+from glmon.history.rows import Rows
+from glmon.model.batch import Marker
+from glmon.model.events import Kind, Operation, Queue, Running
+from glmon.model.metrics import Metric
+from glmon.model.text import printable
+from glmon.model.timeline import HostState
+from glmon.recording import documents, schema
+from glmon.recording.database import Database
+from glmon.recording.schema import Row, Table
+from glmon.recording.stored_rows import Caches, Moment, StoredRows
+
+#: Of each, only the latest this many are read.
+_MAX_NAMES = 65_536
+
+
+class RecordedTimeline(LeveledTimeline):
+    """`follow` is called before the span is given, and may call `advance`."""
+
+    def __init__(
+        self, database: Database, caches: Caches, host: Row, follow: Callable[[], None]
+    ) -> None:
+        self._database, self._caches, self._follow = database, caches, follow
+        self._number: int = host.id
+        self._host = printable(host.name)
+        self._read_ids: Counter[Table] = Counter()
+        self._metrics: Mapping[str, int] = {}
+        self._operations: Mapping[int, Operation] = {OVERFLOW: UNNAMED_OPERATION}
+        self._queues: Mapping[int, Queue] = {OVERFLOW: UNNAMED_QUEUE}
+        self._markers: Sequence[Marker] = ()
+        self._holes: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
+        self._state_value = lru_cache(64)(self._read_state_value)
+        self._metric = lru_cache(2 * MAX_METRICS)(self._read_metric)
+        self._states_at = lru_cache(16)(self._read_states)
+
+    def advance(self, host: Row, moment: Moment) -> None:
+        """Names come first, so that no other thread meets a row that it cannot name."""
+        self._read_names(moment)
+        if markers := self._new_rows(schema.MARKERS, moment):
+            added = (Marker(row.time_ns, printable(row.note)) for row in markers)
+            self._markers = sorted([*self._markers, *added], key=lambda marker: marker.time_ns)
+        for row in self._new_rows(schema.HOLES, moment):
+            self._holes[row.shape, row.width_ns].append((row.start_ns, row.end_ns))
+        self._last_state_id = moment.last_ids[schema.STATES]
+        self._rows = StoredRows(
+            self._database, self._caches, moment, self._number, len(self._operations)
+        )
+        span = host.first_ns, host.last_ns
+        self._span = span if None not in span and 0 <= span[0] <= span[1] else None
+        sample = next(samples_in(self._rows.last_sample, list(self._metrics)), None)
+        self._latest = HostState(
+            values=sample.values if sample else {},
+            sampled_ns=sample.end_ns if sample else None,
+            running=self._running(host),
+            **self.remembered(FOREVER),
+        )
+
+    @property
+    def host(self) -> str:
+        return self._host
+
+    @property
+    def metric_columns(self) -> Mapping[str, int]:
+        return self._metrics
+
+    @property
+    def operations(self) -> Mapping[int, Operation]:
+        return self._operations
+
+    @property
+    def queues(self) -> Mapping[int, Queue]:
+        return self._queues
+
+    def markers(self) -> Sequence[Marker]:
+        return self._markers
+
+    def span(self) -> tuple[int, int] | None:
+        self._follow()
+        return self._span
+
+    def latest_state(self) -> HostState:
+        return self._latest
+
+    def remembered(self, at_ns: int) -> Mapping[str, Any]:
+        return self._states_at(max(min(at_ns, FOREVER), 0), self._last_state_id)
+
+    def chunks(self, level: Level, start_ns: int, end_ns: int) -> Iterable[Rows]:
+        return self._rows.chunks(level, start_ns, end_ns)
+
+    def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
+        holes = self._holes.get((level.shape.value, level.width_ns), ())
+        return not any(max(start_ns, 0) < last and first < end_ns for first, last in holes)
+
+    def _new_rows(self, table: Table, moment: Moment) -> list[Row]:
+        after, last = self._read_ids[table], moment.last_ids[table]
+        if last <= after:
+            return []
+        self._read_ids[table] = last
+        clauses = "WHERE id > ? AND id <= ? AND host = ? ORDER BY id DESC LIMIT ?"
+        return self._database.rows(table, clauses, after, last, self._number, _MAX_NAMES)[::-1]
+
+    def _read_names(self, moment: Moment) -> None:
+        """Numbers stay dense, as readers expect, even where a damaged file has lost a name."""
+        if found := self._new_rows(schema.METRICS, moment):
+            by_column = {row.position: printable(row.metric) for row in found}
+            metrics = dict(self._metrics)
+            for column in range(len(metrics), min(max(by_column) + 1, MAX_METRICS)):
+                name = by_column.get(column)
+                metrics[f"lost.{column}" if name is None or name in metrics else name] = len(
+                    metrics
+                )
+            self._metrics = metrics
+        found = self._new_rows(schema.OPERATIONS, moment)
+        if named := {item.id: item for item in self._database.each(documents.operation_of, found)}:
+            self._operations = dict(self._operations) | {
+                number: named.get(number) or Operation(number, Kind.KERNEL, f"(lost name {number})")
+                for number in range(len(self._operations), min(max(named), MAX_OPERATIONS) + 1)
+            }
+        if found := self._new_rows(schema.QUEUES, moment):
+            queues = self._database.each(documents.queue_of, found)
+            self._queues = {**self._queues, **{q.id: q for q in queues if 0 < q.id < 1 << 31}}
+
+    def _running(self, host: Row) -> tuple[Running, ...]:
+        _, last = self._span or (0, -1)
+        found = self._database.each(
+            lambda t: documents.loads(tuple[Running, ...], t), [host.running]
+        )
+        return tuple(
+            item
+            for items in found
+            for item in items
+            if item.operation in self._operations
+            and item.queue in self._queues
+            and 0 <= item.since_ns <= last
+        )
+
+    def _read_states(self, at_ns: int, last_id: int) -> Mapping[str, Any]:
+        of_field = "SELECT id FROM states WHERE host = ?1 AND field = ?2 AND +id <= ?3"
+        sql = (
+            f"SELECT coalesce(({of_field} AND time_ns <= ?4 ORDER BY time_ns DESC, id DESC),"
+            f" ({of_field} ORDER BY time_ns, id))"
+        )
+        return {
+            field: value
+            for field in REMEMBERED
+            for number in self._database.integers(sql, self._number, field, last_id, at_ns)
+            for value in self._state_value(field, number)
+        }
+
+    def _read_state_value(self, field: str, number: int) -> list[Any]:
+        stored = self._database.rows(schema.STATES, "WHERE id = ? AND +field = ?", number, field)
+        values = self._database.each(documents.state_of, stored)
+        if field != "catalogue":
+            return values
+        return [{m.id: m for row_id in ids for m in self._metric(row_id)} for ids in values]
+
+    def _read_metric(self, row_id: int) -> list[Metric]:
+        stored = self._database.rows(schema.CATALOGUE, "WHERE id = ?", row_id)
+        return self._database.each(documents.metric_of, stored)

@@ -1,0 +1,129 @@
+"""One file, written a transaction at a time."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from glmon.history import levels
+from glmon.history.digest import Digest
+from glmon.history.live import Backlog
+from glmon.model.clock import SECOND
+from glmon.model.text import printable
+from glmon.recording import documents, schema
+from glmon.recording.host_writer import HostWriter
+from glmon.recording.store import Store
+
+# A reader folds for itself what the outlines lack, so these bound what opening a file costs.
+_OUTLINE_EVERY_NS = 100 * SECOND
+_OUTLINE_EVERY_BYTES = 4 << 20
+# Stopping with this much left lets the file be closed whole, and spares whatever shares the disk.
+_RESERVE_BYTES = 512 * 1024
+# A stored event takes under a quarter of its size in memory, and lies in the log as well.
+_STORED_SHARE = 0.5
+_PATIENCE_WITH_READERS_MS, _RETRY_MS = 2000, 20
+
+
+class Writer:
+    """Methods raise OSError or sqlite3.Error, after which only `close` may be called."""
+
+    def __init__(self, path: str, hosts: Sequence[str], command: Sequence[str]) -> None:
+        """`path` is a new, empty file."""
+        self.path = os.path.abspath(path)
+        self._command = documents.dumps([printable(word) for word in command])
+        self._store = Store(self.path)
+        self._connection = self._store.connection
+        self._outlined_ns: int | None = None
+        try:
+            self._hosts = {
+                name: HostWriter(self._store, number, name) for number, name in enumerate(hosts, 1)
+            }
+            self._store.update_outlines(self._command, None)
+            self._connection.execute("COMMIT")
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
+                " PRAGMA journal_size_limit = 16777216"
+            )
+            # Makes the log now: its presence tells a reader that the file may yet change.
+            self._connection.execute("SELECT * FROM recording").fetchall()
+        except sqlite3.Error:
+            self._connection.close()
+            raise
+
+    @property
+    def size(self) -> int:
+        pages: int = self._connection.execute("PRAGMA page_count").fetchone()[0]
+        return pages * schema.PAGE_BYTES
+
+    def handover(self) -> dict[str, Backlog]:
+        return {name: host.handover() for name, host in self._hosts.items()}
+
+    def write_backlogs(self, backlogs: Mapping[str, Backlog]) -> None:
+        self._connection.execute("BEGIN")
+        for name, backlog in backlogs.items():
+            self._hosts[name].write_backlog(backlog)
+        self._commit()
+
+    def write(self, digests: Sequence[Digest], *, events_over: bool = False) -> None:
+        """When it returns they are in the file itself, and not just in the log beside it."""
+        by_host = defaultdict(list)
+        for digest in digests:
+            by_host[digest.batch.host].append(digest)
+        self._require_room(0 if events_over else sum(map(event_bytes, digests)))
+        self._connection.execute("BEGIN")
+        for name, own in by_host.items():
+            self._hosts[name].write(own, events_over=events_over)
+        now_ns = digests[-1].batch.time_ns
+        self._outlined_ns = self._outlined_ns or now_ns
+        overdue = now_ns - self._outlined_ns >= _OUTLINE_EVERY_NS
+        if overdue or self._store.waiting_bytes >= _OUTLINE_EVERY_BYTES:
+            self._outlined_ns = now_ns
+            self._store.update_outlines(self._command, None)
+        self._commit()
+
+    def close(self, ending: str | None) -> None:
+        """Leaves one file, on the disk. With no `ending`, it gives up what was half written."""
+        try:
+            if ending is None:
+                self._connection.rollback()
+            else:
+                self._connection.execute("PRAGMA synchronous = FULL")
+                self._connection.execute("BEGIN")
+                self._store.update_outlines(self._command, ending)
+                self._commit()
+            self._leave_one_file()
+        finally:
+            self._connection.close()
+
+    def _commit(self) -> None:
+        self._connection.execute("COMMIT")
+        self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _require_room(self, new_bytes: int) -> None:
+        disk = shutil.disk_usage(self.path)
+        # Some network and memory file systems report no size at all. Root may use the reserve.
+        if disk.total and disk.total - disk.used < _RESERVE_BYTES + new_bytes * _STORED_SHARE:
+            raise NoRoomError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _leave_one_file(self) -> None:
+        # It needs a moment with no reader. Failing that, the file is still whole without its log.
+        for _ in range(_PATIENCE_WITH_READERS_MS // _RETRY_MS):
+            with suppress(sqlite3.OperationalError):
+                self._connection.execute("PRAGMA journal_mode = DELETE").fetchall()
+                return
+            time.sleep(_RETRY_MS / 1000)
+
+
+class NoRoomError(OSError):
+    """Nothing was written, so the file can still be closed in good order."""
+
+
+def event_bytes(digest: Digest) -> int:
+    events = digest.rows.get(levels.EVENTS)
+    return 0 if events is None else events.nbytes
