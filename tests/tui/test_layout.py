@@ -79,7 +79,7 @@ def test_a_gpu_is_coloured_only_by_its_own_kernels(server):
 def test_many_short_launches_are_drawn_as_density():
     events = [event(10 * SECOND + n * 10 * MILLISECOND, 2 * MILLISECOND) for n in range(900)]
     lane = View(traced_vm(events), size=(80, 24)).line("aligned")
-    assert "▂" * 10 in lane
+    assert "▄" * 10 in lane
 
 
 def test_a_chart_gives_its_current_extremes_and_scale():
@@ -138,6 +138,7 @@ def test_whatever_makes_the_trace_inexact_is_said():
     view = View(
         traced_vm(
             [event(15 * SECOND, MILLISECOND, weight=64)],
+            time_ns=EPOCH + 20 * SECOND,
             queues=(queue,),
             programs=(Program(77, "demo", 64),),
             running=(Running(1, 0, EPOCH + 18 * SECOND),),

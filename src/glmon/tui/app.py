@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Sequence
 
 from textual import events
@@ -41,6 +42,8 @@ def _run(session: Session) -> int:
     app = ScreenApp(session)
     # The modules' objects never die, and scanning them again would stall a frame for 30 ms.
     gc.freeze()
+    # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
+    sys.setswitchinterval(0.001)
     app.run()
     return app.return_code or 0
 

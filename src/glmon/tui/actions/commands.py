@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
+from glmon.tui.dialogs.detail import KernelDetail
 from glmon.tui.dialogs.prompts import Leaving, Prompt, Typing
 from glmon.tui.state.session import Session
 
@@ -54,6 +55,8 @@ def open_row(session: Session) -> None:
     table.move(0)
     if session.host is None and isinstance(table.chosen, int):
         session.open_host(table.chosen)
+    elif table is session.tables["kernels"] and session.chosen_operation:
+        session.dialog = KernelDetail(session)
 
 
 def step_host(session: Session, step: int) -> None:

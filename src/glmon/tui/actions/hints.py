@@ -23,6 +23,7 @@ def footer_hints(session: Session) -> list[Hint]:
         hints.append(("p", "p", "stop probe" if monitor.probing else "probe"))
     hints.append(("d", "d", "why missing"))
     if session.host is not None:
+        hints += [("f", "f", "findings")] * bool(session.tables["kernels"].identities)
         hints += [("c", "c", "cursor")] * (viewport.cursor_ns is None)
         hints += [("down", "↑↓", "choose")] * bool(table and table.identities and not table.chosen)
     if monitor:

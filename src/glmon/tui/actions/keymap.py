@@ -8,8 +8,10 @@ from functools import partial
 
 from glmon.model.errors import GlmonError
 from glmon.tui.actions import commands, travel
+from glmon.tui.actions.launches import go_to_launch
 from glmon.tui.dialogs.dialog import MOVES, Dialog
 from glmon.tui.dialogs.explanations import Explanations
+from glmon.tui.dialogs.findings import Findings
 from glmon.tui.dialogs.help import Help
 from glmon.tui.dialogs.picker import Picker
 from glmon.tui.panels.titles import DIGITS
@@ -145,7 +147,8 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
             for key, name in (("up", "Previous row"), ("down", "Next row"),
                               ("pageup", "Ten rows up"), ("pagedown", "Ten rows down")))),
         _one("enter", "open the chosen kernel or host", commands.open_row, written="Enter"),
-        _pair("n N", "zoom to its next or previous launch", travel.go_to_launch,
+        _one("f", "findings, and where the energy went", _opens(Findings), _on_host),
+        _pair("n N", "zoom to its next or previous launch", go_to_launch,
               ("N", "Previous launch of the kernel"), ("n", "Next launch of the kernel"), _on_host),
         _pair("s S", "sort by the next column; reverse",
               lambda s, way: commands.sort_list(s, reverse=way < 0),

@@ -79,24 +79,6 @@ def go_to_marker(session: Session, direction: int) -> None:
     _jump(session, ahead[0])
 
 
-def go_to_launch(session: Session, direction: int) -> None:
-    """Zooms to the chosen kernel's next or previous launch."""
-    viewport, operation = session.viewport, session.chosen_operation
-    if operation is None:
-        raise GlmonError("Choose a kernel in the table first, with the up and down arrows.")
-    edge_ns = viewport.start_ns - 1 if direction > 0 else viewport.time_at(viewport.cells)
-    launch = session.inspection.find_launch(
-        session.timeline, operation.id, viewport.cursor_ns or edge_ns, direction
-    )
-    if launch is None:
-        where = "later" if direction > 0 else "earlier"
-        raise GlmonError(f"No {where} launch of {operation.name} is kept in full detail.")
-    start_ns, end_ns = launch
-    length_ns = max(end_ns - start_ns, 1)
-    viewport.show_range(start_ns - length_ns, end_ns + length_ns)
-    viewport.point_at((start_ns + end_ns) // 2)
-
-
 def ask_for_time(session: Session) -> None:
     def accept(text: str) -> None:
         _jump(session, parse_instant(text, session.viewport.extent))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Line, wrap
 from glmon.tui.panels.bars import Hint
 from glmon.tui.state.session import Session
@@ -81,14 +82,23 @@ def open_box(
     canvas.fill(place)
     canvas.add_spot(area, "key", "escape")
     canvas.add_spot(place, "dialog")
-    heading = [(title, inks.ACCENT | inks.BOLD)]
-    return box.frame(canvas, place, heading, (), footnotes, inks.ACCENT)
+    return box.frame(canvas, place, [(title, inks.ACCENT | inks.BOLD)], (), footnotes, inks.ACCENT)
 
 
-def paragraph(text: str, width: int, ink: inks.Ink = inks.TEXT, lead: str = "") -> list[Line]:
+def paragraph(
+    text: str, width: int, ink: Ink = inks.TEXT, lead: str = "", lead_ink: Ink = inks.MUTED
+) -> list[Line]:
     """`lead` goes before the first line, and indents the rest."""
     lines = [line for part in text.split("\n") for line in wrap(part, width - len(lead))]
     return [
-        [(" " * len(lead) if index else lead, inks.MUTED), (line, ink)]
+        [(" " * len(lead) if index else lead, lead_ink), (line, ink)]
         for index, line in enumerate(lines)
     ]
+
+
+def heading(text: str, width: int, ink: Ink = inks.ACCENT) -> list[Line]:
+    return paragraph(text, width, ink | inks.BOLD)
+
+
+def key_lines(key: str, meaning: str, width: int, indent: int) -> list[Line]:
+    return paragraph(meaning, width, inks.TEXT, key.ljust(indent), inks.ACCENT | inks.BOLD)

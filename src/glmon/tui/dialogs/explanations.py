@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from glmon.analysis.wording import counted
 from glmon.model.events import Timing
 from glmon.model.metrics import Metric, Quality, Unavailable
 from glmon.model.timeline import HostState
-from glmon.tui.dialogs.dialog import Page, paragraph
+from glmon.tui.dialogs.dialog import Page, heading, paragraph
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.text import Line, capitalised, count
+from glmon.tui.draw.text import Line, capitalised
 from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.missing import name_metrics
 
@@ -34,8 +35,8 @@ class Explanations(Page):
             *self._notices(width),
         ]
         if state.link.message:
-            heading = _heading(f"The link is {state.link.state.value}", width, inks.BAD)
-            blocks.insert(0, heading + paragraph(state.link.message, width))
+            title = heading(f"The link is {state.link.state.value}", width, inks.BAD)
+            blocks.insert(0, title + paragraph(state.link.message, width))
         lines = [line for block in blocks for line in (*block, [])]
         return lines[:-1] or [[("Nothing is missing.", inks.TEXT)]]
 
@@ -54,7 +55,7 @@ class Explanations(Page):
             (shed, "event", "shed to keep up. Totals are exact, but their bars are averages."),
             (dropped, "sample", "dropped because glmon fell behind. They are gaps."),
         ):
-            sentences += [f"{count(number, noun)} {fate}"] * bool(number)
+            sentences += [f"{counted(number, noun)} {fate}"] * bool(number)
         for queue in [each for each in timeline.queues.values() if each.device][-_MOST_QUEUES:]:
             device = queue.device.name if queue.device else ""
             note = f" ({queue.clock_note})" if queue.clock_note else ""
@@ -62,19 +63,15 @@ class Explanations(Page):
             sentences.append(f"{where}; {_CLOCKS[queue.timing]}{note}.")
         lines += [line for text in sentences for line in paragraph(text, width, lead="· ")]
         if lines:
-            yield _heading("Tracing", width) + lines
+            yield heading("Tracing", width) + lines
 
     def _notices(self, width: int) -> Iterator[list[Line]]:
         if notices := list(self.session.notices):
-            yield _heading("Messages", width) + [
+            yield heading("Messages", width) + [
                 line
                 for notice in reversed(notices)
                 for line in paragraph(notice.text, width, lead=clock_label(notice.time_ns) + "  ")
             ]
-
-
-def _heading(text: str, width: int, ink: inks.Ink = inks.ACCENT) -> list[Line]:
-    return paragraph(text, width, ink | inks.BOLD)
 
 
 def _missing(state: HostState, width: int) -> Iterator[list[Line]]:
@@ -84,7 +81,7 @@ def _missing(state: HostState, width: int) -> Iterator[list[Line]]:
             groups.setdefault(metric.unavailable, []).append(metric)
     for why, metrics in sorted(groups.items(), key=lambda group: group[0].remedy is None):
         names = name_metrics(metrics, state.catalogue)
-        lines = _heading(capitalised(names), width, inks.WARNING)
+        lines = heading(capitalised(names), width, inks.WARNING)
         lines += paragraph(why.explanation, width, lead=f"{why.reason.value:<12}")
         if why.evidence:
             lines += paragraph("\n".join(why.evidence), width, inks.MUTED, "evidence    ")
@@ -100,7 +97,7 @@ def _qualified(state: HostState, width: int) -> Iterator[list[Line]]:
         if not metric.unavailable and (remark := "; ".join(filter(None, (quality, metric.note)))):
             groups.setdefault(remark, []).append(metric)
     if groups:
-        yield _heading("How to take these values", width) + [
+        yield heading("How to take these values", width) + [
             line
             for remark, metrics in groups.items()
             for line in paragraph(

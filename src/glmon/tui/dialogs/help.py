@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
-from glmon.tui.dialogs.dialog import Page, paragraph
+from glmon.tui.dialogs.dialog import Page, key_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, line_width
 from glmon.tui.state.session import Session
@@ -63,6 +63,5 @@ class Help(Page):
 def _block(name: str, entries: Sequence[tuple[str, str]], width: int) -> list[Line]:
     lines: list[Line] = [[(name, inks.TEXT | inks.BOLD)]]
     for key, meaning in entries:
-        first, *rest = paragraph(meaning, width, lead=" " * _KEY_WIDTH)
-        lines += [[(key.ljust(_KEY_WIDTH), inks.ACCENT | inks.BOLD), *first[1:]], *rest]
+        lines += key_lines(key, meaning, width, _KEY_WIDTH)
     return [*lines, []]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
-from glmon.tui.dialogs.dialog import Dialog, Page, paragraph
+from glmon.tui.dialogs.dialog import Dialog, Page, key_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, width_of
@@ -105,7 +105,7 @@ class Typing(Dialog):
 class Leaving(Page):
     """Quitting must neither kill the program nor lose it without saying so."""
 
-    widest = 68
+    widest = 72
     hints = (("q", "q", "leave it running"), ("k", "k", "interrupt it"), ("escape", "esc", "stay"))
 
     def __init__(self, session: Session, program: RunningProgram) -> None:
@@ -120,11 +120,7 @@ class Leaving(Page):
             ("k", "Interrupt the program, as Ctrl-C would, and close the screen."),
             ("esc", "Stay."),
         )  # fmt: skip
-        lines: list[Line] = []
-        for key, text in choices:
-            first, *rest = paragraph(text, width, lead=" " * 5)
-            lines += [[(key.ljust(5), inks.ACCENT | inks.BOLD), *first[1:]], *rest]
-        return lines
+        return [line for key, text in choices for line in key_lines(key, text, width, 5)]
 
     def press(self, key: str) -> None:
         if key == "k":

@@ -50,6 +50,10 @@ def shorten_name(name: str, width: int) -> str:
     return f"{name[: width - tail - 1]}…{name[-tail:]}"
 
 
+def pad(text: str, width: int) -> str:
+    return text + " " * (width - width_of(text))
+
+
 def wrap(text: str, width: int) -> list[str]:
     width = max(width, 2)
     lines = [""]
@@ -72,10 +76,6 @@ def mid_sentence(label: str) -> str:
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def _safe(text: str) -> str:

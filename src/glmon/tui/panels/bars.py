@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
+from glmon.analysis.wording import counted
 from glmon.model.batch import LinkState
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import HostState
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Line, Span, count, line_width, shorten_name, wrap
+from glmon.tui.draw.text import Line, Span, line_width, shorten_name, wrap
 from glmon.tui.draw.times import clock_label, local_time
 from glmon.tui.panels.output import program_name, program_status
 from glmon.tui.state.session import Session
@@ -79,7 +80,7 @@ def _facts(session: Session, state: HostState) -> list[Line]:
         links = [
             timeline.state(session.viewport.end_ns).link.state for timeline in session.timelines
         ]
-        facts.append([(count(len(links), "host"), inks.TEXT | inks.BOLD)])
+        facts.append([(counted(len(links), "host"), inks.TEXT | inks.BOLD)])
         facts += [
             [(f"{links.count(k)} {k.value}", ink)] for k, ink in _LINK_INKS.items() if k in links
         ]

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from glmon.analysis.wording import counted
 from glmon.model.metrics import Metric
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.raster import codes
 from glmon.tui.draw.table import meter
-from glmon.tui.draw.text import count
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.scene import Scene
 
@@ -35,7 +35,7 @@ def draw_cores(
 ) -> None:
     values = scene.state.values
     loads = [values.get(metric.id, math.nan) for _, metric in cores]
-    label = [(count(len(cores), "CPU"), inks.TEXT)]
+    label = [(counted(len(cores), "CPU"), inks.TEXT)]
     canvas.put_line(gutter.label_x, area.y, label, gutter.label_width)
     if gutter.label_width > _NARROWEST_METER and (known := [x for x in loads if x == x]):
         busiest = [("busiest ", inks.MUTED), (f"{max(known):3.0f}%", inks.TEXT)]

@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from glmon.analysis.wording import counted
 from glmon.model.events import Queue, Timing
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import SPACE, Canvas, Cells, Rect
 from glmon.tui.draw.raster import codes
-from glmon.tui.draw.text import Line, count, shorten, shorten_name, width_of
+from glmon.tui.draw.text import Line, shorten, shorten_name, width_of
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.overlay import Mask, gpu_of
 from glmon.tui.panels.scene import Scene
@@ -148,7 +149,7 @@ def _draw_label(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: 
     method: Line = [("host", inks.NEUTRAL)] if _is_host(queue) else [_clock_method(queue)]
     name, where, below = queue.program, f" q{queue.number}" if queue.number else "", ""
     if len(lane) > 1:
-        name, where = count(len(lane), "program" if _is_host(queue) else "queue"), ""
+        name, where = counted(len(lane), "program" if _is_host(queue) else "queue"), ""
         if len({overlay.queue(number).timing for number in lane}) > 1:
             method = [("mixed", inks.MUTED)]
     else:

@@ -16,9 +16,7 @@ PATIENCE_S = 0.02
 class Background(Generic[Result]):
     """The latest answer to one kind of question."""
 
-    def __init__(
-        self, wake: Callable[[], None], rest: float = 4.0, least_rest_s: float = 0
-    ) -> None:
+    def __init__(self, wake: Callable[[], None], rest: float, least_rest_s: float = 0) -> None:
         """Newer data is looked at only after a rest: `rest` times what the last look cost."""
         self._wake = wake
         self._rest, self._least_rest_s = rest, least_rest_s

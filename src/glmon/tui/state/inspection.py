@@ -1,32 +1,40 @@
-"""The questions that the screen puts to `analysis`."""
+"""The questions that the screen puts to `analysis`. Each gives None until it has an answer."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from glmon.analysis.kernels import OperationStats, operation_stats
+from glmon.model.clock import SECOND
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import Losses, Timeline
-from glmon.tui.state.background import Background
+from glmon.tui.state.background import Background, Result
 from glmon.tui.state.viewport import Viewport
 
-ALL_TIME = "all time"
-_REACH_GROWTH = 8
+if TYPE_CHECKING:
+    from glmon.analysis.attribution import Attribution
+    from glmon.analysis.detail import Detail
+    from glmon.analysis.findings import Finding
+    from glmon.analysis.study import Study
 
 
-class Scope(NamedTuple):
-    """The stretch of time that a question is about."""
+class Stretch(NamedTuple):
+    """The time that a question is about."""
 
     name: str
     start_ns: int | None = None
     end_ns: int | None = None
+    #: For one that moves with time, its width: an answer from a moment ago will do for it.
+    sliding_ns: int | None = None
+
+
+ALL_TIME = Stretch("all time")
+_LATEST_EVENT_NS = 30 * SECOND
 
 
 class Ranking(NamedTuple):
-    scope: str
+    stretch: Stretch
     #: Of what ran on a device.
     stats: list[OperationStats]
     total_ns: float
@@ -34,52 +42,74 @@ class Ranking(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, viewport: Viewport, wake: Callable[[], None]) -> None:
+        self._viewport = viewport
         #: Whether questions are about all there is, and not only what is in view.
         self.all_time = False
-        self._rankings: Background[Ranking] = Background(wake)
+        self._rankings: Background[Ranking] = Background(wake, rest=10)
+        self._details: Background[Detail | None] = Background(wake, rest=10, least_rest_s=1)
+        self._costs: Background[Attribution] = Background(wake, rest=40, least_rest_s=2)
+        self._findings: Background[list[Finding]] = Background(wake, rest=80, least_rest_s=5)
+        #: The last answer for each host, which says what columns to keep while the next is awaited.
+        self.last_costs: dict[str, Attribution] = {}
 
-    def scope(self, viewport: Viewport) -> Scope:
+    def ranking(self, timeline: Timeline) -> Ranking | None:
+        """Says which stretch it is of, so the last one can stand until the next is ready."""
+        stretch, selected = self._stretch(), self._viewport.selection is not None
+        version = stretch, _version(timeline, stretch)
+        return self._rankings.ask(
+            timeline.host, version, lambda: _rank(timeline, stretch, selected)
+        )
+
+    def costs(self, timeline: Timeline, stretch: Stretch) -> Attribution | None:
+        found = _study(self._costs, timeline, stretch, None, lambda study: study.attribution)
+        if found is not None:
+            self.last_costs[timeline.host] = found
+        return found
+
+    def findings(self, timeline: Timeline, stretch: Stretch) -> list[Finding] | None:
+        return _study(self._findings, timeline, stretch, None, lambda study: study.findings)
+
+    def detail(self, timeline: Timeline, stretch: Stretch, operation: int) -> Detail | None:
+        return _study(self._details, timeline, stretch, operation, lambda s: s.detail(operation))
+
+    def _stretch(self) -> Stretch:
+        viewport = self._viewport
         if selection := viewport.selection:
-            return Scope(f"selected {format_duration(selection[1] - selection[0])}", *selection)
+            return Stretch(f"selected {format_duration(selection[1] - selection[0])}", *selection)
         if self.all_time or viewport.whole:
-            return Scope(ALL_TIME)
+            return ALL_TIME
         end_ns = None if viewport.following else viewport.time_at(viewport.cells)
-        return Scope("in view", viewport.start_ns, end_ns)
-
-    def ranking(self, timeline: Timeline, viewport: Viewport) -> Ranking | None:
-        scope, selected = self.scope(viewport), viewport.selection is not None
-        version = scope, timeline.span()
-        return self._rankings.ask(timeline.host, version, lambda: _rank(timeline, scope, selected))
-
-    def find_launch(
-        self, timeline: Timeline, operation: int, from_ns: int, direction: int
-    ) -> tuple[int, int] | None:
-        """The start and end of the nearest launch whose middle lies that way from an instant."""
-        first_ns, last_ns = timeline.span() or (0, 0)
-        reach_ns = 1000 * _REACH_GROWTH
-        # Outwards from the instant, so that a near launch does not cost a pass over all events.
-        while True:
-            low_ns, high_ns = sorted((from_ns, from_ns + direction * reach_ns))
-            found = []
-            for chunk in timeline.events(low_ns, high_ns + 1):
-                mine = chunk[chunk["operation"] == operation]
-                away = ((mine["start_ns"] + mine["end_ns"]) // 2 - from_ns) * direction
-                if len(ahead := np.flatnonzero(away > 0)):
-                    nearest = ahead[away[ahead].argmin()]
-                    start_ns, end_ns = mine["start_ns"][nearest], mine["end_ns"][nearest]
-                    found.append((int(away[nearest]), int(start_ns), int(end_ns)))
-            if found:
-                return min(found)[1:]
-            if high_ns >= last_ns if direction > 0 else low_ns <= first_ns:
-                return None
-            reach_ns *= _REACH_GROWTH
+        moving = viewport.following or viewport.playing
+        return Stretch("in view", viewport.start_ns, end_ns, viewport.width_ns if moving else None)
 
 
-def _rank(timeline: Timeline, scope: Scope, selected: bool) -> Ranking:
-    found = operation_stats(timeline, scope.start_ns, scope.end_ns)
+def _rank(timeline: Timeline, stretch: Stretch, selected: bool) -> Ranking:
+    found = operation_stats(timeline, stretch.start_ns, stretch.end_ns)
     stats = [row for row in found if row.operation.kind.on_device]
-    if not stats and not selected and scope.name != ALL_TIME:
-        return _rank(timeline, Scope(ALL_TIME), selected)
-    total_ns = sum(row.total_ns or 0 for row in stats)
-    return Ranking(scope.name, stats, total_ns, timeline.losses())
+    if not stats and not selected and stretch != ALL_TIME:
+        return _rank(timeline, ALL_TIME, selected)
+    return Ranking(stretch, stats, sum(row.total_ns or 0 for row in stats), timeline.losses())
+
+
+def _study(
+    background: Background[Result],
+    timeline: Timeline,
+    stretch: Stretch,
+    subject: int | None,
+    read: Callable[[Study], Result],
+) -> Result | None:
+    def compute() -> Result:
+        # Not loaded until there is a kernel to study, which keeps it out of the first frame.
+        from glmon.analysis.study import Study
+
+        return read(Study(timeline, stretch.start_ns, stretch.end_ns))
+
+    question = timeline.host, stretch.sliding_ns or stretch, subject
+    return background.ask(question, (stretch, _version(timeline, stretch)), compute)
+
+
+def _version(timeline: Timeline, stretch: Stretch) -> int:
+    """New data changes the answer, unless the stretch ended so long ago that none is for it."""
+    _, last_ns = timeline.span() or (0, 0)
+    return last_ns if stretch.end_ns is None else min(last_ns, stretch.end_ns + _LATEST_EVENT_NS)

@@ -68,7 +68,7 @@ class Session:
         self.wake: Callable[[], None] = lambda: None
         self.quit: Callable[[], None] = lambda: None
         self.open_palette: Callable[[], None] = lambda: None
-        self.inspection = Inspection(lambda: self.wake())
+        self.inspection = Inspection(self.viewport, lambda: self.wake())
         self.memo = Memo()
         if monitor is None:
             self.viewport.show_whole()

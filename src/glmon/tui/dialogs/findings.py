@@ -1,0 +1,100 @@
+"""What stands out in the time that the kernel table covers, and where its energy went."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from glmon.analysis.wording import with_uncertainty
+from glmon.model.quantities import format_duration
+from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.text import Line, pad, shorten_name
+from glmon.tui.draw.times import clock_label
+from glmon.tui.panels.kernel_columns import COSTS
+from glmon.tui.state.session import Session
+
+if TYPE_CHECKING:
+    from glmon.analysis.attribution import Cost, DeviceCosts
+    from glmon.analysis.findings import Finding
+
+_COST_WIDTH = 16
+
+
+class Findings(Page):
+    title = "Findings"
+    closed_by = ("f",)
+    hints = (CLOSE, ("1", "1-8", "go to that finding"), ("down", "↑↓", "scroll"))
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._listed: Sequence[Finding] = ()
+
+    def lines(self, width: int) -> Sequence[Line]:
+        inspection, timeline = self.session.inspection, self.session.timeline
+        ranking = inspection.ranking(timeline)
+        if ranking and not ranking.stats:
+            return paragraph("Findings are about kernels, and none ran in this time.", width)
+        findings = inspection.findings(timeline, ranking.stretch) if ranking else None
+        if ranking is None or findings is None:
+            return [[("Analysing…", inks.MUTED)]]
+        self.title, self._listed = f"Findings, {ranking.stretch.name}", findings
+        lines: list[Line] = []
+        for number, finding in enumerate(findings, 1):
+            lines += [*finding_lines(finding, width, f"{number}  "), []]
+        if not findings:
+            lines += [
+                *paragraph("Nothing stands out. w looks at all time, or the view.", width),
+                [],
+            ]
+        costs = inspection.costs(timeline, ranking.stretch)
+        for device in costs.devices if costs else ():
+            lines += [*self._energy(device, width), []]
+        return lines[:-1]
+
+    def press(self, key: str) -> None:
+        if key in map(str, range(1, len(self._listed) + 1)):
+            finding, viewport = self._listed[int(key) - 1], self.session.viewport
+            viewport.cursor_ns = viewport.anchor_ns = None
+            viewport.show_range(finding.start_ns, finding.end_ns)
+            self.session.tables["kernels"].chosen = (
+                finding.operation.id if finding.operation else None
+            )
+            self.close()
+        else:
+            super().press(key)
+
+    def _energy(self, device: DeviceCosts, width: int) -> Iterator[Line]:
+        yield from heading(f"Energy of {device.hardware.device.name}", width)
+        if device.whole.energy_j is None:
+            yield from paragraph(f"Not known: {device.whole.why_no_energy}.", width, inks.MUTED)
+        kinds = [kind for kind in COSTS if getattr(device.whole, kind[1])]
+        kinds = kinds[: max((width - 30) // _COST_WIDTH, 1)]
+        if not kinds:
+            return
+        names = min(width - _COST_WIDTH * len(kinds) - 9, 40)
+
+        def row(cost: Cost, ink: inks.Ink) -> Line:
+            single = cost.operations[0] if len(cost.operations) == 1 else None
+            swatch = self.session.legend.swatch(single) if single else ("   ", ink)
+            name = pad(" " + shorten_name(cost.name, names - 4), names - 3)
+            figures = (
+                with_uncertainty(getattr(cost, field), spell) for _, field, spell, _ in kinds
+            )
+            text = "".join(figure.rjust(_COST_WIDTH) for figure in figures)
+            return [swatch, (f"{name}{format_duration(cost.busy_ns):>9}{text}", ink)]
+
+        headings = "".join(kind[0].rjust(_COST_WIDTH) for kind in kinds)
+        yield [(f"{'time':>{names + 9}}{headings}", inks.MUTED)]
+        for cost in device.rows:
+            yield row(cost, inks.TEXT)
+        yield row(device.whole, inks.TEXT | inks.BOLD)
+
+
+def finding_lines(finding: Finding, width: int, lead: str) -> list[Line]:
+    length_ns = finding.end_ns - finding.start_ns
+    when = f"{format_duration(length_ns)} from {clock_label(finding.start_ns)}"
+    lines = paragraph(finding.message, width, inks.TEXT | inks.BOLD, lead, inks.ACCENT | inks.BOLD)
+    for text in (*finding.evidence, when):
+        lines += paragraph(text, width, inks.MUTED, " " * len(lead) + "· ")
+    return lines
