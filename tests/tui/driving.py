@@ -77,12 +77,24 @@ def session_for(
     )
 
 
-class View:
-    """Draws after each key, as the application does, but analyses within the frame."""
+def _answer_at_once(background, question, version, compute):
+    answers = vars(background).setdefault("answers", {})
+    if (question, version) not in answers:
+        answers[question, version] = compute()
+    return answers[question, version]
 
-    def __init__(self, *timelines, size=(160, 48), **options):
+
+class View:
+    """Draws after each key, as the application does, but analyses within the frame.
+
+    Energy and findings are slow, so they stay "not ready yet" unless `analyse` is set.
+    """
+
+    def __init__(self, *timelines, size=(160, 48), analyse=False, **options):
         self.session, self.size = session_for(*timelines, **options), size
         self.viewport, self.mouse = self.session.viewport, Mouse(self.session)
+        if not analyse:
+            self.session.inspection.costs = self.session.inspection.findings = lambda *_: None
         self.quits = 0
         self.session.quit = lambda: setattr(self, "quits", self.quits + 1)
         self._upkeep = Upkeep(self.session)
@@ -90,7 +102,7 @@ class View:
 
     def draw(self):
         self._upkeep.before_frame()
-        with mock.patch.object(Background, "ask", lambda _, question, version, compute: compute()):
+        with mock.patch.object(Background, "ask", _answer_at_once):
             self.canvas = draw_frame(self.session, *self.size)
         self._upkeep.after_frame(self.canvas)
         return self

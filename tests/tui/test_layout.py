@@ -150,7 +150,7 @@ def test_whatever_makes_the_trace_inexact_is_said():
     assert "≈64.0 ms" in view.text
     assert "anchored" in view.text
     assert "running b for 2.00 s" in view.line("HD 4000")
-    assert "every event starts at zero" in " ".join(view.resize(160, 80).press("d").text.split())
+    assert "(every event starts at zero)" in view.press("d", "end").text
 
 
 def test_with_no_kernels_the_panel_says_why():

@@ -22,6 +22,7 @@ from glmon.tui.pacing import Pacer
 from glmon.tui.state.session import Session
 from glmon.tui.state.upkeep import Upkeep
 from glmon.tui.surface import Surface
+from glmon.tui.terminal.choice import driver_class
 
 _LEFT_BUTTON = 1
 _LONGEST_PASTE = 4096
@@ -143,7 +144,7 @@ class ScreenApp(App[None], inherit_bindings=False):
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        super().__init__(ansi_color=True)
+        super().__init__(driver_class(session.appearance.glyphs.only_ascii), ansi_color=True)
         session.quit, session.open_palette = self.exit, self._open_palette
 
     def get_theme_variable_defaults(self) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from rich.color import ColorSystem
 from rich.console import COLOR_SYSTEMS, Console
@@ -38,9 +37,8 @@ class Appearance:
 
 
 def appearance_for(options: ScreenOptions) -> Appearance:
-    console = os.environ.get("TERM") == "linux"
-    unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    name = options.glyphs or ("ascii" if not unicode else "block" if console else "braille")
-    glyphs = {"braille": BRAILLE, "block": CONSOLE if console else BLOCK, "ascii": ASCII}[name]
+    console = os.environ.get("TERM", "").startswith(("linux", "screen.linux"))
+    sets = {"braille": BRAILLE, "block": CONSOLE if console else BLOCK, "ascii": ASCII}
     system = COLOR_SYSTEMS.get(Console(force_terminal=True).color_system or "")
-    return Appearance(options.theme, glyphs, None if os.environ.get("NO_COLOR") else system)
+    colours = None if os.environ.get("NO_COLOR") else system
+    return Appearance(options.theme, sets[options.glyphs or "braille"], colours)

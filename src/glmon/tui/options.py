@@ -26,7 +26,7 @@ PANELS = (
 class ScreenOptions:
     #: A theme's name or a path to its file. None suits the terminal.
     theme: str | None = None
-    #: None suits the terminal.
+    #: None is braille. `terminal.abilities` says what suits the terminal.
     glyphs: GlyphSet | None = None
     #: Names from `PANELS`. None suits the machine and the size of the window.
     panels: tuple[str, ...] | None = None

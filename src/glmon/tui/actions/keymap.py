@@ -115,6 +115,9 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
         _one(": ctrl+p", "command palette", lambda s: s.open_palette(), written=": Ctrl-P"),
         _one("escape", "back out of a selection, filter, panel or host",
              commands.back_out, written="Esc"),
+        # The terminal's driver takes these before they get here.
+        Entry("Ctrl-Z", "suspend glmon; fg brings it back", ()),
+        Entry("Ctrl-L", "redraw", ()),
     ),
     "Time": (
         Entry("Space", "pause or go on",

@@ -58,9 +58,9 @@ class Explanations(Page):
             sentences += [f"{counted(number, noun)} {fate}"] * bool(number)
         for queue in [each for each in timeline.queues.values() if each.device][-_MOST_QUEUES:]:
             device = queue.device.name if queue.device else ""
-            note = f" ({queue.clock_note})" if queue.clock_note else ""
+            note = f"\n({queue.clock_note})" if queue.clock_note else ""
             where = f"{queue.program} (pid {queue.pid}) q{queue.number} on {device}"
-            sentences.append(f"{where}; {_CLOCKS[queue.timing]}{note}.")
+            sentences.append(f"{where}; {_CLOCKS[queue.timing]}.{note}")
         lines += [line for text in sentences for line in paragraph(text, width, lead="· ")]
         if lines:
             yield heading("Tracing", width) + lines

@@ -10,7 +10,8 @@ from typing import Generic, TypeVar
 Result = TypeVar("Result")
 
 #: A frame waits this long for an answer, so that a quick one needs no second frame.
-PATIENCE_S = 0.02
+_PATIENCE_S = 0.02
+_QUIET_S = 0.1
 
 
 class Background(Generic[Result]):
@@ -42,14 +43,14 @@ class Background(Generic[Result]):
                 if self._wanted is not None and self._wanted[0] != question:
                     self._new_question.set()
                 self._wanted = question, version, compute
-                self._watched = self._cost_s < PATIENCE_S
+                self._watched = self._cost_s < _PATIENCE_S
                 self._answered.clear()
                 if not self._working:
                     self._working = True
                     # A daemon, so that quitting never waits for it.
                     threading.Thread(target=self._work, name="analysis", daemon=True).start()
         if self._watched:
-            self._answered.wait(PATIENCE_S)
+            self._answered.wait(_PATIENCE_S)
         with self._lock:
             self._watched = False
             if self._error is not None:
@@ -62,6 +63,9 @@ class Background(Generic[Result]):
 
     def _work(self) -> None:
         while True:
+            # A held key asks a new question on each frame. A dear one waits for the last of them.
+            while self._cost_s >= _PATIENCE_S and self._new_question.wait(_QUIET_S):
+                self._new_question.clear()
             with self._lock:
                 if self._wanted is None or self._settled:
                     self._working = False
