@@ -1,0 +1,158 @@
+"""glmon on a real pty that shrinks, stalls, stops and vanishes."""
+
+import os
+import random
+import re
+import shlex
+import signal
+import sys
+import termios
+
+import psutil
+import pytest
+
+from tests.support.pty_session import PtySession
+from tests.support.tools import GLMON, require
+from tests.support.waiting import wait_for
+
+MONITOR = [*GLMON, "-i", "200ms"]
+SAMPLED = re.compile(r"CPU load +[\d.]+%").search
+CRASHING = """
+import sys
+from glmon.cli.main import main
+from glmon.history import History
+History.series = lambda *_: 1 / 0
+sys.exit(main())
+"""
+
+
+def assert_restored(terminal):
+    assert terminal.attributes() == terminal.first_attributes
+    modes = dict(re.findall(rb"\x1b\[\?(\d+)([hl])", terminal.output))
+    assert modes[b"1049"] == b"l"
+    assert {mode for mode, state in modes.items() if state == b"h"} == {b"7", b"25"}
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("ending", [b"q", b"\x03", signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
+def test_every_ending_restores_the_terminal(ending):
+    with PtySession(MONITOR) as terminal:
+        terminal.wait_for(SAMPLED)
+        assert terminal.attributes() != terminal.first_attributes
+        terminal.send(ending) if isinstance(ending, bytes) else os.kill(terminal.pid, ending)
+        assert terminal.wait_for_exit() == 0
+        assert_restored(terminal)
+
+
+def test_a_crash_restores_the_terminal_and_fails():
+    with PtySession([sys.executable, "-c", CRASHING]) as terminal:
+        assert terminal.wait_for_exit() == 1
+        assert_restored(terminal)
+        assert b"ZeroDivisionError" in terminal.output.rpartition(b"\x1b[?1049l")[2]
+
+
+# A terminal that is not the controlling one sends no SIGHUP, as under `sudo su`.
+@pytest.mark.parametrize("controlling", [True, False])
+def test_a_lost_terminal_ends_glmon_and_its_agent_with_the_recording_closed(controlling, tmp_path):
+    command = [*MONITOR, "--record", tmp_path / "lost.glmon"]
+    with PtySession(command, controlling=controlling) as terminal:
+        terminal.wait_for(SAMPLED)
+        (agent,) = terminal.descendants()
+        terminal.hang_up()
+        assert terminal.wait_for_exit() == 0
+    assert gone(agent)
+    assert [path.name for path in tmp_path.iterdir()] == ["lost.glmon"]
+    from glmon import open_recording
+
+    with open_recording(tmp_path / "lost.glmon") as recording:
+        assert len(recording.series("cpu.load").values)
+
+
+def test_a_lost_terminal_hangs_up_on_the_program_as_it_would_without_glmon():
+    command = [*GLMON, "run", "--", "sh", "-c", "echo ready; exec sleep 1000"]
+    with PtySession(command, controlling=False) as terminal:
+        terminal.wait_for("ready", "CPU load")
+        started = terminal.descendants()
+        terminal.hang_up()
+        assert terminal.wait_for_exit() == 128 + signal.SIGHUP
+    wait_for(lambda: all(map(gone, started)))
+
+
+def test_it_survives_shrinking_to_one_cell_and_back():
+    with PtySession(MONITOR) as terminal:
+        terminal.wait_for(SAMPLED)
+        for size in [(40, 10), (9, 30), (100, 2), (2, 2), (1, 1)]:
+            written = len(terminal.output)
+            terminal.resize(*size)
+            terminal.wait_for(lambda _, written=written: len(terminal.output) > written)
+        terminal.resize(170, 50)
+        terminal.wait_for(SAMPLED, lambda text: "quit" in text.splitlines()[49])
+        terminal.send(b"q")
+        assert terminal.wait_for_exit() == 0
+
+
+def test_no_bytes_crash_or_deafen_it(tmp_path):
+    # Without the keys that quit, suspend, start the probe or record.
+    noise = random.Random(8).randbytes(3000).translate(None, b"qQ\x03\x1a\x10pPrR:")
+    tricks = b"\xff\xfe\x1b[99999999999u\x1b[<0;99999;99999M\x1b[48;0;0;0;0t\x1b[<1\x1b[200~"
+    with PtySession(["env", "-C", tmp_path, *MONITOR]) as terminal:
+        terminal.wait_for(SAMPLED)
+        terminal.send(noise + tricks)
+
+        # Typed until the paste that never ends is given up, and any dialog is closed.
+        def ended():
+            terminal.send(b"\x03")
+            return wait_a_moment(terminal)
+
+        wait_for(ended, describe=terminal.text)
+        assert terminal.wait_for_exit() == 0
+        assert_restored(terminal)
+
+
+def wait_a_moment(terminal):
+    """Whether it ends within a silence long enough to end a paste."""
+    try:
+        wait_for(lambda: terminal.text() and gone(psutil.Process(terminal.pid)), timeout_s=1.5)
+    except AssertionError:
+        return False
+    return True
+
+
+def test_ctrl_z_gives_the_shell_its_terminal_and_fg_redraws():
+    with PtySession([require("dash"), "-i"], env={"PS1": "ready> ", "ENV": None}) as terminal:
+        terminal.wait_for("ready>")
+        terminal.send(shlex.join(MONITOR).encode() + b"\n")
+        terminal.wait_for(SAMPLED)
+        glmon = terminal.descendants()[0]
+        terminal.send(b"\x1a")
+        wait_for(lambda: terminal.text() and glmon.status() == psutil.STATUS_STOPPED)
+        terminal.wait_for("Stopped")
+        assert_restored(terminal)
+        terminal.clear()
+        terminal.send(b"fg\n")
+        terminal.wait_for(SAMPLED, "quit")
+        terminal.send(b"q")
+        wait_for(lambda: terminal.text() and gone(glmon))
+        assert_restored(terminal)
+
+
+def test_a_stalled_link_blocks_nothing_and_catches_up():
+    with PtySession([*GLMON, "-i", "50ms"], 200, 60) as terminal:
+        terminal.wait_for(SAMPLED)
+        far_end = os.open(f"/proc/{terminal.pid}/fd/0", os.O_RDWR | os.O_NOCTTY)
+        termios.tcflow(far_end, termios.TCOOFF)
+        terminal.clear()
+        # A key is acted on while nothing can be written.
+        terminal.send(b"?\x1b")
+        terminal.send(b"p")
+        wait_for(lambda: len(terminal.descendants()) > 1)
+        terminal.send(b"p")
+        termios.tcflow(far_end, termios.TCOON)
+        os.close(far_end)
+        terminal.wait_for(SAMPLED, "quit", "glmon")
