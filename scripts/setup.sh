@@ -17,6 +17,14 @@ install_packages() {
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    # Debian starts the servers that it installs. The tests start their own, on loopback.
+    [ -d /run/systemd/system ] || return 0
+    for package in "${missing[@]}"; do
+        case $package in
+        openssh-server) "${as_root[@]}" systemctl disable --now ssh ;;
+        prometheus) "${as_root[@]}" systemctl disable --now prometheus ;;
+        esac
+    done
 }
 
 # Makes .venv if there is none, and installs this checkout there with the given extras.
