@@ -18,7 +18,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Timing
 
 #: NVIDIA's stamps lie about 100 us outside their calls.
-_TOLERANCE_NS = 250_000
+TOLERANCE_NS = 250_000
 #: The most that NTP slews a clock, and more than any crystal drifts. A bound loosens at this rate.
 _MAX_DRIFT = 500e-6
 #: Stamps this small are placeholders: rusticl gives 0, 1, 2 and 3.
@@ -55,7 +55,7 @@ class Stamps(NamedTuple):
     @property
     def room_ns(self) -> float:
         """The longest that the device could honestly say it had the command."""
-        return (self.seen_ns - self.enqueued_ns) * (1 + _MAX_DRIFT) + _TOLERANCE_NS
+        return (self.seen_ns - self.enqueued_ns) * (1 + _MAX_DRIFT) + TOLERANCE_NS
 
 
 class Placed(NamedTuple):
@@ -79,12 +79,9 @@ class DeviceClock:
 
     def fit(self, sample: Sequence[Stamps]) -> int | None:
         """One offset for a brief run of events, from a sample of them; None if none will do."""
-        verdicts = self._judge(sample)
-        if any(timing != Timing.ALIGNED for timing in verdicts):
+        if not self._rate.is_known or set(self._judge(sample)) != {Timing.ALIGNED}:
             return None
-        offset = min(self._offsets(sample))
-        self._last_end_ns = max(self._last_end_ns, sample[-1].end + offset)
-        return offset
+        return max(self._offsets(sample))
 
     def place(self, events: Sequence[Stamps]) -> list[Placed]:
         """Each event's place, always within its host bounds."""
@@ -137,7 +134,7 @@ class DeviceClock:
             return Timing.HOST, ENDS_BEFORE_START
         if (end - start) * scale > room_ns:
             return Timing.HOST, IMPOSSIBLE
-        if (queued - start) * scale > _TOLERANCE_NS:
+        if (queued - start) * scale > TOLERANCE_NS:
             return Timing.ANCHORED, STARTS_BEFORE_QUEUED
         if (end - queued) * scale > room_ns:
             return Timing.ANCHORED, IMPOSSIBLE
@@ -196,6 +193,10 @@ class _Rate:
         self.is_frozen = False
         self._marks: deque[Stamps] = deque(maxlen=10)
 
+    @property
+    def is_known(self) -> bool:
+        return len(self._marks) >= 4
+
     def observe(self, events: Iterable[Stamps]) -> None:
         marks = self._marks
         for event in events:
@@ -223,7 +224,8 @@ class _Rate:
             return
         scale = scales[len(scales) // 2]
         if not 1 / _WRONG_RATE < scale / self.scale < _WRONG_RATE:
-            self.note = f"the device's clock counts in units of about {scale:.3g} ns"
+            rounded = float(f"{scale:.2g}")
+            self.note = f"the device's clock counts in units of about {rounded:,g} ns"
         self.scale = scale
 
 
@@ -232,8 +234,8 @@ def _shows_wrong_rate(earlier: Stamps, later: Stamps) -> bool:
     if later.queued <= earlier.queued:
         return False
     least_ns, most_ns = later.enqueued_ns - earlier.seen_ns, later.seen_ns - earlier.enqueued_ns
-    too_slow = (later.queued - earlier.end) * _WRONG_RATE + _TOLERANCE_NS < least_ns
-    return too_slow or later.end - earlier.queued > most_ns * _WRONG_RATE + _TOLERANCE_NS
+    too_slow = (later.queued - earlier.end) * _WRONG_RATE + TOLERANCE_NS < least_ns
+    return too_slow or later.end - earlier.queued > most_ns * _WRONG_RATE + TOLERANCE_NS
 
 
 class _Steadiness:
@@ -248,7 +250,7 @@ class _Steadiness:
         for event in events:
             least = max(self._least, event.least_offset)
             greatest = min(self._greatest, event.greatest_offset)
-            excess_ns = least - greatest - _TOLERANCE_NS
+            excess_ns = least - greatest - TOLERANCE_NS
             if self._since_ns is None or excess_ns > 0:
                 if self._since_ns is not None and self.note != JUMPS:
                     gradual = excess_ns < 2 * _MAX_DRIFT * (event.seen_ns - self._since_ns)

@@ -30,11 +30,11 @@ _SWEEP_EVERY_NS = 2 * SECOND
 class Collector:
     """Any number of collectors can follow the same programs; none disturbs another.
 
-    With a `run_tag` it follows the programs started under that tag, from their start. Without, it
-    follows all, from now on.
+    With a `run_tag` it follows the programs started under that tag, from their start, unless
+    `from_now` says that an earlier collector has reported that. Without, it follows all, from now.
     """
 
-    def __init__(self, clock: Clock, run_tag: str | None = None) -> None:
+    def __init__(self, clock: Clock, run_tag: str | None = None, from_now: bool = False) -> None:
         self.poll_interval_s = _IDLE_INTERVAL_S
         self._clock = clock
         self._tag = file_tag(run_tag) if run_tag else None
@@ -46,7 +46,7 @@ class Collector:
         self._known: dict[str, RingName | None] = {}
         self._swept_ns = boot_ns()
         self._last = Trace()
-        if self._tag is None:
+        if self._tag is None or from_now:
             self._skip_the_past()
         else:
             self._hold_folder()
@@ -102,7 +102,7 @@ class Collector:
                 process.skip_to_now()
             except DamagedRingError:
                 continue  # The first poll finds the same, and reports it.
-            if not process.ring.is_alive():
+            if self._tag is None and not process.ring.is_alive():
                 self._processes.pop(name.file).ring.close()
 
     def _arrivals(self) -> list[RingName]:

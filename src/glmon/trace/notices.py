@@ -36,8 +36,8 @@ class Notices:
         elif header.facts & Fact.NO_ROOM:
             self._say("room", f"the ring of {process} cannot grow: its folder is full or gone")
         if header.pending and not alive:
-            ending = f"{process} ended with {header.pending:,} unfinished, counted but not timed"
-            self._say("unfinished", ending)
+            commands = f"{header.pending:,} command{'s' * (header.pending > 1)}"
+            self._say("unfinished", f"{process} ended with {commands} unfinished, so not timed")
         if Kind.KERNEL in process.kinds:
             self._kernel_seen = True
             return

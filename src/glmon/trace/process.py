@@ -16,8 +16,8 @@ from glmon.trace.clocks import DeviceClock
 from glmon.trace.columns import column
 from glmon.trace.folder import RingName
 from glmon.trace.ids import OVERFLOW_ID, IdPool
-from glmon.trace.placement import HOST_LANE, place_events, rename
-from glmon.trace.ring import DamagedRingError, Ring
+from glmon.trace.placement import place_events, rename
+from glmon.trace.ring import HOST_LANE, DamagedRingError, Ring
 
 #: A shorter command will have ended before anyone sees that it is running.
 _LEAST_RUNNING_NS = 50 * MILLISECOND
@@ -42,13 +42,14 @@ class TracedProcess:
     ) -> None:
         self.ring = ring
         self.program = Program(name.pid, program_name(ring.command_line()))
-        #: The kinds of operation that it has ever tried.
+        #: The kinds of operation that it has been seen to carry out.
         self.kinds: set[Kind] = set()
         self._name = name
         self._clock = clock
         self._operation_ids, self._queue_ids = operation_ids, queue_ids
         # These are indexed as in the ring.
         self._operations: list[int] = []
+        self._operation_kinds: list[Kind] = []
         self._queues: list[Queue] = []
         self._clocks: list[DeviceClock] = []
         self._joined_ns = 0
@@ -59,12 +60,14 @@ class TracedProcess:
     def skip_to_now(self) -> None:
         self._joined_ns = self._clock.now_ns()
         self.ring.skip_to_now()
+        self.kinds.add(Kind.KERNEL)  # For all that is known; its silence needs no explaining.
 
     def read(self, news: News, alive: bool) -> None:
         self.ring.refresh()
         self._read_definitions(news)
         for operation, lane, launches, moved in self.ring.new_launches():
             news.tallies.append(Tally(*self._ids(operation, lane), launches, moved))
+            self.kinds.add(self._operation_kinds[operation])
         self._read_events(news)
         news.lost += self.ring.new_losses()
         if alive:
@@ -85,7 +88,7 @@ class TracedProcess:
         for kind, name in self.ring.new_names():
             operation, is_new = self._operation_ids.acquire((kind, name))
             self._operations.append(operation)
-            self.kinds.add(kind)
+            self._operation_kinds.append(kind)
             if operation == OVERFLOW_ID:
                 news.operations[operation] = Operation(operation, Kind.OTHER, "(other commands)")
             elif is_new:

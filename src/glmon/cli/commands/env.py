@@ -12,6 +12,8 @@ import os
 import shlex
 import sys
 
+from glmon.cli.options import add_timing_option
+
 
 def _for_sh(name: str, value: str) -> str:
     return f"export {name}={shlex.quote(value)};"
@@ -31,13 +33,7 @@ _SHELLS = {"sh": _for_sh, "fish": _for_fish, "csh": _for_csh}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--timing",
-        choices=("auto", "all"),
-        default="auto",
-        help="time a sample of the launches once timing all would slow the program (auto, the "
-        "default), or time every one (all)",
-    )
+    add_timing_option(parser)
     parser.add_argument(
         "--shell", choices=_SHELLS, default="sh", help="whose syntax to print (default: sh)"
     )

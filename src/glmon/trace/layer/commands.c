@@ -1,27 +1,23 @@
 #include "commands.h"
 
-#include "queues.h"
+#include "profiling.h"
 #include "reaper.h"
 
 static uint32_t choose_weight(const Command *command)
 {
     Sampler *sampler = &command->tally->sampler;
-    const RingEvent *record = &command->record;
-    uint32_t weight =
-        sampling_weight(sampler, command->lane->timing_cost_ns,
-                        sampling_expect(sampler, commands_work(record)), record->enqueued_ns);
-    if (weight == 0 || reaper_has_room())
-        return weight;
-    ring_count_drop();
-    return 0;
+    double expected_ns = sampling_expect(sampler, commands_work(&command->record));
+    return sampling_weight(sampler, command->lane->timing_cost_ns, expected_ns,
+                           command->record.enqueued_ns);
 }
 
-cl_event *commands_begin(Command *command, cl_command_queue queue, cl_event *event)
+cl_event *commands_begin(Command *command, cl_command_queue handle, cl_event *event)
 {
     RingEvent *record = &command->record;
     record->enqueued_ns = now_ns();
     layer_lock();
-    Lane *lane = command->lane = queues_lane(queue);
+    Queue *queue = queues_get(handle);
+    Lane *lane = command->lane = queue ? queue->lane : NULL;
     if (lane)
         command->tally = command->label
                              ? operations_tally(command->kind, command->label, lane->index)
@@ -30,6 +26,8 @@ cl_event *commands_begin(Command *command, cl_command_queue queue, cl_event *eve
         record->operation = command->tally->operation;
         record->lane = lane->index;
         record->weight = choose_weight(command);
+        if (record->weight || event)
+            profiling_switch(queue, record->weight > 0);
     }
     layer_unlock();
     command->programs_event = event;
@@ -47,11 +45,16 @@ cl_int commands_end(Command *command, cl_int status)
 
     layer_lock();
     operations_count(command->tally, command->record.bytes);
-    bool reaping_due = command->event && reaper_add(command);
+    bool dropped = command->event && !reaper_add(command);
+    if (dropped)
+        ring_count_drop();
+    bool reaping_due = command->lane->added_since_reaping >= MAX_UNREAPED;
     if (command->blocking)
         commands_record_host(WAIT, "blocking transfer", command->record.enqueued_ns, returned_ns);
     layer_unlock();
 
+    if (dropped)
+        next.clReleaseEvent(command->event);
     if (command->blocking)
         reaper_reap(command->lane);
     else if (reaping_due)

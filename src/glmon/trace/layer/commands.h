@@ -26,7 +26,7 @@ static inline void commands_describe(Command *command, Kind kind, const char *la
 
 // Returns where the driver is to put the command's event: `event`, unless the command is to be
 // timed and the program wants none.
-cl_event *commands_begin(Command *command, cl_command_queue queue, cl_event *event);
+cl_event *commands_begin(Command *command, cl_command_queue handle, cl_event *event);
 // Counts the command if the driver took it. Returns `status`.
 cl_int commands_end(Command *command, cl_int status);
 

@@ -1,6 +1,6 @@
 // Hooks for extension functions, which a program gets by name and calls past the loader.
 #include "commands.h"
-#include "queues.h"
+#include "profiling.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -72,8 +72,8 @@ static cl_command_queue queue_of(cl_command_buffer_khr handle, cl_command_queue 
 static cl_command_queue create_queue(cl_context context, cl_device_id device,
                                      const cl_ulong *properties, cl_int *error)
 {
-    return queues_create(function_for_device(CREATE_QUEUE, device), context, device, properties,
-                         error);
+    return profiling_create_queue(function_for_device(CREATE_QUEUE, device), context, device,
+                                  properties, error);
 }
 
 static cl_command_buffer_khr create_command_buffer(cl_uint count, const cl_command_queue *queues,

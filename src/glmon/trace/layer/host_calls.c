@@ -67,7 +67,8 @@ cl_int hook_clFinish(cl_command_queue queue)
     int64_t end_ns = now_ns();
     layer_lock();
     commands_record_host(WAIT, "finish", start_ns, end_ns);
-    Lane *lane = queues_lane(queue);
+    Queue *known = queues_find(queue);
+    Lane *lane = known ? known->lane : NULL;
     layer_unlock();
     if (lane)
         reaper_reap(lane);

@@ -8,24 +8,30 @@
 enum {
     BUCKETS = 1024,
     MAX_NAME = 512,
+    MAX_LABELS = 48, // More than there are kinds of transfer, build and wait.
     // Further kernels share one name, so that transfers and waits always find room.
     MAX_KERNELS = 1 << 14,
-    MAX_KERNEL_NAME_BYTES = MAX_NAME_BYTES - 4096,
-    MAX_KERNEL_TALLIES = MAX_TALLIES - 40 * MAX_LANES,
+    MAX_KERNEL_NAME_BYTES = MAX_NAME_BYTES - MAX_NAME - MAX_LABELS * 64,
+    MAX_KERNEL_TALLIES = MAX_TALLIES - MAX_LABELS * MAX_LANES,
 };
 
 typedef struct Operation {
     struct Operation *chain;
     Tally *tallies;
-    uint32_t index;
     Kind kind;
-    char name[];
+    const char *name;
 } Operation;
 
 typedef struct {
     const void *key; // A kernel's handle or a label's address.
     Operation *operation;
 } Recent;
+
+// These mirror the ring's areas, so that there is room here for whatever fits there. The system
+// gives them memory only as they fill.
+static Operation operations[MAX_KERNELS + MAX_LABELS];
+static char names[MAX_NAME_BYTES];
+static Tally tallies[MAX_TALLIES];
 
 static struct {
     Operation *by_name[BUCKETS];
@@ -48,15 +54,12 @@ static Operation *find_or_add(Kind kind, const char *name, bool may_add)
         if (known->kind == kind && strcmp(known->name, name) == 0)
             return known;
 
-    size_t size = strlen(name) + 1;
-    Operation *added = may_add ? malloc(sizeof *added + size) : NULL;
-    if (!added || !ring_add_name(kind, name)) {
-        free(added);
+    if (!may_add || !ring_add_name(kind, name))
         return NULL;
-    }
-    *added = (Operation){.chain = *bucket, .index = state.count++, .kind = kind};
-    memcpy(added->name, name, size);
-    state.name_bytes += 1 + size;
+    Operation *added = &operations[state.count++];
+    *added = (Operation){.chain = *bucket, .kind = kind};
+    added->name = strcpy(&names[state.name_bytes], name);
+    state.name_bytes += strlen(name) + 2; // As in the ring, with its kind and its zero.
     return *bucket = added;
 }
 
@@ -68,15 +71,13 @@ static Tally *tally_on(Operation *operation, uint32_t lane, bool may_add)
         if (known->lane == lane)
             return known;
 
-    Tally *added = may_add ? calloc(1, sizeof *added) : NULL;
-    if (!added || !(added->shared = ring_add_tally(operation->index, lane))) {
-        free(added);
+    uint32_t index = operation - operations;
+    RingTally *shared = may_add ? ring_add_tally(index, lane) : NULL;
+    if (!shared)
         return NULL;
-    }
-    added->operation = operation->index;
-    added->lane = lane;
-    added->sibling = operation->tallies;
-    state.tally_count++;
+    Tally *added = &tallies[state.tally_count++];
+    *added =
+        (Tally){.sibling = operation->tallies, .operation = index, .lane = lane, .shared = shared};
     return operation->tallies = added;
 }
 

@@ -1,15 +1,31 @@
-// The program's command queues: each has profiling turned on, and hides that it has.
+// The program's command queues, by handle. All functions but queues_forget need the layer's lock.
 #pragma once
 
 #include "lanes.h"
 
-typedef cl_command_queue (*CreateQueue)(cl_context, cl_device_id, const cl_ulong *, cl_int *);
+enum { MAX_PROPERTIES = 32 };
 
-// clCreateCommandQueueWithProperties, through any function of that shape.
-cl_command_queue queues_create(CreateQueue create, cl_context context, cl_device_id device,
-                               const cl_ulong *properties, cl_int *error);
+// Kept by profiling.c.
+typedef struct {
+    bool forced;          // The layer turned profiling on, and the program did not ask for it.
+    uint32_t list_length; // Of the program's own list, with its closing zero; 0 if it gave none.
+    cl_ulong list[MAX_PROPERTIES];
+    bool switchable, switching, off, wanted_off, has_user, has_many_users;
+    pthread_t user;
+} Profiling;
 
-// The queue's lane, or NULL if it cannot be traced. Needs the layer's lock, and lets go of it
-// while it asks the driver about a queue that has no lane yet.
-Lane *queues_lane(cl_command_queue queue);
+// An entry outlives its queue, because the queue's events do. It is never freed: a new queue at
+// the same address takes it over.
+typedef struct Queue {
+    struct Queue *chain;
+    cl_command_queue handle;
+    Lane *lane; // NULL if the queue has been released, or cannot be traced.
+    uint32_t references;
+    Profiling profiling;
+} Queue;
+
+Queue *queues_find(cl_command_queue handle);
+// These two give the queue a lane, and let go of the lock while they ask the driver about it.
+void queues_add(cl_command_queue handle, const Profiling *profiling);
+Queue *queues_get(cl_command_queue handle);
 void queues_forget(void);

@@ -1,12 +1,12 @@
 #include "reaper.h"
 
 #include <signal.h>
-#include <stdlib.h>
 
 enum {
     MAX_PENDING = 1 << 17,
     BATCH = 64,
     TICK_MS = 10,
+    OVERDUE_MS = 40,
     TICKS_A_SECOND = 1000 / TICK_MS,
     STOP_TIMEOUT_MS = 500,
     // Stamps this small are placeholders, which some drivers give before a command has ended.
@@ -22,7 +22,9 @@ typedef struct Pending {
     int64_t running_since_ns;
 } Pending;
 
-static Pending *spare;
+// The system gives the pool memory only as it is used.
+static Pending pool[MAX_PENDING], *spare;
+static uint32_t pool_used;
 static atomic_uint pending_count; // Changed only under the layer's lock.
 static atomic_bool thread_alive, stopping;
 // Releasing an event can run the program's callbacks, and those can call the layer.
@@ -105,6 +107,18 @@ static void watch_added(Lane *lane)
     layer_unlock();
 }
 
+static bool is_overdue(Lane *lane)
+{
+    if (lane->pending_count == 0 || pthread_mutex_trylock(&lane->reaping) != 0)
+        return false;
+    layer_lock();
+    Pending *oldest = lane->watched.first ? lane->watched.first : lane->added.first;
+    bool overdue = oldest && now_ns() - oldest->record.enqueued_ns > OVERDUE_MS * MILLISECOND;
+    layer_unlock();
+    pthread_mutex_unlock(&lane->reaping);
+    return overdue;
+}
+
 // Gives up after `patience` commands that have not ended; on an in-order lane, after the first.
 static void reap(Lane *lane, uint32_t patience, int (*acquire)(pthread_mutex_t *))
 {
@@ -165,7 +179,8 @@ static void *reap_in_background(void *unused)
         uint32_t patience = last || tick % TICKS_A_SECOND == 0 ? MAX_PENDING : BATCH;
         Lane *lane;
         for (uint32_t index = 0; (lane = lanes_at(index)); index++)
-            reap(lane, patience, pthread_mutex_trylock);
+            if (last || is_overdue(lane))
+                reap(lane, patience, pthread_mutex_trylock);
 
         layer_lock();
         idle_ticks = pending_count ? 0 : idle_ticks + 1;
@@ -192,19 +207,20 @@ static void start_thread(void)
     }
 }
 
-bool reaper_has_room(void)
+static Pending *take_from_pool(void)
 {
-    return pending_count < MAX_PENDING;
+    Pending *pending = spare;
+    if (!pending)
+        return pool_used < MAX_PENDING ? &pool[pool_used++] : NULL;
+    spare = pending->next;
+    return pending;
 }
 
 bool reaper_add(const Command *command)
 {
-    Pending *pending = spare ? spare : calloc(1, sizeof *pending);
-    if (!pending) {
-        ring_count_drop();
+    Pending *pending = take_from_pool();
+    if (!pending)
         return false;
-    }
-    spare = pending->next;
     *pending =
         (Pending){.event = command->event, .tally = command->tally, .record = command->record};
     Lane *lane = command->lane;
@@ -213,7 +229,8 @@ bool reaper_add(const Command *command)
     count_pending(lane, 1);
     if (!thread_alive && !stopping)
         start_thread();
-    return ++lane->added_since_reaping >= BATCH;
+    lane->added_since_reaping++;
+    return true;
 }
 
 // The last pass is left to the thread, and the wait for it is bounded: exit may have been called
@@ -229,6 +246,6 @@ void reaper_stop(void)
 void reaper_forget(void)
 {
     spare = NULL;
-    pending_count = 0;
+    pool_used = pending_count = 0;
     thread_alive = stopping = false;
 }

@@ -1,13 +1,17 @@
 // Keeps each timed command's event until it has ended, then moves its stamps to the ring.
 //
-// Events are polled: after blocking calls, every so many enqueues, and from a thread. Completion
-// callbacks cost more on NVIDIA and Intel, can hang PoCL 7.1, and never come for some failures.
+// Events are polled. Completion callbacks cost more on NVIDIA and Intel, can hang PoCL 7.1, and
+// never come for some failures. The best time is just after the program has waited: while a queue
+// is busy, each event costs 4 us more on NVIDIA. So a thread, and failing that the enqueue call,
+// step in only for a program that does not wait soon.
 #pragma once
 
 #include "commands.h"
 
-// These two need the layer's lock. reaper_add returns whether it is time to reap the lane.
-bool reaper_has_room(void);
+// An enqueue call reaps its lane when this many commands have been added since anything did.
+enum { MAX_UNREAPED = 4096 };
+
+// Takes over the command's event, unless too many are pending. Needs the layer's lock.
 bool reaper_add(const Command *command);
 
 // The rest must be called without it. None waits for the device.

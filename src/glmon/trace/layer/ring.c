@@ -5,9 +5,10 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, FIRST_CAPACITY = 256 };
+enum { PAGE = 4096, FIRST_CAPACITY = 256, MAX_GROWTH = 8192 };
 
 // Private copies of all that the header says.
 static struct {
@@ -18,34 +19,39 @@ static struct {
     size_t lanes_backed, tallies_backed, names_backed;
 } state;
 
-static bool back(const void *start, size_t size)
+static bool back(void *start, size_t size)
 {
-    if (ring_file_back((const char *)start - (const char *)state.ring, size))
-        return true;
-    ring_note(FACT_NO_ROOM);
-    return false;
+    if (state.facts & FACT_NO_ROOM || !ring_file_back((char *)start - (char *)state.ring, size)) {
+        ring_note(FACT_NO_ROOM);
+        return false;
+    }
+#ifdef MADV_POPULATE_WRITE
+    madvise(start, size, MADV_POPULATE_WRITE); // One call is cheaper than a fault for each page.
+#endif
+    return true;
 }
 
 // Makes sure that the first `needed` bytes of an area can be written.
-static bool reserve(const void *area, size_t area_size, size_t *backed, size_t needed)
+static bool reserve(void *area, size_t area_size, size_t *backed, size_t needed)
 {
     if (needed <= *backed)
         return true;
     size_t wanted = MIN(area_size, MAX(2 * needed, (size_t)PAGE));
-    if (needed > area_size || state.facts & FACT_NO_ROOM || !back(area, wanted))
+    if (needed > area_size || !back(area, wanted))
         return false;
     *backed = wanted;
     return true;
 }
 
+// In small steps, so that no call of the program's is held up for long.
 static void grow_events(void)
 {
-    uint32_t wanted = state.capacity ? 2 * state.capacity : FIRST_CAPACITY;
-    if (wanted <= MAX_EVENTS && !(state.facts & FACT_NO_ROOM) &&
-        back(state.ring->events, wanted * sizeof(RingEvent)) &&
-        back(state.ring->bounds, wanted * sizeof(RingBounds))) {
-        state.capacity = wanted;
-        RING_STORE(state.ring->header.capacity, wanted);
+    uint32_t from = state.capacity, growth = MAX(MIN(from, MAX_GROWTH), FIRST_CAPACITY);
+    if (from + growth <= MAX_EVENTS &&
+        back(&state.ring->events[from], growth * sizeof(RingEvent)) &&
+        back(&state.ring->bounds[from], growth * sizeof(RingBounds))) {
+        state.capacity += growth;
+        RING_STORE(state.ring->header.capacity, state.capacity);
     }
 }
 

@@ -18,6 +18,7 @@ enum {
     MAX_TALLIES = 1 << 15,
     MAX_NAME_BYTES = 1 << 21,
     MAX_EVENTS = 1 << 18,
+    MAX_WEIGHT = 4096,
 };
 
 typedef enum { KERNEL = 'k', TRANSFER = 't', OTHER = 'o', BUILD = 'b', WAIT = 'w' } Kind;

@@ -1,6 +1,7 @@
 #include "sampling.h"
 
 #include "layer.h"
+#include "ring.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,6 @@
 // Unspent budget is saved up to this, so a burst in a quiet program is timed in full.
 #define MAX_CREDIT_NS (BUDGET * SECOND)
 #define PERIOD_NS (100 * MILLISECOND)
-#define MAX_BLOCK 4096
 // A block is at most this share of an operation's launches so far. That times a rare operation in
 // full, and bounds the error from a last block that the program never finishes.
 #define MAX_BLOCK_SHARE (1.0 / 32)
@@ -86,7 +86,7 @@ static void start_block(Sampler *sampler, int64_t cost_ns, double expected_ns, i
     double overload = MAX(state.last_overload, state.demand_ns / allowance_ns(time_ns));
     double size = operations > 1 ? 2 * MIN(equal_share, overload) : equal_share;
     size = MIN(size, sampler->launches * MAX_BLOCK_SHARE);
-    size = MIN(size, MIN(2 * sampler->block_size, MAX_BLOCK));
+    size = MIN(size, MIN(2 * sampler->block_size, MAX_WEIGHT));
     sampler->block_size = size < 1 ? 1 : size + 0.5;
     sampler->block_start_ns = time_ns;
     sampler->position = 0;

@@ -1,0 +1,70 @@
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+
+from glmon.trace.loaders import default_loader
+from tests.support import tracing
+
+
+@pytest.fixture(scope="session")
+def program(tmp_path_factory):
+    return tracing.build_program(tmp_path_factory.mktemp("program"))
+
+
+@pytest.fixture(scope="session")
+def dlopen_program(tmp_path_factory):
+    output = tmp_path_factory.mktemp("dlopen") / "dlopen-program"
+    return tracing.compile_c(output, tracing.NATIVE / "dlopen_program.c", "-ldl")
+
+
+@pytest.fixture(scope="session")
+def fake(tmp_path_factory):
+    """The variables that give a program the fake driver."""
+    return tracing.build_fake_driver(tmp_path_factory.mktemp("fake"))
+
+
+@pytest.fixture(scope="session")
+def pocl(tmp_path_factory):
+    """The variables that give a program PoCL, with a kernel cache for the whole session."""
+    folder = tmp_path_factory.mktemp("pocl")
+    return tracing.only_driver(folder, "libpocl.so.2") | {"POCL_CACHE_DIR": folder / "cache"}
+
+
+@pytest.fixture(params=["fake", "pocl"])
+def driver(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def layerless(tmp_path_factory):
+    """A folder with a real loader that ignores layers: the system's, with the variable renamed."""
+    loader = tmp_path_factory.mktemp("layerless") / "libOpenCL.so.1"
+    shutil.copy(default_loader({}), loader)
+    loader.write_bytes(loader.read_bytes().replace(b"OPENCL_LAYERS", b"NO_SUCH_THING"))
+    return loader.parent
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def watch(cleanup):
+    """Starts a collector."""
+    return lambda *arguments: cleanup.enter_context(closing(tracing.Seen(*arguments)))
+
+
+@pytest.fixture
+def start_paused(cleanup):
+    """Starts a traced program, and waits until it pauses. `communicate()` lets it go on."""
+
+    def start(*arguments, **options):
+        process = cleanup.enter_context(tracing.start_traced(*arguments, **options))
+        cleanup.callback(process.kill)
+        assert process.stdout.readline() == "paused\n", process.stderr.read()
+        return process
+
+    return start

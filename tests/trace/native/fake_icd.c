@@ -1,0 +1,468 @@
+// An OpenCL driver for two GPUs that compute nothing and cost almost nothing.
+//
+// A kernel takes as many nanoseconds as its second argument says; no thread runs it, and it has
+// ended when that time has come. It is named by clCreateKernel, whatever the source holds.
+// $FAKE_ICD_PLATFORM is its name, and $FAKE_ICD_NO_PROFILING makes it refuse profiling queues.
+// $FAKE_ICD_TRUTH names a file that gets each stamped command's true start and end.
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#include "fake_clock.h"
+
+#include <CL/cl_icd.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+#define INFO cl_uint what, size_t size, void *value, size_t *size_out
+#define EVENTS cl_uint wait_count, const cl_event *wait_list, cl_event *event
+#define TEXT(text) answer(text, strlen(text) + 1, size, value, size_out)
+#define VALUE(type, ...) answer(&(type){__VA_ARGS__}, sizeof(type), size, value, size_out)
+
+enum { LAUNCH_DELAY_NS = 200000 };
+
+static cl_icd_dispatch table;
+
+static struct _cl_platform_id {
+    void *table;
+} platform = {&table};
+
+static struct _cl_device_id {
+    void *table;
+    const char *name;
+    cl_uint bus;
+} devices[] = {{&table, "Fake GPU", 3}, {&table, "Second fake GPU", 0xc1}};
+
+// Stands for the context, and for every program and buffer.
+static struct {
+    void *table;
+} anything = {&table};
+
+struct _cl_command_queue {
+    void *table;
+    cl_device_id device;
+    _Atomic cl_ulong properties;
+    _Atomic uint64_t busy_until_ns;
+    _Atomic cl_event gate;
+};
+
+struct _cl_kernel {
+    void *table;
+    cl_ulong duration_ns;
+    char name[];
+};
+
+struct _cl_event {
+    void *table;
+    atomic_uint references;
+    cl_command_queue queue;
+    Stamps truth;
+    uint64_t serial;
+    bool instant, stamped;
+    cl_event gate; // The user event that it waits for. Those are never freed.
+    atomic_int user_status;
+};
+
+static FILE *truth_file;
+static atomic_long live_events;
+static _Atomic uint64_t serial;
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+static void sleep_until(uint64_t ns)
+{
+    struct timespec until = {ns / 1000000000, ns % 1000000000};
+    while (ns && now_ns() < ns)
+        clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &until, NULL);
+}
+
+static cl_int answer(const void *data, size_t data_size, size_t size, void *value, size_t *size_out)
+{
+    if (value && size < data_size)
+        return CL_INVALID_VALUE;
+    if (value)
+        memcpy(value, data, data_size);
+    if (size_out)
+        *size_out = data_size;
+    return CL_SUCCESS;
+}
+
+static void *made(void *object, cl_int *error)
+{
+    if (error)
+        *error = CL_SUCCESS;
+    return object;
+}
+
+static cl_int succeed(void)
+{
+    return CL_SUCCESS;
+}
+
+static cl_int refuse(void)
+{
+    return CL_INVALID_OPERATION;
+}
+
+static cl_int platform_info(cl_platform_id id, INFO)
+{
+    if (what == CL_PLATFORM_EXTENSIONS)
+        return TEXT("cl_khr_icd");
+    if (what == CL_PLATFORM_NAME && getenv("FAKE_ICD_PLATFORM"))
+        return TEXT(getenv("FAKE_ICD_PLATFORM"));
+    return TEXT(what == CL_PLATFORM_VERSION ? "OpenCL 1.2 fake" : "Fake");
+}
+
+static cl_int device_ids(cl_platform_id id, cl_device_type type, cl_uint room, cl_device_id *ids,
+                         cl_uint *count)
+{
+    for (cl_uint index = 0; ids && index < room && index < 2; index++)
+        ids[index] = &devices[index];
+    if (count)
+        *count = 2;
+    return CL_SUCCESS;
+}
+
+static cl_int device_info(cl_device_id device, INFO)
+{
+    typedef cl_uchar Uuid[CL_UUID_SIZE_KHR];
+    typedef cl_uchar Topology[24];
+    bool first = device == devices;
+    switch (what) {
+    case CL_DEVICE_NAME:
+        return TEXT(device->name);
+    case CL_DEVICE_VERSION:
+        return TEXT("OpenCL 1.2 fake");
+    case CL_DEVICE_EXTENSIONS:
+        return TEXT("");
+    case CL_DEVICE_TYPE:
+        return VALUE(cl_device_type, CL_DEVICE_TYPE_GPU);
+    case CL_DEVICE_PLATFORM:
+        return VALUE(cl_platform_id, &platform);
+    case CL_DEVICE_PARENT_DEVICE:
+        return VALUE(cl_device_id, NULL);
+    case CL_DEVICE_MAX_COMPUTE_UNITS:
+        return VALUE(cl_uint, 24);
+    case CL_DEVICE_UUID_KHR:
+        return first ? VALUE(Uuid, 0xab, [15] = 0x01) : CL_INVALID_VALUE;
+    case CL_DEVICE_PCI_BUS_INFO_KHR:
+        return first ? VALUE(cl_device_pci_bus_info_khr, 1, device->bus, 0, 0) : CL_INVALID_VALUE;
+    case CL_DEVICE_TOPOLOGY_AMD:
+        return VALUE(Topology, 1, [21] = device->bus, 0, 1);
+    default:
+        return CL_INVALID_VALUE;
+    }
+}
+
+static cl_context create_context(const cl_context_properties *properties, cl_uint count,
+                                 const cl_device_id *ids,
+                                 void (*notify)(const char *, const void *, size_t, void *),
+                                 void *data, cl_int *error)
+{
+    return made(&anything, error);
+}
+
+static cl_program create_program(cl_context context, cl_uint count, const char **sources,
+                                 const size_t *lengths, cl_int *error)
+{
+    return made(&anything, error);
+}
+
+static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
+                            cl_int *error)
+{
+    return made(&anything, error);
+}
+
+// Queues come from a small pool in turn, so that handles are reused, as by real drivers.
+static cl_command_queue create_queue(cl_context context, cl_device_id device, cl_ulong properties,
+                                     cl_int *error)
+{
+    static struct _cl_command_queue pool[512];
+    static atomic_uint count;
+    if (properties & CL_QUEUE_PROFILING_ENABLE && getenv("FAKE_ICD_NO_PROFILING")) {
+        *error = CL_INVALID_QUEUE_PROPERTIES;
+        return NULL;
+    }
+    cl_command_queue queue = &pool[count++ % 512];
+    *queue = (struct _cl_command_queue){&table, device, properties, 0, NULL};
+    return made(queue, error);
+}
+
+static cl_int queue_info(cl_command_queue queue, INFO)
+{
+    switch (what) {
+    case CL_QUEUE_DEVICE:
+        return VALUE(cl_device_id, queue->device);
+    case CL_QUEUE_CONTEXT:
+        return VALUE(void *, &anything);
+    case CL_QUEUE_PROPERTIES:
+        return VALUE(cl_ulong, queue->properties);
+    default:
+        return CL_INVALID_VALUE;
+    }
+}
+
+static cl_int set_queue_property(cl_command_queue queue, cl_ulong bits, cl_bool on, cl_ulong *old)
+{
+    if (old)
+        *old = queue->properties;
+    queue->properties = on ? queue->properties | bits : queue->properties & ~bits;
+    return CL_SUCCESS;
+}
+
+static cl_kernel create_kernel(cl_program program, const char *name, cl_int *error)
+{
+    cl_kernel kernel = calloc(1, sizeof *kernel + strlen(name) + 1);
+    kernel->table = &table;
+    strcpy(kernel->name, name);
+    return made(kernel, error);
+}
+
+static cl_int release_kernel(cl_kernel kernel)
+{
+    free(kernel);
+    return CL_SUCCESS;
+}
+
+static cl_int set_argument(cl_kernel kernel, cl_uint index, size_t size, const void *value)
+{
+    if (index == 1)
+        memcpy(&kernel->duration_ns, value, sizeof kernel->duration_ns);
+    return CL_SUCCESS;
+}
+
+static cl_int kernel_info(cl_kernel kernel, INFO)
+{
+    if (!kernel)
+        return CL_INVALID_KERNEL;
+    if (what == CL_KERNEL_FUNCTION_NAME)
+        return TEXT(kernel->name);
+    return what == CL_KERNEL_PROGRAM ? VALUE(void *, &anything) : CL_INVALID_VALUE;
+}
+
+static cl_event new_event(cl_command_queue queue)
+{
+    cl_event event = malloc(sizeof *event);
+    *event = (struct _cl_event){.table = &table, .references = 1, .queue = queue};
+    return event;
+}
+
+static cl_int enqueue(cl_command_queue queue, uint64_t duration_ns, EVENTS)
+{
+    bool in_order = !(queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    cl_event gate = wait_count ? wait_list[0] : queue->gate;
+    if (in_order && wait_count)
+        queue->gate = gate;
+    if (!event && !duration_ns)
+        return CL_SUCCESS;
+
+    uint64_t queued_ns = now_ns(), start_ns = queued_ns + (duration_ns ? LAUNCH_DELAY_NS : 0);
+    uint64_t busy_until_ns = queue->busy_until_ns;
+    if (in_order && start_ns < busy_until_ns)
+        start_ns = busy_until_ns;
+    Stamps truth = {queued_ns, queued_ns, start_ns, start_ns + duration_ns};
+    if (duration_ns && truth.end > busy_until_ns)
+        queue->busy_until_ns = truth.end;
+    if (!event)
+        return CL_SUCCESS;
+    bool stamped = queue->properties & CL_QUEUE_PROFILING_ENABLE;
+    if (truth_file && stamped)
+        fprintf(truth_file, "%lu %lu\n", truth.start, truth.end);
+    *event = new_event(queue);
+    (*event)->truth = truth;
+    (*event)->instant = truth.end == queued_ns;
+    (*event)->stamped = stamped;
+    (*event)->serial = serial++;
+    (*event)->gate = gate;
+    live_events++;
+    return CL_SUCCESS;
+}
+
+static cl_int enqueue_kernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
+                             const size_t *offset, const size_t *global, const size_t *local,
+                             EVENTS)
+{
+    if (!kernel || !global || dimensions < 1 || dimensions > 3)
+        return CL_INVALID_VALUE;
+    return enqueue(queue, kernel->duration_ns, wait_count, wait_list, event);
+}
+
+static cl_int enqueue_marker(cl_command_queue queue, cl_event *event)
+{
+    return enqueue(queue, 0, 0, NULL, event);
+}
+
+static cl_int enqueue_objects(cl_command_queue queue, cl_uint count, const cl_mem *objects, EVENTS)
+{
+    return enqueue(queue, 1000, wait_count, wait_list, event);
+}
+
+static cl_int finish(cl_command_queue queue)
+{
+    sleep_until(queue->busy_until_ns);
+    return CL_SUCCESS;
+}
+
+static cl_int copy_usm(cl_command_queue queue, cl_bool blocking, void *to, const void *from,
+                       size_t size, EVENTS)
+{
+    enqueue(queue, size, wait_count, wait_list, event);
+    return blocking ? finish(queue) : CL_SUCCESS;
+}
+
+static cl_int fill_usm(cl_command_queue queue, void *to, const void *pattern, size_t pattern_size,
+                       size_t size, EVENTS)
+{
+    return enqueue(queue, size, wait_count, wait_list, event);
+}
+
+static cl_event create_user_event(cl_context context, cl_int *error)
+{
+    cl_event event = new_event(NULL);
+    event->user_status = CL_SUBMITTED;
+    return made(event, error);
+}
+
+static cl_int set_user_status(cl_event event, cl_int status)
+{
+    event->user_status = status;
+    return CL_SUCCESS;
+}
+
+static cl_int status_of(cl_event event)
+{
+    cl_int gate = event->gate ? event->gate->user_status : CL_COMPLETE;
+    if (gate != CL_COMPLETE)
+        return gate < 0 ? gate : CL_QUEUED;
+    uint64_t time_ns = event->instant ? UINT64_MAX : now_ns();
+    return time_ns >= event->truth.end     ? CL_COMPLETE
+           : time_ns >= event->truth.start ? CL_RUNNING
+                                           : CL_SUBMITTED;
+}
+
+static cl_int wait_for_events(cl_uint count, const cl_event *events)
+{
+    while (count--)
+        sleep_until(events[count]->truth.end);
+    return CL_SUCCESS;
+}
+
+static cl_int event_info(cl_event event, INFO)
+{
+    switch (what) {
+    case CL_EVENT_COMMAND_EXECUTION_STATUS:
+        return VALUE(cl_int, status_of(event));
+    case CL_EVENT_COMMAND_QUEUE:
+        return VALUE(cl_command_queue, event->queue);
+    case CL_EVENT_REFERENCE_COUNT:
+        return VALUE(cl_uint, event->references);
+    default:
+        return CL_INVALID_VALUE;
+    }
+}
+
+static cl_int profiling_info(cl_event event, INFO)
+{
+    if (!event->stamped || status_of(event) != CL_COMPLETE)
+        return CL_PROFILING_INFO_NOT_AVAILABLE;
+    Stamps at = event->truth;
+    if (!fake_clock_report(&at, event->serial))
+        return CL_SUCCESS;
+    uint64_t stamps[] = {at.queued, at.submitted, at.start, at.end, at.end};
+    return VALUE(cl_ulong, stamps[what - CL_PROFILING_COMMAND_QUEUED]);
+}
+
+static cl_int retain_event(cl_event event)
+{
+    event->references++;
+    return CL_SUCCESS;
+}
+
+static cl_int release_event(cl_event event)
+{
+    if (--event->references == 0) {
+        live_events--;
+        free(event);
+    }
+    return CL_SUCCESS;
+}
+
+static long count_live_events(void)
+{
+    return live_events;
+}
+
+static void *extension_for_platform(cl_platform_id id, const char *name)
+{
+    if (strcmp(name, "clEnqueueMemcpyINTEL") == 0)
+        return copy_usm;
+    if (strcmp(name, "clEnqueueMemFillINTEL") == 0)
+        return fill_usm;
+    return strcmp(name, "clCountLiveEventsFAKE") == 0 ? count_live_events : NULL;
+}
+
+static cl_int platform_ids(cl_uint room, cl_platform_id *ids, cl_uint *count)
+{
+    if (ids && room)
+        ids[0] = &platform;
+    if (count)
+        *count = 1;
+    return CL_SUCCESS;
+}
+
+void *clGetExtensionFunctionAddress(const char *name)
+{
+    if (strcmp(name, "clGetPlatformInfo") == 0)
+        return platform_info;
+    return strcmp(name, "clIcdGetPlatformIDsKHR") == 0 ? platform_ids : NULL;
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    // As in OpenCL 1.2 drivers, the later slots are empty, and calling one crashes.
+    void **slots = (void **)&table;
+    while (slots <= (void **)&table.clCreateFromGLTexture)
+        *slots++ = refuse;
+    table.clBuildProgram = (void *)succeed;
+    table.clFlush = table.clRetainCommandQueue = table.clReleaseCommandQueue = (void *)succeed;
+    table.clGetPlatformInfo = platform_info;
+    table.clGetDeviceIDs = device_ids;
+    table.clGetDeviceInfo = device_info;
+    table.clCreateContext = create_context;
+    table.clCreateProgramWithSource = create_program;
+    table.clCreateBuffer = create_buffer;
+    table.clCreateCommandQueue = create_queue;
+    table.clGetCommandQueueInfo = queue_info;
+    table.clSetCommandQueueProperty = set_queue_property;
+    table.clCreateKernel = create_kernel;
+    table.clReleaseKernel = release_kernel;
+    table.clSetKernelArg = set_argument;
+    table.clGetKernelInfo = kernel_info;
+    table.clEnqueueNDRangeKernel = enqueue_kernel;
+    table.clEnqueueMarker = enqueue_marker;
+    table.clEnqueueAcquireGLObjects = table.clEnqueueReleaseGLObjects = enqueue_objects;
+    table.clFinish = finish;
+    table.clCreateUserEvent = create_user_event;
+    table.clSetUserEventStatus = set_user_status;
+    table.clWaitForEvents = wait_for_events;
+    table.clGetEventInfo = event_info;
+    table.clGetEventProfilingInfo = profiling_info;
+    table.clRetainEvent = retain_event;
+    table.clReleaseEvent = release_event;
+    table.clGetExtensionFunctionAddressForPlatform = extension_for_platform;
+
+    fake_clock_choose(getenv("FAKE_ICD_CLOCK"));
+    if (getenv("FAKE_ICD_TRUTH"))
+        truth_file = fopen(getenv("FAKE_ICD_TRUTH"), "w");
+}

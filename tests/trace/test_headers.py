@@ -1,0 +1,81 @@
+"""The layer's own declarations, against the Khronos headers and against the reader."""
+
+import re
+import subprocess
+
+import pytest
+
+from glmon.model.events import EVENT, Flag, Timing
+from glmon.trace import ring
+from glmon.trace.compiler import read_sources
+
+SYSTEM_HEADERS = """
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl_layer.h>
+#include <stddef.h>
+"""
+CHECK_EACH_CALL = r"""
+#define USED(slot, result, name, parameters) \
+    _Static_assert(offsetof(cl_icd_dispatch, name) == slot * sizeof(void *), "slot of " #name); \
+    _Static_assert(__builtin_types_compatible_p(__typeof__(((cl_icd_dispatch *)0)->name), \
+                                                result (*) parameters), "type of " #name);
+#include "calls.def"
+"""
+
+
+def compile_errors(folder, sources, text):
+    for name, source in sources.items():
+        (folder / name).write_text(source)
+    command = ["cc", "-std=gnu11", "-w", "-fsyntax-only", "-x", "c", "-I", folder, "-"]
+    return subprocess.run(command, input=text, capture_output=True, text=True).stderr
+
+
+def differences_from_khronos(folder, sources):
+    constants = re.findall(r"#define (CL_\w+) (.+)", sources["opencl.h"])
+    assert len(constants) > 20
+    checks = "".join(f'_Static_assert({name} == {value}, "{name}");\n' for name, value in constants)
+    # A typedef may be repeated only with the same type.
+    text = f'{SYSTEM_HEADERS}{checks}#include "opencl.h"\n{CHECK_EACH_CALL}'
+    return compile_errors(folder, sources, text)
+
+
+def test_types_constants_slots_and_signatures_are_those_of_khronos(tmp_path):
+    assert differences_from_khronos(tmp_path, read_sources()) == ""
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "complaint"),
+    [
+        ("calls.def", "HOOKED(47,", "HOOKED(46,", "slot of clFinish"),
+        ("calls.def", "(cl_uint count, const cl_event", "(size_t count, const cl_event", "type of"),
+        ("opencl.h", "0x1283", "0x1284", "CL_PROFILING_COMMAND_END"),
+        ("opencl.h", "uint32_t cl_uint", "uint64_t cl_uint", "cl_uint"),
+    ],
+)
+def test_a_mistake_would_be_caught(tmp_path, file, right, wrong, complaint):
+    sources = read_sources()
+    sources[file] = sources[file].replace(right, wrong)
+    assert complaint in differences_from_khronos(tmp_path, sources)
+
+
+def test_the_layer_includes_no_opencl_header():
+    assert not any("<CL/" in text for text in read_sources().values())
+
+
+def test_the_reader_and_the_layer_agree_on_the_ring(tmp_path):
+    expected = {
+        "offsetof(RingHeader, command_line)": ring.HEADER.size,
+        "offsetof(Ring, lanes)": ring.LANES_AT,
+        "offsetof(Ring, tallies)": ring.TALLIES_AT,
+        "offsetof(Ring, names)": ring.NAMES_AT,
+        "offsetof(Ring, bounds)": ring.BOUNDS_AT,
+        "offsetof(Ring, events)": ring.EVENTS_AT,
+        "sizeof(RingEvent)": EVENT.size,
+        "MAX_WEIGHT": ring.MAX_WEIGHT,
+        "TIMING_HOST": Timing.HOST,
+        "FLAG_FAILED": Flag.FAILED,
+        **{f"FACT_{fact.name}": fact for fact in ring.Fact},
+    }
+    checks = "".join(f'_Static_assert({c} == {value:d}, "{c}");' for c, value in expected.items())
+    text = f'#include <stddef.h>\n#include "ring.h"\n{checks}'
+    assert compile_errors(tmp_path, read_sources(), text) == ""

@@ -1,0 +1,81 @@
+"""With no kernel seen, the notice says which of the possible reasons it was."""
+
+import pytest
+
+from tests.support.tracing import run_traced
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def notice_of(watch, start_paused):
+    """The notice after a program that was watched while it paused has ended."""
+
+    def run(command, variables):
+        process = start_paused(command, variables, run_tag="tag")
+        seen = watch("tag").poll()
+        process.communicate()
+        return seen.poll().notice
+
+    return run
+
+
+def test_opencl_was_never_loaded(notice_of, fake):
+    assert notice_of(["sh", "-c", "echo paused; cat"], fake) == "OpenCL was never loaded"
+
+
+def test_a_program_too_brief_to_watch_is_not_judged_for_certain(fake):
+    assert run_traced(["true"], fake).notice.startswith("OpenCL was never loaded, or ")
+
+
+def test_the_loader_ignored_the_layer(notice_of, program, fake, layerless):
+    notice = notice_of(["env", f"LD_LIBRARY_PATH={layerless}", program, "two_bursts", 1], fake)
+    assert f"ignored the layer: {layerless}/libOpenCL.so.1" in notice
+
+
+def test_a_wrapper_took_the_layer_away(notice_of, program, fake):
+    notice = notice_of(["env", "-u", "OPENCL_LAYERS", program, "two_bursts", 1], fake)
+    assert "without glmon's layer in OPENCL_LAYERS" in notice
+
+
+def test_no_driver_is_installed(notice_of, program, tmp_path):
+    variables = {"OCL_ICD_VENDORS": tmp_path, "OCL_ICD_FILENAMES": None}
+    assert "no OpenCL platform is installed" in notice_of([program, "only_platforms"], variables)
+
+
+@pytest.mark.parametrize("with_shim", [False, True])
+def test_the_only_driver_is_broken(notice_of, program, tmp_path, layerless, with_shim):
+    (tmp_path / "broken.icd").write_text("libno-such-driver.so\n")
+    variables = {"OCL_ICD_VENDORS": tmp_path, "OCL_ICD_FILENAMES": None}
+    variables["LD_LIBRARY_PATH"] = layerless if with_shim else None
+    assert "found no platform" in notice_of([program, "only_platforms"], variables)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "ending"),
+    [
+        ("only_platforms", "loaded OpenCL, but no command was enqueued"),
+        ("only_queue", "made a command queue, but no command was enqueued"),
+        ("opengl_and_usm", "has enqueued other commands, but no kernel"),
+    ],
+)
+def test_no_kernel_was_enqueued(program, fake, scenario, ending):
+    assert run_traced([program, scenario], fake).notice.endswith(ending)
+
+
+def test_a_kernel_that_the_driver_refused_was_not_enqueued(program, pocl):
+    assert "no command was enqueued" in run_traced([program, "bad_calls"], pocl).notice
+
+
+def test_the_process_that_got_furthest_explains_a_run(program, fake):
+    seen = run_traced(["sh", "-c", '"$0" only_queue; "$0" only_platforms', program], fake)
+    assert "made a command queue" in seen.notice
+
+
+@pytest.mark.parametrize("tag", [None, "tag"])
+def test_the_notice_goes_with_the_first_kernel(program, fake, watch, start_paused, tag):
+    seen = watch(tag)
+    process = start_paused([program, "two_bursts", 0, 1], fake, run_tag=tag)
+    assert f"program (pid {process.pid}) made a command queue" in seen.poll().notice
+    process.communicate()
+    wait_for(lambda: seen.poll().kernels)
+    assert seen.notice == ""

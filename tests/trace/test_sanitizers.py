@@ -1,0 +1,57 @@
+"""The layer, the shim, the driver and the program, all built with each sanitizer."""
+
+import os
+import platform
+
+import pytest
+
+from glmon.trace.compiler import build_libraries, read_sources
+from tests.support.tools import require
+from tests.support.tracing import build_fake_driver, build_program, run_traced
+
+SCENARIOS = [
+    ("launch 6000 5000 0 1000", 12_000),
+    ("threads", 10_000),
+    ("two_devices", 8),
+    ("out_of_order 200", 300),
+    ("failed_dependency", 1),
+    ("reused_handles", 201),
+    ("many_names 3000 1000", 3000),
+    ("many_queues 300 0", 300),
+    ("many_queues 50 1", 50),
+    ("event_references", 20_001),
+    ("opengl_and_usm", 0),
+    ("turn_profiling_on", 1),
+    ("exit_without_finish", 8),
+    ("launch 3 1 60000000", 3),
+    ("fork 0", 11),
+    ("never_started 132000", 132_000),
+]
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_the_layer_is_clean(tmp_path, layerless, sanitizer):
+    flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-O1", "-g")
+    build_libraries(read_sources(), tmp_path, flags)
+    program = build_program(tmp_path, *flags)
+    # The scenarios never release their kernels.
+    (tmp_path / "leaks").write_text("leak:create_kernel\nleak:scenario_many_names\n")
+    variables = build_fake_driver(tmp_path, *flags) | {
+        "LSAN_OPTIONS": f"suppressions={tmp_path}/leaks:print_suppressions=0",
+        # Its leak checker crashes on the thread-local variables of a library from dlopen.
+        "ASAN_OPTIONS": "intercept_tls_get_addr=0",
+        "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0",
+        "FAKE_ICD_PLATFORM": "NVIDIA CUDA",
+        "WANT_EVENTS": 1,
+    }
+    # Older sanitizers cannot start under the wide address randomisation of newer kernels.
+    prefix = [require("setarch"), platform.machine(), "--addr-no-randomize", program]
+    for timing, loader in ("all", None), ("auto", layerless):
+        for scenario, launches in SCENARIOS:
+            seen = run_traced(
+                [*prefix, *scenario.split()],
+                variables | {"LD_LIBRARY_PATH": loader},
+                timing=timing,
+                library_folder=os.fspath(tmp_path),
+            )
+            assert (scenario, seen.stderr, sum(seen.kernels.values())) == (scenario, "", launches)
