@@ -63,7 +63,8 @@ class Bench:
         self.words = self.size // WORD
         self.source = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self.size)
         self.target = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self.size)
-        self.width = self._width(np.float32)
+        #: Words that a memory kernel moves at once: a CPU's cache line, a GPU's widest read.
+        self.width = 16 if self.is_cpu else 4
         self._programs: dict[Real, cl.Program] = {np.float32: self._build(np.float32)}
 
     def launch(self, name: str, items: int, *arguments: Any, real: Real = np.float32) -> Launch:
@@ -102,7 +103,7 @@ class Bench:
 
     def arithmetic(self, real: Real, seconds: float) -> Arithmetic:
         """A launch of `compute_fma` that fills the device and takes about so long."""
-        width = self._width(real)
+        width = self._real_width(real)
         seeds: NDArray[Any] = np.arange(_LARGEST_GROUP * width, dtype=real)
         arguments = (self.target, self.upload(seeds), real(1))
         # Many groups for each unit, so that little is lost while the last of them finish.
@@ -119,7 +120,7 @@ class Bench:
         expected = 8 * seeds[: launch.group * width] + sum(range(8)) + 128 * rounds
         return Arithmetic(launch, 2 * 128 * rounds * width * launch.items, expected)
 
-    def _width(self, real: Real) -> int:
+    def _real_width(self, real: Real) -> int:
         device = self.device
         single = real is np.float32
         native = device.native_vector_width_float if single else device.native_vector_width_double
@@ -127,7 +128,12 @@ class Bench:
 
     def _build(self, real: Real) -> cl.Program:
         source = resources.files(__package__).joinpath("kernels.cl").read_text()
-        options = [f"-DREAL={_TYPE_NAMES[real]}", f"-DWIDTH={self._width(real)}", "-cl-mad-enable"]
+        options = [
+            f"-DREAL={_TYPE_NAMES[real]}",
+            f"-DREAL_WIDTH={self._real_width(real)}",
+            f"-DWIDTH={self.width}",
+            "-cl-mad-enable",
+        ]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             program = cl.Program(self.context, source)

@@ -1,5 +1,5 @@
-// The probe's kernels, in OpenCL C 1.1. REAL is float or double, and WIDTH is the vector width:
-// 4, 8 or 16. Whoever launches one for a measurement also checks what it produced.
+// The probe's kernels, in OpenCL C 1.1. Arithmetic is on vectors of REAL_WIDTH REALs, and memory
+// moves in vectors of WIDTH words, 4 or 16. Each measurement checks what its kernel produced.
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -7,7 +7,7 @@
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
-typedef JOIN(REAL, WIDTH) reals;
+typedef JOIN(REAL, REAL_WIDTH) reals;
 typedef JOIN(uint, WIDTH) uints;
 
 #define EIGHT(step) step(0) step(1) step(2) step(3) step(4) step(5) step(6) step(7)
@@ -35,8 +35,6 @@ kernel void memory_write(global uints *out, uint first, uint step)
     const uint16 lanes = (uint16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
 #if WIDTH == 4
     const uints lane = lanes.lo.lo;
-#elif WIDTH == 8
-    const uints lane = lanes.lo;
 #else
     const uints lane = lanes;
 #endif
@@ -59,8 +57,6 @@ kernel void memory_read(global uint *out, global const uints *in, uint item_stri
     const uints sum = EIGHT(READ_TWO);
 #if WIDTH == 4
     const uint4 four = sum;
-#elif WIDTH == 8
-    const uint4 four = sum.lo + sum.hi;
 #else
     const uint4 four = sum.lo.lo + sum.lo.hi + sum.hi.lo + sum.hi.hi;
 #endif

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from typing import Any
@@ -51,20 +52,18 @@ def launch_latency(bench: Bench) -> Message:
 
 def transfer(bench: Bench) -> Message:
     """From ordinary memory, and from memory that the driver has pinned."""
-    words = min(bench.size, 128 * MEBIBYTE) // WORD
+    words = min(bench.size, 256 * MEBIBYTE) // WORD
     staging = cl.Buffer(bench.context, cl.mem_flags.ALLOC_HOST_PTR, words * WORD)
     access = cl.map_flags.READ | cl.map_flags.WRITE
     map_buffer: Any = cl.enqueue_map_buffer  # Its stub leaves out the event that it returns.
     pinned, _ = map_buffer(bench.queue, staging, access, 0, (words,), np.uint32)
-    result: Message = {"bytes": words * WORD, "verified": True}
+    result: Message = {"verified": True}
     for first, (prefix, host) in enumerate((("", np.empty(words, np.uint32)), ("pinned_", pinned))):
         sent = np.arange(first, first + words, dtype=np.uint32)
         host[:] = sent
-        to_device = _transfer_time(bench, bench.target, host)
+        result[f"{prefix}to_device_bytes_per_s"] = _transfer_rate(bench, host, to_device=True)
         host[:] = 0
-        from_device = _transfer_time(bench, host, bench.target)
-        result[f"{prefix}to_device_bytes_per_s"] = host.nbytes / to_device
-        result[f"{prefix}from_device_bytes_per_s"] = host.nbytes / from_device
+        result[f"{prefix}from_device_bytes_per_s"] = _transfer_rate(bench, host, to_device=False)
         result["verified"] &= np.array_equal(host, sent)
     return result
 
@@ -83,7 +82,7 @@ def memory(bench: Bench) -> Message:
     read_s = math.inf
     for strides in ((1, group), (16, 1)):
         reading = bench.launch("memory_read", items, bench.target, bench.source, *strides)
-        read_s = min(read_s, best_time(bench, reading, 0.3))
+        read_s = min(read_s, best_time(bench, reading, 0.45))
         verified &= int(bench.download(bench.target, items).sum(dtype=np.uint32)) == total
     return {
         "bytes": bench.size,
@@ -111,10 +110,14 @@ def _arithmetic_rate(bench: Bench, real: Real) -> tuple[float, bool]:
     return operations / seconds, bool((results == expected).all())
 
 
-def _transfer_time(
-    bench: Bench, to: cl.Buffer | NDArray[np.uint32], origin: cl.Buffer | NDArray[np.uint32]
-) -> float:
-    return best_time(bench, lambda: cl.enqueue_copy(bench.queue, to, origin), 0.2)
+def _transfer_rate(bench: Bench, host: NDArray[np.uint32], *, to_device: bool) -> float:
+    """The better of two sizes: memcpy changes its method with size, and its speed up to twofold."""
+    rates = []
+    for part in (host[: host.size // 2], host):
+        ends = (bench.target, part) if to_device else (part, bench.target)
+        copy = functools.partial(cl.enqueue_copy, bench.queue, *ends)
+        rates.append(part.nbytes / best_time(bench, copy, 0.08))
+    return max(rates)
 
 
 def _holds_pattern(bench: Bench, buffer: cl.Buffer, first: int) -> bool:
