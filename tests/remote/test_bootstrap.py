@@ -1,13 +1,17 @@
 """Getting the agent onto a host, and saying why when that fails."""
 
 import json
+import shlex
 import socket
 import subprocess
+import sys
 
 import pytest
 
+from glmon.sources.ssh.shipment import Shipment
 from tests.support.sshd import Sshd, python39
 from tests.support.tools import GLMON, glmon, require
+from tests.support.unprivileged import as_unprivileged_user
 from tests.support.waiting import wait_for
 
 
@@ -28,14 +32,15 @@ def assert_fails(result, *wanted):
     assert all(text in result.stderr for text in wanted), result.stderr
 
 
-def test_a_bare_python_39_is_enough_and_nothing_is_left_behind(sshd):
+def test_a_bare_python_39_is_enough_and_nothing_is_left_behind(sshd, tmp_path):
     version = subprocess.run([sshd.bin / "python3", "-V"], capture_output=True, text=True).stdout
     assert version.startswith("Python 3.9.")
-    (sshd.home / "json.py").write_text("raise SystemExit('imported from the home folder')")
-    with Sshd(through=f"env -C {sshd.home} /bin/sh") as server:
-        report = json.loads(glmon("doctor", "--json", *server.options()).stdout)
-        wait_for(lambda: not server.processes())
-        assert [*server.home.iterdir(), *server.tmp.iterdir(), *server.rings.iterdir()] == []
+    (tmp_path / "json.py").write_text("raise SystemExit('imported from the working folder')")
+    sshd.add_script("python3", f'cd {tmp_path}; exec {python39()} -S "$@"')
+    report = json.loads(glmon("doctor", "--json", *sshd.options()).stdout)
+    wait_for(lambda: not sshd.processes())
+    assert [*sshd.home.iterdir(), *sshd.tmp.iterdir(), *sshd.rings.iterdir()] == []
+    assert [file.name for file in tmp_path.iterdir()] == ["json.py"]
     metrics = {metric["id"]: metric for metric in report["metrics"]}
     assert metrics["cpu.load"]["available"]
     assert metrics["disk.read"]["reason"] == "dependency"
@@ -44,9 +49,7 @@ def test_a_bare_python_39_is_enough_and_nothing_is_left_behind(sshd):
     assert (report["host"], report["opencl"]["platforms"]) == ("box", [])
 
 
-def test_every_travelling_module_and_pynvml_import_from_memory(sshd):
-    from glmon.sources.ssh.shipment import Shipment
-
+def test_every_travelling_module_and_pynvml_import_from_memory():
     names = (
         Shipment().data.partition(b"\nglmon/__init__.py ")[2].partition(b"\n\n")[0].split()[1::2]
     )
@@ -176,3 +179,12 @@ def test_the_agent_leaves_when_glmon_is_killed(sshd):
         assert agent.net_connections() == []
         watching.kill()
     wait_for(lambda: not sshd.processes())
+
+
+@pytest.mark.parametrize("may_sudo", [True, False])
+def test_sudo_works_where_it_needs_no_password_and_says_so_where_it_does(may_sudo):
+    user = shlex.join(as_unprivileged_user("/bin/sh", may_sudo=may_sudo))
+    with Sshd(through=f"env PATH=/usr/bin:/bin {user}") as sshd:
+        result = stream(sshd, "--sudo", "--ssh-python", sys.executable)
+    assert (json.loads(result.stdout)["metrics"]["power.package.0"] is not None) == may_sudo
+    assert ("box: --sudo failed" in result.stderr and "password" in result.stderr) != may_sudo

@@ -1,7 +1,9 @@
+import argparse
+
 import pytest
 
-from glmon.model.errors import UsageError
-from glmon.sources.ssh.destinations import check_destination, read_hosts_file
+from glmon.cli.options import hosts_file
+from glmon.sources.ssh.destinations import check_destination
 from tests.support.tools import glmon
 
 HOSTS = "# The lab\ngpu-1\n\n  me@gpu2.example  # café\nssh://me@[::1]:22\n"
@@ -27,7 +29,7 @@ def test_what_could_be_an_option_or_a_command_is_not(text):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_hosts_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
     (path := tmp_path / "hosts").write_bytes(HOSTS.replace("\n", line_end).encode(encoding))
-    assert read_hosts_file(path) == ["gpu-1", "me@gpu2.example", "ssh://me@[::1]:22"]
+    assert hosts_file(path) == ["gpu-1", "me@gpu2.example", "ssh://me@[::1]:22"]
 
 
 @pytest.mark.parametrize(
@@ -40,15 +42,15 @@ def test_a_hosts_file_reads_the_same_however_it_was_saved(tmp_path, encoding, li
 )
 def test_a_wrong_hosts_file_is_explained(tmp_path, text, message):
     (path := tmp_path / "hosts").write_text(text)
-    with pytest.raises(UsageError, match=message):
-        read_hosts_file(path)
+    with pytest.raises(argparse.ArgumentTypeError, match=message):
+        hosts_file(path)
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["stream", "--ssh=-oProxyCommand=true"], "like an option"),
-        (["stream", "--hosts", "/no/such/file"], "cannot read the hosts file"),
+        (["stream", "--hosts", "/no/such/file"], "cannot read /no/such/file"),
         (["stream", "--ssh", "a..b", "--ssh-config", "/no/such/file"], "--ssh-config"),
         (["stream", "--ssh", "a..b", "--ssh-python", "x';true"], "--ssh-python"),
         (["stream", *(f"--ssh=a..{n}" for n in range(129))], "Prometheus"),

@@ -10,9 +10,11 @@ import pytest
 
 from glmon.model.batch import LinkState
 from glmon.model.clock import MILLISECOND, SECOND
+from glmon.recording.reader import Recording
 from glmon.sources import source
+from glmon.sources.ssh.login import Login
 from tests.support.sshd import Sshd, link_becomes, open_ssh_feed, until
-from tests.support.tools import glmon
+from tests.support.tools import GLMON, glmon
 from tests.support.waiting import wait_for
 
 
@@ -47,8 +49,6 @@ def test_a_frozen_link_is_stale_and_loses_nothing_if_it_thaws(sshd, link):
 
 
 def test_staleness_is_called_before_three_intervals_have_been_waited(sshd, link, monkeypatch):
-    from glmon.sources.ssh.login import Login
-
     waited, read = [0.0], Login.read
 
     def timed_read(login, timeout_s):
@@ -131,13 +131,35 @@ def test_a_hosts_clock_is_mapped_and_mapped_again_after_it_reboots(tmp_path):
     if subprocess.run(f"{shift} 1 true", shell=True).returncode:
         pytest.fail("this test needs time namespaces")
     with Sshd(through=f"{shift} $(cat {uptime}) /bin/sh") as sshd, open_ssh_feed(sshd) as feed:
+        earliest_ns = feed.clock.now_ns() - SECOND
         for _ in range(2):
-            asked_ns = feed.clock.now_ns()
-            batch = until(feed, lambda b: b.dropped_samples or (b.sample and b.time_ns > asked_ns))
-            round_trip_ns = feed.sources["box"]._settings.round_trip_ns
-            assert (
-                batch.sample.end_ns < feed.clock.now_ns() + round_trip_ns < asked_ns + 60 * SECOND
-            )
+            batch = until(feed, lambda batch: batch.sample or batch.dropped_samples)
+            assert batch.sample, "its times were impossible"
+            assert earliest_ns < batch.sample.end_ns < feed.clock.now_ns() + SECOND
             uptime.write_text("5")
             sshd.agents()[0].kill()
-            link_becomes(feed, LinkState.DOWN)
+            earliest_ns = link_becomes(feed, LinkState.DOWN).time_ns
+
+
+def test_one_recording_holds_every_host_and_the_gap_in_one(sshd, link, tmp_path):
+    path = tmp_path / "fleet.glmon"
+    command = [*GLMON, "record", path, "-i", "50ms", *sshd.options("far", "near")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+
+        def readings(host):
+            with Recording(path) as recording:
+                return recording.timeline(host).readings("memory.used")
+
+        def gaps(host):
+            found = readings(host)
+            return int((found.start_ns[1:] > found.end_ns[:-1]).sum())
+
+        try:
+            assert str(path) in recorder.stderr.readline()
+            wait_for(lambda: len(readings("far").values) and len(readings("near").values))
+            link.cut()
+            wait_for(lambda: gaps("far"))
+        finally:
+            recorder.terminate()
+        assert "far: the connection was lost" in recorder.stderr.read()
+    assert (recorder.returncode, gaps("far"), gaps("near")) == (0, 1, 0)

@@ -96,7 +96,7 @@ def test_an_installed_glmon_is_used_and_a_slow_link_sheds_events_but_no_counts(s
 def test_without_a_compiler_it_says_so_and_runs_the_program(sshd):
     result = glmon("run", *sshd.options(), "echo", "ran")
     assert (result.returncode, result.stdout) == (0, "ran\n")
-    assert "running untraced: no C compiler there" in result.stderr
+    assert "untraced: no C compiler there" in result.stderr.splitlines()[-1]
     assert list(sshd.tmp.iterdir()) == []
 
 
@@ -155,6 +155,7 @@ def test_a_signal_ends_the_wait_on_a_frozen_link(sshd, link):
     with running(run_there(sshd, "sh", "-c", script, host="far", options=["-i", "50ms"])) as run:
         run.stdout.readline()
         link.freeze()
+        next(line for line in run.stderr if b"far is not answering" in line)
         run.send_signal(signal.SIGINT)
         assert run.wait() == 255
         assert b"the link is not answering" in run.stderr.read()
@@ -162,7 +163,7 @@ def test_a_signal_ends_the_wait_on_a_frozen_link(sshd, link):
 
 def test_its_output_cannot_command_the_terminal(sshd):
     script = (
-        r"printf '\033]0;owned\007\033[2J\033[31mred\302\233\033'; tty <&1; read a; echo got $a"
+        r"printf '\033]0;owned\007\033[2J\033[31mred\302\233\033\n'; tty <&1; read a; echo got $a"
     )
     with Tmux(run_there(sshd, "sh", "-c", script, options=["--no-tui"])) as terminal:
         terminal.wait_for(r"red\x9b", "dev/pts/")
@@ -178,6 +179,8 @@ def test_under_the_screen_it_has_a_terminal_a_log_and_ctrl_c(sshd, tmp_path):
     command = run_there(sshd, "sh", "-c", script, options=["--log", str(tmp_path / "log")])
     with Tmux(command) as terminal:
         terminal.wait_for("CPU", "/dev/pts/", "ready")
+        terminal.press("q")
+        terminal.wait_for("is still running")
         terminal.press("q")
         terminal.wait_for("waiting for sh")
         terminal.type("keys\n")

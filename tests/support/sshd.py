@@ -1,6 +1,5 @@
 """A real sshd on loopback, with throw-away keys and a home and a PATH of its own."""
 
-import argparse
 import getpass
 import os
 import shlex
@@ -14,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from glmon.cli.feed import open_feed
-from glmon.cli.options import add_sampling_options
+from glmon.cli.main import build_parser
 from tests.support.tools import REPOSITORY, require
 from tests.support.waiting import wait_for
 
@@ -28,6 +27,7 @@ StrictModes no
 UsePAM no
 PermitUserRC no
 MaxStartups 200
+AcceptEnv ROLE
 SetEnv HOME={folder}/home ZDOTDIR={folder}/home PATH={folder}/bin TMPDIR={folder}/tmp \
 GLMON_RING_DIR={rings} {variables}
 """
@@ -64,10 +64,10 @@ def free_port():
 class Sshd:
     """A context manager. Every name leads to it. Its only Python is a 3.9 with no packages.
 
-    `through` is a command to put before each one that it is asked to run, `around` before sshd.
+    `through` is a command to put before each one that it is asked to run.
     """
 
-    def __init__(self, server="", *, through=None, around=(), variables=""):
+    def __init__(self, server="", *, through=None, variables=""):
         self._temporary = tempfile.TemporaryDirectory(prefix="glmon-sshd-")
         self._rings = tempfile.TemporaryDirectory(prefix="glmon-test-", dir="/dev/shm")
         self.folder, self.rings = Path(self._temporary.name), Path(self._rings.name)
@@ -82,7 +82,7 @@ class Sshd:
         (self.folder / "known_hosts").write_text(f"server {self.host_key}")
         if through:
             server += f'\nForceCommand exec {through} -c "$SSH_ORIGINAL_COMMAND"'
-        self._start(server, around, variables)
+        self._start(server, variables)
         self.config = self.folder / "config"
         self.configure()
 
@@ -142,7 +142,7 @@ class Sshd:
                     found.append(process)
         return found
 
-    def _start(self, server, around, variables):
+    def _start(self, server, variables):
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", 0o755, exist_ok=True)
         config, log = self.folder / "sshd_config", self.folder / "sshd.log"
@@ -151,7 +151,7 @@ class Sshd:
             fields = {"port": self.port, "folder": self.folder, "rings": self.rings}
             config.write_text(_SERVER.format(variables=variables, **fields) + server + "\n")
             with open(log, "w") as errors:
-                command = [*around, require("sshd"), "-D", "-e", "-f", config]
+                command = [require("sshd"), "-D", "-e", "-f", config]
                 self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=errors)
             wait_for(lambda: "listening" in log.read_text() or self._process.poll() is not None)
             if self._process.poll() is None:
@@ -161,9 +161,8 @@ class Sshd:
 
 def open_ssh_feed(sshd, *hosts, interval="50ms", **options):
     """The feed that a command would have, in this process."""
-    parser = argparse.ArgumentParser()
-    add_sampling_options(parser)
-    return open_feed(parser.parse_args([*sshd.options(*hosts), "-i", interval]), **options)
+    arguments = build_parser("stream").parse_args([*sshd.options(*hosts), "-i", interval])
+    return open_feed(arguments, **options)
 
 
 def until(feed, condition):

@@ -12,6 +12,7 @@ import signal
 import subprocess
 import termios
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from glmon.agent import threads
@@ -39,8 +40,8 @@ _CAUSES = {
 class HostedProgram:
     """Make it before the sampler, which raises a limit that the program must not inherit."""
 
-    def __init__(self, run_tag: str, uplink: Uplink) -> None:
-        self._run_tag, self._uplink = run_tag, uplink
+    def __init__(self, run_tag: str, uplink: Uplink, on_untraced: Callable[[str], None]) -> None:
+        self._run_tag, self._uplink, self._on_untraced = run_tag, uplink, on_untraced
         self._descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._process: subprocess.Popen[bytes] | None = None
         self._outputs: dict[int, _Output] = {}
@@ -99,7 +100,7 @@ class HostedProgram:
         try:
             return tracer.variables(os.environ, timing, self._run_tag, program)
         except GlmonError as error:
-            self._uplink.send(messages.Notice(f"running untraced: {' '.join(str(error).split())}"))
+            self._on_untraced(f"Running untraced: {' '.join(str(error).split())}")
             return {}
 
     def _spawn(

@@ -38,6 +38,7 @@ class Agent:
         self._samples, self._traces = SampleOutbox(), TraceOutbox()
         self._clock = Clock(settings.clock_offset_ns)
         self._stopping = threading.Event()
+        self._why_untraced = ""
 
     def apply(self, settings: Settings) -> None:
         self.settings = settings
@@ -45,6 +46,12 @@ class Agent:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def explain_no_tracing(self, cause: str) -> None:
+        """It stands in for the collector's guesses at why no kernel has been seen."""
+        self._why_untraced = cause
+        self._uplink.send(Notice(cause))
+        self._traces.put(self._clock.now_ns(), Trace(notice=cause))
 
     def run(self) -> NoReturn:
         """Ends the process after `stop`, once all that was seen up to then is sent."""
@@ -90,6 +97,7 @@ class Agent:
             while True:
                 last = self._stopping.is_set()
                 if (last or self._traces.has_room) and (trace := collector.poll()):
+                    trace = replace(trace, notice=self._why_untraced or trace.notice)
                     self._traces.put(self._clock.now_ns(), trace)
                 if last:
                     break
@@ -130,8 +138,7 @@ def main() -> NoReturn:
         elif isinstance(message, Settings):
             uplink.pace(message.round_trip_ns)
             if agent is None:
-                program = _host_for_program(message, uplink)
-                agent = _start_agent(message, uplink)
+                agent, program = _start_agent(message, uplink)
             agent.apply(message)
         elif isinstance(message, Finish):
             if agent is None:
@@ -146,20 +153,16 @@ def main() -> NoReturn:
     _leave()
 
 
-def _host_for_program(settings: Settings, uplink: Uplink) -> HostedProgram | None:
-    if not settings.run_tag or settings.round_trip_ns is None:
-        return None
-    from glmon.agent import hosted
-
-    return hosted.HostedProgram(settings.run_tag, uplink)
-
-
-def _start_agent(settings: Settings, uplink: Uplink) -> Agent:
+def _start_agent(settings: Settings, uplink: Uplink) -> tuple[Agent, HostedProgram | None]:
     if settings.sysroot and not os.path.isdir(settings.sysroot):
         sys.exit(f"--sysroot {settings.sysroot!r} is not a folder there")
-    agent = Agent(settings, uplink)
+    agent, program = Agent(settings, uplink), None
+    if settings.run_tag and settings.round_trip_ns is not None:
+        from glmon.agent import hosted
+
+        program = hosted.HostedProgram(settings.run_tag, uplink, agent.explain_no_tracing)
     threads.start(agent.run)
-    return agent
+    return agent, program
 
 
 def _leave() -> NoReturn:

@@ -29,7 +29,11 @@ def open_feed(
     """Over ssh it is entered once the prompts are over and, with `need_a_host`, one is live."""
     clock = Clock()
     settings = Settings(
-        clock.offset_ns, interval_ns=arguments.interval or SECOND, trace=trace, run_tag=run_tag
+        clock.offset_ns,
+        interval_ns=arguments.interval or SECOND,
+        disabled_providers=tuple(arguments.disabled_providers or ()),
+        trace=trace,
+        run_tag=run_tag,
     )
     if arguments.ssh:
         return _remote_feed(arguments, settings, clock, need_a_host)

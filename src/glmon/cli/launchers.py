@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from glmon import __version__
 from glmon.cli import signals, streams
 from glmon.cli.environment import users_environment
+from glmon.model.batch import LinkState
 from glmon.model.errors import GlmonError, UsageError
 from glmon.sources.feed import Feed
 from glmon.sources.program import Program, find_program
@@ -89,6 +90,7 @@ class RemoteLauncher(Launcher):
 
     def prepare(self, feed: Feed, notice: Callable[[str], None]) -> None:
         (self._source,) = feed.sources.values()
+        self._notice = notice
 
     def run_plainly(self) -> RemoteProgram:
         # With a terminal it writes a line at a time. The user's own one edits the input.
@@ -97,7 +99,13 @@ class RemoteLauncher(Launcher):
             program.start()
             if terminals := streams.terminal_streams():
                 program.resize(*os.get_terminal_size(terminals[-1]))
-            program.wait()
+            was_stale = False
+            while not program.has_ended(within_s=0.5):
+                stale = self._source.link.state is LinkState.STALE
+                if stale != was_stale:
+                    news = "is not answering; Ctrl-C stops waiting" if stale else "is back"
+                    self._notice(f"{self._source.host} {news}")
+                was_stale = stale
         return program
 
     def start_for_screen(self, log: BinaryIO) -> RemoteProgram:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 
+from glmon.config.text_file import read_text
 from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.errors import GlmonError
 from glmon.model.quantities import parse_duration
-from glmon.sources.ssh.destinations import check_destination, read_hosts_file
+from glmon.sources.ssh.destinations import check_destination, parse_hosts
 
 LEAST_INTERVAL_NS = 50 * MILLISECOND
 LONGEST_INTERVAL_NS = 3600 * SECOND
@@ -46,7 +48,7 @@ def _add_ssh_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--hosts",
         dest="ssh",
-        type=read_hosts_file,
+        type=hosts_file,
         action="extend",
         metavar="FILE",
         help="watch the hosts in FILE, a destination a line",
@@ -86,6 +88,15 @@ def positive_integer(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) > 0):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def hosts_file(path: str) -> list[str]:
+    try:
+        return parse_hosts(read_text(path))
+    except GlmonError as error:
+        raise argparse.ArgumentTypeError(str(error).replace("\n", ". ")) from None
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{path}: {error}") from None
 
 
 def _destination(text: str) -> str:

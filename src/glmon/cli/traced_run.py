@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from glmon.cli import screen, signals, streams
+from glmon.cli import recording, screen, signals, streams
 from glmon.cli.feed import open_feed
 from glmon.cli.launchers import Launcher, LocalLauncher, RemoteLauncher, Started
 from glmon.cli.program_log import discard_if_empty, open_log
@@ -23,9 +23,10 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
     if sys.platform == "win32":
         raise GlmonError("'glmon run' needs Linux, where the tracer runs")
     launcher: Launcher = (RemoteLauncher if arguments.ssh else LocalLauncher)(command, arguments)
+    plan = recording.plan_from(arguments)
     remarks: list[str] = []
     with open_feed(arguments, run_tag=launcher.run_tag) as feed:
-        session = Session(feed)
+        session = Session(feed, plan)
         try:
             launcher.prepare(feed, session.notice)
             if arguments.no_tui or streams.why_no_screen():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from glmon.cli import options, screen
+from glmon.cli import options, recording, screen
 from glmon.model.errors import UsageError
 
 
@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_sampling_options(parser)
     screen.add_screen_options(parser)
+    recording.add_record_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

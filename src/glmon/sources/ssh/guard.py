@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 import struct
+from collections import deque
 from dataclasses import replace
 
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND, Clock
 from glmon.model.events import EVENT, Trace
-from glmon.model.metrics import Burst, Sample
+from glmon.model.metrics import Burst, Metric, Sample
 from glmon.wire import plain
 from glmon.wire.frames import WireError
 
@@ -22,8 +23,10 @@ MAX_LIST_ITEMS = 1024
 MAX_PROCESSES = 32_768
 MAX_RUNNING = 4096
 MAX_BURST_VALUES = 65_536
-#: As JSON. History remembers 256 of each.
-MAX_CATALOGUE_BYTES = 2 << 20
+#: History remembers this many changes of the catalogue, the platform and the list of programs.
+_REMEMBERED = 256
+#: As JSON: the entries of all those catalogues together, and any one of the others.
+MAX_CATALOGUE_BYTES = 16 << 20
 MAX_STATE_BYTES = 64 << 10
 #: More than an agent sends for 500,000 events a second at the shortest interval.
 MESSAGES_PER_SECOND = 2000
@@ -44,6 +47,8 @@ class Guard:
         self._started_ns = self._paid_until_ns = clock.now_ns()
         self._sampled_ns = self._started_ns - _BEFORE_START_NS
         self._metric_ids: set[str] = set()
+        self._catalogue: set[Metric] = set()
+        self._catalogue_sizes: deque[int] = deque(maxlen=_REMEMBERED)
 
     def delay_s(self, size: int) -> float:
         """How long to leave the host unread after a message, so that it cannot flood."""
@@ -77,7 +82,7 @@ class Guard:
         for what, size, limit in (
             ("metrics", len(self._metric_ids) + len(ids), MAX_METRICS),
             ("characters in an id", max(map(len, ids), default=0), MAX_METRIC_ID_LENGTH),
-            ("bytes of catalogue", _json_size(batch.catalogue), MAX_CATALOGUE_BYTES),
+            ("bytes of catalogue", self._catalogue_bytes(batch.catalogue), MAX_CATALOGUE_BYTES),
             ("bytes of platform or programs", max(map(_json_size, state)), MAX_STATE_BYTES),
             ("processes", len(batch.processes or ()), MAX_PROCESSES),
             ("bursts", len(batch.bursts), MAX_LIST_ITEMS),
@@ -86,6 +91,16 @@ class Guard:
             if size > limit:
                 raise WireError(f"it sent {size} {what}, and the limit is {limit}")
         self._metric_ids |= ids
+
+    def _catalogue_bytes(self, catalogue: tuple[Metric, ...] | None) -> int:
+        if catalogue is None:
+            return 0
+        new_bytes = _json_size([metric for metric in catalogue if metric not in self._catalogue])
+        total_bytes = sum(self._catalogue_sizes) + new_bytes
+        if total_bytes <= MAX_CATALOGUE_BYTES:
+            self._catalogue = set(catalogue)
+            self._catalogue_sizes.extend(filter(None, [new_bytes]))
+        return total_bytes
 
     def _in_order(self, sample: Sample, times: range) -> Sample | None:
         if sample.end_ns not in times or sample.end_ns <= self._sampled_ns:

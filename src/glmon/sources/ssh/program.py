@@ -87,8 +87,12 @@ class RemoteProgram:
         assert self.exit_status is not None
         return self.exit_status
 
+    def has_ended(self, within_s: float) -> bool:
+        return self._ended.wait(within_s)
+
     def lines(self) -> Sequence[str]:
-        return self.transcript.lines() if self.transcript else []
+        lines = self.transcript.lines() if self.transcript else []
+        return [*lines, *f"glmon: {self.loss}".split("\n")] if self.loss else lines
 
     def resize(self, columns: int, rows: int) -> None:
         self._tell(messages.Resize(columns, rows))

@@ -94,10 +94,11 @@ def _converse(host: str, login: Login) -> None:
         termios.tcsetattr(terminal, termios.TCSAFLUSH, plain)
         write_all(terminal, safe.filter(f"glmon: logging in to {host}\n".encode()))
         while not (login.logged_in or login.ended):
-            text = login.take_prompt()
+            was_asking, text = login.asking, login.take_prompt()
             # "Permission denied, please try again" belongs after the echo and before the prompt.
-            echo = text[:2] if text.startswith(b"\r\n") else b""
-            write_all(terminal, safe.filter(echo + login.take_remarks() + text[len(echo) :]))
+            echo = text[: text.find(b"\n") + 1] if was_asking else b""
+            remarks = login.take_remarks() if text or not login.asking else b""
+            write_all(terminal, safe.filter(echo + remarks + text[len(echo) :]))
             if select([terminal], [], [], _TICK_S)[0]:
                 if not (keys := os.read(terminal, 1024)):
                     raise GlmonError(f"{host}: the terminal closed during the login")

@@ -27,6 +27,8 @@ _LASTING_RETRY_S = 300.0
 # Time for the user to touch a security key, or follow a link to a sign-in page.
 _INSTRUCTED_S = 120.0
 _FINISHING_SILENCE_S = 3.0
+# Each is printed, or shown over the charts.
+_MAX_NOTICES = 20
 
 
 class SshSource(source.Source):
@@ -59,7 +61,7 @@ class SshSource(source.Source):
         self._connect_timeout_s = 0.0
         self._direct = self._went_silent = False
         self._ping: Ping | None = None
-        self._pings = self._first_ping_ns = self._next_ping_ns = self._receipted = 0
+        self._pings = self._first_ping_ns = self._next_ping_ns = self._receipted = self._notices = 0
 
     def _log_in(self) -> Login:
         again = self.failure is not None
@@ -90,7 +92,11 @@ class SshSource(source.Source):
             if message.sample and not admitted.sample:
                 self._next_ping_ns = 0
             super()._receive(admitted, size)
-        elif self.on_program_news and not isinstance(message, Notice):
+        elif isinstance(message, Notice):
+            if self._notices < _MAX_NOTICES:
+                self._notices += 1
+                super()._receive(message, size)
+        elif self.on_program_news:
             self.on_program_news(message)
         else:
             super()._receive(message, size)
