@@ -7,9 +7,15 @@ import argparse
 import tempfile
 import time
 
+from PIL import Image
+
+from glmon.tui.draw.glyphs import ASCII, BLOCK
+from glmon.tui.theme import theme_files
 from tests.support.picture import render, save
 from tests.support.tmux import Tmux
 from tests.support.tools import GLMON, REPOSITORY, require
+from tests.tui import hosts
+from tests.tui.driving import View
 
 IMAGES = REPOSITORY / "docs" / "images"
 
@@ -41,7 +47,33 @@ def clpeak():
     )
 
 
-PICTURES = {"probe": probe, "clpeak": clpeak}
+def simulated(timelines, size, keys=(), scale=2, **options):
+    """For hardware that the machine making the pictures lacks."""
+    view = View(*timelines, size=size, analyse=True, **options).press(*keys)
+    return render(view.ansi(), size[0], scale)
+
+
+def themes():
+    history = hosts.workstation()
+    looks = [{"theme": name} for name in theme_files()]
+    looks += [{"glyphs": BLOCK}, {"glyphs": ASCII, "colours": None}]
+    images = [simulated([history], (80, 24), scale=1, **look) for look in looks]
+    width, height = (side + 4 for side in images[0].size)
+    sheet = Image.new("RGB", (2 * width - 4, len(images) // 2 * height - 4), "grey")
+    for index, image in enumerate(images):
+        sheet.paste(image, (index % 2 * width, index // 2 * height))
+    return sheet
+
+
+PICTURES = {
+    "probe": probe,
+    "clpeak": clpeak,
+    "workstation": lambda: simulated([hosts.workstation(62)], (150, 46)),
+    "server": lambda: simulated([hosts.server()], (170, 54)),
+    "detail": lambda: simulated([hosts.workstation()], (120, 36), ("down", "enter"), replay=True),
+    "fleet": lambda: simulated(hosts.fleet(8), (150, 22)),
+    "themes": themes,
+}
 
 
 def main():

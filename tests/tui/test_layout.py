@@ -79,7 +79,7 @@ def test_a_gpu_is_coloured_only_by_its_own_kernels(server):
 def test_many_short_launches_are_drawn_as_density():
     events = [event(10 * SECOND + n * 10 * MILLISECOND, 2 * MILLISECOND) for n in range(900)]
     lane = View(traced_vm(events), size=(80, 24)).line("aligned")
-    assert "▄" * 10 in lane
+    assert "▂" * 10 in lane
 
 
 def test_a_chart_gives_its_current_extremes_and_scale():
@@ -119,6 +119,15 @@ def test_missing_metrics_stay_on_the_first_screen_with_their_reasons(vm, worksta
     assert "memory read/write, cache misses: only root may read the counters" in view.text
     assert "Run glmon with --sudo." in view.press("d").text
     assert "perf_event_paranoid is 4" in view.text
+
+
+def test_a_gpu_is_named_whole_only_when_all_of_it_is_missing_for_that_reason():
+    history = hosts.vm(3)
+    catalogue = dict(history.state().catalogue)
+    catalogue["gpu.0.power"] = replace(catalogue["gpu.0.power"], unavailable=hosts.ROOT_ONLY)
+    history.add(Batch(EPOCH + 3 * SECOND, catalogue=tuple(catalogue.values())))
+    assert "GPU power: only root" in View(history).text
+    assert "most GPU metrics, power" in View(history).text
 
 
 def test_reasons_that_do_not_fit_are_counted():

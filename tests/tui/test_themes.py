@@ -70,6 +70,7 @@ def test_a_theme_can_be_given_by_path(tmp_path):
         ('text = "#12345"', "text: '#12345' is not a colour"),
         ("text = 7", "text: 7 is not a colour"),
         ('acent = "red"', "Did you mean 'accent'"),
+        ("", "sets nothing"),
         ("kernels = []", "at least one colour"),
         ('kernels = "red"', "must be a list"),
         ('gradient = "no"', "true or false"),
@@ -98,7 +99,7 @@ def test_without_colour_only_attributes_are_sent_and_kernels_have_letters(workst
     view = View(workstation, colours=None).press("down", "c")
     assert {code for each in parameters(view) for code in each} <= {"0", "1", "2", "4", "7"}
     assert " f  read buffer" in view.text
-    assert " f " in view.line("aligned")
+    assert "▏f" in view.line("aligned")
 
 
 @pytest.mark.parametrize("theme", [None, *SHIPPED])

@@ -69,6 +69,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._session.wake = self._pacer.for_answer
         if monitor := self._session.monitor:
             monitor.subscribe(self._pacer.for_data, self._session.notify)
+        else:
+            self.set_interval(1, self._follow_recording)
         self._pacer.for_user()
 
     def on_unmount(self) -> None:
@@ -115,6 +117,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_mouse_scroll_left(self, event: events.MouseEvent) -> None:
         self._turn(event, -1, sideways=True)
+
+    def _follow_recording(self) -> None:
+        if self._upkeep.has_grown():
+            self._pacer.for_data()
 
     def _turn(self, event: events.MouseEvent, direction: int, sideways: bool) -> None:
         self._mouse.turn(self.surface.canvas, event.screen_x, event.screen_y, direction, sideways)

@@ -14,7 +14,7 @@ from rich.color import Color, ColorParseError
 
 from glmon.config.folders import config_folder
 from glmon.config.toml_file import TomlFile
-from glmon.model.errors import UsageError
+from glmon.model.errors import GlmonError, UsageError
 from glmon.tui.draw.ink import ROLES
 
 DEFAULT, SIXTEEN_COLOURS, MONOCHROME = "dark", "16-colour", "monochrome"
@@ -65,6 +65,8 @@ def _default() -> Theme:
 
 def _read(path: Path, base: Theme) -> Theme:
     file = TomlFile(path)
+    if not file.entries:
+        raise GlmonError(f"{path}: this theme sets nothing")
     colours, kernels, gradient = dict(base.colours), base.kernels, base.gradient
     for key, value in file.entries.items():
         if (role := _british(key)) in _COLOUR_KEYS:

@@ -8,6 +8,7 @@ from glmon.tui.state.session import Session
 
 def footer_hints(session: Session) -> list[Hint]:
     viewport, monitor, table = session.viewport, session.monitor, session.table
+    shown = session.arrangement.shown
     running = viewport.playing or (session.live and viewport.following)
     hints: list[Hint] = [("q", "q", "quit"), ("?", "?", "help")]
     hints += _for_the_moment(session)
@@ -24,13 +25,14 @@ def footer_hints(session: Session) -> list[Hint]:
     hints.append(("d", "d", "why missing"))
     if session.host is not None:
         hints += [("f", "f", "findings")] * bool(session.tables["kernels"].identities)
+        hints += [("6", "6", "processes")] * (session.live and "processes" not in shown)
         hints += [("c", "c", "cursor")] * (viewport.cursor_ns is None)
         hints += [("down", "↑↓", "choose")] * bool(table and table.identities and not table.chosen)
     if monitor:
         hints.append(("r", "r", "stop recording" if monitor.recording_path else "record"))
         hints.append(("m", "m", "mark"))
     if session.host is not None:
-        hints += [("6", "1-9", "panels"), ("a", "a", "add chart")]
+        hints += [("?", "1-9", "panels"), ("a", "a", "add chart")]
         hints += [("e", "e", "expand")] * (not session.arrangement.expanded)
     if table and table.identities:
         hints += [("s", "s", "sort"), ("/", "/", "filter")]

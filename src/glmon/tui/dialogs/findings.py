@@ -72,7 +72,7 @@ class Findings(Page):
         kinds = kinds[: max((width - 30) // _COST_WIDTH, 1)]
         if not kinds:
             return
-        names = min(width - _COST_WIDTH * len(kinds) - 9, 40)
+        names = min(max(width - _COST_WIDTH * len(kinds) - 9, 8), 40)
 
         def row(cost: Cost, ink: inks.Ink) -> Line:
             single = cost.operations[0] if len(cost.operations) == 1 else None

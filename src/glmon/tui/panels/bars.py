@@ -58,10 +58,11 @@ def draw_footer(canvas: Canvas, row: Rect, hints: Sequence[Hint]) -> None:
     x = row.x + 1
     for key, written, label in hints:
         line = [(written, inks.ACCENT | inks.BOLD), (" " + label, inks.MUTED)]
-        if x + (width := line_width(line)) < row.right:
-            canvas.put_line(x, row.y, line, width, _ON_BAR)
-            canvas.add_spot(Rect(x, row.y, width, 1), "key", key)
-            x += width + 2
+        if x + (width := line_width(line)) >= row.right:
+            break
+        canvas.put_line(x, row.y, line, width, _ON_BAR)
+        canvas.add_spot(Rect(x, row.y, width, 1), "key", key)
+        x += width + 2
 
 
 def draw_notice(canvas: Canvas, above: Rect, text: str) -> None:

@@ -17,13 +17,12 @@ from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.scene import Scene
 
 _NARROWEST_METER, _WIDEST_METER = 15, 40
-_MOST_METER_ROWS = 2
 _CPU = inks.role("cpu")
 _IDLE_BELOW, _FULL_FROM = 10, 90
 _HEAT = np.array([inks.NEUTRAL, inks.faded(_CPU, 3), inks.faded(inks.WARNING, 1)], np.uint32)
 
 
-def rows_for_cores(cores: int, cells: int, most_meter_rows: int = _MOST_METER_ROWS) -> int:
+def rows_for_cores(cores: int, cells: int, most_meter_rows: int) -> int:
     meter_rows = math.ceil(cores / max(cells // _NARROWEST_METER, 1))
     if meter_rows <= most_meter_rows:
         return meter_rows
@@ -77,7 +76,10 @@ def _draw_strip(
 ) -> None:
     grid = np.full(across * area.height, np.nan)
     grid[: len(loads)] = loads[: len(grid)]
-    grid = grid.reshape(area.height, across).repeat(min(area.width // across, 3), axis=1)
+    cells_each = min(area.width // across, 4)
+    grid = grid.reshape(area.height, across).repeat(cells_each, axis=1)
+    if cells_each > 1:
+        grid[:, cells_each - 1 :: cells_each] = np.nan
     # One level short of full, so that the rows stay apart.
     levels = scene.glyphs.levels[:-1] if len(scene.glyphs.levels) > 5 else scene.glyphs.levels
     steps = len(levels) - 1

@@ -26,12 +26,13 @@ class Heights(NamedTuple):
 
 # For each rank: in which round it grows to how many rows, and its part of what is left at the end.
 _GROWTH = {
-    Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6), (13, 9)), 3),
+    Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6), (13, 9), (17, 13)), 3),
     Rank.SECOND: (((4, 2), (9, 3), (13, 4)), 2),
     Rank.THIRD: (((7, 2), (13, 3)), 1),
-    Rank.MINOR: ((), 0),
+    Rank.MINOR: (((18, 2),), 0),
 }
-_GPU_ROW = (((0, 1), (8, 2)), 1)
+_GPU_ROW = (((0, 1),), 0)
+_GPU_ROWS_TOGETHER = ((8, 2), (13, 3), (15, 4))
 #: With room to spare, each CPU gets a chart instead of a meter.
 _CORE_CHARTS = ((13, 2), (15, 3))
 _SOONER_IF_EXPANDED = 4
@@ -73,6 +74,8 @@ def share_rows(
             for turn, each in _CORE_CHARTS:
                 turn -= _SOONER_IF_EXPANDED * arrangement.expanded
                 wishes.append(_Wish(turn, (_CORES,), at, each * len(section.cores)))
+        if gpus := tuple(i for i, track in enumerate(section.tracks) if track.beside is not None):
+            wishes += [_Wish(turn, gpus, at, height) for turn, height in _GPU_ROWS_TOGETHER]
         for index, (steps, weight) in enumerate(growths):
             weights[at, index] = weight
             wishes += [_Wish(turn, (index,), at, height) for turn, height in steps]
@@ -108,10 +111,11 @@ def _growth(
         return _GPU_ROW
     if track.rank is Rank.MINOR:
         refused = arrangement.charts.get(track.metric.id) is False
-        if arrangement.expanded and not refused and track.metric.quality is not Quality.NOMINAL:
-            return _EXPANDED_MINOR
-    elif panel in OPTIONAL_PANELS and track.rank is not Rank.MAIN:
+        if refused or track.metric.quality is Quality.NOMINAL:
+            return (), 0
+        return _EXPANDED_MINOR if arrangement.expanded else _GROWTH[Rank.MINOR]
+    if panel in OPTIONAL_PANELS and track.rank is not Rank.MAIN:
         return _ASKED_FOR
-    elif index == 0 and track.rank is not Rank.MAIN:
+    if index == 0 and track.rank is not Rank.MAIN:
         return _LEADER_STEPS, _GROWTH[track.rank][1]
     return _GROWTH[track.rank]

@@ -36,7 +36,7 @@ def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
 
     missing = _missing(scene, area) if arrangement.allows("missing") else []
     area = area.rows(0, area.height - len(missing))
-    bands = _bands(lists, area.width)
+    bands = _bands(lists, area.width, scene)
     heights = _heights(bands, area, scene)
     top = area.height - sum(heights)
     draw_stack(canvas, area.rows(0, top), gutter, scene)
@@ -58,11 +58,13 @@ def _missing(scene: Scene, area: Rect) -> list[list[tuple[str, int]]]:
     )
 
 
-def _bands(lists: list[str], width: int) -> list[list[str]]:
-    """Lists stand side by side where they fit."""
+def _bands(lists: list[str], width: int, scene: Scene) -> list[list[str]]:
+    """Lists stand side by side where they fit, but none beside an empty kernel table."""
+    idle = not (scene.traced or scene.session.program)
     bands: list[list[str]] = []
     for name in lists:
-        if bands and sum(_LEAST_WIDTHS[each] for each in (*bands[-1], name)) <= width:
+        fits = bands and sum(_LEAST_WIDTHS[each] for each in (*bands[-1], name)) <= width
+        if fits and not (idle and "kernels" in bands[-1]):
             bands[-1].append(name)
         else:
             bands.append([name])

@@ -32,7 +32,7 @@ COSTS: tuple[tuple[str, str, Callable[[float], str], int], ...] = (
 )
 _MEASURED_NAMES = 200
 #: Of launches, total, share, mean and p95. A long name pushes out only the other columns.
-_FIGURES_WIDTH = 46
+_FIGURES_WIDTH = 45
 
 
 def kernel_columns(
@@ -50,7 +50,7 @@ def kernel_columns(
 
     columns = [
         _name(scene, ranking, room),
-        Column("launches", 9, _text(lambda r: _whole(r.launches)), 2, order=attrgetter("launches")),
+        Column("launches", 8, _text(lambda r: _whole(r.launches)), 2, order=attrgetter("launches")),
         Column("total", 8, _total, 1, order=attrgetter("total_ns")),
         Column("share", 5, _text(share), 3),
         Column("", 10, bar, 9, widest=48),
@@ -124,7 +124,7 @@ def _cost(
 
 
 def _whole(number: int) -> str:
-    return f"{number:,}" if number < 10**7 else f"{number / 1e6:,.{int(number < 10**9)}f} M"
+    return f"{number:,}" if number < 10**6 else format_value(number, Unit.EVENTS_PER_SECOND)[:-2]
 
 
 def _rate_text(row: OperationStats) -> str:

@@ -40,6 +40,8 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     canvas.add_spot(area, "panel", "kernels")
     ranking = session.inspection.ranking(scene.timeline) if scene.traced else None
     title = panel_title(session.arrangement, "kernels", "Kernels")
+    if ranking and (ranking.stats or scene.viewport.selection):
+        title.append(("  " + ranking.stretch.name, inks.MUTED))
     if ranking is None or not ranking.stats:
         state.identities = ()
         if scene.traced and ranking is None:
@@ -58,7 +60,6 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
         rows = [row for row in rows if state.matches(row.operation.name)]
     columns = kernel_columns(scene, ranking, costs, inside.width)
     footnotes = draw_listing(canvas, inside, state, columns, rows, attrgetter("operation.id"))
-    title.append(("  " + ranking.stretch.name, inks.MUTED))
     box.frame(canvas, area, title, [*_caveats(scene, ranking), *_whole_energy(costs)])
     foot = area.rows(area.height - 1, 1)
     news = _news(scene, ranking, area.width - 10 - sum(line_width(n) + 3 for n in footnotes))

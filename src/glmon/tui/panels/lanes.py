@@ -94,11 +94,14 @@ def _draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     solid = np.where(dense, solid, left & right)
     backgrounds = colours[leader] << inks.COLOUR_BITS | inks.ON_COLOUR
     paint(solid, " ", backgrounds)
+    colourless = scene.session.appearance.palette.colourless
     pure = halves.max(axis=0) >= _PURE * halves.sum(axis=0)
-    split = solid & (left_ink != right_ink) & (~dense | pure[::2] | pure[1::2])
+    split = solid & (left_ink != right_ink) & (~dense | pure[::2] | pure[1::2]) & (not colourless)
     paint(split, "▌", left_ink | right_ink << inks.COLOUR_BITS)
     begins = solid & ~dense & ~split & (starts > 0.5)
     begins[1:] &= solid[:-1] & (starts[:-1] < 0.5) & (leader[1:] == leader[:-1])
+    if colourless:
+        begins[1:] |= solid[1:] & solid[:-1] & (leader[1:] != leader[:-1])
     paint(begins, "▏", backgrounds)
     # Where kernels take turns within a cell, the two busiest are stippled together.
     mixed = dense & solid & ~split & (busy.max(axis=0) < _PURE * total)
@@ -111,14 +114,14 @@ def _draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     np.copyto(canvas.glyphs[place], glyphs, where=drawn)
     np.copyto(canvas.inks[place], ink, where=drawn)
     owners = np.where(drawn & ~split & (solid | dense), leader, -1)
-    if scene.session.appearance.palette.colourless:
+    if colourless:
         owners = np.where(drawn, leader, -1)
     edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), area.width]
+    shares = total.tolist()
     for first, last in pairwise(edges):
-        if (row := int(owners[first])) >= 0:
-            share = total[first:last].mean()
+        if (colourless or last - first > 1) and (row := int(owners[first])) >= 0:
             # In a tall lane the name goes on the foot of a high bar, or over a low one.
-            is_bar = bool(share > _NAMED_AS_BAR)
+            is_bar = sum(shares[first:last]) > _NAMED_AS_BAR * (last - first)
             run = Rect(area.x + first, area.bottom - 1 if is_bar else area.y, last - first, 1)
             _name_run(canvas, run, scene, int(operations[row]), int(colours[row]), is_bar)
 

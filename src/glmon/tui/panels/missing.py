@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Span, line_width, mid_sentence, shorten, width_of
 from glmon.tui.panels.sections import number_in, pattern_of
 
@@ -18,40 +20,27 @@ _GAP = "   "
 _MARGIN = 2
 
 
-def group_missing(catalogue: Mapping[str, Metric]) -> list[tuple[Unavailable, list[Metric]]]:
-    """By reason. What the user can mend comes first."""
-    groups: dict[str, tuple[Unavailable, list[Metric]]] = {}
-    for metric in catalogue.values():
-        if why := metric.unavailable:
-            groups.setdefault(why.summary, (why, []))[1].append(metric)
-    return sorted(groups.values(), key=lambda group: not _needs_attention(group[0]))
-
-
 def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> str:
     """Whole GPUs and families of metrics are named once: "GPU, power, memory read/write"."""
-    working = {number_in(m.id) for m in catalogue.values() if _is_gpu(m) and not m.unavailable}
-    several = len({number_in(m.id) for m in catalogue.values() if _is_gpu(m)}) > 1
+    listed = Counter(number_in(m.id) for m in catalogue.values() if _is_gpu(m))
+    given = Counter(number_in(m.id) for m in metrics if _is_gpu(m))
     families: dict[str, list[Metric]] = {}
-    for metric in sorted(metrics, key=lambda m: _PROMINENCE.get(m.id.partition(".")[0], 9)):
-        whole = _is_gpu(metric) and number_in(metric.id) not in working
-        gpu = f"GPU {number_in(metric.id)}" if several else "GPU"
-        families.setdefault(gpu if whole else pattern_of(metric.id), []).append(metric)
-    names = [
-        key if key.startswith("GPU") else _family_name(members, several)
-        for key, members in families.items()
-    ]
-    return re.sub(r"([\w ]+) read, \1 write", r"\1 read/write", ", ".join(dict.fromkeys(names)))
+    names: dict[str, str] = {}
+    for metric in sorted(metrics, key=_prominence):
+        number, family = number_in(metric.id), pattern_of(metric.id)
+        if _is_gpu(metric) and given[number] > listed[number] / 2:
+            family = f"GPU {number}" if len(listed) > 1 else "GPU"
+            names[family] = family if given[number] == listed[number] else f"most {family} metrics"
+        families.setdefault(family, []).append(metric)
+    words = (
+        names.get(key) or _family_name(each, len(listed) > 1) for key, each in families.items()
+    )
+    return re.sub(r"([\w ]+) read, \1 write", r"\1 read/write", ", ".join(dict.fromkeys(words)))
 
 
 def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> list[list[Span]]:
-    """Only the metrics that users expect, and failures, are worth the first screen's room."""
     width -= _MARGIN
-    entries = []
-    for why, metrics in group_missing(catalogue):
-        noted = [m for m in metrics if pattern_of(m.id) in _EXPECTED or why.reason is Reason.FAILED]
-        if noted:
-            ink = inks.WARNING if _needs_attention(why) else inks.TEXT
-            entries.append((name_metrics(noted, catalogue), f": {why.summary}", ink))
+    entries = list(_entries(catalogue))
     lines: list[list[Span]] = []
     for placed, (names, reason, ink) in enumerate(entries if most else ()):
         room = max(width - width_of(reason), width // 3)
@@ -73,6 +62,25 @@ def draw_missing(canvas: Canvas, area: Rect, lines: Iterable[Sequence[Span]]) ->
     for y, line in enumerate(lines, area.y):
         canvas.put_line(area.x + 1, y, line, area.width - _MARGIN)
     canvas.add_spot(area, "key", "d")
+
+
+def _entries(catalogue: Mapping[str, Metric]) -> Iterator[tuple[str, str, Ink]]:
+    """By reason, with what the user can mend first.
+
+    Only the metrics that users expect, and failures, are worth the first screen's room.
+    """
+    groups: dict[str, tuple[Unavailable, list[Metric]]] = {}
+    for metric in sorted(catalogue.values(), key=_prominence):
+        why = metric.unavailable
+        if why and (pattern_of(metric.id) in _EXPECTED or why.reason is Reason.FAILED):
+            groups.setdefault(why.summary, (why, []))[1].append(metric)
+    for why, metrics in sorted(groups.values(), key=lambda group: not _needs_attention(group[0])):
+        ink = inks.WARNING if _needs_attention(why) else inks.TEXT
+        yield name_metrics(metrics, catalogue), f": {why.summary}", ink
+
+
+def _prominence(metric: Metric) -> int:
+    return _PROMINENCE.get(metric.id.partition(".")[0], len(_PROMINENCE))
 
 
 def _ending_with(line: list[Span], ending: str, width: int) -> list[Span]:

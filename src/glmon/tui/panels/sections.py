@@ -19,7 +19,7 @@ class Rank(IntEnum):
     MAIN = 0
     SECOND = 1
     THIRD = 2
-    #: Its value is written in its panel's rule, and it is charted when the panel is expanded.
+    #: Its value is written in its panel's rule, unless the panel is expanded or room is spare.
     MINOR = 3
     #: One of many, such as a single CPU's. Only the picker charts it.
     DETAIL = 4
@@ -28,8 +28,8 @@ class Rank(IntEnum):
 _RANKS = {
     "cpu.load": Rank.MAIN,
     "gpu.N.busy": Rank.MAIN,
+    "gpu.N.power": Rank.MAIN,
     "power.package.N": Rank.SECOND,
-    "gpu.N.power": Rank.SECOND,
     "gpu.N.memory_bandwidth": Rank.SECOND,
     "memory.read": Rank.SECOND,
     "memory.write": Rank.SECOND,

@@ -31,10 +31,12 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     # The lanes are the key to the overlay, so they stay under an expanded panel too.
     if room >= 4 and scene.traced and arrangement.asked.get("kernels", True):
         lanes = lanes_of(scene, max(room // 5 if sections else room - 1, 1))
-    rows_each = lane_heights(scene, lanes, room // 5 if sections else room - 1)
+    rows_each = lane_heights(scene, lanes, (room - 10) // 5 if sections else room - 1)
     lane_rows = sum(rows_each) + bool(lanes)
     cores = max((len(section.cores) for section in sections), default=0)
-    core_rows = rows_for_cores(cores, gutter.cells, room // 3 if arrangement.expanded else 2)
+    core_rows = rows_for_cores(
+        cores, gutter.cells, room // 3 if arrangement.expanded else max(room // 10, 2)
+    )
     given = sections, room - lane_rows, core_rows, arrangement, scene.traced
     heights = scene.session.memo.get(
         "heights", (given, arrangement.choices()), lambda: share_rows(*given)
@@ -81,6 +83,8 @@ def _why_empty(scene: Scene) -> str:
     state, arrangement = scene.state, scene.session.arrangement
     if not state.catalogue:
         return state.link.message or ("Starting…" if scene.session.live else "Nothing was sampled.")
+    if all(metric.unavailable for metric in state.catalogue.values()):
+        return "No metric can be read on this host. d says why."
     if arrangement.expanded:
         return f"This host has no {arrangement.focus} metrics to chart. d says why; Esc goes back."
     return "No charts are shown. The digits bring panels back, and a adds any metric."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 from glmon.analysis.kernels import OperationStats, operation_stats
@@ -30,7 +30,8 @@ class Stretch(NamedTuple):
 
 
 ALL_TIME = Stretch("all time")
-_LATEST_EVENT_NS = 30 * SECOND
+#: How long after a stretch ends its events, and its last readings, may still come in.
+_LATEST_EVENT_NS, _SENSORS_LAG_NS = 30 * SECOND, 5 * SECOND
 
 
 class Ranking(NamedTuple):
@@ -52,26 +53,57 @@ class Inspection:
         self._findings: Background[list[Finding]] = Background(wake, rest=80, least_rest_s=5)
         #: The last answer for each host, which says what columns to keep while the next is awaited.
         self.last_costs: dict[str, Attribution] = {}
+        # Studies are made again only while the last ranking's work changes, and shortly after,
+        # so that a monitor whose programs have ended goes back to costing nothing.
+        self._work: Hashable = None
+        self._work_changed_ns = 0
+        self._version: Hashable = None
 
     def ranking(self, timeline: Timeline) -> Ranking | None:
         """Says which stretch it is of, so the last one can stand until the next is ready."""
         stretch, selected = self._stretch(), self._viewport.selection is not None
-        version = stretch, _version(timeline, stretch)
-        return self._rankings.ask(
+        _, last_ns = timeline.span() or (0, 0)
+        version = stretch, min(last_ns, (stretch.end_ns or last_ns) + _LATEST_EVENT_NS)
+        found = self._rankings.ask(
             timeline.host, version, lambda: _rank(timeline, stretch, selected)
         )
+        if found:
+            work = timeline.host, found.stretch, found.total_ns
+            if work != self._work:
+                self._work, self._work_changed_ns = work, last_ns
+            self._version = work, min(last_ns, self._work_changed_ns + _SENSORS_LAG_NS)
+        return found
 
     def costs(self, timeline: Timeline, stretch: Stretch) -> Attribution | None:
-        found = _study(self._costs, timeline, stretch, None, lambda study: study.attribution)
+        found = self._study(self._costs, timeline, stretch, None, lambda study: study.attribution)
         if found is not None:
             self.last_costs[timeline.host] = found
         return found
 
     def findings(self, timeline: Timeline, stretch: Stretch) -> list[Finding] | None:
-        return _study(self._findings, timeline, stretch, None, lambda study: study.findings)
+        return self._study(self._findings, timeline, stretch, None, lambda study: study.findings)
 
     def detail(self, timeline: Timeline, stretch: Stretch, operation: int) -> Detail | None:
-        return _study(self._details, timeline, stretch, operation, lambda s: s.detail(operation))
+        return self._study(
+            self._details, timeline, stretch, operation, lambda s: s.detail(operation)
+        )
+
+    def _study(
+        self,
+        background: Background[Result],
+        timeline: Timeline,
+        stretch: Stretch,
+        subject: int | None,
+        read: Callable[[Study], Result],
+    ) -> Result | None:
+        def compute() -> Result:
+            # Not loaded until there is a kernel to study, which keeps it out of the first frame.
+            from glmon.analysis.study import Study
+
+            return read(Study(timeline, stretch.start_ns, stretch.end_ns))
+
+        question = timeline.host, stretch.sliding_ns or stretch, subject
+        return background.ask(question, self._version, compute)
 
     def _stretch(self) -> Stretch:
         viewport = self._viewport
@@ -90,26 +122,3 @@ def _rank(timeline: Timeline, stretch: Stretch, selected: bool) -> Ranking:
     if not stats and not selected and stretch != ALL_TIME:
         return _rank(timeline, ALL_TIME, selected)
     return Ranking(stretch, stats, sum(row.total_ns or 0 for row in stats), timeline.losses())
-
-
-def _study(
-    background: Background[Result],
-    timeline: Timeline,
-    stretch: Stretch,
-    subject: int | None,
-    read: Callable[[Study], Result],
-) -> Result | None:
-    def compute() -> Result:
-        # Not loaded until there is a kernel to study, which keeps it out of the first frame.
-        from glmon.analysis.study import Study
-
-        return read(Study(timeline, stretch.start_ns, stretch.end_ns))
-
-    question = timeline.host, stretch.sliding_ns or stretch, subject
-    return background.ask(question, (stretch, _version(timeline, stretch)), compute)
-
-
-def _version(timeline: Timeline, stretch: Stretch) -> int:
-    """New data changes the answer, unless the stretch ended so long ago that none is for it."""
-    _, last_ns = timeline.span() or (0, 0)
-    return last_ns if stretch.end_ns is None else min(last_ns, stretch.end_ns + _LATEST_EVENT_NS)

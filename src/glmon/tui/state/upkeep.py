@@ -11,7 +11,7 @@ from glmon.tui.state.session import Session
 
 _LEAST_DATA_GAP_S = 0.08
 _PLAYING_GAP_S = 0.1
-_FOLLOWING_GAP_S = 1.0
+_SILENT_GAP_S = 1.0
 #: The narrowest terminal that the program is told it has, whatever its pane's width.
 _LEAST_COLUMNS = 20
 
@@ -24,6 +24,7 @@ class Upkeep:
         self._shown_whole = False
         self._watched: str | None = None
         self._pane = (0, 0)
+        self._spans = [timeline.span() for timeline in session.timelines]
 
     def before_frame(self) -> None:
         viewport, now_ns = self._session.viewport, time.monotonic_ns()
@@ -47,6 +48,11 @@ class Upkeep:
             self._pane = pane[2:]
             session.program.resize(max(pane.width, _LEAST_COLUMNS), max(pane.height, 1))
 
+    def has_grown(self) -> bool:
+        """Since last asked. Nothing announces that a recording which is being written has."""
+        before, self._spans = self._spans, [each.span() for each in self._session.timelines]
+        return before != self._spans
+
     def data_gap_s(self) -> float:
         """Half an interval, so that each sample is drawn as it comes, and output soon after.
 
@@ -61,8 +67,8 @@ class Upkeep:
         if session.viewport.playing:
             waits.append(_PLAYING_GAP_S)
         links = (timeline.state().link.state for timeline in session.timelines)
-        if not session.live or any(link is not LinkState.LIVE for link in links):
-            waits.append(_FOLLOWING_GAP_S)
+        if session.live and any(link is not LinkState.LIVE for link in links):
+            waits.append(_SILENT_GAP_S)
         if session.notice and (left := session.notice.expires - time.monotonic()) > 0:
             waits.append(left)
         return min(waits, default=None)
