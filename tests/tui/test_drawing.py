@@ -12,6 +12,7 @@ from glmon.model.metrics import Metric, Unit
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas
 from glmon.tui.draw.glyphs import ASCII, BLOCK, BRAILLE, CONSOLE
+from glmon.tui.draw.lane_raster import LaneRaster
 from glmon.tui.draw.raster import area_chart
 from glmon.tui.draw.scale import Scales, scale_label
 from glmon.tui.draw.text import shorten, shorten_name, width_of, wrap
@@ -53,6 +54,27 @@ def test_an_estimate_looks_different(glyphs):
 
 def test_values_off_the_scale_stay_inside_the_chart():
     assert chart([-5, math.inf], 1) == ["⣸"]
+
+
+def lane(*kernels, starts=0):
+    busy = np.array(kernels, float)
+    colours = np.array([inks.kernel(n) for n in range(len(busy))], np.uint32)
+    raster = LaneRaster(busy, np.full(busy.shape, starts), colours, 1, BRAILLE, colourless=False)
+    solid = raster.inks & inks.BACKGROUND != 0
+    return "".join(
+        "█" if g == ord(" ") and s else chr(g) for g, s in zip(raster.glyphs[0], solid, strict=True)
+    )
+
+
+def test_a_lane_draws_edges_to_the_half_cell_and_never_drops_a_short_launch():
+    assert lane([0, 1, 1, 1, 1, 0, 0, 0, 1e-6, 0]) == "▐█▌ ▏"
+    assert lane([1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]) == "█▌█"
+
+
+def test_a_lane_is_solid_only_where_it_was_busy():
+    assert lane([0.25, 0.25, 0.5, 0.5, 1, 1], starts=9) == "▂▄█"
+    assert lane([0.5, 0.5]) == "▄"
+    assert lane([0.5, 0.5], [0.45, 0.45], starts=9) == "▒"
 
 
 @given(st.lists(st.tuples(st.integers(-5, 14), awkward_text, st.sampled_from([0, 5, inks.on(4)]))))

@@ -12,6 +12,7 @@ from glmon.tui.draw.canvas import SPACE, Cells
 from glmon.tui.draw.glyphs import Glyphs
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 #: Every chart is given two values for each cell across, whatever the glyphs.
 COLUMNS_PER_CELL = 2

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from glmon.analysis.wording import counted
 from glmon.model.events import Queue, Timing
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import SPACE, Canvas, Cells, Rect
-from glmon.tui.draw.raster import codes
+from glmon.tui.draw.canvas import SPACE, Canvas, Rect
+from glmon.tui.draw.lane_raster import LaneRaster
+from glmon.tui.draw.raster import Mask
 from glmon.tui.draw.text import Line, shorten, shorten_name, width_of
 from glmon.tui.panels.gutter import Gutter
-from glmon.tui.panels.overlay import Mask, gpu_of
+from glmon.tui.panels.overlay import gpu_of
 from glmon.tui.panels.scene import Scene
 from glmon.tui.state.legend import WAIT
 
-#: The ids of the queues in one lane: one, but for the last lane when there is no room for all.
+#: The ids of the queues in one lane: one, but for the first lane when there is no room for all.
 Lane = Sequence[int]
 
-_SOLID, _NAMED_AS_BAR = 0.85, 0.5
-#: With more launches than this in a cell, their edges cannot be drawn.
-_DENSE = 2.5
-#: A kernel with this much of the work in a cell has it to itself.
-_PURE = 0.7
+#: A run this busy is enough of a bar to write on.
+_BAR = 0.5
 _SHORTEST_NAME = 5
 _ROOM_FOR_METHOD = 20
 _SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 2)
@@ -71,59 +68,17 @@ def _draw_bars(canvas: Canvas, area: Rect, scene: Scene, rows: Mask) -> None:
     operations, colours = overlay.activity.operations[rows], overlay.colours[rows]
     if chosen := scene.session.chosen_operation:
         colours = np.where(operations == chosen.id, colours, colours | _SET_ASIDE)
-    halves, busy = overlay.activity.busy[rows], overlay.busy[rows]
-    starts = overlay.activity.starts[rows].sum(axis=0).reshape(-1, 2).sum(axis=1)
-    total, leader = busy.sum(axis=0), busy.argmax(axis=0)
-    dense, solid = starts > _DENSE, total >= _SOLID
-
-    steps = len(scene.glyphs.levels) - 1
-    floors = np.arange(area.height - 1, -1, -1)[:, None] * steps
-    heights = np.clip(np.ceil(total * steps * area.height) - floors, 0, steps).astype(np.intp)
-    glyphs, ink = codes(scene.glyphs.levels)[heights], colours[leader]
-
-    def paint(where: Mask, glyph: str, new_ink: Cells) -> None:
-        glyphs[:, where], ink[where] = ord(glyph), new_ink[where]
-
-    # A few launches are drawn with their edges, to the half cell.
-    filled, half_colours = halves.sum(axis=0) >= 0.5, colours[halves.argmax(axis=0)]
-    left, right = filled[::2] & ~dense, filled[1::2] & ~dense
-    left_ink, right_ink = half_colours[::2], half_colours[1::2]
-    paint(~dense & (total > 0), "▏", ink)
-    paint(left, "▌", left_ink)
-    paint(right, "▐", right_ink)
-    solid = np.where(dense, solid, left & right)
-    backgrounds = colours[leader] << inks.COLOUR_BITS | inks.ON_COLOUR
-    paint(solid, " ", backgrounds)
+    busy, starts = overlay.activity.busy[rows], overlay.activity.starts[rows]
     colourless = scene.session.appearance.palette.colourless
-    pure = halves.max(axis=0) >= _PURE * halves.sum(axis=0)
-    split = solid & (left_ink != right_ink) & (~dense | pure[::2] | pure[1::2]) & (not colourless)
-    paint(split, "▌", left_ink | right_ink << inks.COLOUR_BITS)
-    begins = solid & ~dense & ~split & (starts > 0.5)
-    begins[1:] &= solid[:-1] & (starts[:-1] < 0.5) & (leader[1:] == leader[:-1])
-    if colourless:
-        begins[1:] |= solid[1:] & solid[:-1] & (leader[1:] != leader[:-1])
-    paint(begins, "▏", backgrounds)
-    # Where kernels take turns within a cell, the two busiest are stippled together.
-    mixed = dense & solid & ~split & (busy.max(axis=0) < _PURE * total)
-    if mixed.any():
-        second = colours[busy.argsort(axis=0)[-2]]
-        paint(mixed, "▒", second | colours[leader] << inks.COLOUR_BITS)
-
-    drawn = total > 0
+    raster = LaneRaster(busy, starts, colours, area.height, scene.glyphs, colourless)
     place = np.s_[area.y : area.bottom, area.x : area.right]
-    np.copyto(canvas.glyphs[place], glyphs, where=drawn)
-    np.copyto(canvas.inks[place], ink, where=drawn)
-    owners = np.where(drawn & ~split & (solid | dense), leader, -1)
-    if colourless:
-        owners = np.where(drawn, leader, -1)
-    edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), area.width]
-    shares = total.tolist()
-    for first, last in pairwise(edges):
-        if (colourless or last - first > 1) and (row := int(owners[first])) >= 0:
-            # In a tall lane the name goes on the foot of a high bar, or over a low one.
-            is_bar = sum(shares[first:last]) > _NAMED_AS_BAR * (last - first)
-            run = Rect(area.x + first, area.bottom - 1 if is_bar else area.y, last - first, 1)
-            _name_run(canvas, run, scene, int(operations[row]), int(colours[row]), is_bar)
+    np.copyto(canvas.glyphs[place], raster.glyphs, where=raster.drawn)
+    np.copyto(canvas.inks[place], raster.inks, where=raster.drawn)
+    for run in raster.runs():
+        # In a tall lane the name goes on the foot of a high bar, or over a low one.
+        is_bar = run.busy > _BAR
+        row = Rect(area.x + run.first, area.bottom - 1 if is_bar else area.y, run.cells, 1)
+        _name_run(canvas, row, scene, int(operations[run.row]), int(colours[run.row]), is_bar)
 
 
 def _name_run(

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from glmon.model.events import Operation, Queue
 from glmon.model.platform import Platform
 from glmon.model.timeline import Activity, Timeline, Window
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Cells
+from glmon.tui.draw.raster import Mask
 from glmon.tui.state.legend import BUILD, WAIT, Legend
-
-Mask = NDArray[np.bool_]
 
 #: A kernel that took less of a cell than this did not cause what the chart shows there.
 _NEGLIGIBLE = 0.01
@@ -46,7 +44,7 @@ class Overlay:
         if gpu not in self._inks:
             rows = self.colours != WAIT
             if gpu is not None:
-                mine = [q for q in self.queue_ids if _is_on(self.queue(q), gpu, platform)]
+                mine = [q for q in self.queue_ids if gpu_of(self.queue(q), platform) == gpu]
                 rows &= np.isin(self.activity.queues, mine) & (self.colours != BUILD)
             if chosen is None:
                 self._inks[gpu] = self._leaders(rows, _NEGLIGIBLE, inks.NEUTRAL)
@@ -80,7 +78,3 @@ def gpu_of(queue: Queue, platform: Platform | None) -> int | None:
     if gpu := queue.device.gpu_in(platform):
         return gpu.number
     return platform.gpus[0].number if len(platform.gpus) == 1 else None
-
-
-def _is_on(queue: Queue, gpu: int, platform: Platform | None) -> bool:
-    return gpu_of(queue, platform) == gpu
