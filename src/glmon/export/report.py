@@ -46,7 +46,12 @@ def report_lines(origin: Origin, studies: Sequence[Study]) -> list[str]:
         ("Note", "It is damaged: this is what was salvaged." if origin.damaged else ending),
     )
     for study in studies:
-        blocks = (_host_facts(study), _metric_table(study), _missing(study), _marker_table(study))
+        blocks = (
+            _facts(*host_facts(study)),
+            _metric_table(study),
+            _missing(study),
+            _marker_table(study),
+        )
         lines += [line for block in blocks if block for line in ("", *block)]
         lines += study_lines(study)
     return lines
@@ -89,7 +94,8 @@ def _facts(*facts: tuple[str, str]) -> list[str]:
     return [f"{title:<11}{text}" for title, text in facts if text]
 
 
-def _host_facts(study: Study) -> list[str]:
+def host_facts(study: Study) -> list[tuple[str, str]]:
+    """Each is a title and a text."""
     state, host = study.state, study.timeline.host
     platform = state.platform
     facts = [("Host", f"{host}, {platform.system}" if platform and platform.system else host)]
@@ -105,7 +111,7 @@ def _host_facts(study: Study) -> list[str]:
     # Starting and stopping leave a little that no sample covers, which is no gap.
     if (unsampled_ns := study.length_ns - sampled_ns(study)) > 2 * max(state.interval_ns, SECOND):
         facts.append(("Gaps", f"no samples for {format_duration(unsampled_ns)}"))
-    return _facts(*facts, ("Link", state.link.message))
+    return facts + [("Link", state.link.message)] * bool(state.link.message)
 
 
 def _metric_table(study: Study) -> list[str]:

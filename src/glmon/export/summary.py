@@ -29,12 +29,11 @@ def study_lines(study: Study) -> list[str]:
     """Blocks of lines, with an empty one before each."""
     kernels, transfers = study.of_kind(Kind.KERNEL), study.of_kind(Kind.TRANSFER)
     others = study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
-    notice = study.state.trace_notice or ("" if kernels else "No kernels were seen.")
     blocks = [
         _kernel_table(kernels) if kernels else [],
         _transfer_table(transfers) if transfers else [],
         _other_table(others) if others else [],
-        [*filter(None, [notice]), *_caveats(study)],
+        caveats(study),
     ]
     return [line for block in blocks if block for line in ("", *block)] + explanation_lines(study)
 
@@ -88,24 +87,25 @@ def _total(item: OperationStats) -> str:
     return ("~" if item.estimated and item.timed else "") + format_duration(item.total_ns)
 
 
-def _caveats(study: Study) -> list[str]:
-    timeline, caveats = study.timeline, []
+def caveats(study: Study) -> list[str]:
+    """What a reader of the tables must know: what is missing from them, and what is a guess."""
+    timeline = study.timeline
+    none_seen = "" if study.of_kind(Kind.KERNEL) else "No kernels were seen."
+    notes = list(filter(None, [study.state.trace_notice or none_seen]))
     if estimated := [item for item in study.stats if item.estimated and item.timed]:
         timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
-        caveats.append(
-            f"~ is an estimate: {timed} of those {launches} were timed. Counts are exact."
-        )
+        notes.append(f"~ is an estimate: {timed} of those {launches} were timed. Counts are exact.")
     losses = timeline.losses(*study.limits)
     if losses.lost_events:
-        caveats.append(f"{losses.lost_events} events were lost before they could be read.")
+        notes.append(f"{losses.lost_events} events were lost before they could be read.")
     if losses.shed_events:
-        caveats.append(f"{losses.shed_events} events were kept only as summaries.")
+        notes.append(f"{losses.shed_events} events were kept only as summaries.")
     if losses.dropped_samples:
-        caveats.append(f"{losses.dropped_samples} samples were dropped.")
+        notes.append(f"{losses.dropped_samples} samples were dropped.")
     clocks = {
         f"{queue.device.name}: {queue.clock_note or 'its clock could not be fitted'};"
         f" {_TIMING_WORDS[queue.timing]}."
         for queue in timeline.queues.values()
         if queue.device and queue.timing is not Timing.ALIGNED
     }
-    return caveats + sorted(clocks)
+    return notes + sorted(clocks)
