@@ -73,11 +73,11 @@ def workstation(seconds=70, name="workstation", interval_ns=SECOND // 4):
     return _simulate(platform, catalogue, seconds, interval_ns)
 
 
-def server(seconds=70, name="server"):
-    """256 CPUs and 8 GPUs, six of them at work."""
+def server(seconds=70, name="server", busy_gpus=6):
+    """256 CPUs and 8 GPUs."""
     gpus = tuple(Gpu(n, "NVIDIA H100 80GB", bus_address=f"0000:0{n}:00.0") for n in range(8))
     platform = Platform(name, cpu="AMD EPYC 9554 64-Core", cpu_count=256, gpus=gpus)
-    return _simulate(platform, _catalogue(256, 8, 1536 * GIB), seconds, SECOND)
+    return _simulate(platform, _catalogue(256, 8, 1536 * GIB), seconds, SECOND, busy_gpus)
 
 
 def fleet(hosts=6, seconds=70):
@@ -132,11 +132,11 @@ def _events(gpu, seconds, chance):
         now += int(chance.uniform(1, 3) * SECOND)
 
 
-def _simulate(platform, catalogue, seconds, interval_ns):
+def _simulate(platform, catalogue, seconds, interval_ns, at_work=1):
     chance, history = random.Random(platform.hostname), History(platform.hostname)
     first = Batch(EPOCH, "", platform, interval_ns, tuple(catalogue.values()))
     history.add(replace(first, link=Link(LinkState.LIVE), processes=PROCESSES))
-    busy_gpus = platform.gpus[:6]
+    busy_gpus = platform.gpus[:at_work]
     events = [event for gpu in busy_gpus for event in _events(gpu.number, seconds, chance)]
     steps = seconds * SECOND // interval_ns
     work = [[[0.0] * 3 for _ in range(steps + 1)] for _ in platform.gpus]

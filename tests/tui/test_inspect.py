@@ -43,7 +43,8 @@ def test_without_a_sensor_there_is_no_energy_column_and_the_detail_says_why():
 
 def test_a_finding_is_hinted_at_listed_and_can_be_gone_to(analysed):
     assert " f pressure_solve is fastest" in analysed.text
-    assert "1  pressure_solve is fastest" in analysed.press("f").text
+    assert "1  pressure_solve is fastest" in analysed.resize(200, 60).text
+    assert "1  pressure_solve is fastest" in analysed.resize(160, 48).press("f").text
     assert "(idle)" in analysed.press("end").text
     analysed.press("1")
     assert analysed.session.chosen_operation.name == "pressure_solve"

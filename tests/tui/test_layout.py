@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from glmon.history import History
 from glmon.model.batch import Batch, Link, LinkState
@@ -162,6 +164,12 @@ def test_whatever_makes_the_trace_inexact_is_said():
     assert "(every event starts at zero)" in view.press("d", "end").text
 
 
+def test_recording_is_flagged_in_red(vm):
+    view = View(vm).press("r")
+    x, y = view.find("REC")
+    assert view.canvas.inks[y, x] & inks.BACKGROUND == inks.on(inks.BAD)
+
+
 def test_with_no_kernels_the_panel_says_why():
     history = hosts.vm(3)
     assert "Press p" in View(history).text
@@ -213,6 +221,24 @@ def test_every_small_size_draws(workstation, keys):
     for size in [(w, h) for w in (1, 11, 12, 13, 39, 40, 64) for h in (1, 2, 3, 4, 6, 9, 13, 16)]:
         assert len(view.resize(*size).text.split("\n")) == size[1]
     assert "glmon" in view.resize(80, 24).text
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=3),
+    st.sampled_from([None, 0.0, -1.0, 1e-300, 1e308]),
+    st.sampled_from(Unit),
+    st.sampled_from(["cpu.load", "cpu.1.load", "gpu.7.busy", "gpu.x", "memory.used", "disk.", ""]),
+)
+def test_any_values_that_a_host_may_send_draw(values, maximum, unit, name):
+    history = hosts.vm(1)
+    catalogue = {**history.state().catalogue, name: Metric(name, unit, "", maximum=maximum)}
+    for second, value in enumerate(values, 1):
+        fields = {"catalogue": tuple(catalogue.values())}
+        history.add(sample_batch(EPOCH + second * SECOND, {name: value}, **fields))
+    for size in ((80, 24), (120, 60)):
+        assert "glmon" in View(history, size=size).text
+    assert "2 hosts" in View(history, hosts.vm(1, "other")).text
 
 
 def test_a_host_that_has_not_answered_yet():

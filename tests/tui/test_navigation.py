@@ -166,6 +166,8 @@ class TestRun:
         view.click(*view.find("line 99.")).press("pageup")
         assert "line 89." in view.text
         assert "10 newer" in view.text
+        program.output.append("x" * 100 + "end")
+        assert "xend" in view.press("pagedown").text
 
 
 class TestReplay:

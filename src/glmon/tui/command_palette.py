@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import ClassVar
 
 from rich.color import Color as RichColor
+from textual.binding import Binding, BindingType
 from textual.color import Color
 from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider, SearchIcon
 from textual.content import Content
@@ -51,6 +53,8 @@ class Commands(CommandPalette):
         background: $glmon-bar;
     }
     """
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "escape", priority=True)]
 
     def __init__(self, session: Session) -> None:
         super().__init__([_provider_for(session)], placeholder="Search for a command")

@@ -18,6 +18,7 @@ _QUIET = (inks.MUTED, inks.BORDER, inks.NEUTRAL)
 #: Hundreds of kernels side by side make many pairs of inks.
 _MOST_KEPT = 5000
 _CUBE = (0, 95, 135, 175, 215, 255)
+_GREY_BELOW = 48
 
 
 class _Look(NamedTuple):
@@ -78,6 +79,8 @@ class Palette:
         front, back = ink & inks.FOREGROUND, (ink & inks.BACKGROUND) >> inks.COLOUR_BITS
         foreground = self._colour(front)
         background = self._colour(back) if back else self.theme.colours["background"]
+        if back >> inks.FADE_SHIFT >= inks.SET_ASIDE and not self._can_fade(background):
+            background = self.theme.colours["selection"]
         # Where a theme has no colour to say something with, an attribute says it.
         reverse = background.is_default and back not in (0, inks.BAR)
         set_aside = front >> inks.FADE_SHIFT >= inks.SET_ASIDE and not self._can_fade(foreground)
@@ -125,13 +128,8 @@ class Palette:
 
 @cache
 def _nearest_of_256(colour: ColorTriplet) -> int:
-    """Rich rounds each channel alone, which turns dark blue-greys into black or vivid blue."""
-
-    def distance(other: tuple[int, ...]) -> int:
-        return sum((a - b) ** 2 for a, b in zip(colour, other, strict=True))
-
+    """Rich turns dark blue-greys into black or vivid blue. The nearest grey serves them better."""
+    if max(colour) - min(colour) < _GREY_BELOW and 0 < sum(colour) < 3 * 255:
+        return 232 + min(max(round((sum(colour) / 3 - 8) / 10), 0), 23)
     red, green, blue = (min(range(6), key=lambda i: abs(_CUBE[i] - part)) for part in colour)
-    grey = min(range(24), key=lambda i: distance((8 + 10 * i,) * 3))
-    if distance((8 + 10 * grey,) * 3) < distance((_CUBE[red], _CUBE[green], _CUBE[blue])):
-        return 232 + grey
     return 16 + 36 * red + 6 * green + blue

@@ -91,19 +91,20 @@ class Canvas:
             self._ink_bytes[first:last] = ink.to_bytes(4, "little") * (len(encoded) // 4)
         return end
 
-    def put_line(self, x: int, y: int, line: Iterable[Span], width: int, extra: Ink = 0) -> int:
-        """Writes spans in at most `width` cells."""
+    def put_line(self, x: int, y: int, line: Iterable[Span], width: int, behind: Ink = 0) -> int:
+        """Writes spans in at most `width` cells. Those with no background get `behind`."""
         limit = x + width
         for text, ink in line:
-            x = self.put(x, y, shorten(text, limit - x), ink | extra)
+            x = self.put(
+                x, y, shorten(text, limit - x), ink if ink & inks.BACKGROUND else ink | behind
+            )
         return x
 
-    def put_right(self, right: int, y: int, line: Line, extra: Ink = 0) -> int:
+    def put_right(self, right: int, y: int, line: Line, behind: Ink = 0) -> int:
         """Writes spans that end before the column `right`, and returns their first column."""
-        x = start = right - line_width(line)
-        for text, ink in line:
-            x = self.put(x, y, text, ink | extra)
-        return start
+        width = line_width(line)
+        self.put_line(right - width, y, line, width, behind)
+        return right - width
 
     def blit(self, x: int, y: int, glyphs: Cells, ink: Cells) -> None:
         """Copies a block of one-cell glyphs. `ink` has the same shape."""

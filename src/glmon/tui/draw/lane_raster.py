@@ -96,7 +96,9 @@ class LaneRaster:
         """A hairline where a launch follows another that colour does not tell it from."""
         touching = self._solid[1:] & self._solid[:-1] & ~self._split[1:]
         same = self._leader[1:] == self._leader[:-1]
-        alone = (self._starts[1:] > 0.5) & ~self._dense[1:] & (self._starts[:-1] < 0.5)
+        # Only between long launches: between short ones some would be drawn and most not.
+        just_before = np.convolve(self._starts, (1, 1))[: len(same)]
+        alone = (self._starts[1:] > 0.5) & ~self._dense[1:] & (just_before < 0.5)
         begins = touching & np.where(same, alone, self._colourless)
         self._paint(np.append(False, begins), "▏", self._behind | inks.ON_COLOUR)
 

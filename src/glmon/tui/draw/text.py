@@ -54,19 +54,23 @@ def pad(text: str, width: int) -> str:
     return text + " " * (width - width_of(text))
 
 
+def fold(text: str, width: int) -> list[str]:
+    """Cut into rows as a terminal would, whatever the words."""
+    rows = []
+    while text:
+        row, text = _split(text, max(width, 2))
+        rows.append(row)
+    return rows or [""]
+
+
 def wrap(text: str, width: int) -> list[str]:
-    width = max(width, 2)
-    lines = [""]
+    lines: list[str] = []
     for word in text.split():
-        if lines[-1] and width_of(lines[-1]) + 1 + width_of(word) <= width:
+        if lines and width_of(lines[-1]) + 1 + width_of(word) <= width:
             lines[-1] += " " + word
-            continue
-        if not lines[-1]:
-            lines.pop()
-        while word:
-            head, word = _split(word, width)
-            lines.append(head)
-    return lines
+        else:
+            lines += fold(word, width)
+    return lines or [""]
 
 
 def mid_sentence(label: str) -> str:

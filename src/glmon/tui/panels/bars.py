@@ -67,12 +67,13 @@ def draw_footer(canvas: Canvas, row: Rect, hints: Sequence[Hint]) -> None:
 
 def draw_notice(canvas: Canvas, above: Rect, text: str) -> None:
     """Over the foot of the area."""
-    lines = [line for part in text.split("\n") for line in wrap(part, above.width - 2)]
+    lines = [line for part in text.split("\n") for line in wrap(part, above.width - 4)]
     lines = lines[: min(_MOST_NOTICE_ROWS, above.height)]
-    area = above.rows(above.height - len(lines), len(lines))
-    canvas.fill(area, " ", inks.badge(inks.WARNING))
+    area, behind = above.rows(above.height - len(lines), len(lines)), inks.on(inks.SELECTION)
+    canvas.fill(area, " ", behind)
+    canvas.fill(area._replace(width=1), " ", inks.on(inks.WARNING))
     for y, line in enumerate(lines, area.y):
-        canvas.put(area.x + 1, y, line, inks.badge(inks.WARNING))
+        canvas.put(area.x + 2, y, line, inks.BOLD | behind)
 
 
 def _facts(session: Session, state: HostState) -> list[Line]:

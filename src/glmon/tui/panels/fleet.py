@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from statistics import fmean
 
 import numpy as np
 
@@ -121,9 +120,13 @@ def _load(heading: str, panel: str, cells: int, rank: int) -> list[Column[_Host]
             draw_levels(canvas, area, host, level, peak, inks.role(panel))
 
     return [
-        _figure(heading, Unit.PERCENT, rank, lambda host: host.combined(host.ids[panel], fmean)),
+        _figure(heading, Unit.PERCENT, rank, lambda host: host.combined(host.ids[panel], _mean)),
         Column("", cells, lambda *_: (), rank + 1, paint=paint),
     ]
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
 
 
 def _doing(host: _Host, width: int) -> Line:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -19,8 +20,10 @@ from glmon.tui.state.inspection import Ranking
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import Attribution
+    from glmon.analysis.findings import Finding
 
 _MORE_THAN_FIT = 200
+_TABLE_WIDTH, _LEAST_FINDINGS_WIDTH = 130, 56
 
 
 def rows_wanted(scene: Scene, width: int) -> int:
@@ -31,7 +34,7 @@ def rows_wanted(scene: Scene, width: int) -> int:
         listed = sum(operation.kind.on_device for operation in operations.values()) - 1
     if listed <= 0:
         return 2 + len(wrap(_why_none(scene), width - 4))
-    return 3 + listed
+    return 3 + max(listed, 3 if width >= _TABLE_WIDTH + _LEAST_FINDINGS_WIDTH else 1)
 
 
 def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
@@ -54,6 +57,14 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
         box.frame(canvas, area, title, _caveats(scene, ranking))
         return
 
+    beside = area.width >= _TABLE_WIDTH + _LEAST_FINDINGS_WIDTH
+    if beside:
+        width = max(_TABLE_WIDTH, area.width * 3 // 5)
+        _draw_findings(
+            canvas, Rect(area.x + width, area.y, area.width - width, area.height), scene, ranking
+        )
+        area = area._replace(width=width)
+    inside = area.inset(2, 1)
     costs = session.inspection.costs(scene.timeline, ranking.stretch)
     rows = ranking.stats
     if state.filter:
@@ -62,17 +73,43 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     footnotes = draw_listing(canvas, inside, state, columns, rows, attrgetter("operation.id"))
     box.frame(canvas, area, title, [*_caveats(scene, ranking), *_whole_energy(costs)])
     foot = area.rows(area.height - 1, 1)
-    news = _news(scene, ranking, area.width - 10 - sum(line_width(n) + 3 for n in footnotes))
+    room = area.width - 10 - sum(line_width(note) + 3 for note in footnotes)
+    news = _news(scene, [] if beside else _findings(scene, ranking) or [], room)
     box.rule(canvas, foot, box.BOTTOM, news, footnotes)
     if news:
         canvas.add_spot(foot, "key", news[0][0].strip())
 
 
-def _news(scene: Scene, ranking: Ranking, width: int) -> Line:
+def _findings(scene: Scene, ranking: Ranking) -> Sequence[Finding] | None:
+    """None while a replay plays, when they would lag far behind the picture."""
+    if scene.viewport.playing:
+        return None
+    return scene.session.inspection.findings(scene.timeline, ranking.stretch)
+
+
+def _draw_findings(canvas: Canvas, area: Rect, scene: Scene, ranking: Ranking) -> None:
+    findings, inside = _findings(scene, ranking), area.inset(2, 1)
+    y = inside.y
+    for number, finding in enumerate(findings or (), 1):
+        rows = len(wrap(finding.message, inside.width - 3))
+        if y + rows > inside.bottom and number > 1:
+            break
+        canvas.put(inside.x, y, str(number), inks.ACCENT | inks.BOLD)
+        place = Rect(inside.x + 3, y, inside.width - 3, inside.bottom - y)
+        draw_message(canvas, place, finding.message, inks.TEXT)
+        y += rows
+    if findings == []:
+        draw_message(canvas, inside, "Nothing stands out.")
+    title = [("f ", inks.MUTED), ("Findings", inks.ACCENT | inks.BOLD)]
+    box.frame(canvas, area, title, [[(str(len(findings)), inks.MUTED)]] if findings else [])
+    canvas.add_spot(area, "key", "f")
+
+
+def _news(scene: Scene, findings: Sequence[Finding], width: int) -> Line:
     """The one thing most worth saying of these kernels, after the key that says more."""
     if notice := scene.state.trace_notice:
         return [("d ", inks.ACCENT | inks.BOLD), (shorten(notice, width), inks.WARNING)]
-    if findings := scene.session.inspection.findings(scene.timeline, ranking.stretch):
+    if findings:
         more = f" +{len(findings) - 1}" if len(findings) > 1 else ""
         message = shorten(findings[0].message, width - len(more))
         return [("f ", inks.ACCENT | inks.BOLD), (message, inks.TEXT), (more, inks.ACCENT)]

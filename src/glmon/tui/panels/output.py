@@ -9,7 +9,7 @@ from glmon.model.controls import RunningProgram
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Line, Span, shorten_name
+from glmon.tui.draw.text import Line, Span, fold, shorten_name
 from glmon.tui.panels.titles import panel_title
 from glmon.tui.state.session import Session
 
@@ -31,10 +31,12 @@ def program_status(program: RunningProgram) -> Span:
 
 def draw_output(canvas: Canvas, area: Rect, session: Session, program: RunningProgram) -> None:
     inside, lines = area.inset(2, 1), program.lines()
-    back = session.output_back = max(min(session.output_back, len(lines) - inside.height), 0)
+    back = session.output_back = max(min(session.output_back, len(lines) - 1), 0)
     last = len(lines) - back
-    for y, index in enumerate(range(max(last - inside.height, 0), last), inside.y):
-        canvas.put_line(inside.x, y, [(lines[index], inks.TEXT)], inside.width)
+    latest = (lines[index] for index in range(max(last - inside.height, 0), last))
+    rows = [row for line in latest for row in fold(line, inside.width)]
+    for y, row in enumerate(rows[max(len(rows) - inside.height, 0) :], inside.y):
+        canvas.put(inside.x, y, row)
     footnotes: list[Line] = [[(f"{back:,} newer", inks.WARNING)]] if back else []
     if path := program.log_path:
         home = os.path.expanduser("~/")

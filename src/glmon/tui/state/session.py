@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from glmon.tui.dialogs.dialog import Dialog
 
 _NOTICES_KEPT = 50
-_NOTICE_S, _BRIEF_NOTICE_S = 15.0, 3.0
+_NOTICE_S, _BRIEF_NOTICE_S = 10.0, 3.0
 
 
 class Notice(NamedTuple):
