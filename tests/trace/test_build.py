@@ -83,7 +83,7 @@ def test_a_compiler_that_comes_later_is_used(checkout):
 
 
 def test_a_compile_error_fails_the_build(checkout):
-    (checkout / "src/glmon/trace/layer/ring.c").write_text("#error planted\n")
+    (checkout / "src/glmon/trace/layer/opencl.h").write_text('#include "planted"\n')
     result = build(checkout)
     assert result.returncode != 0
-    assert "#error planted" in result.stderr
+    assert "planted" in result.stderr

@@ -1,5 +1,7 @@
 """With no kernel seen, the notice says which of the possible reasons it was."""
 
+import sys
+
 import pytest
 
 from tests.support.tracing import run_traced
@@ -35,6 +37,13 @@ def test_the_loader_ignored_the_layer(notice_of, program, fake, layerless):
 def test_a_wrapper_took_the_layer_away(notice_of, program, fake):
     notice = notice_of(["env", "-u", "OPENCL_LAYERS", program, "two_bursts", 1], fake)
     assert "without glmon's layer in OPENCL_LAYERS" in notice
+
+
+def test_a_driver_was_used_with_no_loader(notice_of):
+    script = (
+        "import ctypes; ctypes.CDLL('libpocl.so.2'); print('paused', flush=True); open(0).read()"
+    )
+    assert "uses a driver with no loader" in notice_of([sys.executable, "-c", script], {})
 
 
 def test_no_driver_is_installed(notice_of, program, tmp_path):

@@ -1,4 +1,4 @@
-"""--timing auto. The sampler's own rules are tested on a simulated clock, so load cannot sway them."""
+"""--timing auto. The sampler's rules are tested on a simulated clock, which load cannot sway."""
 
 import ctypes
 import random

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 
 import pytest
 
@@ -31,8 +32,27 @@ SCENARIOS = [
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_the_layer_is_clean(tmp_path, layerless, sanitizer):
+    run_scenarios(read_sources(), tmp_path, layerless, sanitizer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sanitizer", "file", "right", "wrong", "report"),
+    [
+        ("thread", "layer.h", r"pthread_mutex_\w*lock", "(void)", "data race"),
+        ("address", "operations.c", r"size \+ 1\);", "size);", "buffer-overflow"),
+    ],
+)
+def test_a_planted_fault_is_found(tmp_path, layerless, sanitizer, file, right, wrong, report):
+    sources = read_sources()
+    sources[file] = re.sub(right, wrong, sources[file])
+    with pytest.raises(AssertionError, match=report):
+        run_scenarios(sources, tmp_path, layerless, sanitizer)
+
+
+def run_scenarios(sources, tmp_path, layerless, sanitizer):
     flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-O1", "-g")
-    build_libraries(read_sources(), tmp_path, flags)
+    build_libraries(sources, tmp_path, flags)
     program = build_program(tmp_path, *flags)
     # The scenarios never release their kernels.
     (tmp_path / "leaks").write_text("leak:create_kernel\nleak:scenario_many_names\n")
@@ -54,4 +74,5 @@ def test_the_layer_is_clean(tmp_path, layerless, sanitizer):
                 timing=timing,
                 library_folder=os.fspath(tmp_path),
             )
-            assert (scenario, seen.stderr, sum(seen.kernels.values())) == (scenario, "", launches)
+            # A finding has already failed the run, by its exit status.
+            assert sum(seen.kernels.values()) == launches, scenario

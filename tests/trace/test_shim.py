@@ -12,7 +12,7 @@ from glmon.trace.environment import tracing_environment, tracing_problem
 from tests.support.tracing import build_program, environment_with, run_traced
 
 TWO_LOADERS = """
-import subprocess, sys, cv2, numpy, pyopencl as cl
+import cv2, numpy, pyopencl as cl
 context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
 queue = cl.CommandQueue(context)
 kernel = cl.Program(context, "kernel void mine() {}").build().mine

@@ -190,12 +190,8 @@ class _Rate:
         #: Nanoseconds in one of the device's units.
         self.scale: float = 1
         self.note = ""
-        self.is_frozen = False
+        self.is_known = self.is_frozen = False
         self._marks: deque[Stamps] = deque(maxlen=10)
-
-    @property
-    def is_known(self) -> bool:
-        return len(self._marks) >= 4
 
     def observe(self, events: Iterable[Stamps]) -> None:
         marks = self._marks
@@ -219,6 +215,7 @@ class _Rate:
             for earlier, later in zip(marks, marks[1:])
             if _shows_wrong_rate(earlier, later)
         )
+        self.is_known = len(marks) >= (4 if scales else 2)
         if len(scales) < max(2, len(marks) // 2):
             self.scale = 1
             return

@@ -38,11 +38,12 @@ def tracing_environment(
         raise UsageError(f"timing must be {' or '.join(TIMINGS)}, not {timing!r}")
     ring_folder = prepare_folder(environ)
     libraries = os.path.abspath(library_folder or _library_folder(environ))
-    if ":" in libraries:
-        raise GlmonError(
-            f"tracing is off: OPENCL_LAYERS cannot hold a path with a colon: {libraries}\n"
-            "Install glmon in another folder."
-        )
+    for folder in libraries, ring_folder:
+        if ":" in folder:
+            raise GlmonError(
+                f"tracing is off: a list of libraries cannot hold a path with a colon: {folder}\n"
+                "Use another folder."
+            )
     # First in the list: some loaders cut it at its first colon for a program's children.
     others = [
         layer for layer in _entries(environ, "OPENCL_LAYERS") if os.path.basename(layer) != LAYER

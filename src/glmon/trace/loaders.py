@@ -15,10 +15,19 @@ from pathlib import Path
 
 from glmon.trace.compiler import LOADER
 
+_DRIVERS = (
+    *("libpocl", "libnvidia-opencl", "libamdocl", "libigdrcl", "libintelocl"),
+    *("libRusticlOpenCL", "libMesaOpenCL", "liboclgrind-rt"),
+)
+
 
 def is_loader(path: str) -> bool:
     # Python wheels rename theirs: libOpenCL-0123abcd.so.1.0.0.
     return re.match(r"libOpenCL(-\w+)?\.so", os.path.basename(path)) is not None
+
+
+def is_driver(path: str) -> bool:
+    return os.path.basename(path).startswith(_DRIVERS)
 
 
 @functools.lru_cache(maxsize=64)

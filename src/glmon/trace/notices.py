@@ -31,6 +31,8 @@ class Notices:
 
     def observe(self, process: TracedProcess, alive: bool) -> None:
         header = process.ring.header
+        if self._watch:
+            self._watch.acquit(process.program.pid)
         if header.facts & Fact.UNCOUNTED:
             self._say("room", f"some commands of {process} went uncounted: its ring has no room")
         elif header.facts & Fact.NO_ROOM:
@@ -80,7 +82,7 @@ class Notices:
 
             self._watch = UntracedWatch(tag)
         self._watch.look()
-        return self._watch.ignored_layer() or self._silence[1] or self._watch.explain()
+        return self._watch.bypass() or self._silence[1] or self._watch.explain()
 
     def _say(self, topic: str, sentence: str) -> None:
         self._topics[topic] = sentence, boot_ns()

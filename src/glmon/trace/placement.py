@@ -1,7 +1,7 @@
-"""Turns a block of the layer's records into `EVENT` records, in place and a column at a time.
+"""Turns a block of the layer's records into `EVENT` records, in place.
 
-A Python statement for each event would cost ten times as much. Events are handled singly only
-where they are few, or their clock is unsound.
+Most blocks need only one offset for each lane, added a column at a time. Events are placed singly,
+at twenty times the cost, where they are few or a clock is unsound.
 """
 
 from __future__ import annotations
@@ -9,19 +9,17 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import compress, repeat
-from operator import add, gt, le
 
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Flag, Timing
-from glmon.trace.clocks import TOLERANCE_NS, DeviceClock, Stamps
-from glmon.trace.columns import column, set_column
+from glmon.trace.clocks import TOLERANCE_NS, DeviceClock, Placed, Stamps
+from glmon.trace.columns import Vector, byte_column, column, look_up, set_column
 from glmon.trace.ring import HOST_LANE, MAX_WEIGHT, Block, DamagedRingError
 
-_SAMPLE_EVERY = 128
-_FEWEST_TO_SAMPLE = 48
-#: Over this long, a drift of 100 ppm puts one offset out by 25 us.
-_LONGEST_TO_SAMPLE_NS = 250 * MILLISECOND
+_SAMPLE_EVERY = 256
+_FEWEST_TO_SAMPLE = 24
+#: Over this long, a drift of 100 ppm puts one offset out by 40 us. NVIDIA's is 5 ppm.
+_LONGEST_TO_SAMPLE_NS = 400 * MILLISECOND
 
 
 def place_events(
@@ -33,25 +31,26 @@ def place_events(
     """
     times = _Times(block)
     times.check(life_ns, len(clocks))
-    unsuited = times.shift_by_lane(clocks) if times.is_dense() else times.distinct_lanes
-    if unsuited:
-        times.place_singly(unsuited, clocks)
-    columns = {"start_ns": times.starts, "end_ns": times.ends, "queued_ns": times.enqueued}
-    for field, values in columns.items():
-        set_column(block.events, field, map(add, values, repeat(shift_ns)))
-    set_column(block.events, "timing", times.timings)
+    starts, ends = times.place_together(clocks) or times.place_singly(clocks)
+    shift = starts.filled(shift_ns)
+    for field, vector in ("start_ns", starts), ("end_ns", ends), ("queued_ns", times.earliest):
+        set_column(block.events, field, (vector + shift).values())
 
 
 def rename(events: bytearray, field: str, ids: Sequence[int]) -> None:
     """Replaces a column of the process's own indexes with the ids that they stand for."""
-    indexes = column(events, field)
+    lowest, *higher = (byte_column(events, field, byte) for byte in range(4))
+    if higher == [bytes(len(lowest))] * 3 and _all_below(lowest, len(ids)):
+        set_column(events, field, look_up(lowest, ids, "I"))
+        return
     try:
-        if indexes == indexes[:1] * len(indexes):
-            set_column(events, field, array("I", [ids[indexes[0]]]) * len(indexes))
-        else:
-            set_column(events, field, map(ids.__getitem__, indexes))
+        set_column(events, field, list(map(ids.__getitem__, column(events, field))))
     except IndexError:
         raise DamagedRingError(f"an event names an unknown {field}") from None
+
+
+def _all_below(values: bytes, limit: int) -> bool:
+    return not values.translate(None, bytes(range(min(limit, 256))))
 
 
 class _Times:
@@ -59,95 +58,92 @@ class _Times:
 
     def __init__(self, block: Block) -> None:
         self._events = events = block.events
-        self._bounds = memoryview(block.bounds).cast("q")
-        self._device_starts = column(events, "start_ns").tolist()
-        self._device_ends = column(events, "end_ns").tolist()
-        self._seen = self._bounds[1::2].tolist()
-        self._lanes = column(events, "queue").tolist()
-        self._failed = column(events, "flags").tobytes()
-        self._indexes = range(len(self._lanes))
-        self.distinct_lanes = set(self._lanes)
-        self.enqueued = column(events, "queued_ns").tolist()
-        self.starts, self.ends = self._device_starts.copy(), self._device_ends.copy()
-        self.timings = column(events, "timing")
+        bounds = array("q", block.bounds)
+        self._enqueued, self._seen = column(events, "queued_ns"), bounds[1::2]
+        self._queued = bounds[0::2]
+        self._starts, self._ends = column(events, "start_ns"), column(events, "end_ns")
+        self._lanes = byte_column(events, "queue")
+        self._timings, self._failed = byte_column(events, "timing"), byte_column(events, "flags")
+        self.earliest, self._latest = Vector.of(self._enqueued), Vector.of(self._seen)
 
     def check(self, life_ns: range, lane_count: int) -> None:
-        if min(self.enqueued) not in life_ns or max(self._seen) not in life_ns:
+        born, now = self.earliest.filled(life_ns.start), self.earliest.filled(life_ns.stop)
+        chain = (born, self.earliest, self._latest, now)
+        if any(map(Vector.is_anywhere_above, chain, chain[1:])):
             raise DamagedRingError("an event is from outside the process's life")
         weights = set(column(self._events, "weight"))
-        if (
-            max(self.distinct_lanes) >= lane_count
-            or not 1 <= min(weights) <= max(weights) <= MAX_WEIGHT
-            or self.timings.tobytes().translate(None, bytes([Timing.ALIGNED, Timing.HOST]))
-            or self._failed.translate(None, bytes([0, Flag.FAILED]))
+        if not (
+            1 <= min(weights) <= max(weights) <= MAX_WEIGHT
+            and _all_below(self._lanes, lane_count)
+            and _all_below(self._timings, len(Timing))
+            and _all_below(self._failed, Flag.FAILED + 1)
         ):
             raise DamagedRingError("an event is unreadable")
 
-    def is_dense(self) -> bool:
-        span_ns = abs(self.enqueued[-1] - self.enqueued[0])
-        return len(self._lanes) >= _FEWEST_TO_SAMPLE and span_ns <= _LONGEST_TO_SAMPLE_NS
+    def place_together(self, clocks: Sequence[DeviceClock]) -> tuple[Vector, Vector] | None:
+        """Starts and ends by one offset for each lane, or None if that will not do."""
+        offsets = self._fit_offsets(clocks) if self._is_dense_and_stamped() else None
+        if offsets is None:
+            return None
+        shifts = Vector.of(look_up(self._lanes, offsets, "q"))
+        starts, ends = Vector.of(self._starts) + shifts, Vector.of(self._ends) + shifts
+        if starts.is_anywhere_above(ends):
+            return None
+        outside = {*self.earliest.where_above(starts), *ends.where_above(self._latest)}
+        return self._nudge(starts.values(), ends.values(), outside) if outside else (starts, ends)
 
-    def shift_by_lane(self, clocks: Sequence[DeviceClock]) -> set[int]:
-        """Adds one offset to each lane's events. Returns the lanes for which that will not do."""
-        lanes = self._lanes
-        # The layer marks what it knows to be without stamps, which on a device is rare.
-        if Flag.FAILED in self._failed or (
-            self.timings.tobytes().count(Timing.HOST) > lanes.count(HOST_LANE)
-        ):
-            return self.distinct_lanes
-        picks = {*self._indexes[::_SAMPLE_EVERY], *map(lanes.index, self.distinct_lanes)}
-        offsets, unsuited = {}, set()
-        for lane, sample in self._by_lane(sorted(picks)).items():
-            offset = 0 if lane == HOST_LANE else clocks[lane].fit(self._stamps(sample))
-            offsets[lane] = offset or 0
-            if offset is None:
-                unsuited.add(lane)
-        shifts = list(map(offsets.__getitem__, lanes))
-        self.starts = list(map(add, self.starts, shifts))
-        self.ends = list(map(add, self.ends, shifts))
-
-        chain = (self.enqueued, self.starts, self.ends, self._seen)
-        for earlier, later in zip(chain, chain[1:]):
-            if all(map(le, earlier, later)):
-                continue
-            for index in compress(self._indexes, map(gt, earlier, later)):
-                if lanes[index] not in unsuited and not self._nudge(index):
-                    unsuited.add(lanes[index])
-        return unsuited
-
-    def place_singly(self, lanes: set[int], clocks: Sequence[DeviceClock]) -> None:
-        chosen = compress(self._indexes, map(lanes.__contains__, self._lanes))
-        for lane, indexes in self._by_lane(chosen).items():
+    def place_singly(self, clocks: Sequence[DeviceClock]) -> tuple[Vector, Vector]:
+        placed: dict[int, Placed] = {}
+        for lane, indexes in self._by_lane(range(len(self._lanes))).items():
             stamped, unstamped = [], []
             for index in indexes:
-                enqueued_ns, seen_ns = self.enqueued[index], self._seen[index]
-                if enqueued_ns > seen_ns:
-                    raise DamagedRingError("an event ended before it was enqueued")
                 if self._failed[index]:
-                    self._set(index, seen_ns, seen_ns, Timing.HOST)
+                    placed[index] = Placed(self._seen[index], self._seen[index], Timing.HOST)
                 elif lane == HOST_LANE:
-                    self._set(index, enqueued_ns, seen_ns, Timing.HOST)
-                elif self.timings[index] == Timing.HOST:
+                    placed[index] = Placed(self._enqueued[index], self._seen[index], Timing.HOST)
+                elif self._timings[index] == Timing.HOST:
                     unstamped.append(index)
                 else:
                     stamped.append(index)
-            clock = clocks[lane]
-            for group, place in (stamped, clock.place), (unstamped, clock.place_by_host):
-                for index, placed in zip(group, place(self._stamps(group)) if group else ()):
-                    self._set(index, *placed)
+            if stamped:
+                placed.update(zip(stamped, clocks[lane].place(self._stamps(stamped))))
+            placed.update(zip(unstamped, clocks[lane].place_by_host(self._stamps(unstamped))))
+        starts, ends, timings = zip(*map(placed.__getitem__, range(len(placed))))
+        set_column(self._events, "timing", timings)
+        return Vector.of(array("q", starts)), Vector.of(array("q", ends))
 
-    def _nudge(self, index: int) -> bool:
-        """Moves an event that is only just outside its host bounds into them."""
-        start_ns, duration_ns = self.starts[index], self.ends[index] - self.starts[index]
-        earliest_ns, latest_ns = self.enqueued[index], self._seen[index] - duration_ns
-        moved_ns = min(max(start_ns, earliest_ns), latest_ns)
-        if duration_ns < 0 or moved_ns < earliest_ns or abs(moved_ns - start_ns) > TOLERANCE_NS:
-            return False
-        self.starts[index], self.ends[index] = moved_ns, moved_ns + duration_ns
-        return True
+    def _is_dense_and_stamped(self) -> bool:
+        return (
+            len(self._lanes) >= _FEWEST_TO_SAMPLE
+            and abs(self._enqueued[-1] - self._enqueued[0]) <= _LONGEST_TO_SAMPLE_NS
+            and self._timings.count(Timing.HOST) == self._lanes.count(HOST_LANE)
+            and Flag.FAILED not in self._failed
+        )
 
-    def _set(self, index: int, start_ns: int, end_ns: int, timing: Timing) -> None:
-        self.starts[index], self.ends[index], self.timings[index] = start_ns, end_ns, timing
+    def _fit_offsets(self, clocks: Sequence[DeviceClock]) -> list[int] | None:
+        firsts = {self._lanes.find(lane) for lane in range(len(clocks))} - {-1}
+        picks = sorted(firsts.union(range(0, len(self._lanes), _SAMPLE_EVERY)))
+        offsets = [0] * len(clocks)
+        for lane, sample in self._by_lane(picks).items():
+            offset = 0 if lane == HOST_LANE else clocks[lane].fit(self._stamps(sample))
+            if offset is None:
+                return None
+            offsets[lane] = offset
+        return offsets
+
+    def _nudge(
+        self, starts: array[int], ends: array[int], indexes: Iterable[int]
+    ) -> tuple[Vector, Vector] | None:
+        """Moves events into their host bounds, if each is only just outside them."""
+        for index in indexes:
+            duration_ns = ends[index] - starts[index]
+            start_ns = min(
+                max(starts[index], self._enqueued[index]), self._seen[index] - duration_ns
+            )
+            if start_ns < self._enqueued[index] or abs(start_ns - starts[index]) > TOLERANCE_NS:
+                return None
+            starts[index], ends[index] = start_ns, start_ns + duration_ns
+        return Vector.of(starts), Vector.of(ends)
 
     def _by_lane(self, indexes: Iterable[int]) -> dict[int, list[int]]:
         grouped = defaultdict(list)
@@ -155,9 +151,6 @@ class _Times:
             grouped[self._lanes[index]].append(index)
         return grouped
 
-    def _stamps(self, indexes: Iterable[int]) -> list[Stamps]:
-        starts, ends = self._device_starts, self._device_ends
-        return [
-            Stamps(self.enqueued[at], self._bounds[2 * at], starts[at], ends[at], self._seen[at])
-            for at in indexes
-        ]
+    def _stamps(self, indexes: Sequence[int]) -> list[Stamps]:
+        columns = (self._enqueued, self._queued, self._starts, self._ends, self._seen)
+        return list(map(Stamps, *(map(each.__getitem__, indexes) for each in columns)))

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
-from glmon.model.clock import MILLISECOND, Clock, boot_ns
-from glmon.model.events import Kind, Operation, Program, Queue, Running, Tally, Timing
+from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
+from glmon.model.events import EVENT, Event, Kind, Operation, Program, Queue, Running, Tally, Timing
 from glmon.model.text import printable
 from glmon.trace.clocks import DeviceClock
-from glmon.trace.columns import column
+from glmon.trace.columns import Vector, byte_column, column
 from glmon.trace.folder import RingName
 from glmon.trace.ids import OVERFLOW_ID, IdPool
 from glmon.trace.placement import place_events, rename
@@ -21,6 +21,7 @@ from glmon.trace.ring import HOST_LANE, DamagedRingError, Ring
 
 #: A shorter command will have ended before anyone sees that it is running.
 _LEAST_RUNNING_NS = 50 * MILLISECOND
+_DAY_NS = 86_400 * SECOND
 
 
 @dataclass
@@ -104,13 +105,13 @@ class TracedProcess:
             news.queues[queue_id] = queue
 
     def _read_events(self, news: News) -> None:
-        # A command's enqueue time is read before the ring is made, if it is a fork's first.
-        life_ns = range(max(0, self._name.created_ns - 60_000 * MILLISECOND), boot_ns() + 1)
+        # A fork's ring is made only once its first command or wait is under way.
+        life_ns = range(max(0, self._name.created_ns - _DAY_NS), boot_ns())
         queue_ids = [queue.id for queue in self._queues]
         block = None
         for block in self.ring.new_events():
             place_events(block, self._clocks, life_ns, self._clock.offset_ns)
-            lanes = column(block.events, "queue")
+            lanes = byte_column(block.events, "queue")
             rename(block.events, "operation", self._operations)
             rename(block.events, "queue", queue_ids)
             if self._joined_ns:
@@ -122,13 +123,12 @@ class TracedProcess:
 
     def _count_stragglers(self, events: bytearray, news: News) -> None:
         """Counts commands that were under way when the monitor started, and have ended since."""
-        enqueued = column(events, "queued_ns")
-        if min(enqueued) >= self._joined_ns:
-            return
-        fields = (column(events, name) for name in ("operation", "queue", "weight", "bytes"))
-        for enqueued_ns, operation, queue, weight, moved in zip(enqueued, *fields):
-            if enqueued_ns < self._joined_ns and queue != self._queues[HOST_LANE].id:
-                news.tallies.append(Tally(operation, queue, weight, min(weight * moved, 1 << 62)))
+        enqueued = Vector.of(column(events, "queued_ns"))
+        for index in enqueued.filled(self._joined_ns).where_above(enqueued):
+            event = Event(*EVENT.unpack_from(events, index * EVENT.size))
+            if event.queue != self._queues[HOST_LANE].id:  # Those are counted as they end.
+                moved = min(event.weight * event.bytes, 1 << 62)
+                news.tallies.append(Tally(event.operation, event.queue, event.weight, moved))
 
     def _update_sampling(self, weights: Sequence[int]) -> None:
         if not weights:

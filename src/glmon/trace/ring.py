@@ -36,7 +36,7 @@ BOUNDS_AT = NAMES_AT + MAX_NAME_BYTES
 EVENTS_AT = BOUNDS_AT + MAX_EVENTS * BOUNDS.size
 
 _KINDS = {ord(kind.value[0]): kind for kind in Kind}
-_BLOCK_EVENTS = 1024
+_BLOCK_EVENTS = 2048
 _TALLY_PAGE = 64 * TALLY.size
 
 

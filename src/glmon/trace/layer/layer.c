@@ -21,21 +21,15 @@ pthread_mutex_t layer_mutex = PTHREAD_MUTEX_INITIALIZER;
 static Function tables[MAX_LOADERS][MAX_SLOTS];
 static unsigned loader_count;
 
-static void finish(void)
+static void stop_reaper_at_exit(void)
 {
-    reaper_stop();
-    ring_leave();
-}
-
-static void register_finish(void)
-{
-    atexit(finish);
+    atexit(reaper_stop);
 }
 
 void layer_watch_exit(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_finish);
+    pthread_once(&once, stop_reaper_at_exit);
 }
 
 // The parent's commands are the parent's to report. A child that uses OpenCL gets its own ring.

@@ -9,8 +9,6 @@ enum {
     OVERDUE_MS = 40,
     TICKS_A_SECOND = 1000 / TICK_MS,
     STOP_TIMEOUT_MS = 500,
-    // Stamps this small are placeholders, which some drivers give before a command has ended.
-    MAX_PLACEHOLDER = 100,
 };
 
 typedef struct Pending {
@@ -44,16 +42,20 @@ static bool ask_stamp(cl_event event, cl_uint which, int64_t *stamp)
     return next.clGetEventProfilingInfo(event, which, sizeof *stamp, stamp, NULL) == CL_SUCCESS;
 }
 
+static cl_int ask_status(cl_event event)
+{
+    cl_int status = CL_COMPLETE;
+    next.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    return status;
+}
+
 // Returns the command's status; if that is CL_COMPLETE or an error, its record is ready.
-static cl_int poll_command(Pending *pending)
+static cl_int poll_command(Pending *pending, bool likely_ended)
 {
     cl_event event = pending->event;
     RingEvent *record = &pending->record;
-    // Only a command that has ended has an end, which saves asking most for their status.
-    if (!ask_stamp(event, CL_PROFILING_COMMAND_END, &record->end) ||
-        record->end <= MAX_PLACEHOLDER) {
-        cl_int status = CL_COMPLETE;
-        next.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    if (!likely_ended || !ask_stamp(event, CL_PROFILING_COMMAND_END, &record->end)) {
+        cl_int status = ask_status(event);
         if (status < CL_COMPLETE)
             record->flags = FLAG_FAILED;
         if (status != CL_COMPLETE)
@@ -119,6 +121,14 @@ static bool is_overdue(Lane *lane)
     return overdue;
 }
 
+// One query that saves one for each command.
+static bool has_drained(const Lane *lane)
+{
+    _Static_assert(offsetof(Pending, next) == 0, "a list's end points at its last element");
+    return lane->watched.first && !lane->out_of_order &&
+           ask_status(((Pending *)lane->watched.end)->event) == CL_COMPLETE;
+}
+
 // Gives up after `patience` commands that have not ended; on an in-order lane, after the first.
 static void reap(Lane *lane, uint32_t patience, int (*acquire)(pthread_mutex_t *))
 {
@@ -127,12 +137,13 @@ static void reap(Lane *lane, uint32_t patience, int (*acquire)(pthread_mutex_t *
     reaping_on_this_thread = true;
     watch_added(lane);
     patience = lane->out_of_order ? patience : 1;
+    bool likely_ended = has_drained(lane);
 
     Pending *ended[BATCH], *running = NULL, **link = &lane->watched.first;
     int count = 0;
     while (*link && patience > 0) {
         Pending *pending = *link;
-        cl_int status = poll_command(pending);
+        cl_int status = poll_command(pending, likely_ended);
         if (status > CL_COMPLETE) {
             // Not every driver tells "submitted" from "running".
             if (!running && status < CL_QUEUED)
