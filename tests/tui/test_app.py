@@ -10,6 +10,7 @@ from textual import events
 
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
+from glmon.model.errors import GlmonError
 from glmon.tui import app as application
 from glmon.tui.actions.keymap import KEYMAP, actions_for
 from glmon.tui.app import ScreenApp
@@ -218,6 +219,26 @@ async def test_keys_are_answered_while_analysis_is_stuck(workstation, monkeypatc
             await until(pilot, "launches")
     finally:
         release.set()
+
+
+async def test_a_failure_in_analysis_is_shown_and_the_monitor_goes_on(workstation, monkeypatch):
+    monkeypatch.setattr(inspection, "operation_stats", lambda *_: 1 / 0)
+    async with running(session_for(workstation)) as pilot:
+        await until(pilot, "The analysis failed: ZeroDivisionError")
+        await pilot.press("space")
+        await until(pilot, "paused")
+
+
+async def test_unreadable_data_ends_the_application_with_its_message():
+    def damaged(*_):
+        raise GlmonError("the recording is damaged")
+
+    history = hosts.vm(5)
+    async with running(session_for(history, replay=True)) as pilot:
+        history.series = damaged
+        await pilot.press("+")
+        await until(pilot, lambda: pilot.app.return_value)
+    assert str(pilot.app.return_value) == "the recording is damaged"
 
 
 async def test_a_failure_in_drawing_ends_the_application(vm, monkeypatch):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from glmon.tui.state.background import Background
+from glmon.tui.state.background import Background, Listener
 from tests.support.scenes import EPOCH, event, trace_batch
 from tests.support.waiting import wait_for
 from tests.tui import hosts
@@ -61,7 +61,7 @@ def test_the_pages_draw_at_any_size(analysed, keys):
 
 def test_an_old_answer_stands_for_new_data_but_never_for_a_new_question():
     woken, release = threading.Event(), threading.Event()
-    background = Background(woken.set, rest=0)
+    background = Background(Listener(lambda _: woken.set(), pytest.fail), rest=0)
     wait_for(lambda: background.ask("a", 1, lambda: "first"))
     woken.clear()
     assert background.ask("a", 2, lambda: release.wait() and "second") == "first"
@@ -69,9 +69,3 @@ def test_an_old_answer_stands_for_new_data_but_never_for_a_new_question():
     release.set()
     assert woken.wait(60)
     assert wait_for(lambda: background.ask("b", 2, lambda: "again")) == "other"
-
-
-def test_a_failure_in_analysis_is_not_swallowed():
-    background = Background(lambda: None, rest=0)
-    with pytest.raises(ZeroDivisionError):
-        wait_for(lambda: background.ask("a", 1, lambda: 1 / 0))

@@ -11,6 +11,7 @@ from textual.app import App, ComposeResult
 from textual.screen import Screen
 
 from glmon.model.controls import Monitor
+from glmon.model.errors import GlmonError
 from glmon.model.timeline import Timeline
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
@@ -45,7 +46,8 @@ def _run(session: Session) -> int:
     gc.freeze()
     # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
     sys.setswitchinterval(0.001)
-    app.run()
+    if error := app.run():
+        raise error
     return app.return_code or 0
 
 
@@ -66,7 +68,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         yield self.surface
 
     def on_mount(self) -> None:
-        self._session.wake = self._pacer.for_answer
+        self._session.wake = self._pacer.wake
         if monitor := self._session.monitor:
             monitor.subscribe(self._pacer.for_data, self._session.notify)
         else:
@@ -132,6 +134,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             canvas = draw_frame(self._session, *self.app.size)
             self.surface.show(canvas)
             self._upkeep.after_frame(canvas)
+        except GlmonError as error:
+            self.app.exit(error)
+            return
         except Exception as error:  # noqa: BLE001 - asyncio would only log it, and freeze the screen
             self._pacer.stop()
             self.call_later(_raise, error)
@@ -144,7 +149,9 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-class ScreenApp(App[None], inherit_bindings=False):
+class ScreenApp(App[GlmonError], inherit_bindings=False):
+    """Ends with an error if its data could not be read, as from a damaged recording."""
+
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
 

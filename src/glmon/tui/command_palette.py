@@ -96,7 +96,7 @@ def _with_key(name: Content, key: str) -> Content:
 def _commands(session: Session) -> Iterator[tuple[str, str, Callable[[], None]]]:
     def run(action: Callable[[Session], object]) -> None:
         perform(session, action)
-        session.wake()
+        session.wake(True)
 
     for action in actions_for(session):
         yield action.name, action.keys[0].replace(" ", "space"), partial(run, action.run)

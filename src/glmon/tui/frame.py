@@ -7,9 +7,10 @@ import time
 from glmon.tui.actions.hints import footer_hints
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.panels.bars import draw_footer, draw_header, draw_notice
 from glmon.tui.panels.fleet import chart_cells, draw_fleet
+from glmon.tui.panels.footer import draw_footer, draw_notice
 from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.header import draw_header
 from glmon.tui.panels.host import draw_host
 from glmon.tui.panels.overview import draw_overview
 from glmon.tui.panels.scene import Scene

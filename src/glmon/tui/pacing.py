@@ -29,10 +29,10 @@ class Pacer:
             with contextlib.suppress(RuntimeError):  # The screen has closed.
                 self._loop.call_soon_threadsafe(self._plan_for_data)
 
-    def for_answer(self) -> None:
-        """Something that the user waits for is ready. Any thread may call it."""
+    def wake(self, urgent: bool) -> None:
+        """Any thread may call it."""
         with contextlib.suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self.for_user)
+            self._loop.call_soon_threadsafe(self.for_user if urgent else self._plan_for_data)
 
     def for_user(self) -> None:
         self._plan(self._drawn + max(_KEY_GAP_S, self._cost_s))

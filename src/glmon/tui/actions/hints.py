@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from glmon.tui.panels.bars import Hint
+from glmon.tui.panels.footer import Hint
 from glmon.tui.state.session import Session
 
 

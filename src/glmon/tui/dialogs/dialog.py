@@ -10,7 +10,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Line, wrap
-from glmon.tui.panels.bars import Hint
+from glmon.tui.panels.footer import Hint
 from glmon.tui.state.session import Session
 
 #: The rows that each key moves by, in any list.

@@ -62,7 +62,7 @@ def codes(text: str) -> Cells:
 
 def _heights(shares: Floats, steps: int) -> NDArray[np.intp]:
     """From 1 to `steps`, or 0 for a gap."""
-    heights = np.rint(np.minimum(np.maximum(shares, 1 / steps), 1) * steps)
+    heights: Floats = np.rint(np.minimum(np.maximum(shares, 1 / steps), 1) * steps)
     return np.fmax(heights, 0).astype(np.intp)
 
 

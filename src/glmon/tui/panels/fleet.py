@@ -16,8 +16,8 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.table import Column
 from glmon.tui.draw.text import Line, shorten_name, width_of
-from glmon.tui.panels.bars import link_status
 from glmon.tui.panels.charts import draw_levels
+from glmon.tui.panels.header import link_status
 from glmon.tui.panels.listing import draw_listing
 from glmon.tui.panels.scene import Scene
 from glmon.tui.state.session import Session

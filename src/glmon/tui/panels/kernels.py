@@ -130,6 +130,8 @@ def _why_none(scene: Scene) -> str:
         return capitalised(notice)
     if session.monitor is None:
         return "This recording holds no OpenCL kernels."
+    if scene.stale:
+        return "No kernel has been seen, and the host is not answering."
     if session.monitor.probing:
         return "The probe is building its kernels…"
     if session.program or state.programs:

@@ -14,6 +14,7 @@ from glmon.tui.panels.cores import draw_cores, rows_for_cores
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.heights import Heights, share_rows
 from glmon.tui.panels.lanes import draw_lane, lane_heights, lanes_of
+from glmon.tui.panels.listing import draw_message
 from glmon.tui.panels.plots import Plot, plots_of
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.sections import Section, sections_of
@@ -51,7 +52,7 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     box.rule(canvas, area.rows(0, 1), box.TOP)
     if not heights and not lanes and room > 1:
         canvas.fill(area.inset(1, 1))
-        canvas.put_line(2, area.y + 1, [(_why_empty(scene), inks.MUTED)], area.width - 4)
+        draw_message(canvas, area.inset(2, 1), _why_empty(scene))
     y, on_axis = area.y, []
     for each in heights:
         place = Rect(area.x, y, area.width, each.total)

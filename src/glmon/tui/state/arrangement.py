@@ -12,7 +12,8 @@ _OFF_AT_FIRST = ("processes",)  # Scanning them costs more than all the rest of 
 
 
 class Arrangement:
-    def __init__(self, panels: Sequence[str] | None) -> None:
+    def __init__(self, panels: Sequence[str] | None, has_output: bool) -> None:
+        self._expandable = [p for p in PANELS if p != "missing" and (has_output or p != "output")]
         #: A panel that is not here is shown if there is something in it and room for it.
         self.asked: dict[str, bool] = dict.fromkeys(_OFF_AT_FIRST, False)
         if panels is not None:
@@ -40,7 +41,7 @@ class Arrangement:
 
     def toggle(self, panel: str) -> None:
         if self.expanded:
-            self.focus = panel
+            self.focus = panel if panel in self._expandable else self.focus
             return
         visible = self.asked.get(panel) or panel in self.shown
         if self.is_optional(panel):
@@ -52,7 +53,10 @@ class Arrangement:
             self.focus = "kernels"
 
     def focus_next(self, step: int) -> None:
-        panels = PANELS if self.expanded else self.shown
-        if order := [name for name in panels if name != "missing"]:
+        if (
+            order := self._expandable
+            if self.expanded
+            else [p for p in self.shown if p != "missing"]
+        ):
             index = order.index(self.focus) if self.focus in order else -1
             self.focus = order[(index + step) % len(order)]

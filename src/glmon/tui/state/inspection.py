@@ -9,7 +9,7 @@ from glmon.analysis.kernels import OperationStats, operation_stats
 from glmon.model.clock import SECOND
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import Losses, Timeline
-from glmon.tui.state.background import Background, Result
+from glmon.tui.state.background import Background, Listener, Result
 from glmon.tui.state.viewport import Viewport
 
 if TYPE_CHECKING:
@@ -43,16 +43,17 @@ class Ranking(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, viewport: Viewport, wake: Callable[[], None]) -> None:
+    def __init__(self, viewport: Viewport, listener: Listener) -> None:
         self._viewport = viewport
         #: Whether questions are about all there is, and not only what is in view.
         self.all_time = False
-        self._rankings: Background[Ranking] = Background(wake, rest=10)
-        self._details: Background[Detail | None] = Background(wake, rest=10, least_rest_s=1)
-        self._costs: Background[Attribution] = Background(wake, rest=40, least_rest_s=2)
-        self._findings: Background[list[Finding]] = Background(wake, rest=80, least_rest_s=5)
+        self._rankings: Background[Ranking] = Background(listener, rest=10)
+        self._details: Background[Detail | None] = Background(listener, rest=10, least_rest_s=1)
+        self._costs: Background[Attribution] = Background(listener, rest=40, least_rest_s=2)
+        self._findings: Background[list[Finding]] = Background(listener, rest=80, least_rest_s=5)
         #: The last answer for each host, which says what columns to keep while the next is awaited.
         self.last_costs: dict[str, Attribution] = {}
+        self._last_rankings: dict[str, Ranking] = {}
         # Studies are made again only while the last ranking's work changes, and shortly after,
         # so that a monitor whose programs have ended goes back to costing nothing.
         self._work: Hashable = None
@@ -63,16 +64,16 @@ class Inspection:
         """Says which stretch it is of, so the last one can stand until the next is ready."""
         stretch, selected = self._stretch(), self._viewport.selection is not None
         _, last_ns = timeline.span() or (0, 0)
+        question = timeline.host, stretch.sliding_ns or stretch
         version = stretch, min(last_ns, (stretch.end_ns or last_ns) + _LATEST_EVENT_NS)
-        found = self._rankings.ask(
-            timeline.host, version, lambda: _rank(timeline, stretch, selected)
-        )
+        found = self._rankings.ask(question, version, lambda: _rank(timeline, stretch, selected))
         if found:
             work = timeline.host, found.stretch, found.total_ns
             if work != self._work:
                 self._work, self._work_changed_ns = work, last_ns
             self._version = work, min(last_ns, self._work_changed_ns + _SENSORS_LAG_NS)
-        return found
+            self._last_rankings[timeline.host] = found
+        return self._last_rankings.get(timeline.host)
 
     def costs(self, timeline: Timeline, stretch: Stretch) -> Attribution | None:
         found = self._study(self._costs, timeline, stretch, None, lambda study: study.attribution)

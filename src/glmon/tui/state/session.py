@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from glmon.model.batch import LinkState
 from glmon.model.clock import SECOND
 from glmon.model.controls import Monitor, RunningProgram
+from glmon.model.errors import GlmonError
 from glmon.model.events import Operation
 from glmon.model.timeline import Timeline
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.scale import Scales
 from glmon.tui.state.arrangement import Arrangement
+from glmon.tui.state.background import Listener
 from glmon.tui.state.inspection import Inspection
 from glmon.tui.state.legend import Legend
 from glmon.tui.state.memo import Memo
@@ -49,7 +51,7 @@ class Session:
         self.timelines, self.monitor, self.title = timelines, monitor, title
         self.appearance = appearance
         self.viewport = Viewport()
-        self.arrangement = Arrangement(panels)
+        self.arrangement = Arrangement(panels, has_output=self.program is not None)
         self.legend = Legend()
         self.scales = {timeline.host: Scales() for timeline in timelines}
         self.tables = {
@@ -64,11 +66,13 @@ class Session:
         self.dialog: Dialog | None = None
         self.notices: deque[Notice] = deque(maxlen=_NOTICES_KEPT)
         self.notice: Notice | None = None
-        #: Set by whoever shows the session. `wake` asks for a frame, from any thread.
-        self.wake: Callable[[], None] = lambda: None
+        #: Set by whoever shows the session. `wake` asks for a frame, from any thread: at once if
+        #: it is given True, and otherwise at the pace of data.
+        self.wake: Callable[[bool], None] = lambda _: None
         self.quit: Callable[[], None] = lambda: None
         self.open_palette: Callable[[], None] = lambda: None
-        self.inspection = Inspection(self.viewport, lambda: self.wake())
+        listener = Listener(lambda urgent: self.wake(urgent), self._analysis_failed)
+        self.inspection = Inspection(self.viewport, listener)
         self.memo = Memo()
         if monitor is None:
             self.viewport.show_whole()
@@ -121,7 +125,7 @@ class Session:
         notice = self.notice = Notice(text, time.time_ns(), time.monotonic() + lasts_s)
         if not brief:
             self.notices.append(notice)
-        self.wake()
+        self.wake(True)
 
     def extent(self) -> Extent:
         timelines = self.timelines if self.host is None else [self.timeline]
@@ -131,6 +135,12 @@ class Session:
             return Extent(now_ns, now_ns)
         firsts, lasts, intervals = zip(*extents, strict=True)
         return Extent(min(firsts), max(lasts), min(intervals))
+
+    def _analysis_failed(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, GlmonError) else repr(error)
+        text = f"The analysis failed: {cause}"
+        if all(notice.text != text for notice in list(self.notices)):
+            self.notify(text)
 
     def _extent_of(self, timeline: Timeline) -> Extent | None:
         span, state = timeline.span(), timeline.state()

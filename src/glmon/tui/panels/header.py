@@ -1,9 +1,8 @@
-"""The lines above and below everything: where and when we are, and the keys that apply."""
+"""The top line: which host this is, when, and what is going on."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
 from glmon.analysis.wording import counted
 from glmon.model.batch import LinkState
@@ -11,13 +10,10 @@ from glmon.model.quantities import format_duration
 from glmon.model.timeline import HostState
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Line, Span, line_width, shorten_name, wrap
+from glmon.tui.draw.text import Line, Span, line_width, shorten, shorten_name
 from glmon.tui.draw.times import clock_label, local_time
 from glmon.tui.panels.output import program_name, program_status
 from glmon.tui.state.session import Session
-
-#: A key's name as Textual gives it, how it is written, and what it does.
-Hint = tuple[str, str, str]
 
 _ON_BAR = inks.on(inks.BAR)
 _LINK_INKS = {
@@ -26,21 +22,18 @@ _LINK_INKS = {
     LinkState.STALE: inks.WARNING,
     LinkState.DOWN: inks.BAD,
 }
-_MOST_NOTICE_ROWS = 6
+_LINK_MARKS = {LinkState.LIVE: "●", LinkState.DOWN: "×"}
 
 
 def link_status(state: HostState) -> Span:
     link = state.link.state
-    return (
-        f"{'●' if link is LinkState.LIVE else '×' if link is LinkState.DOWN else '·'} {link.value}",
-        _LINK_INKS[link],
-    )
+    return f"{_LINK_MARKS.get(link, '·')} {link.value}", _LINK_INKS[link]
 
 
 def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -> None:
     canvas.fill(row, " ", _ON_BAR)
     x = canvas.put(row.x, row.y, " glmon ", inks.badge(inks.ACCENT) | inks.BOLD) + 1
-    facts, status = _facts(session, state), _status(session, state)
+    facts, status = _facts(session, state, row.width), _status(session, state)
     room = row.width - x - min(line_width(facts[0]), row.width // 4) - 2
     right = row.right - 1
     for part in status:
@@ -52,31 +45,7 @@ def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -
             x = canvas.put_line(x + 2, row.y, fact, right - x, _ON_BAR)
 
 
-def draw_footer(canvas: Canvas, row: Rect, hints: Sequence[Hint]) -> None:
-    """Hints come in order of need, and those that do not fit are left out."""
-    canvas.fill(row, " ", _ON_BAR)
-    x = row.x + 1
-    for key, written, label in hints:
-        line = [(written, inks.ACCENT | inks.BOLD), (" " + label, inks.MUTED)]
-        if x + (width := line_width(line)) >= row.right:
-            break
-        canvas.put_line(x, row.y, line, width, _ON_BAR)
-        canvas.add_spot(Rect(x, row.y, width, 1), "key", key)
-        x += width + 2
-
-
-def draw_notice(canvas: Canvas, above: Rect, text: str) -> None:
-    """Over the foot of the area."""
-    lines = [line for part in text.split("\n") for line in wrap(part, above.width - 4)]
-    lines = lines[: min(_MOST_NOTICE_ROWS, above.height)]
-    area, behind = above.rows(above.height - len(lines), len(lines)), inks.on(inks.SELECTION)
-    canvas.fill(area, " ", behind)
-    canvas.fill(area._replace(width=1), " ", inks.on(inks.WARNING))
-    for y, line in enumerate(lines, area.y):
-        canvas.put(area.x + 2, y, line, inks.BOLD | behind)
-
-
-def _facts(session: Session, state: HostState) -> list[Line]:
+def _facts(session: Session, state: HostState, width: int) -> list[Line]:
     facts: list[Line] = []
     if session.host is None:
         links = [
@@ -89,7 +58,7 @@ def _facts(session: Session, state: HostState) -> list[Line]:
     else:
         facts.append([(session.timeline.host, inks.TEXT | inks.BOLD)])
         if state.link.state is not LinkState.LIVE and state.link.message:
-            facts.append([(shorten_name(state.link.message, 60), _LINK_INKS[state.link.state])])
+            facts.append([(shorten(state.link.message, width // 3), _LINK_INKS[state.link.state])])
     if session.title:
         facts.append([(shorten_name(session.title, 40), inks.TEXT)])
     if session.host is not None and (platform := state.platform):
