@@ -1,49 +1,171 @@
-"""The machine's GPUs, numbered in bus-address order and for good."""
+"""The machine's GPUs, numbered in bus-address order and for good. Finding them wakes none."""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
+from glmon.model.metrics import Metric
 from glmon.model.platform import Gpu
-from glmon.providers.pci import PCI_DEVICES, pci_device
+from glmon.model.text import printable
+from glmon.providers.gpu import models
+from glmon.providers.gpu.sleep import Sleep
+from glmon.providers.pci import PCI_DEVICES, PciDevice, pci_device
 
 if TYPE_CHECKING:
     from glmon.providers.machine import Machine
 
 DRM = "sys/class/drm"
+_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 #: GPUs are looked for again when the entries of these change.
-GPU_FOLDERS = (DRM, PCI_DEVICES)
+GPU_FOLDERS = (DRM, PCI_DEVICES, _NVIDIA_GPUS)
 
 _DISPLAY_CLASS = 0x03
-_VENDORS = {0x8086: "Intel", 0x1002: "AMD", 0x10DE: "NVIDIA"}
-_INTEGRATED_INTEL_ADDRESS = "0000:00:02.0"
+_PCI_DRIVERS = ("i915", "xe", "amdgpu", "radeon", "nvidia", "nouveau")
+_SOC_DRIVERS = ("asahi", "etnaviv", "lima", "msm", "panfrost", "panthor", "powervr", "v3d")
+# These have a render node, but no GPU behind it that the guest can see.
+_VIRTUAL_DRIVERS = ("virtio-pci", "virtio_gpu", "vmwgfx", "vgem", "faux_driver")
+
+
+@dataclass
+class Card:
+    """A GPU, and where its files are."""
+
+    gpu: Gpu
+    #: Its device's folder, which need not exist.
+    device: str
+    #: "sys/class/drm/card1".
+    drm_card: str | None
+    #: Its names under /dev/dri.
+    nodes: frozenset[str]
+    sleep: Sleep
+    #: What each provider last offered, to be listed while it sleeps.
+    offered: dict[str, tuple[Metric, ...]] = field(default_factory=dict)
+
+    @property
+    def number(self) -> int:
+        return self.gpu.number
+
+    @property
+    def vendor(self) -> int | None:
+        return int(self.gpu.pci_id[:4], 16) if self.gpu.pci_id else None
+
+    @property
+    def evidence(self) -> str:
+        gpu = self.gpu
+        what = ", ".join(part for part in (gpu.pci_id or gpu.name, gpu.generation) if part)
+        return f"GPU {gpu.number} is {what}, with driver {gpu.driver or 'none'}"
+
+
+class _Found(NamedTuple):
+    gpu: Gpu
+    device: str
+    drm_card: str | None = None
+    nodes: frozenset[str] = frozenset()
 
 
 class GpuInventory:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._known: dict[str, Gpu] = {}
+        self._lock = threading.Lock()
+        #: By bus address or, off the PCI bus, by folder; with the GPUs that have left.
+        self._known: dict[str, Card] = {}
+        self._described: tuple[Gpu, ...] = ()
+        #: Those that are there now.
+        self.cards: tuple[Card, ...] = ()
         self.refresh()
-
-    def refresh(self) -> None:
-        root = self._machine.root
-        cards = (name for name in root.names(DRM) if re.fullmatch(r"card\d+", name))
-        found = [device for card in cards if (device := pci_device(root, f"{DRM}/{card}/device"))]
-        found += [d for d in self._machine.pci if (d.device_class or 0) >> 16 == _DISPLAY_CLASS]
-        for device in sorted(found, key=lambda device: device.address):
-            if device.vendor in _VENDORS:
-                known = self._known.get(device.address)
-                self._known[device.address] = Gpu(
-                    number=known.number if known else len(self._known),
-                    name=f"{_VENDORS[device.vendor]} GPU {device.id}",
-                    driver=device.driver,
-                    bus_address=device.address,
-                    pci_id=device.id,
-                    integrated=device.vendor == 0x8086
-                    and device.address == _INTEGRATED_INTEL_ADDRESS,
-                )
 
     def describe(self) -> tuple[Gpu, ...]:
         """Every GPU seen so far. Called at each sample, while providers may be running."""
-        return tuple(self._known.values())
+        return self._described
+
+    def refresh(self) -> None:
+        found: dict[str, _Found] = {}
+        for one in (*self._under_drm(), *self._on_bus(), *self._under_nvidia()):
+            found.setdefault(one.gpu.bus_address or one.device, one)
+        with self._lock:
+            # Addresses sort ahead of folders.
+            self.cards = tuple(self._enter(key, found[key]) for key in sorted(found))
+
+    def identify_nvidia(self, address: str, pci_id: str, name: str, uuid: str | None) -> None:
+        """Takes in what NVML says of a GPU, which in a container may be all that is known of it."""
+        gpu = Gpu(0, printable(name, 100), "nvidia", address, uuid, pci_id)
+        with self._lock:
+            card = next((card for card in self.cards if card.gpu.bus_address == address), None)
+            if card is None:
+                card = self._enter(address, _Found(gpu, f"{PCI_DEVICES}/{address}"))
+                self.cards += (card,)
+            self._name(card, replace(gpu, number=card.number))
+
+    def _enter(self, key: str, found: _Found) -> Card:
+        gpu, known = found.gpu, self._known.get(key)
+        if known and gpu.pci_id in (None, known.gpu.pci_id):
+            gpu = replace(known.gpu, driver=gpu.driver)
+        else:
+            gpu, known = replace(gpu, number=len(self._described)), None
+        sleep = Sleep(self._machine.root, self._machine.clock, found.device, found.drm_card)
+        card = Card(gpu, *found[1:], sleep, known.offered if known else {})
+        self._known[key] = card
+        self._name(card, gpu)
+        return card
+
+    def _name(self, card: Card, gpu: Gpu) -> None:
+        card.gpu = gpu
+        self._described = (*self._described[: gpu.number], gpu, *self._described[gpu.number + 1 :])
+
+    def _under_drm(self) -> Iterator[_Found]:
+        root = self._machine.root
+        nodes: dict[str, list[str]] = {}
+        for name in root.names(DRM):
+            if re.fullmatch(r"(card|renderD)\d+", name):
+                nodes.setdefault(root.resolve(f"{DRM}/{name}/device"), []).append(name)
+        for names in nodes.values():
+            folder = f"{DRM}/{names[0]}/device"
+            driver = printable(root.fields(f"{folder}/uevent").get("DRIVER", ""), 40)
+            renders = names[-1].startswith("render") and driver not in ("", *_VIRTUAL_DRIVERS)
+            device = pci_device(root, folder)
+            if device and (renders or device.vendor in models.VENDORS):
+                gpu = self._pci_gpu(device, folder)
+            elif not device and (renders or driver in _SOC_DRIVERS):
+                gpu = Gpu(0, f"{driver} GPU", driver, integrated=True)
+            else:
+                continue
+            yield _Found(gpu, folder, f"{DRM}/{names[0]}", frozenset(names))
+
+    def _on_bus(self) -> Iterator[_Found]:
+        for device in self._machine.pci:
+            if device.vendor in models.VENDORS and _is_graphics(device):
+                folder = f"{PCI_DEVICES}/{device.address}"
+                yield _Found(self._pci_gpu(device, folder), folder)
+
+    def _under_nvidia(self) -> Iterator[_Found]:
+        for address in map(str.lower, self._machine.root.names(_NVIDIA_GPUS, "*:*:*.*")):
+            gpu = Gpu(0, "NVIDIA GPU", "nvidia", printable(address, 20))
+            yield _Found(gpu, f"{PCI_DEVICES}/{address}")
+
+    def _pci_gpu(self, device: PciDevice, folder: str) -> Gpu:
+        root, name = self._machine.root, None
+        if root.live and device.driver != "nvidia":  # NVML names its own.
+            name = models.product_name(device, root.number(f"{folder}/revision", 16))
+        return Gpu(
+            0,
+            printable(name or models.plain_name(device), 100),
+            device.driver and printable(device.driver, 40),
+            printable(device.address, 20),
+            pci_id=device.id,
+            generation=models.generation(device),
+            integrated=models.is_integrated(device),
+        )
+
+
+def _is_graphics(device: PciDevice) -> bool:
+    if device.driver in _PCI_DRIVERS:  # Accelerators have a class of their own.
+        return True
+    if device.device_class is None:
+        return device.vendor == models.INTEL and device.address == models.INTEL_INTEGRATED_ADDRESS
+    # Old Intel graphics have a second function, for a second display.
+    second_head = device.vendor == models.INTEL and not device.address.endswith(".0")
+    return device.device_class >> 16 == _DISPLAY_CLASS and not second_head

@@ -1,0 +1,173 @@
+"""Why a GPU, or a figure that nothing here can read, is missing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from glmon.model.metrics import Metric, Reason, Unavailable, Unit
+from glmon.providers.base import Checked, Provider, Spec
+from glmon.providers.gpu import families, models
+from glmon.providers.gpu.inventory import Card
+from glmon.providers.pci import HOST_BRIDGE
+
+INTEGRATED = Spec(
+    "igpu.busy",
+    Unit.PERCENT,
+    "Integrated GPU",
+    "Never has a value. It is listed where the CPU should have a GPU that Linux does not see.",
+)
+
+_NEAREST = "The nearest things that work are memory.read and memory.write, for the whole system"
+_SANDY_BRIDGE = Unavailable(
+    Reason.HARDWARE,
+    "Sandy Bridge has no such counter",
+    detail="Sandy Bridge graphics cannot count GPU memory traffic or execution-unit activity. Ivy "
+    "Bridge added those counters; no BIOS setting, driver or privilege brings them here. What this "
+    "GPU does have is busy, frequency and power.",
+)
+_IVY_BRIDGE = Unavailable(
+    Reason.FIRMWARE,
+    "behind a BIOS option, and not offered by Linux",
+    ("the option's state cannot be read from Linux",),
+    detail='On Ivy Bridge these counters sit behind the BIOS option "Intel Graphics Performance '
+    'Analyzers" (Advanced, System Agent (SA) Configuration, Graphics Configuration), which some '
+    "boards lack. Its state cannot be read. Linux's driver offers the counters only from Haswell "
+    f"on, so the option helps only Intel's Windows tool. {_NEAREST}, and memory.gpu_share, "
+    "the GPU's share of the memory controller's requests.",
+)
+_BAY_TRAIL = Unavailable(
+    Reason.DRIVER,
+    "not offered by Linux for this generation",
+    detail="Linux's driver offers the counters inside Intel's GPUs only from Haswell on.",
+)
+_BY_GENERATION = {"Sandy Bridge": _SANDY_BRIDGE, "Ivy Bridge": _IVY_BRIDGE, "Bay Trail": _BAY_TRAIL}
+_WITHOUT_GRAPHICS = ("Core 2", "Nehalem", "Westmere", "Cannon Lake")
+# An F or a P after the model number means that the GPU is fused off. Only some Xeons have one.
+_SOLD_WITHOUT = re.compile(r"\dK?F\b|-[23]\d{3}P\b|2550K|Xeon")
+_XE_ONLY = ("Lunar Lake", "Battlemage", "Panther Lake", "Wildcat Lake", "Nova Lake")
+_FOR_GUESTS = ("vfio-pci", "pci-stub", "pciback")
+
+
+class GpuAbsence(Provider):
+    name = "gpu-absence"
+    source = "what the PCI bus and the CPU's model say"
+    specs = (*families.INTERNALS, INTEGRATED)
+    checked = Checked.CAPTURED
+
+    def discover(self) -> Iterator[Metric]:
+        machine = self.machine
+        for card in machine.gpus.cards:
+            if card.gpu.driver != "nvidia" or not machine.root.live:  # NVML speaks for itself.
+                yield from _listed(card.number, self._unreachable(card), self._internals(card))
+        hidden = self._hidden_integrated()
+        if not machine.gpus.describe():
+            generation = machine.cpu.generation if self._cpu_has_graphics() else None
+            by_cpu = _BY_GENERATION.get(generation or "")
+            yield from _listed(0, hidden, by_cpu and _with_evidence(by_cpu, machine.cpu.evidence))
+        elif hidden:
+            yield INTEGRATED.metric(unavailable=hidden)
+
+    def _unreachable(self, card: Card) -> Unavailable | None:
+        """Why nothing at all can be read of it."""
+        driver, evidence = card.gpu.driver, (card.evidence,)
+        if driver == "nvidia":
+            return Unavailable(
+                Reason.UNSUPPORTED,
+                "cannot be read from saved files",
+                evidence,
+                detail="NVIDIA's GPUs are read through NVML, which needs the running driver.",
+            )
+        if driver in _FOR_GUESTS:
+            summary = "set aside for a virtual machine"
+            return Unavailable(Reason.VIRTUAL, summary, evidence, "Run glmon in that machine.")
+        if driver is None:
+            return Unavailable(
+                Reason.DRIVER,
+                "no driver is bound to this GPU",
+                evidence + self._boot_options(),
+                _how_to_drive(card, bool(self._boot_options())),
+            )
+        if card.drm_card is None and driver not in ("i915", "xe", "amdgpu", "radeon"):
+            return Unavailable(Reason.UNSUPPORTED, f"glmon cannot read {driver} yet", evidence)
+        return None
+
+    def _internals(self, card: Card) -> Unavailable | None:
+        gpu, reason = card.gpu, None
+        if card.vendor == models.INTEL:
+            reason = self.machine.hidden_by_hypervisor() or _BY_GENERATION.get(gpu.generation or "")
+        if reason is None and self._unreachable(card) is None:
+            reason = Unavailable(
+                Reason.UNSUPPORTED, "glmon cannot read this GPU's counters yet", detail=_lack(card)
+            )
+        return reason and _with_evidence(reason, card.evidence)
+
+    def _boot_options(self) -> tuple[str, ...]:
+        options = (self.machine.root.text("proc/cmdline") or "").split()
+        return ("the kernel was started with nomodeset",) if "nomodeset" in options else ()
+
+    def _cpu_has_graphics(self) -> bool:
+        cpu = self.machine.cpu
+        client = cpu.intel and not cpu.server and cpu.generation not in (None, *_WITHOUT_GRAPHICS)
+        return client and not self.machine.hypervisor and not _SOLD_WITHOUT.search(cpu.name)
+
+    def _hidden_integrated(self) -> Unavailable | None:
+        machine = self.machine
+        # Without the host bridge, this is no full list of the bus.
+        listed = any(device.address == HOST_BRIDGE for device in machine.pci)
+        seen = any(card.gpu.integrated for card in machine.gpus.cards)
+        if seen or not listed or not self._cpu_has_graphics():
+            return None
+        return Unavailable(
+            Reason.FIRMWARE,
+            "the integrated GPU is likely switched off in the BIOS",
+            (f"there is no device at {models.INTEL_INTEGRATED_ADDRESS}", machine.cpu.evidence),
+            "Enable the integrated GPU in the BIOS, if it has the option: it is often called "
+            "iGPU Multi-Monitor or Internal Graphics.",
+            "CPUs of this kind have an integrated GPU, but it is not on the PCI bus. Most likely "
+            "the firmware has switched it off, as many do when a graphics card is fitted. It may "
+            "also be fused off, or the board may not support it.",
+        )
+
+
+def _listed(
+    number: int, of_all: Unavailable | None, of_internals: Unavailable | None
+) -> Iterator[Metric]:
+    for specs, reason in ((families.BASICS, of_all), (families.INTERNALS, of_internals or of_all)):
+        if reason:
+            yield from (spec.metric(number, unavailable=reason) for spec in specs)
+
+
+def _with_evidence(reason: Unavailable, fact: str) -> Unavailable:
+    return replace(reason, evidence=(fact, *reason.evidence))
+
+
+def _lack(card: Card) -> str:
+    if card.vendor == models.INTEL:
+        lack = (
+            "The GPU has these counters (Intel calls them OA), but they must be programmed anew "
+            "for each model, which glmon does not do."
+        )
+        return f"{lack} {_NEAREST}." if card.gpu.integrated else lack
+    lack = "Its driver does not publish these counters; they take the vendor's profiler."
+    if card.gpu.driver != "amdgpu":
+        return lack
+    nearest = (
+        "memory.read, for the whole system"
+        if card.gpu.integrated
+        else f"{families.MEMORY_BUSY.id_of(card.number)}, the time that its memory is in use"
+    )
+    return f"{lack} The nearest thing, where the chip has it, is {nearest}."
+
+
+def _how_to_drive(card: Card, nomodeset: bool) -> str | None:
+    if card.vendor == models.NVIDIA:
+        return "Install NVIDIA's driver; if it is installed, see why it did not load: sudo dmesg"
+    if nomodeset:
+        return "Take nomodeset off the kernel's command line."
+    if card.gpu.generation == "Cannon Lake":
+        return None
+    intel = "xe" if card.gpu.generation in _XE_ONLY else "i915"
+    module = intel if card.vendor == models.INTEL else "amdgpu"
+    return f"Load it (sudo modprobe {module}); if it will not bind, sudo dmesg says why."

@@ -1,0 +1,62 @@
+"""The metrics that GPUs have, whoever made them."""
+
+from __future__ import annotations
+
+from glmon.model.metrics import Unit
+from glmon.providers.base import Spec
+
+
+def _spec(name: str, unit: Unit, label: str, meaning: str) -> Spec:
+    return Spec(f"gpu.{{}}.{name}", unit, f"GPU {{}} {label}", meaning)
+
+
+_RATE = Unit.BYTES_PER_SECOND
+
+BUSY = _spec("busy", Unit.PERCENT, "busy", "Time with work running, however little of it is used.")
+ENGINE = _spec("engine.{}.busy", Unit.PERCENT, "{} engine", "The busiest engine of one kind.")
+EU_ACTIVE = _spec("eu_active", Unit.PERCENT, "execution units", "Execution units or SMs at work.")
+OCCUPANCY = _spec("occupancy", Unit.PERCENT, "occupancy", "Resident warps, of the most that fit.")
+FREQUENCY = _spec("frequency", Unit.HERTZ, "frequency", "The shader clock; 0 while it is stopped.")
+POWER = _spec("power", Unit.WATTS, "power", "The whole card, unless its note says otherwise.")
+TEMPERATURE = _spec("temperature", Unit.CELSIUS, "temperature", "The chip's main sensor.")
+HOTSPOT = _spec("hotspot_temperature", Unit.CELSIUS, "hotspot", "The chip's hottest point.")
+FAN_SPEED = _spec("fan_speed", Unit.RPM, "fan", "The fastest fan.")
+FAN_DUTY = _spec("fan_duty", Unit.PERCENT, "fan", "The speed asked of the fan, of its maximum.")
+
+MEMORY_USED = _spec("memory_used", Unit.BYTES, "memory used", "The GPU's own memory in use.")
+SHARED_MEMORY_USED = _spec(
+    "shared_memory_used", Unit.BYTES, "shared memory", "Main memory that is mapped for the GPU."
+)
+MEMORY_BUSY = _spec(
+    "memory_busy", Unit.PERCENT, "memory busy", "Time that its memory is in use. Not bandwidth."
+)
+MEMORY_BANDWIDTH = _spec(
+    "memory_bandwidth", _RATE, "memory bandwidth", "Its memory's reads and writes together."
+)
+MEMORY_READ = _spec("memory_read", _RATE, "memory read", "Read from memory by the GPU alone.")
+MEMORY_WRITE = _spec("memory_write", _RATE, "memory write", "Written to memory by the GPU alone.")
+MEMORY_FREQUENCY = _spec("memory_frequency", Unit.HERTZ, "memory clock", "Its memory's clock.")
+MEMORY_TEMPERATURE = _spec(
+    "memory_temperature", Unit.CELSIUS, "memory temperature", "Its memory's sensor."
+)
+PCIE_RECEIVE = _spec("pcie_receive", _RATE, "PCIe receive", "Over the bus to the GPU.")
+PCIE_TRANSMIT = _spec("pcie_transmit", _RATE, "PCIe transmit", "Over the bus from the GPU.")
+
+THROTTLE_POWER = _spec(
+    "throttle_power",
+    Unit.PERCENT,
+    "power throttle",
+    "100 if a power or current limit held the clock down at the moment of the sample, else 0.",
+)
+THROTTLE_THERMAL = _spec(
+    "throttle_thermal", Unit.PERCENT, "thermal throttle", "Likewise, for a temperature."
+)
+THROTTLE_OTHER = _spec(
+    "throttle_other", Unit.PERCENT, "other throttle", "Likewise, for a slowdown of no named cause."
+)
+THROTTLES = (THROTTLE_POWER, THROTTLE_THERMAL, THROTTLE_OTHER)
+
+#: With `INTERNALS`, what every GPU lists, with a value or with a reason.
+BASICS = (BUSY, FREQUENCY, POWER, MEMORY_USED)
+#: These take performance counters inside the GPU.
+INTERNALS = (MEMORY_BANDWIDTH, MEMORY_READ, MEMORY_WRITE, EU_ACTIVE)

@@ -1,0 +1,146 @@
+"""The frame that GPU providers share: a sleeping GPU is left alone, a failing one fails alone."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from glmon.model.clock import SECOND
+from glmon.model.metrics import Metric, Quality, Reason, Unavailable
+from glmon.providers.base import Provider, Reading, Readings, Spec
+from glmon.providers.gpu import families
+from glmon.providers.gpu.inventory import Card
+from glmon.providers.machine import Machine
+from glmon.providers.reasons import describe_error, unreadable
+from glmon.providers.sysroot import File
+
+#: How long a GPU that would not open is left before the next try.
+RETRY_NS = 30 * SECOND
+
+
+class Gauge(NamedTuple):
+    """Metrics that one question to the GPU answers. `read` gives a reading for each, in order."""
+
+    metrics: Sequence[Metric]
+    read: Callable[[], Sequence[Reading]] = tuple
+
+
+def gauge(metric: Metric, read: Callable[[], Reading]) -> Gauge:
+    return Gauge((metric,), lambda: (read(),))
+
+
+def file_gauge(metric: Metric, file: File, scale: float = 1.0) -> Gauge:
+    return gauge(metric, lambda: None if (count := file.number()) is None else count * scale)
+
+
+def missing(card: Card, reason: Unavailable, *lacking: Spec) -> Gauge:
+    return Gauge([spec.metric(card.number, unavailable=reason) for spec in lacking])
+
+
+def not_from_driver(machine: Machine, card: Card, spec: Spec, looked_for: str) -> Gauge:
+    evidence = (f"there is no {looked_for} to read", card.evidence)
+    summary = f"not reported by the {card.gpu.driver} driver here"
+    hidden = machine.hidden_by_hypervisor(*evidence)
+    return missing(card, hidden or Unavailable(Reason.DRIVER, summary, evidence), spec)
+
+
+def throttle_gauge(card: Card, causes: Callable[[], Sequence[object]]) -> Gauge:
+    """`causes` says whether each of `families.THROTTLES` is in force, or gives nothing if unknown."""
+    note = "the driver's flag at the moment of the sample"
+    return Gauge(
+        [s.metric(card.number, quality=Quality.ESTIMATED, note=note) for s in families.THROTTLES],
+        lambda: [100.0 if in_force else 0.0 for in_force in causes()],
+    )
+
+
+@dataclass
+class _Opened:
+    card: Card
+    ids: list[str]
+    #: Each `read`, with the id that each of its readings is for; None where another gives it.
+    reads: list[tuple[Callable[[], Sequence[Reading]], list[str | None]]]
+    #: Why it was not opened, if it was asleep.
+    dormant: Unavailable | None = None
+    failure: Unavailable | None = None
+
+
+class GpuProvider(Provider):
+    """Subclasses say which GPUs are theirs, and give the gauges of one that is awake."""
+
+    drivers: ClassVar[tuple[str, ...]] = ()
+    #: What to list for a GPU that has never been seen awake, or that fails to open.
+    expected: ClassVar[tuple[Spec, ...]] = ()
+
+    def cards(self) -> Iterable[Card]:
+        return [card for card in self.machine.gpus.cards if card.gpu.driver in self.drivers]
+
+    def gauges(self, card: Card) -> Iterable[Gauge]:
+        """In order of preference: each metric comes from the first that has it available."""
+        raise NotImplementedError
+
+    def explain(self, error: Exception, card: Card) -> Unavailable:
+        """Words whatever `gauges`, or the reading of one, raised."""
+        if not isinstance(error, OSError):
+            return Unavailable(Reason.FAILED, "could not be read", (describe_error(error),))
+        if error.errno in (errno.EPERM, errno.EBUSY):  # How amdgpu declines to wake a GPU.
+            return Unavailable(Reason.ASLEEP, "asleep or resetting", (describe_error(error),))
+        return unreadable(error)
+
+    def discover(self) -> Iterator[Metric]:
+        self._opened: list[_Opened] = []
+        self._discovered_ns = self.machine.clock.now_ns()
+        for card in self.cards():
+            opened = _Opened(card, [], [], card.sleep.reason())
+            if not opened.dormant:
+                try:
+                    card.offered[self.name] = self._open(opened)
+                except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
+                    opened.failure = self.explain(error, card)
+            expected = tuple(spec.metric(card.number) for spec in self.expected)
+            metrics = card.offered.get(self.name, expected)
+            opened.ids = [metric.id for metric in metrics]
+            self._opened.append(opened)
+            yield from metrics
+
+    def sample(self) -> Readings:
+        readings: dict[str, Reading] = {}
+        overdue = self.machine.clock.now_ns() - self._discovered_ns >= RETRY_NS
+        for opened in self._opened:
+            dormant = opened.card.sleep.reason()
+            # Starting anew lets go of what could hold it awake, and takes new baselines after.
+            if bool(dormant) != bool(opened.dormant) or (opened.failure and overdue):
+                self.outdated = True
+            if reason := dormant or opened.dormant or opened.failure:
+                readings.update(dict.fromkeys(opened.ids, reason))
+            else:
+                self._read(opened, readings)
+        return readings
+
+    def _open(self, opened: _Opened) -> tuple[Metric, ...]:
+        chosen: dict[str, Metric] = {}
+        for metrics, read in self.gauges(opened.card):
+            ids: list[str | None] = []
+            for metric in metrics:
+                earlier = chosen.setdefault(metric.id, metric)
+                wins = not metric.unavailable and (earlier is metric or earlier.unavailable)
+                ids.append(metric.id if wins else None)
+                if wins:
+                    chosen[metric.id] = metric
+            if any(ids):
+                opened.reads.append((read, ids))
+        return tuple(chosen.values())
+
+    def _read(self, opened: _Opened, readings: dict[str, Reading]) -> None:
+        for read, ids in opened.reads:
+            try:
+                values = read()
+            except Exception as error:  # noqa: BLE001 - the other gauges must go on.
+                values = [self.explain(error, opened.card)] * len(ids)
+            for metric_id, value in zip(ids, values):
+                if metric_id:
+                    readings[metric_id] = value
+        busy = readings.get(families.BUSY.id_of(opened.card.number))
+        if isinstance(busy, (int, float)):
+            opened.card.sleep.note_busy(busy)

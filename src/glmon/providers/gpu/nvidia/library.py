@@ -1,0 +1,158 @@
+"""Starting NVML, finding its GPUs, and putting its errors into words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from glmon.model.metrics import Reason, Unavailable
+from glmon.providers.gpu.inventory import Card
+from glmon.providers.machine import Machine
+from glmon.providers.reasons import describe_error, missing_library
+
+CONTROL_NODE = "dev/nvidiactl"
+
+# Values of nvmlReturn_t. Errors are worded where pynvml may not have been imported.
+_INVALID_ARGUMENT, _NOT_SUPPORTED, _NO_PERMISSION, NOT_FOUND = 2, 3, 4, 6
+_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND, _FUNCTION_NOT_FOUND = 9, 12, 13
+_GPU_IS_LOST, _BLOCKED_BY_SYSTEM, _VERSION_MISMATCH, _ARGUMENT_VERSION_MISMATCH = 15, 17, 18, 25
+#: The GPU or its driver has no such figure, and will not have later.
+LACKING = (_INVALID_ARGUMENT, _NOT_SUPPORTED, _FUNCTION_NOT_FOUND, _ARGUMENT_VERSION_MISMATCH)
+
+# The members of nvmlValue_t, by nvmlValueType_t.
+_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+
+_WORDINGS = {
+    _NOT_SUPPORTED: (Reason.HARDWARE, "not reported by this GPU", None),
+    _FUNCTION_NOT_FOUND: (Reason.DRIVER, "needs a newer NVIDIA driver", "Update the driver."),
+    _NO_PERMISSION: (Reason.PERMISSION, "the NVIDIA driver denies it to this user", None),
+    _DRIVER_NOT_LOADED: (Reason.DRIVER, "the NVIDIA driver is not running", None),
+    _LIBRARY_NOT_FOUND: (
+        Reason.DEPENDENCY,
+        "needs NVIDIA's libnvidia-ml.so.1",
+        "Install the driver's utilities: the package that holds nvidia-smi.",
+    ),
+    _VERSION_MISMATCH: (
+        Reason.DRIVER,
+        "NVIDIA's library and kernel module differ in version",
+        "Reboot, to load the module that was installed with the library.",
+    ),
+    _GPU_IS_LOST: (Reason.FAILED, "the GPU has fallen off the bus", "Reset the GPU, or reboot."),
+}
+_NOT_PASSED_IN = (
+    NOT_FOUND,
+    _NO_PERMISSION,
+    _DRIVER_NOT_LOADED,
+    _LIBRARY_NOT_FOUND,
+    _BLOCKED_BY_SYSTEM,
+)
+
+
+class Session:
+    """NVML, started. It counts its users, so a second session is cheap and wakes nothing."""
+
+    def __init__(self, machine: Machine) -> None:
+        """Raises ImportError or NVMLError."""
+        import pynvml
+
+        self.api: Any = pynvml
+        self._machine = machine
+        pynvml.nvmlInit()
+
+    def close(self) -> None:
+        self.api.nvmlShutdown()
+
+    def handle(self, card: Card) -> Any:
+        return self.api.nvmlDeviceGetHandleByPciBusId(card.gpu.bus_address)
+
+    def identify(self) -> None:
+        """Tells the inventory of each GPU that is awake and answers."""
+        api, found = self.api, []
+        for get_handle, key in self._ways_in():
+            with suppress(api.NVMLError):
+                handle = get_handle(key)
+                pci = api.nvmlDeviceGetPciInfo(handle)
+                address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.busId[-1]}"
+                pci_id = f"{pci.pciDeviceId & 0xFFFF:04x}:{pci.pciDeviceId >> 16:04x}"
+                name = self._text(api.nvmlDeviceGetName, handle) or f"NVIDIA GPU {pci_id}"
+                digits = self._text(api.nvmlDeviceGetUUID, handle)[4:].replace("-", "").lower()
+                uuid = digits if re.fullmatch("[0-9a-f]{32}", digits) else None
+                found.append((address, pci_id, name, uuid))
+        for facts in sorted(found, key=lambda facts: facts[0]):
+            self._machine.gpus.identify_nvidia(*facts)
+
+    def _ways_in(self) -> list[tuple[Callable[[Any], Any], object]]:
+        if not any_asleep(self._machine):
+            indices = range(self.api.nvmlDeviceGetCount())
+            return [(self.api.nvmlDeviceGetHandleByIndex, index) for index in indices]
+        return [(self.handle, c) for c in nvidia_cards(self._machine) if not c.sleep.reason()]
+
+    def _text(self, get: Callable[[Any], str], handle: Any) -> str:
+        try:
+            return get(handle)
+        except UnicodeDecodeError as error:
+            return error.object.decode("utf-8", "replace")
+        except self.api.NVMLError:
+            return ""
+
+
+def nvidia_cards(machine: Machine) -> list[Card]:
+    """None in a saved tree: NVML would speak of the live machine."""
+    return [c for c in machine.gpus.cards if c.gpu.driver == "nvidia" and machine.root.live]
+
+
+def any_asleep(machine: Machine) -> bool:
+    return any(card.sleep.reason() for card in nvidia_cards(machine))
+
+
+def worth_starting(machine: Machine) -> bool:
+    """Importing pynvml takes 30 ms and megabytes, and starting NVML wakes every GPU."""
+    if cards := nvidia_cards(machine):
+        return not all(card.sleep.reason() for card in cards)
+    return machine.root.live and (machine.root.exists(CONTROL_NODE) or _library_loads())
+
+
+def code_of(error: Exception) -> int | None:
+    """The nvmlReturn_t of an NVMLError."""
+    return getattr(error, "value", None)
+
+
+def number_in(value: Any, value_type: int) -> float:
+    """The content of an nvmlValue_t."""
+    return float(getattr(value, _MEMBERS[value_type]))
+
+
+def explain_error(error: Exception, *evidence: str) -> Unavailable:
+    if isinstance(error, ImportError):
+        return missing_library("nvidia-ml-py", error)
+    code = code_of(error)
+    said = describe_error(error) if code is None else f"NVML answers: {error}"
+    reason, summary, remedy = _WORDINGS.get(code or 0, (Reason.FAILED, "NVML failed", None))
+    return Unavailable(reason, summary, (said, *evidence), remedy)
+
+
+def explain_no_handle(machine: Machine, error: Exception, *evidence: str) -> Unavailable:
+    """As `explain_error`, for a GPU that NVML cannot reach at all."""
+    reason = explain_error(error, *evidence)
+    if not machine.container or code_of(error) not in _NOT_PASSED_IN:
+        return reason
+    return Unavailable(
+        Reason.VIRTUAL,
+        "not passed into this container",
+        (*reason.evidence, *machine.container.evidence),
+        "Start the container with the GPU (docker run --gpus all), and with utility among its "
+        "NVIDIA_DRIVER_CAPABILITIES.",
+    )
+
+
+def _library_loads() -> bool:
+    """Under WSL the library is the only sign of a GPU."""
+    try:
+        import ctypes
+
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except (ImportError, OSError):
+        return False
+    return True

@@ -1,0 +1,107 @@
+"""What NVML takes milliseconds to answer, read on threads of their own.
+
+These hold NVML only while they ask, since they may go unasked for long, and a GPU may not suspend
+while it is held.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+from glmon.model.clock import SECOND
+from glmon.model.metrics import Process, Quality, Unavailable
+from glmon.providers.base import Checked, Provider, Reading
+from glmon.providers.gpu import families
+from glmon.providers.gpu.gauges import Gauge, GpuProvider
+from glmon.providers.gpu.inventory import Card
+from glmon.providers.gpu.nvidia import library
+
+_KILOBYTE = 1024
+# The driver notes each process's use about once a second.
+_USE_WINDOW_US = 1_500_000
+
+
+class NvmlPcie(GpuProvider):
+    """For GPUs without GPM. NVML watches the bus for 20 ms in each direction, and blocks."""
+
+    name = "nvml-pcie"
+    source = "NVML"
+    specs = (families.PCIE_RECEIVE, families.PCIE_TRANSMIT)
+    checked = Checked.HARDWARE
+    slow = True
+    period_ns = SECOND
+
+    def cards(self) -> Iterable[Card]:
+        if library.worth_starting(self.machine):
+            # The quick provider tells of a failure to start.
+            with suppress(Exception), closing(library.Session(self.machine)) as session:
+                session.identify()
+        return library.nvidia_cards(self.machine)
+
+    def gauges(self, card: Card) -> Iterator[Gauge]:
+        self._throughput(card)
+        note = "measured over 20 ms of each interval"
+        metrics = [s.metric(card.number, quality=Quality.ESTIMATED, note=note) for s in self.specs]
+        yield Gauge(metrics, partial(self._throughput, card))
+
+    def explain(self, error: Exception, card: Card) -> Unavailable:
+        return library.explain_error(error, card.evidence)
+
+    def _throughput(self, card: Card) -> Sequence[Reading]:
+        with closing(library.Session(self.machine)) as session:
+            api, handle = session.api, session.handle(card)
+            ways = (api.NVML_PCIE_UTIL_RX_BYTES, api.NVML_PCIE_UTIL_TX_BYTES)
+            return [api.nvmlDeviceGetPcieThroughput(handle, way) * _KILOBYTE for way in ways]
+
+
+class NvmlProcesses(Provider):
+    name = "nvml-processes"
+    source = "NVML"
+    checked = Checked.HARDWARE
+    slow = True
+    period_ns = SECOND
+
+    def processes(self) -> list[Process]:
+        rows = []
+        for card in library.nvidia_cards(self.machine):
+            if not card.sleep.reason():
+                # The GPU's own metrics tell of its failure.
+                with suppress(Exception), closing(library.Session(self.machine)) as session:
+                    rows += self._on_one(session.api, session.handle(card))
+        return rows
+
+    def _on_one(self, api: Any, handle: Any) -> list[Process]:
+        # A process that both computes and draws is in both lists, with the same memory.
+        memory: dict[int, int | None] = {}
+        for ask in (
+            api.nvmlDeviceGetComputeRunningProcesses,
+            api.nvmlDeviceGetGraphicsRunningProcesses,
+        ):
+            with suppress(api.NVMLError):
+                memory.update((process.pid, process.usedGpuMemory) for process in ask(handle))
+        use = _use_by_process(api, handle) if memory else None
+        return [
+            Process(
+                pid,
+                # In a container, NVML may give the host's numbers.
+                self.machine.root.text(f"proc/{pid}/comm") or "(not visible here)",
+                gpu_percent=None if use is None else use.get(pid, 0.0),
+                gpu_memory_bytes=size,
+            )
+            for pid, size in memory.items()
+        ]
+
+
+def _use_by_process(api: Any, handle: Any) -> dict[int, float] | None:
+    """Idle processes are left out. None where the driver cannot tell."""
+    since_us = time.time_ns() // 1000 - _USE_WINDOW_US
+    try:
+        samples = api.nvmlDeviceGetProcessUtilization(handle, since_us)
+    except api.NVMLError as error:
+        return {} if library.code_of(error) == library.NOT_FOUND else None
+    latest_last = sorted(samples, key=lambda sample: sample.timeStamp)
+    return {s.pid: min(100.0, max(s.smUtil, s.encUtil, s.decUtil)) for s in latest_last}

@@ -1,0 +1,129 @@
+"""A real NVIDIA GPU under the probe's kernels, against nvidia-smi and the kernels' own counts."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from itertools import pairwise
+
+import pytest
+
+from glmon.agent.sampler import Sampler
+from glmon.model.batch import Settings
+from glmon.model.clock import MILLISECOND, SECOND, Clock
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU"),
+]
+
+# Runs one of the probe's kernels without pause. Each line is the time and the bytes copied by then.
+LOAD = """
+import sys, time
+import numpy as np
+from glmon.opencl import devices
+from glmon.opencl.bench import MEBIBYTE, Bench
+
+bench = Bench(devices.choose("nvidia").device, 1024 * MEBIBYTE)
+bench.time(bench.filling(bench.source, 1))
+command = bench.copying() if sys.argv[1] == "copy" else bench.arithmetic(np.float32, 0.02).launch
+count, moved = max(1, round(0.1 / bench.time(command, 3))), 0
+while True:
+    bench.time(command, count)
+    moved += count * 2 * bench.size
+    print(time.time_ns(), moved, flush=True)
+"""
+# glmon's metric, nvidia-smi's field, and the size of its unit.
+FIELDS = (
+    ("busy", "utilization.gpu", 1),
+    ("power", "power.draw", 1),
+    ("frequency", "clocks.gr", 1e6),
+    ("memory_used", "memory.used", 1 << 20),
+    ("temperature", "temperature.gpu", 1),
+)
+
+
+@contextmanager
+def running(kernel):
+    command = [sys.executable, "-c", LOAD, kernel]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as load:
+        try:
+            # Power and clocks take a second or two to settle.
+            assert all(load.stdout.readline() for _ in range(20))
+            yield load
+        finally:
+            load.kill()
+
+
+class Live:
+    def __init__(self, load):
+        self.clock = Clock()
+        self._settings = Settings(self.clock.offset_ns, processes=True)
+        self._sampler = Sampler(self._settings, self.clock)
+        self.close = self._sampler.close
+        self.batches = []
+        self.load = load
+        values = self.step(0.5)
+        described = self._sampler.describe()
+        self.metrics = {metric.id: metric for metric in described.catalogue}
+        self.gpu = max(described.platform.gpus, key=lambda g: values.get(f"gpu.{g.number}.busy", 0))
+
+    def step(self, seconds):
+        time.sleep(seconds)
+        self.batches.append(self._sampler.sample(self._settings))
+        return self.batches[-1].sample.values
+
+    def id_of(self, name):
+        return f"gpu.{self.gpu.number}.{name}"
+
+    def ask_smi(self, *fields):
+        query = [f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+        answer = subprocess.check_output(["nvidia-smi", "-i", self.gpu.bus_address, *query])
+        return answer.decode().strip().split(", ")
+
+
+@pytest.mark.parametrize("kernel", ["arithmetic", "copy"])
+def test_agrees_with_nvidia_smi(kernel):
+    with running(kernel) as load, closing(Live(load)) as live:
+        rounds = [
+            (live.step(0.5), live.ask_smi(*(field for _, field, _ in FIELDS))) for _ in range(6)
+        ]
+        name, uuid = live.ask_smi("name", "uuid")
+    assert (live.gpu.name, live.gpu.uuid) == (name, uuid[4:].replace("-", ""))
+    medians = {}
+    for index, (metric, _, unit) in enumerate(FIELDS):
+        ours = medians[metric] = statistics.median(v[live.id_of(metric)] for v, _ in rounds)
+        theirs = statistics.median(float(answer[index]) * unit for _, answer in rounds)
+        print(f"{name}, {kernel}: {metric} {ours:.6g}, nvidia-smi {theirs:.6g}")
+        assert ours == pytest.approx(theirs, rel=0.05)
+    assert medians["busy"] > 90
+
+    processes = next(batch.processes for batch in reversed(live.batches) if batch.processes)
+    users = [process for process in processes if process.gpu_memory_bytes]
+    assert max(process.gpu_percent for process in users) > 80
+
+    bursts = [b for batch in live.batches for b in batch.bursts if b.metric == live.id_of("power")]
+    times = [time_ns for burst in bursts for time_ns in burst.times_ns]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    print(f"{len(times)} power readings, {min(gaps) / 1e6:.1f} to {max(gaps) / 1e6:.1f} ms apart")
+    assert 0 < min(gaps) <= max(gaps) < 100 * MILLISECOND
+    assert 0 <= live.batches[-1].time_ns - times[-1] < 2.5 * SECOND
+    assert statistics.median(bursts[-1].values) == pytest.approx(medians["power"], rel=0.05)
+
+
+def test_memory_bandwidth_is_what_a_copy_kernel_moves():
+    with running("copy") as load, closing(Live(load)) as live:
+        metric = live.metrics[live.id_of("memory_bandwidth")]
+        if metric.unavailable:
+            pytest.skip(metric.unavailable.explanation)
+        ours = live.step(3)[metric.id]
+        load.kill()
+        counts = [tuple(map(int, line.split())) for line in load.stdout]
+    sample = live.batches[-1].sample
+    first, *_, last = (c for c in counts if sample.start_ns <= c[0] <= sample.end_ns)
+    moved = (last[1] - first[1]) * SECOND / (last[0] - first[0])
+    print(f"bandwidth {ours:.5g} B/s, by the kernel's count {moved:.5g}, peak {metric.maximum:.5g}")
+    assert ours == pytest.approx(moved, rel=0.05)
+    assert moved < metric.maximum
