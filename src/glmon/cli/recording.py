@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from glmon.recording.reader import Recording
     from glmon.recording.timeline import RecordedTimeline
 
-# A file that holds nothing yet is about 100 kB.
-_LEAST_ROTATION_BYTES = 200_000
+# A file that holds nothing yet is about 60 kB.
+_LEAST_ROTATION_BYTES = 100_000
 _NEED_A_FILE = ("force", "max_size", "rotate_size", "rotate_every", "keep")
 
 
@@ -79,7 +79,7 @@ def plan_from(arguments: argparse.Namespace) -> Plan | None:
     if plan.keep and not plan.rotates:
         raise UsageError("--keep needs --rotate-size or --rotate-every")
     if plan.rotate_bytes and plan.rotate_bytes < _LEAST_ROTATION_BYTES:
-        raise UsageError("--rotate-size must be at least 200kB, since each file opens alone")
+        raise UsageError("--rotate-size must be at least 100kB, since each file opens alone")
     if plan.rotate_ns and plan.rotate_ns < SECOND:
         raise UsageError("--rotate-every must be at least 1s")
     files.check(plan)

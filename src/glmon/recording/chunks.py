@@ -33,7 +33,7 @@ _FIELDS = {
     Shape.LOSSES: "lost:i8 shed:i8 dropped:i8",
     Shape.ROLLUPS: "minimum:f8 maximum:f8 integral:f8 covered_ns:f8 samples:f8",
 }
-_IN_MEMORY = {
+IN_MEMORY = {
     Shape.EVENTS: rows.EVENT,
     Shape.SPANS: rows.SPAN,
     Shape.LAUNCHES: rows.LAUNCH,
@@ -104,7 +104,7 @@ def unpack(chunk: Row) -> Rows:
         raise DamageError(f"chunk {chunk.id} cannot be read: {error}") from None
     if shape is Shape.ROLLUPS:
         return _converted(stored, rows.rollup_layout(rows.metric_count(stored)))
-    return _converted(stored, _IN_MEMORY[shape])
+    return _converted(stored, IN_MEMORY[shape])
 
 
 def _expand(data: bytes, count: int, stored: Layout) -> Rows:

@@ -9,7 +9,6 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from glmon.history import levels
 from glmon.history.digest import Digest
@@ -114,9 +113,12 @@ class Writer:
     def _leave_one_file(self) -> None:
         # It needs a moment with no reader. Failing that, the file is still whole without its log.
         for _ in range(_PATIENCE_WITH_READERS_MS // _RETRY_MS):
-            with suppress(sqlite3.OperationalError):
+            try:
                 self._connection.execute("PRAGMA journal_mode = DELETE").fetchall()
                 return
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error):
+                    raise
             time.sleep(_RETRY_MS / 1000)
 
 

@@ -1,0 +1,206 @@
+"""What recording costs, and whether a day's recording is as quick to use as a minute's.
+
+    python benchmarks/recording.py [--keep FOLDER] [flood] [size] [lag] [day]
+
+`day` first writes a simulated day through the real writer, which takes a few minutes; with --keep
+it does so once. It exits with 1 if a target is missed. monitor.py has the cost of an idle recorder.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from glmon.history import rows
+from glmon.history.digest import Digester
+from glmon.model.batch import Batch
+from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.events import Kind, Operation, Tally, Trace
+from glmon.model.metrics import ALWAYS_LISTED, Metric, Sample, Unit
+from glmon.recording.reader import Recording
+from glmon.recording.writer import Writer
+from glmon.tui.appearance import appearance_for
+from glmon.tui.frame import draw_frame
+from glmon.tui.options import ScreenOptions
+from glmon.tui.state.session import Session
+from tests.support import tracing
+from tests.support.measuring import MIB, Measured
+from tests.support.recordings import QUEUES, opening
+from tests.support.scenes import EPOCH
+from tests.support.tools import GLMON
+
+FLOOD_PER_SECOND = 500_000
+DAY_S, DAY_EVENTS = 86_400, 50_000_000
+KERNELS = tuple(Operation(number, Kind.KERNEL, f"stage_{number}") for number in range(8))
+METRICS = (*ALWAYS_LISTED, *(Metric(f"cpu.{n}.load", Unit.PERCENT, f"CPU {n}") for n in range(16)))
+
+
+class Bench:
+    def __init__(self, folder):
+        self.folder = folder
+        self.missed = False
+
+    def judge(self, what, figure, limit, unit="x"):
+        self.missed |= not figure <= limit
+        verdict = "ok" if figure <= limit else "MISSED"
+        print(f"  {what:<54}{figure:9.2f} {unit:<6}at most {limit:<6g}{verdict}", flush=True)
+
+    def traced(self, words, variables):
+        """The program's own report, kernels timed, events lost or shed, and bytes an event."""
+        path = self.folder / "traced.glmon"
+        program = [tracing.build_program(self.folder, "-O2"), "launch", *map(str, words)]
+        command = [*GLMON, "run", "--timing", "all", "--force", "--record", path, "--", *program]
+        environment = tracing.environment_with(variables)
+        done = subprocess.run(command, env=environment, capture_output=True, check=True)
+        with Recording(path) as recording:
+            stored = sum(map(len, recording.timeline().events()))
+            kernels = json.loads(subprocess.check_output([*GLMON, "report", "--json", path]))
+            timed = sum(kernel["timed"] for kernel in kernels["kernels"])
+            lost = sum(recording.timeline().losses())
+        return json.loads(done.stdout), timed, lost, path.stat().st_size / stored
+
+    def flood(self):
+        launches = FLOOD_PER_SECOND * 20
+        driver = tracing.build_fake_driver(self.folder, "-O2")
+        # Well under 2 us each, since the program also waits between rounds.
+        own, timed, lost, size = self.traced([launches, 5000, 1600], driver)
+        rate = launches / own["wall_s"]
+        print(f"  {launches:,} launches on a fake driver, {rate:,.0f} a second")
+        self.judge("500,000 a second, to the rate reached", FLOOD_PER_SECOND / rate, 1)
+        self.judge("events lost or shed", max(launches - timed, lost), 0, "")
+        self.judge("the file's size for each event", size, 12, "B")
+
+    def size(self):
+        own, timed, _, size = self.traced([100_000, 100, 0, 200, 2000], {})
+        print(f"  {timed:,} launches of three kernels on {own['device']}")
+        self.judge("the file's size for each event", size, 12, "B")
+
+    def lag(self):
+        path, copy, lags = self.folder / "lag.glmon", self.folder / "copy.glmon", []
+        with Measured([*GLMON, "record", "--force", path]) as recorder:
+            recorder.seconds_until(b"2 samples")
+            for _ in range(40):
+                time.sleep(random.uniform(0, 1))
+                now_ns = time.time_ns()
+                shutil.copy(path, copy)
+                with Recording(copy, warn=print) as recording:
+                    lags.append((now_ns - recording.timeline().state().sampled_ns) / SECOND)
+        self.judge("most that a copy of the file alone lacked, of 40", max(lags), 2, "s")
+
+    def day(self):
+        paths = _, day = self.folder / "minute.glmon", self.folder / "day.glmon"
+        for path, seconds in zip(paths, (60, DAY_S), strict=True):
+            if not path.exists():
+                simulate(path, seconds)
+        size = day.stat().st_size
+        each = f"{size / DAY_EVENTS:.1f} B an event with its samples and summaries"
+        print(f"  a day with {DAY_EVENTS:,} events: {size / MIB:.0f} MiB, {each}")
+        self.compare("the first frame", paths, first_frame_s, 5)
+        for name, width_ns in (("1 ms", MILLISECOND), ("1 s", SECOND), ("30 s", 30 * SECOND)):
+            self.compare(f"a seek to {name}", paths, lambda p, w=width_ns: seek_s(p, w), 15)
+        for name, width_s in (("5 min", 300), ("30 min", 1800), ("1 h", 3600), ("6 h", 21_600)):
+            times = [seek_s(day, width_s * SECOND) for _ in range(5)]
+            print(f"  a seek to {name} of the day: {median(times) * 1000:.0f} ms")
+        self.judge("peak memory over a tour of the day", tour_mib(day), 200, "MiB")
+
+    def compare(self, what, paths, measure, repeats):
+        times = [[measure(path) for path in paths] for _ in range(repeats)]
+        minute, day = (median(column) * 1000 for column in zip(*times, strict=True))
+        self.judge(f"{what}: {day:.0f} ms, to a minute's {minute:.0f}", day / minute, 2)
+
+
+def simulate(path, seconds):
+    """Eight kernels with jitter on every time, and a commit each second as a recorder makes."""
+    generator, digester = np.random.default_rng(0), Digester()
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    writer = Writer(str(draft), ["box"], ["simulated"])
+    writer.write([digester.digest(replace(opening(), host="box", catalogue=METRICS))])
+    count = -(-DAY_EVENTS // DAY_S)
+    step_ns = SECOND // count
+    events = np.zeros(count, rows.EVENT)
+    events["operation"], events["weight"] = np.arange(count) % len(KERNELS), 1
+    events["global_x"], events["local_x"] = 1 << 20, 256
+    tallies = tuple(Tally(n, 0, int(c)) for n, c in enumerate(np.bincount(events["operation"])))
+    for second in range(seconds):
+        # Off the second, as in life, so that each commit adds to two buckets.
+        start_ns = EPOCH + second * SECOND + 370 * MILLISECOND
+        end_ns = start_ns + SECOND
+        due_ns = start_ns + np.arange(count) * step_ns
+        events["queued_ns"] = due_ns + generator.integers(0, 20_000, count)
+        events["start_ns"] = events["queued_ns"] + generator.integers(5000, 15_000, count)
+        lengths = (events["operation"] + 1) * step_ns / 10 * generator.normal(1, 0.02, count)
+        events["end_ns"] = events["start_ns"] + lengths.astype(np.int64)
+        values = {metric.id: generator.uniform(0, 100) for metric in METRICS}
+        trace = Trace(KERNELS, QUEUES, events.tobytes(), tallies)
+        batch = Batch(end_ns, "box", sample=Sample(start_ns, end_ns, values), trace=trace)
+        writer.write([digester.digest(batch)])
+    writer.close("closed")
+    draft.rename(path)
+
+
+def first_frame_s(path):
+    with Measured([*GLMON, "replay", path]) as screen:
+        return screen.seconds_until(b"stage_7")
+
+
+def seek_s(path, width_ns):
+    """The processor time of the first frame at a random place, just after opening."""
+    with Recording(path, follow=True) as recording:
+        session = Session(recording.timelines, appearance_for(ScreenOptions()))
+        draw_frame(session, 160, 48)
+        first, last = recording.timeline().span()
+        start_ns = random.randrange(first, last - width_ns)
+        began = time.thread_time()
+        session.viewport.show_range(start_ns, start_ns + width_ns)
+        draw_frame(session, 160, 48)
+        return time.thread_time() - began
+
+
+def tour_mib(path):
+    """Goes to many times, zooming from the whole day down to single kernels and back."""
+    with Measured([*GLMON, "replay", path]) as screen:
+        screen.seconds_until(b"stage_7")
+        for keys in (b"+", b"-") * 2:
+            for _ in range(24):
+                screen.type(keys)
+                time.sleep(0.2)
+                screen.type(f"g{random.randrange(DAY_S)}\r".encode())
+                time.sleep(0.3)
+        status = Path(f"/proc/{screen.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def main():
+    parts = ("flood", "size", "lag", "day")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="work there, and leave the files"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(arguments.keep or Path(folder))
+        for part in arguments.parts or parts:
+            print(part, flush=True)
+            getattr(bench, part)()
+    return int(bench.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
