@@ -93,7 +93,8 @@ class Run:
 
     @property
     def events(self):
-        return rows.join(self.pieces, rows.EVENT)
+        events = rows.join(self.pieces, rows.EVENT)
+        return events[np.argsort(events["end_ns"], kind="stable")]
 
     def truth(self, levels):
         """The true level in each millisecond."""
@@ -163,8 +164,9 @@ class Run:
             tallies.append(
                 Tally(operation, int(mine["queue"][0]), len(mine), int(mine["bytes"].sum()))
             )
-            # One drawn from each block, as the tracer does.
-            firsts = np.arange(0, len(mine), timed_one_in)
+            # As the tracer does: every long launch, and one short one drawn from each block.
+            short = np.mean(mine["end_ns"] - mine["start_ns"]) < MS / 2
+            firsts = np.arange(0, len(mine), timed_one_in if short else 1)
             sizes = np.diff(firsts, append=len(mine))
             timed.append(mine[firsts + self.random.integers(0, sizes)])
             timed[-1]["weight"] = sizes

@@ -19,10 +19,11 @@ from glmon.model.quantities import format_duration
 IDLE = "(idle)"
 REST = "(not told apart)"
 
-#: A figure is given if its uncertainty is within this share of it,
+#: A figure is given if its uncertainty is within this share of it.
 _USEFUL = 0.2
-#: or of the highest reading: "next to no bandwidth" is worth knowing too.
-_USEFUL_NEAR_ZERO = 0.05
+#: Or if it is surely below this share of the highest reading: "next to none" is worth knowing.
+_SMALL = 0.25
+_FEW_READINGS = 10
 #: Levels whose errors are correlated this strongly were measured as one.
 _ENTANGLED = 0.5
 
@@ -105,16 +106,18 @@ class _Quantity:
         if not metering.times_ns[rows].any():
             return None, "it did not run in this time"
         estimate = metering.mean_over(rows)
-        if estimate.uncertainty <= max(
-            _USEFUL * estimate.value, _USEFUL_NEAR_ZERO * metering.highest
-        ):
+        small = sum(estimate) <= _SMALL * metering.readings.values.max()
+        if small or estimate.uncertainty <= _USEFUL * estimate.value:
             return estimate, ""
-        period = format_duration(metering.period_ns)
-        brief = metering.times_ns[rows].sum() < metering.period_ns
-        if not brief and (partners := sorted(self.partners(rows))):
+        period, count = format_duration(metering.period_ns), len(metering.readings.values)
+        if count < _FEW_READINGS:
+            return None, f"too few readings, {count} of {period}; try a shorter --interval"
+        if metering.times_ns[rows].sum() < metering.period_ns:
+            return None, f"it ran too briefly for readings {period} apart"
+        if partners := sorted(self.partners(rows)):
             others = listed([self._names[row] for row in partners])
             return None, f"readings {period} apart cannot tell it from {others}"
-        return None, f"it ran too briefly for readings {period} apart"
+        return None, f"readings {period} apart scatter too much"
 
     def partners(self, rows: list[int]) -> set[int]:
         """The other rows whose levels could make up for an error in these."""
@@ -169,24 +172,30 @@ class _Ledger:
         idle = self._roster.idle
         unclear = {row for row in used if self._power.figure([row])[0] is None}
         groups = [[row] for row in used if row not in unclear]
-        rest: list[int] = []
+        rest = [row for row in unclear if power.times_ns[row] < power.period_ns and row != idle]
+        unclear -= set(rest)
         while unclear:
             group = {min(unclear)}
             while more := self._power.partners(sorted(group)) & unclear:
                 group |= more
             unclear -= group
-            if self._power.figure(sorted(group))[0]:
+            if group == {idle} or self._power.figure(sorted(group))[0]:
                 groups.append(sorted(group))
             else:
                 rest += group
-        rows = [self.cost(group) for group in groups if group != [idle]]
-        rows.sort(key=lambda cost: -(cost.energy_j.value if cost.energy_j else 0))
-        if rest:
-            # What is left of the whole, which is worth giving however roughly it is known.
-            cost = self.cost(sorted(rest), IDLE if rest == [idle] else REST)
-            energy = power.mean_over(rest).scaled(cost.busy_ns / SECOND)
-            rows.append(replace(cost, energy_j=energy, operations=()))
-        return rows + [self.cost([idle], IDLE)] * ([idle] in groups)
+
+        def row_for(rows: list[int], name: str = "") -> Cost:
+            """With its share of the whole, however roughly that is known."""
+            cost, watts = self.cost(rows, name), power.mean_over(rows)
+            energy = watts.scaled(cost.busy_ns / SECOND)
+            return replace(cost, watts=watts, energy_j=energy, why_no_energy="")
+
+        groups.sort(key=lambda rows: -power.levels[rows] @ power.times_ns[rows])
+        return [
+            *(row_for(rows) for rows in groups if rows != [idle]),
+            *([replace(row_for(sorted(rest), REST), operations=())] if rest else []),
+            *([row_for([idle], IDLE)] if [idle] in groups else []),
+        ]
 
 
 def _sum(one: Cost, other: Cost) -> Cost:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ Size = tuple[int, ...]
 #: A kernel keeps this many work-group sizes: those with the most time.
 _MOST_SIZES = 64
 _BINS_PER_OCTAVE = 8
+_SHARES = (0.05, 0.5, 0.95)
 
 
 @dataclass(frozen=True)
@@ -95,17 +97,24 @@ def size_of(key: int) -> Size:
     return tuple(part for part in (key >> 32, key >> 16 & 0xFFFF, key & 0xFFFF) if part)
 
 
-def work_sizes(durations: Rows) -> dict[int, list[WorkSize]]:
-    """By operation id, from `Timeline.durations`."""
-    keys, groups = np.unique(
-        durations["operation"].astype(np.int64) << 48 | local_keys(durations), return_inverse=True
-    )
+def shape_keys(rows: Rows) -> Integers:
+    """One number for each pair of operation and work-group size."""
+    return rows["operation"].astype(np.int64) << 48 | local_keys(rows)
+
+
+def work_sizes(durations: Rows, launches: Launches) -> dict[int, list[WorkSize]]:
+    """By operation id. Quantiles are to a histogram bin, or exact given all of the launches."""
+    keys, groups = np.unique(shape_keys(durations), return_inverse=True)
     weights, timed, totals = (
         np.bincount(groups, durations[name], len(keys)) for name in ("weight", "timed", "total_ns")
     )
     longest = np.zeros(len(keys))
     np.maximum.at(longest, groups, durations["max_ns"])
-    spread = quantiles(durations, groups, len(keys), (0.05, 0.5, 0.95))
+    spread = quantiles(durations, groups, len(keys), _SHARES)
+    if launches.complete:
+        fine = _fine_histograms(launches.where(np.isin(shape_keys(launches.events), keys)))
+        exact = quantiles(fine, np.searchsorted(keys, fine["key"]), len(keys), _SHARES)
+        spread = np.where(np.isnan(exact), spread, exact)
     figures = np.vstack((totals, totals / np.maximum(weights, 1), spread, longest)).T.tolist()
     found: dict[int, list[WorkSize]] = {}
     for index in np.argsort(-totals).tolist():
@@ -114,7 +123,7 @@ def work_sizes(durations: Rows) -> dict[int, list[WorkSize]]:
             counts = int(weights[index]), int(timed[index])
             sizes.append(WorkSize(size_of(local), *counts, *figures[index]))
     for sizes in found.values():
-        sizes.sort(key=lambda size: (np.prod(size.local), size.local) if len(sizes) > 1 else 0)
+        sizes.sort(key=lambda size: (math.prod(size.local), size.local))
     return found
 
 
@@ -133,9 +142,20 @@ def detail_of(scope: Scope, operation: int, launches: Launches | None = None) ->
         scope.hardware_running(operation).device,
         Histogram(edges_ns, counts),
         _delay(durations, launches.events),
-        work_sizes(durations)[operation] if stats.operation.kind is Kind.KERNEL else [],
+        work_sizes(durations, launches)[operation] if stats.operation.kind is Kind.KERNEL else [],
         launches,
     )
+
+
+def _fine_histograms(launches: Launches) -> Rows:
+    """A row for each launch, with bins too narrow to show in three digits."""
+    events, durations = launches.events, launches.durations_ns
+    bins = (1000 * np.log2(np.maximum(durations, 1))).astype(np.uint16)
+    layout = [("key", "i8"), ("bin", "u2"), ("weight", "i8"), ("total_ns", "f8")]
+    rows = np.empty(len(events), layout)
+    rows["key"], rows["bin"], rows["weight"] = shape_keys(events), bins, events["weight"]
+    rows["total_ns"] = durations * events["weight"]
+    return rows
 
 
 def _delay(durations: Rows, events: Rows) -> Delay | None:

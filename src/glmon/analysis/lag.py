@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.readings import Floats, chosen
-from glmon.analysis.solver import persistence
+from glmon.analysis.solver import lingering
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.timeline import Readings, Window
 
@@ -20,7 +20,7 @@ _DELAYS_NS = [ms * MILLISECOND for ms in (0, 10, 20, 35, 50, 75, 100, 150, 250, 
 _SETTLINGS_NS = [ms * MILLISECOND for ms in (0, 10, 25, 60, 150, 400, 1000)]
 #: A glance, and the averages that GPU drivers keep.
 _AVERAGES_NS = (1, 100 * MILLISECOND, SECOND)
-_SEARCH_ROWS = 6
+_SEARCH_ROWS = 10
 _SEARCH_READINGS = 1200
 # In units of twice the log-likelihood: what each departure from a perfect sensor must gain, and
 # how much worse than the best a response may fit and still be believed.
@@ -80,7 +80,7 @@ class Excerpt:
             before = totals.take(left, 1)
             return before + (totals.take(left + 1, 1) - before) * (places - left)
 
-        shares: Floats = np.maximum((total_at(ends) - total_at(starts)) / (ends - starts), 0)
+        shares: Floats = (total_at(ends) - total_at(starts)) / (ends - starts)
         return shares
 
 
@@ -115,14 +115,16 @@ def _around(best: Response, step: float) -> Iterator[Response]:
 
 
 class _Search:
-    """Tries responses on a smaller problem: the busiest rows, and some of the readings."""
+    """Tries responses on a smaller problem: fewer rows, and some of the readings."""
 
     def __init__(self, excerpts: Sequence[Excerpt]) -> None:
         count = sum(len(excerpt.readings.values) for excerpt in excerpts)
-        self._excerpts = [_reduced(e, -(-count // _SEARCH_READINGS)) for e in excerpts]
+        some, alike = slice(0, None, -(-count // _SEARCH_READINGS)), _alike_rows(excerpts)
+        self._excerpts = [
+            Excerpt(e.window, alike @ e.shares, chosen(e.readings, some)) for e in excerpts
+        ]
         self._values = np.concatenate([e.readings.values for e in self._excerpts])
         self._errors: dict[Response, float] = {}
-        self._best_residuals = self._values
         self.levels: dict[Response, Floats] = {}
         self.weights = sum(excerpt.shares.sum(1) for excerpt in self._excerpts)
 
@@ -140,24 +142,33 @@ class _Search:
             shares = np.hstack(
                 [e.sampled(t, response) for e, t in zip(self._excerpts, totals, strict=True)]
             )
-            gram = shares @ shares.T + 1e-3 * np.eye(len(shares))
-            self.levels[response] = np.linalg.solve(gram, shares @ centred)
+            self.levels[response] = _rough_levels(shares, centred)
             residuals = centred - self.levels[response] @ shares
-            self._errors[response] = float(residuals @ residuals + floor)
-            if residuals @ residuals < self._best_residuals @ self._best_residuals:
-                self._best_residuals = residuals
+            # A kernel whose draw wanders leaves long errors, which say nothing of the sensor.
+            fresh = residuals[1:] - lingering(residuals) * residuals[:-1]
+            self._errors[response] = float(fresh @ fresh + floor)
 
     def ranked(self) -> list[Response]:
         """Those that are plausible, the best first."""
         freedom = max(len(self._values) - int(np.count_nonzero(self.weights)), 0)
-        evidence = min(freedom / persistence(self._best_residuals), _MOST_EVIDENCE)
+        evidence = min(freedom, _MOST_EVIDENCE)
         misfit = {r: evidence * np.log(error) for r, error in self._errors.items()}
         best = min(misfit, key=lambda r: misfit[r] + _PRICE * np.count_nonzero(r))
         return [best, *(r for r in misfit if r != best and misfit[r] <= misfit[best] + _PLAUSIBLE)]
 
 
-def _reduced(excerpt: Excerpt, stride: int) -> Excerpt:
-    shares = excerpt.shares
-    if len(shares) > _SEARCH_ROWS + 2:
-        shares = np.vstack((shares[:_SEARCH_ROWS], shares[_SEARCH_ROWS:-1].sum(0), shares[-1]))
-    return Excerpt(excerpt.window, shares, chosen(excerpt.readings, slice(0, None, stride)))
+def _alike_rows(excerpts: Sequence[Excerpt]) -> Floats:
+    """A matrix that adds up rows of about the same level, going by a perfect sensor."""
+    shares = np.hstack([excerpt.seen_through(Response()) for excerpt in excerpts])
+    if len(shares) <= _SEARCH_ROWS:
+        return np.eye(len(shares))
+    values = np.concatenate([excerpt.readings.values for excerpt in excerpts])
+    levels = _rough_levels(shares, values - values.mean())
+    groups = np.rint((levels - levels.min()) / (np.ptp(levels) or 1) * (_SEARCH_ROWS - 1))
+    alike: Floats = (np.unique(groups)[:, None] == groups).astype(np.float64)
+    return alike
+
+
+def _rough_levels(shares: Floats, centred: Floats) -> Floats:
+    gram = shares @ shares.T + 1e-3 * np.eye(len(shares))
+    return np.linalg.solve(gram, shares @ centred).astype(np.float64)

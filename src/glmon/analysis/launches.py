@@ -12,6 +12,7 @@ from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
 from glmon.model.events import EVENT_CODES, Event, Flag
+from glmon.model.timeline import Readings
 
 _MOST_KEPT = 200_000
 _MOST_READ = 1_000_000
@@ -56,6 +57,23 @@ def weighted_quantiles(values: Floats, weights: NDArray[np.number], *shares: flo
     running = np.cumsum(weights[order], dtype=np.float64)
     found = np.searchsorted(running, np.multiply(shares, running[-1]))
     return [float(value) for value in values[order[found.clip(0, len(order) - 1)]]]
+
+
+def reading_of(launches: Launches, readings: Readings) -> NDArray[np.intp]:
+    """The index of the reading in which each launch's middle lies, or -1."""
+    if not len(readings.values):
+        return np.full(len(launches.events), -1)
+    middles = launches.events["start_ns"] + (launches.durations_ns // 2).astype(np.int64)
+    found = np.minimum(np.searchsorted(readings.end_ns, middles), len(readings.values) - 1)
+    return np.where(
+        (readings.start_ns[found] <= middles) & (middles <= readings.end_ns[found]), found, -1
+    )
+
+
+def work_items(events: Rows) -> Floats:
+    dimensions = [np.maximum(events[name], 1) for name in ("global_x", "global_y", "global_z")]
+    items: Floats = np.prod(dimensions, 0, dtype=np.float64)
+    return items
 
 
 def _busy_ranges(scope: Scope, operation: int | None) -> list[tuple[int, int]]:

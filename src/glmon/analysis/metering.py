@@ -25,6 +25,7 @@ from glmon.analysis.readings import (
 )
 from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column, window_over
 from glmon.analysis.solver import Fit, fit_levels
+from glmon.model.clock import SECOND
 from glmon.model.timeline import Readings, Window
 
 #: A scope that needs more columns than this is read as an outline and a few excerpts.
@@ -34,8 +35,9 @@ _EXCERPT_COLUMNS = 1024
 _OUTLINE_COLUMNS = 1024
 #: Past this many, an outline is drawn from the timeline's own averages.
 _MOST_READINGS = 200_000
-#: A scope with fewer readings than this borrows from the time around it.
+#: A scope with fewer readings or less time than this borrows from the time around it.
 _FEWEST_READINGS = 60
+_SHORTEST_NS = 5 * SECOND
 #: Clocks and columns put even exactly timed work about this far from where it was.
 _SHARE_ERROR = 0.01
 #: A kernel is not one steady load, and a sensor not the filter that it is taken for.
@@ -64,8 +66,8 @@ class Metering:
     #: Each row's level, set so that together they give what was measured in the scope.
     levels: Floats
     response: Response
+    readings: Readings
     period_ns: float
-    highest: float
 
     def mean_over(self, rows: list[int]) -> Estimate:
         """What the sensor would read during just these rows' time."""
@@ -96,7 +98,9 @@ class _Meter:
 
     def run(self) -> Metering | None:
         scope = self._scope
-        margin_ns = int(max(_FEWEST_READINGS * self._period_ns - scope.length_ns, 0))
+        margin_ns = int(
+            max(max(_FEWEST_READINGS * self._period_ns, _SHORTEST_NS) - scope.length_ns, 0)
+        )
         start_ns = max(scope.start_ns - margin_ns, scope.first_ns)
         end_ns = min(scope.end_ns + margin_ns, scope.last_ns)
         widths = [w for w in COLUMN_WIDTHS_NS if 5 * w <= self._period_ns] or [COLUMN_WIDTHS_NS[0]]
@@ -120,15 +124,17 @@ class _Meter:
             return None
         responses = plausible_responses([excerpt])
         designs = [excerpt.seen_through(response) for response in responses]
-        fits = [self._fit(shares, excerpt.readings) for shares in designs]
+        census = scope.length_ns == end_ns - start_ns
+        fits = [self._fit(shares, excerpt.readings, census) for shares in designs]
         times_ns = self._times_ns(round_column(scope.length_ns / 256), covered_ns)
         # A reading or two are too noisy to overrule what all those around them say.
-        steadying = 3 * self._period_ns * values.mean() * (scope.length_ns < end_ns - start_ns)
+        steadying = 3 * self._period_ns * values.mean() * (not census)
         expected = overlaps @ (fits[0].levels @ designs[0]) + steadying
         ratio = (overlaps @ values + steadying) / expected if expected else 1
         levels = _adjusted(fits[0].levels, times_ns, ratio * float(fits[0].levels @ times_ns))
-        period = period_ns(excerpt.readings)
-        return Metering(times_ns, fits, levels, responses[0], period, values.max())
+        return Metering(
+            times_ns, fits, levels, responses[0], excerpt.readings, period_ns(excerpt.readings)
+        )
 
     def _in_outline(self, column_ns: int) -> Metering | None:
         """The outline sees every kernel; the excerpts tell apart those that alternate quickly."""
@@ -154,8 +160,7 @@ class _Meter:
         ]
         times_ns = self._times_ns(outline_ns, min(scope.summaries[i].covered_ns for i in ids))
         levels = _adjusted(fits[0].levels, times_ns, mean * times_ns.sum())
-        highest = readings.values.max()
-        return Metering(times_ns, fits, levels, responses[0], self._period_ns, highest)
+        return Metering(times_ns, fits, levels, responses[0], readings, self._period_ns)
 
     def _outline(self, window: Window) -> tuple[Floats, float]:
         """The mean in each column, and over the scope."""
@@ -213,28 +218,20 @@ class _Meter:
             NO_READINGS if others else burst_readings(self._scope.timeline, only, start_ns, end_ns)
         )
 
-    def _fit(self, shares: Floats, readings: Readings) -> Fit:
+    def _fit(self, shares: Floats, readings: Readings, census: bool = False) -> Fit:
         highest = readings.values.max()
         busiest = max(1 - shares[-1].min(), 1e-3)
         ceiling = max(self._gauge.maximum or 2 * highest / busiest, highest)
         ceilings = np.append(np.full(len(shares) - 1, ceiling), highest)
         # Where one launch in many is timed, work arrives in lumps that land on either side of
         # a reading's edge by chance.
-        lumps = np.outer(self._lumps_ns(), 1 / lengths_ns(readings))
+        lumps = np.outer(
+            [*self._occupancy.rosters[self._device].lumps_ns, 0], 1 / lengths_ns(readings)
+        )
         noise = (_SHARE_ERROR**2 * shares[:-1] * (1 - shares[:-1])).sum(1)
         noise += (np.minimum(lumps**2 / 4, lumps * shares[:-1]) * (shares[:-1] > 1e-6)).sum(1)
         noise = np.maximum(noise, 0)
-        return fit_levels(shares, readings.values, np.append(noise, 0), ceilings)
-
-    def _lumps_ns(self) -> Floats:
-        roster = self._occupancy.rosters[self._device]
-        durations = self._scope.durations
-        lumps = np.zeros(roster.idle)
-        sampled = durations[durations["weight"] > durations["timed"]]
-        for row, operation in enumerate(roster.operations):
-            mine = sampled[sampled["operation"] == operation]
-            lumps[row] = mine["total_ns"].sum() / max(mine["timed"].sum(), 1)
-        return lumps
+        return fit_levels(shares, readings.values, np.append(noise, 0), ceilings, census=census)
 
     def _times_ns(self, column_ns: int, covered_ns: float) -> Floats:
         """The sample that is not yet taken is made up from the fit; a suspend is not."""

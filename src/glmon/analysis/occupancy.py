@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
 from glmon.model.timeline import Window
@@ -14,12 +15,15 @@ from glmon.model.timeline import Window
 MAX_OPERATIONS = 32
 # A timeline fills a row for each of up to 512 pairs of queue and operation.
 _COLUMNS_AT_ONCE = 2048
+_LUMPS_TO_EVEN_OUT = 8
 
 
 class Roster(NamedTuple):
     """The rows of one device's shares: these operations, then all the others, then idle time."""
 
     operations: list[int]
+    #: Where one launch in many is timed, the work that each stands for; otherwise 0.
+    lumps_ns: list[float]
 
     @property
     def others(self) -> int:
@@ -57,7 +61,8 @@ class Occupancy:
         for window in windows:
             if window.end_ns > window.start_ns:
                 times += self.shares(device, window).sum(1) * window.column_ns
-        return times
+        # Less than a nanosecond is rounding.
+        return np.where(times >= 1, times, 0)
 
     def _choose_rosters(self) -> list[Roster]:
         scope = self._scope
@@ -70,12 +75,14 @@ class Occupancy:
             queues = np.concatenate((queues, edge.queues))
             times_ns = np.concatenate((times_ns, edge.busy[:, 0] * scope.length_ns / 100))
         devices = np.where(scope.on_device(operations), scope.hardware_index(queues), -1)
+        sampled = scope.durations[scope.durations["weight"] > scope.durations["timed"]]
         rosters = []
         for device in range(len(scope.hardware)):
             mine = devices == device
             totals = np.bincount(operations[mine].astype(np.intp), times_ns[mine])
             busiest = np.argsort(-totals, kind="stable")[:MAX_OPERATIONS]
-            rosters.append(Roster(busiest[totals[busiest] > 0].tolist()))
+            chosen = busiest[totals[busiest] > 0].tolist()
+            rosters.append(Roster(chosen, [_lump_ns(sampled, operation) for operation in chosen]))
         return rosters
 
     def _read(self, window: Window) -> list[Floats]:
@@ -91,8 +98,23 @@ class Occupancy:
                 device = devices[pair]
                 row = rows[device].get(int(activity.operations[pair]), self.rosters[device].others)
                 tables[device][row, first : first + count] += activity.busy[pair]
-        for table in tables:
-            busy = table.sum(0)
-            table /= np.maximum(busy, 1)
-            table[-1] = np.maximum(1 - busy, 0)
+        for table, roster in zip(tables, self.rosters, strict=True):
+            # Lumps overfill some columns and starve their neighbours. That is no overlap, and
+            # to cut it off would lose time.
+            reach = round(_LUMPS_TO_EVEN_OUT * max(roster.lumps_ns, default=0) / window.column_ns)
+            table /= np.maximum(_moving_mean(table.sum(0), reach), 1)
+            table[-1] = 1 - table.sum(0)
         return tables
+
+
+def _lump_ns(sampled: Rows, operation: int) -> float:
+    mine = sampled[sampled["operation"] == operation]
+    return float(mine["total_ns"].sum() / max(mine["timed"].sum(), 1))
+
+
+def _moving_mean(values: Floats, reach: int) -> Floats:
+    places = np.arange(len(values))
+    left, right = np.maximum(places - reach, 0), np.minimum(places + reach + 1, len(values))
+    totals = np.append(0, np.cumsum(values))
+    means: Floats = (totals[right] - totals[left]) / (right - left)
+    return means

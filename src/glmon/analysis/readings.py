@@ -12,6 +12,8 @@ from glmon.model.timeline import Readings, Timeline, Window
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
+#: A figure past this comes from a broken sensor or file, and would overflow when squared.
+MOST_BELIEVED = 1e18
 NO_READINGS = Readings(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
@@ -30,7 +32,9 @@ def burst_readings(timeline: Timeline, metric_id: str, start_ns: int, end_ns: in
     """Each stands for the time since the one before, unless there is a gap between them."""
     times, values = timeline.bursts(metric_id, start_ns, end_ns)
     readings = Readings(times[:-1], times[1:], values[1:])
-    readings = chosen(readings, lengths_ns(readings) > 0)
+    readings = chosen(
+        readings, (lengths_ns(readings) > 0) & (np.abs(readings.values) < MOST_BELIEVED)
+    )
     if not len(readings.values):
         return readings
     return chosen(readings, lengths_ns(readings) <= 5 * period_ns(readings))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from glmon.analysis.hardware import Hardware, hardware_of
 from glmon.analysis.kernels import OperationStats, Rows, operation_stats
-from glmon.analysis.readings import NO_READINGS, Integers, column_readings
+from glmon.analysis.readings import MOST_BELIEVED, NO_READINGS, Integers, column_readings
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import Quality
@@ -58,13 +58,19 @@ class Scope:
 
     @cached_property
     def hardware(self) -> list[Hardware]:
-        return hardware_of(self.timeline.queues, self.state, self.timeline.summaries())
+        return hardware_of(self.timeline.queues, self.state, self._believed)
 
     def readings(self, metric_id: str) -> Readings:
         """A few thousand at most: as taken, or merged. Empty for a nominal value."""
         if metric_id not in self._readings:
             self._readings[metric_id] = self._read(metric_id)
         return self._readings[metric_id]
+
+    def varies(self, metric_id: str) -> bool:
+        """Whether it has values in the scope that are neither nominal nor absurd."""
+        metric = self.state.catalogue.get(metric_id)
+        nominal = metric is not None and metric.quality is Quality.NOMINAL
+        return metric_id in self.summaries and metric_id in self._believed and not nominal
 
     def window(self, columns: int) -> Window:
         """Covers the scope in about this many columns, or fewer."""
@@ -90,13 +96,17 @@ class Scope:
         return self.hardware[int(times.argmax())]
 
     def _read(self, metric_id: str) -> Readings:
-        metric = self.state.catalogue.get(metric_id)
-        if metric_id not in self.summaries or (metric and metric.quality is Quality.NOMINAL):
+        if not self.varies(metric_id):
             return NO_READINGS
         if self.summaries[metric_id].samples <= _MOST_READINGS:
             return self.timeline.readings(metric_id, self.start_ns, self.end_ns)
         window = self.window(_MOST_READINGS // 4)
         return column_readings(window, self.timeline.series([metric_id], window)[metric_id].mean)
+
+    @cached_property
+    def _believed(self) -> set[str]:
+        summaries = self.timeline.summaries().items()
+        return {name for name, s in summaries if max(s.maximum, -s.minimum) < MOST_BELIEVED}
 
     @cached_property
     def _host_operations(self) -> list[int]:

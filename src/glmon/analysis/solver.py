@@ -14,6 +14,7 @@ _COVERAGE = 2.0
 _ASSUMED_SCATTER = 0.05
 _LEAST_SCATTER = 0.005
 _BLOCKS = 24
+_NOTHING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -51,57 +52,66 @@ def nonnegative_solution(gram: Floats, moments: Floats) -> Floats:
     return solution
 
 
-def fit_levels(shares: Floats, values: Floats, share_noise: Floats, ceilings: Floats) -> Fit:
+def fit_levels(
+    shares: Floats, values: Floats, share_noise: Floats, ceilings: Floats, *, census: bool
+) -> Fit:
     """Explains readings, in time order, as a mix of one level for each row of `shares`.
 
     `share_noise` is each row's sum of squared errors in its shares, and `ceilings` the most that
     its level could be. Where the readings cannot place a level, its uncertainty is its ceiling.
+    In a `census` the readings cover just the time that is asked about, and are not a sample of it.
     """
     scale = float(values.max())
-    if scale <= 0:
+    if scale < _NOTHING:
         return Fit(np.zeros(len(shares)), np.zeros((len(shares), len(shares))))
     gram, moments = shares @ shares.T, shares @ values
     # No level is negative, so none can be more than it would take to explain the readings alone.
     alone = np.divide(moments, gram.diagonal(), out=ceilings.copy(), where=gram.diagonal() > 1e-12)
-    ceilings = np.maximum(np.minimum(ceilings, alone), 1e-3 * scale)
+    ceilings = np.clip(np.minimum(ceilings, alone), 1e-3 * scale, 1e3 * scale)
     guess = np.minimum(ceilings, values.mean())
 
     # A faint pull towards the guess settles what the readings leave open, and nothing else.
-    pull = (_COVERAGE * _LEAST_SCATTER * scale / ceilings) ** 2
+    pull = (_COVERAGE * _LEAST_SCATTER * scale / ceilings) ** 2 + 1e-12 * gram.trace()
     levels = nonnegative_solution(gram + np.diag(pull), moments + pull * guess)
     residuals = values - levels @ shares
     fitted = float(np.trace(np.linalg.solve(gram + np.diag(pull), gram)))
-    variance = _scatter(residuals, fitted, scale)
+    carried = lingering(residuals)
+    variance = _scatter(residuals, fitted, scale) * (1 + carried) / (1 - carried)
 
     # Errors in the shares look like variety, and would yield sure figures for kernels that in
     # truth always run together. They count here as the ignorance that they are.
     ignorance = share_noise + variance * (_COVERAGE / ceilings) ** 2
-    inverse = np.linalg.inv(gram + np.diag(ignorance)).astype(np.float64)
+    inverse = np.linalg.pinv(gram + np.diag(ignorance), hermitian=True).astype(np.float64)
     unseen = inverse * ignorance * ceilings
-    plain = variance * inverse @ gram @ inverse
-    by_block = _block_covariance(shares, residuals, inverse)
+    pulls = inverse @ shares
+    # A kernel's draw wanders, but in a census its own readings have seen all of the wandering. That
+    # is an error only in so far as the fit hands those readings to another row.
+    owned = shares / np.maximum(shares.sum(1, keepdims=True), 1) if census else 0
+    jitter = min(_scatter(np.diff(residuals) / np.sqrt(2), fitted, scale), variance)
+    strays = pulls - owned
+    plain = jitter * pulls @ pulls.T + (variance - jitter) * strays @ strays.T
+    by_block = _block_covariance(strays, residuals)
     # Each of the two can understate, in different cases: take the wider for each level.
     excess = np.maximum(by_block.diagonal() / np.maximum(plain.diagonal(), 1e-300), 1)
     widen = np.sqrt(np.minimum(excess, 100))
     return Fit(levels, _COVERAGE**2 * plain * np.outer(widen, widen) + unseen @ unseen.T)
 
 
-def persistence(residuals: Floats) -> float:
-    """How many readings are worth one independent reading, since errors linger."""
+def lingering(residuals: Floats) -> float:
+    """The share of each error that carries over to the next reading."""
     energy = residuals @ residuals
-    correlation = np.clip(residuals[1:] @ residuals[:-1] / energy, 0, 0.95) if energy else 0
-    return float((1 + correlation) / (1 - correlation))
+    return float(np.clip(residuals[1:] @ residuals[:-1] / energy, 0, 0.95)) if energy else 0.0
 
 
 def _scatter(residuals: Floats, fitted: float, scale: float) -> float:
     freedom = max(len(residuals) - fitted, 0) + 1
     variance = (float(residuals @ residuals) + (_ASSUMED_SCATTER * scale) ** 2) / freedom
     student = (1 + 1.2 / freedom) ** 2
-    return max(variance * student * persistence(residuals), (_LEAST_SCATTER * scale) ** 2)
+    return max(variance * student, (_LEAST_SCATTER * scale) ** 2)
 
 
-def _block_covariance(shares: Floats, residuals: Floats, inverse: Floats) -> Floats:
+def _block_covariance(pulls: Floats, residuals: Floats) -> Floats:
     """From how far stretches of the run disagree, which allows for drift and uneven noise."""
     firsts = np.unique(np.linspace(0, len(residuals), _BLOCKS, endpoint=False).astype(np.intp))
-    influence = inverse @ np.add.reduceat(shares * residuals, firsts, axis=1)
+    influence = np.add.reduceat(pulls * residuals, firsts, axis=1)
     return influence @ influence.T

@@ -26,7 +26,7 @@ class Study(Scope):
     @cached_property
     def work_sizes(self) -> dict[int, list[WorkSize]]:
         """By operation id."""
-        return work_sizes(self.durations)
+        return work_sizes(self.durations, self.launches)
 
     @cached_property
     def launches(self) -> Launches:
@@ -35,6 +35,10 @@ class Study(Scope):
     def detail(self, operation_id: int) -> Detail | None:
         """None if no launch of it was timed."""
         return detail_of(self, operation_id)
+
+    def excerpted_detail(self, operation_id: int) -> Detail | None:
+        """For many kernels at once: it shares one reading of events, which may miss a rare one."""
+        return detail_of(self, operation_id, self.launches)
 
     @cached_property
     def _occupancy(self) -> Occupancy:

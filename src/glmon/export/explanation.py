@@ -22,6 +22,7 @@ SIZE_HEADING = ("Work-group", "Launches", "Median", "Relative", "p5", "p95", "Ma
 
 _WIDTH = 96
 _MOST_SWEPT_KERNELS = 5
+_MOST_NOTES = 4
 
 
 def explanation_lines(study: Study) -> list[str]:
@@ -85,15 +86,22 @@ def cost_notes(study: Study, device: DeviceCosts) -> list[str]:
     """Why figures are missing, for the whole device or for its main kernels."""
     whole, notes = device.whole, []
     if whole.why_no_energy:
-        notes.append(f"No energy figures for {whole.name}: {whole.why_no_energy}.")
+        on = f" on {whole.name}" * (len(study.attribution.devices) > 1)
+        notes.append(f"No energy figures{on}. {_sentence(whole.why_no_energy)}")
     if whole.why_no_bandwidth and device.rows:
-        notes.append(f"No bandwidth figures: {whole.why_no_bandwidth}.")
-    for row in device.rows if whole.energy_j else ():
-        if len(row.operations) > 1 or not row.watts:
-            main = [c for c in map(study.attribution.of, row.operations) if not c.energy_j]
-            if main and (cost := max(main, key=lambda c: c.busy_ns)).busy_ns > whole.busy_ns / 100:
-                notes.append(f"No energy for {short(cost.name)} alone: {cost.why_no_energy}.")
-    return notes
+        notes.append(f"No bandwidth figures. {_sentence(whole.why_no_bandwidth)}")
+    unclear = [
+        cost
+        for operation_id, cost in study.attribution.costs.items()
+        if whole.energy_j
+        and not cost.energy_j
+        and cost.busy_ns > whole.busy_ns / 100
+        and study.hardware_running(operation_id) is device.hardware
+    ]
+    return notes + [
+        f"No energy for {short(cost.name)} alone: {cost.why_no_energy}."
+        for cost in unclear[:_MOST_NOTES]
+    ]
 
 
 def time_range(study: Study, finding: Finding) -> str:
@@ -117,6 +125,10 @@ def _finding_lines(study: Study) -> list[str]:
         lines += _wrapped(f"{finding.message} [{time_range(study, finding)}]", f"{number}. ", "   ")
         lines += [line for fact in finding.evidence for line in _wrapped(fact, "   - ", "     ")]
     return ["Findings", *lines] if lines else []
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
 
 
 def _wrapped(text: str, first: str, later: str) -> list[str]:

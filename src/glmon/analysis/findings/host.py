@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glmon.analysis.detail import local_keys
+from glmon.analysis.detail import shape_keys
 from glmon.analysis.findings.finding import Clues, Finding, extent, total_ns
 from glmon.analysis.findings.pace import Pace
 from glmon.analysis.kernels import OperationStats, Rows
@@ -163,8 +163,7 @@ def _first_launch_stalls(pace: Pace) -> list[float]:
     held_ns = np.minimum(pace.gaps_ns, events["start_ns"] - events["queued_ns"])
     held_ns[0] = events["start_ns"][0] - events["queued_ns"][0]
     held_ns[(events["queued_ns"] == 0) | (events["global_x"] == 0)] = 0
-    keys = events["operation"].astype(np.int64) << 48 | local_keys(events)
-    firsts = held_ns[np.unique(keys, return_index=True)[1]]
+    firsts = held_ns[np.unique(shape_keys(events), return_index=True)[1]]
     return [float(ns) for ns in firsts[firsts > max(10 * MILLISECOND, 20 * np.median(held_ns))]]
 
 

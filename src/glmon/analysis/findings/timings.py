@@ -12,11 +12,11 @@ from glmon.analysis.findings.alike import (
     CACHE_MISSES,
     Alike,
     alike_launches,
-    reading_of,
     why_unmeasured,
 )
 from glmon.analysis.findings.finding import Clues, Finding, extent
 from glmon.analysis.hardware import CPU
+from glmon.analysis.launches import reading_of
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
 from glmon.analysis.wording import listed, short, times
@@ -29,6 +29,12 @@ _FEWEST_LAUNCHES = 20
 _IRREGULAR = 1.5
 #: Timers tick and threads wake at about this scale, so smaller differences mean nothing.
 _JITTER_NS = 20_000
+_NO_CAUSE = "Nothing that was measured moves with them; its arguments or data may differ."
+#: Each with the mean, in percent, from which it can upset timings without itself varying.
+_CROWDING = (
+    ("pressure.cpu", 25, "Some task was waiting for a CPU"),
+    ("cpu.steal", 5, "The hypervisor took the CPUs"),
+)
 
 
 class _Suspect(NamedTuple):
@@ -93,6 +99,9 @@ def irregular_timings(clues: Clues) -> Iterator[Finding]:
             continue
         causes, evidence = _explain(clues.scope, alike, np.log(durations))
         verdict = f"They move with {listed(causes, 5)}." if causes else _NO_CAUSE
+        if not causes and (crowding := _crowding(clues.scope, alike)):
+            verdict = "The CPU was oversubscribed, which is the likely cause."
+            evidence.insert(0, crowding)
         message = f"Timings of {short(kernel.operation.name)}{alike.qualifier} {shape}. {verdict}"
         fast_ns, median_ns, slow_ns = map(format_duration, np.quantile(durations, (0.1, 0.5, 0.9)))
         spread = (
@@ -104,9 +113,6 @@ def irregular_timings(clues: Clues) -> Iterator[Finding]:
         yield Finding(
             "irregular_timings", message, (spread, *evidence), *when, stake_ns, kernel.operation
         )
-
-
-_NO_CAUSE = "Nothing that was measured moves with them; its arguments or data may differ."
 
 
 def _wide_spread(durations: Floats) -> str:
@@ -148,7 +154,7 @@ def _explain(scope: Scope, alike: Alike, logs: Floats) -> tuple[list[str], list[
     # What the work-group size has explained is not blamed on anything else, except for the cache
     # misses that may be how it acts.
     unexplained = not by_size or bool(_wide_spread(np.exp(within)) or _two_humps(np.exp(within)))
-    steady, unknown = [], []
+    steady, sparse, unknown = [], [], []
     prefix = alike.hardware.prefix
     for suspect in _CPU_SUSPECTS if prefix == CPU else (_CLOCK,) if prefix else ():
         metric_id = suspect.metric_id.format(prefix)
@@ -162,7 +168,7 @@ def _explain(scope: Scope, alike: Alike, logs: Floats) -> tuple[list[str], list[
             scope, alike, logs if metric_id == CACHE_MISSES else within, suspect, metric_id
         )
         if link is None:
-            unknown.append(f"{suspect.name} (too few readings; try a shorter --interval)")
+            sparse.append(suspect.name)
         elif link:
             causes.append(suspect.name)
             evidence.append(link)
@@ -170,9 +176,21 @@ def _explain(scope: Scope, alike: Alike, logs: Floats) -> tuple[list[str], list[
             steady.append(suspect.name)
     if steady:
         evidence.append(f"No link was found with {listed(steady, 5)}.")
+    if sparse:
+        unknown.append(f"{listed(sparse, 5)} (too few readings: try a shorter --interval)")
     if unknown and unexplained:
-        evidence.append(f"Could not check {', '.join(unknown)}.")
+        evidence.append(f"Could not check {'; '.join(unknown)}.")
     return causes, evidence
+
+
+def _crowding(scope: Scope, alike: Alike) -> str:
+    for metric_id, least, what in _CROWDING if alike.hardware.prefix == CPU else ():
+        readings = scope.readings(metric_id)
+        places = reading_of(alike.launches, readings)
+        percents = readings.values[places[places >= 0]]
+        if len(percents) and percents.mean() >= least:
+            return f"{what} {percents.mean():.0f}% of the time meanwhile ({metric_id})."
+    return ""
 
 
 def _by_work_group(alike: Alike, logs: Floats) -> tuple[Floats, list[str]]:
@@ -197,7 +215,7 @@ def _by_work_group(alike: Alike, logs: Floats) -> tuple[Floats, list[str]]:
     if spreads:
         worst = max(spreads, key=spreads.__getitem__)
         evidence.append(
-            f"Within one size they differ by {times(spreads[worst])} at most, at {worst}."
+            f"Within one size, the widest spread is {spreads[worst] - 1:.0%}, at {worst}."
         )
     return within, evidence
 

@@ -116,7 +116,7 @@ def _medians(sizes: list[_Size]) -> str:
     if len(sizes) > _MOST_LISTED:
         ranked = sorted(sizes, key=lambda size: size.median_ns)
         shown = [size for size in sizes if size in (*ranked[: _MOST_LISTED - 1], ranked[-1])]
-    figures = ", ".join(f"{size.label} {format_duration(size.median_ns)}" for size in shown)
+    figures = ", ".join(f"{format_duration(size.median_ns)} at {size.label}" for size in shown)
     return (
         f"Medians, from at least {min(size.launches for size in shown)} launches each: {figures}."
     )

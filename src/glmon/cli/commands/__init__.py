@@ -16,6 +16,7 @@ SUMMARIES = {
     "replay": "show a recording on the screen",
     "report": "sum up a recording",
     "export": "convert a recording: Perfetto, CSV, JSON Lines or HTML",
+    "diff": "compare two recordings, telling change from noise",
     "completion": "print the completion script for bash, zsh or fish",
     "serve": "serve the metrics for Prometheus to scrape",
 }

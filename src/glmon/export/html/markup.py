@@ -1,0 +1,52 @@
+"""HTML built so that text cannot turn into markup by being forgotten."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from glmon.model.text import printable
+
+
+class Markup(str):
+    """Already escaped. Any other string is text."""
+
+    __slots__ = ()
+
+
+class Cell(NamedTuple):
+    content: str
+    #: What its column sorts by.
+    number: float | None = None
+    #: Shown on hovering.
+    hint: str = ""
+
+
+def text(content: str) -> Markup:
+    return content if isinstance(content, Markup) else Markup(html.escape(printable(content)))
+
+
+def together(parts: Iterable[str]) -> Markup:
+    return Markup("".join(map(text, parts)))
+
+
+def tag(name: str, /, *children: str, **attributes: object) -> Markup:
+    """`data_start=1` gives data-start="1", and `class_` gives class. Empty ones are left out."""
+    spelled = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{text(str(value))}"'
+        for key, value in attributes.items()
+        if value not in (None, "")
+    )
+    inside = "" if name == "input" else f"{together(children)}</{name}>"
+    return Markup(f"<{name}{spelled}>{inside}")
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str | Cell]], kind: str = "") -> Markup:
+    def cell(content: str | Cell) -> Markup:
+        content = content if isinstance(content, Cell) else Cell(content)
+        return tag("td", content.content, data_number=content.number, title=content.hint)
+
+    head = tag("thead", tag("tr", *(tag("th", name, scope="col") for name in heading)))
+    body = tag("tbody", *(tag("tr", *map(cell, row)) for row in rows))
+    return tag("div", tag("table", head, body, class_=kind), class_="scroll")

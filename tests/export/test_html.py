@@ -1,0 +1,139 @@
+import io
+import sys
+from dataclasses import replace
+
+import pytest
+
+from glmon.cli.main import main
+from glmon.export.html import charts, write_html
+from glmon.history import History
+from glmon.model.batch import Batch, Marker
+from glmon.model.clock import SECOND
+from glmon.model.metrics import Metric, Unit
+from tests.support.browser import chromium, visit
+from tests.support.recordings import record
+from tests.support.scenes import EPOCH
+from tests.support.simulation import GPU, MS, Run, Sensor
+
+MARKUP = '</script><img src=x onerror=alert(1)><a href="x">%{y}$title'
+POWER = Sensor({"idle": 100, "hot": 600, "cool": 300}, burst_ms=20, noise=0.02)
+RANGE = "document.querySelector('.timeline').layout.xaxis.range"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+def write(path, *histories):
+    with path.open("w", encoding="utf-8") as output:
+        write_html(histories, output, title=MARKUP)
+    return path
+
+
+def overlay_colours(page, *shares):
+    """The colours behind the first chart at those shares of its width, by name."""
+    script = """async (shares) => {
+        const image = new Image();
+        image.src = document.querySelector('.timeline').layout.images[1].source;
+        await image.decode();
+        const pen = new OffscreenCanvas(image.width, 1).getContext('2d');
+        pen.drawImage(image, 0, 0);
+        const pixels = pen.getImageData(0, 0, image.width, 1).data;
+        const places = shares.map((share) => 4 * Math.floor(share * image.width));
+        return places.map((at) => Array.from(pixels.slice(at, at + 4)));
+    }"""
+    pixels = page.evaluate(script, shares)
+    return ["none" if not a else "blue" if b > r else "orange" for r, _, b, a in pixels]
+
+
+def test_a_recording_becomes_a_page_that_works(tmp_path, browser):
+    run = Run().rest(2 * SECOND).launch("hot", 10 * MS, 400).rest(2 * SECOND)
+    for size in (8, 16):
+        run.launch("cool", size * MS, 100, local_x=size)
+    for number in range(12):
+        run.launch(f"minor{number}", MS, 1 + number)
+    recording = record(tmp_path / "run.glmon", list(run.batches({"gpu.0.power": POWER})))
+    assert main(["export", str(recording), "-o", str(tmp_path / "run.html")]) == 0
+    seen = visit(browser, tmp_path / "run.html")
+    page = seen.page
+
+    words = page.inner_text("body")
+    assert "cool is fastest with work-groups of 8" in words
+    assert "(idle)" in words
+    assert "not exposed in this virtual machine" in words
+    assert overlay_colours(page, 0.1, 0.4, 0.65, 0.9) == ["none", "blue", "none", "orange"]
+
+    page.locator(".timeline").scroll_into_view_if_needed()
+    plot = page.locator(".timeline .nsewdrag").last.bounding_box()
+    middle = plot["y"] + plot["height"] / 2
+    page.mouse.move(plot["x"] + 0.3 * plot["width"], middle)
+    page.wait_for_selector(".hoverlayer :text('hot 100%')")
+    page.mouse.down()
+    page.mouse.move(plot["x"] + 0.5 * plot["width"], middle, steps=3)
+    page.mouse.up()
+    page.wait_for_function(f"() => {RANGE}[0] > 3 && {RANGE}[1] < 5.5")
+    page.wait_for_function("() => document.querySelector('.timeline').layout.images[1].x > 3")
+    assert overlay_colours(page, 0.1, 0.9) == ["blue", "blue"]
+    page.click(".finding button")
+    page.wait_for_function(f"() => {RANGE}[0] > 7.5")
+    page.click(".modebar-btn[data-title='Reset axes']")
+    page.wait_for_function(f"() => {RANGE}[0] === 0")
+
+    page.click(".chooser button")
+    page.wait_for_selector(".timeline :text('GPU 0 power')", state="detached")
+    page.click(".kernels th:text('Mean')")
+    assert page.inner_text(".kernels tbody td") == "cool"
+    page.fill("input", "MINOR1")
+    assert page.locator(".kernels tbody tr:visible").count() == 3
+    page.locator(".timings").nth(1).scroll_into_view_if_needed()
+    page.wait_for_selector(".timings .legend :text('16')")
+    assert seen.trouble == []
+
+
+def test_names_stay_text(tmp_path, browser):
+    run = Run(replace(GPU, name=MARKUP)).launch(MARKUP, MS, 3000, jitter=0.5)
+    metric = Metric("cpu.load", Unit.PERCENT, MARKUP)
+    history = run.history({"cpu.load": lambda _: 50}, catalogue=[metric])
+    history.add(Batch(EPOCH + SECOND, markers=(Marker(EPOCH + SECOND, MARKUP),)))
+    seen = visit(browser, write(tmp_path / "page.html", history))
+    page = seen.page
+
+    assert page.title() == page.inner_text(".kernels tbody td") == MARKUP
+    assert MARKUP in page.locator(".timeline .annotation-text").all_text_contents()
+    page.locator(".timeline .nsewdrag").last.hover(force=True)
+    page.wait_for_selector(".hoverlayer .legendtext")
+    assert page.text_content(".hoverlayer").count(MARKUP) == 2
+    assert page.locator("img, a[href='x'], svg a").count() == 0
+    assert seen.trouble == []
+
+
+def test_a_long_run_beside_an_empty_host(tmp_path, browser, monkeypatch):
+    monkeypatch.setattr(charts, "_MOST_POINTS", 100)
+    monkeypatch.setattr(charts, "_MOST_SPANS", 100)
+    run = Run().launch("hot", SECOND, 700).rest(200 * SECOND).launch("cool", SECOND, 100)
+    history = run.history({"cpu.load": lambda second: second % 100}, 2000)
+    seen = visit(browser, write(tmp_path / "page.html", history, History("silent")), width=400)
+
+    assert overlay_colours(seen.page, 0.3, 0.8, 0.95) == ["blue", "none", "orange"]
+    assert seen.page.locator(".host").count() == 2
+    assert seen.page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert seen.trouble == []
+
+
+def test_without_the_chart_library_it_says_what_to_install(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "plotly.offline", None)
+    recording = record(tmp_path / "run.glmon", [])
+    assert main(["export", str(recording), "-o", str(tmp_path / "run.html")]) == 1
+    assert "pip install 'glmon[html]'" in capsys.readouterr().err
+    assert not (tmp_path / "run.html").exists()
+
+
+def test_a_range_leaves_out_what_is_outside_it():
+    history = Run().launch("early", MS, 1000).rest(SECOND).launch("late", MS, 1000).history()
+    output = io.StringIO()
+    write_html([history], output, EPOCH + 1500 * MS)
+    own = output.getvalue().partition("<script>")[0]
+    assert ">late<" in own
+    assert "early" not in own.partition("</style>")[2]
