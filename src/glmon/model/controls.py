@@ -45,6 +45,10 @@ class Monitor(Protocol):
     def program(self) -> RunningProgram | None: ...
 
     @property
+    def remote(self) -> bool:
+        """Whether the hosts are other machines."""
+
+    @property
     def probing(self) -> bool: ...
 
     @property
