@@ -18,4 +18,4 @@ def gpu_providers() -> list[type[Provider]]:
     from glmon.providers.gpu.other import OtherGpus
 
     nvidia: list[type[Provider]] = [Nvml, NvmlPcie, NvmlProcesses]
-    return [*nvidia, Amd, IntelPmu, IntelSysfs, OtherGpus, DrmClients, DrmMemory, GpuAbsence]
+    return [*nvidia, Amd, IntelPmu, IntelSysfs, DrmClients, DrmMemory, OtherGpus, GpuAbsence]

@@ -50,7 +50,6 @@ class Amd(GpuProvider):
     source = "amdgpu (sysfs)"
     checked = Checked.CAPTURED
     drivers = ("amdgpu", "radeon")
-    expected = families.BASICS
     specs = (
         families.BUSY,
         families.FREQUENCY,

@@ -103,7 +103,6 @@ class DrmClients(_ClientSums):
 class DrmMemory(_ClientSums):
     name = "drm-memory"
     specs = (families.MEMORY_USED,)
-    expected = specs
     note = "summed over the programs that this user may look into; shared buffers count in each"
     # Each client's file makes the kernel walk all of its buffers.
     slow = True

@@ -56,7 +56,8 @@ THROTTLE_OTHER = _spec(
 )
 THROTTLES = (THROTTLE_POWER, THROTTLE_THERMAL, THROTTLE_OTHER)
 
-#: With `INTERNALS`, what every GPU lists, with a value or with a reason.
 BASICS = (BUSY, FREQUENCY, POWER, MEMORY_USED)
 #: These take performance counters inside the GPU.
 INTERNALS = (MEMORY_BANDWIDTH, MEMORY_READ, MEMORY_WRITE, EU_ACTIVE)
+#: What every GPU lists, with a value or with a reason.
+LISTED = (*BASICS, *INTERNALS)

@@ -47,7 +47,7 @@ def not_from_driver(machine: Machine, card: Card, spec: Spec, looked_for: str) -
 
 
 def throttle_gauge(card: Card, causes: Callable[[], Sequence[object]]) -> Gauge:
-    """`causes` says whether each of `families.THROTTLES` is in force, or gives nothing if unknown."""
+    """`causes` says whether each of `THROTTLES` is in force, or gives nothing if unknown."""
     note = "the driver's flag at the moment of the sample"
     return Gauge(
         [s.metric(card.number, quality=Quality.ESTIMATED, note=note) for s in families.THROTTLES],
@@ -70,11 +70,13 @@ class GpuProvider(Provider):
     """Subclasses say which GPUs are theirs, and give the gauges of one that is awake."""
 
     drivers: ClassVar[tuple[str, ...]] = ()
-    #: What to list for a GPU that has never been seen awake, or that fails to open.
-    expected: ClassVar[tuple[Spec, ...]] = ()
 
     def cards(self) -> Iterable[Card]:
         return [card for card in self.machine.gpus.cards if card.gpu.driver in self.drivers]
+
+    def expected(self, card: Card) -> Sequence[Spec]:
+        """What to list for a GPU that has never been seen awake, or that fails to open."""
+        return [spec for spec in families.LISTED if spec in self.specs]
 
     def gauges(self, card: Card) -> Iterable[Gauge]:
         """In order of preference: each metric comes from the first that has it available."""
@@ -98,7 +100,7 @@ class GpuProvider(Provider):
                     card.offered[self.name] = self._open(opened)
                 except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
                     opened.failure = self.explain(error, card)
-            expected = tuple(spec.metric(card.number) for spec in self.expected)
+            expected = tuple(spec.metric(card.number) for spec in self.expected(card))
             metrics = card.offered.get(self.name, expected)
             opened.ids = [metric.id for metric in metrics]
             self._opened.append(opened)

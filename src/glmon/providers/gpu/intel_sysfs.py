@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import Quality, Reason, Unavailable
-from glmon.providers.base import Checked
+from glmon.providers.base import Checked, Spec
 from glmon.providers.gpu import families
 from glmon.providers.gpu.gauges import (
     Gauge,
@@ -97,8 +97,12 @@ class IntelSysfs(GpuProvider):
     source = "i915 or xe (sysfs)"
     checked = Checked.CAPTURED
     drivers = ("i915", "xe")
-    expected = (families.BUSY, families.FREQUENCY)
-    specs = (*expected, *SENSOR_SPECS, *families.THROTTLES)
+    specs = (families.BUSY, families.FREQUENCY, *SENSOR_SPECS, *families.THROTTLES)
+
+    def expected(self, card: Card) -> Sequence[Spec]:
+        # An integrated GPU's power is a RAPL domain.
+        power = () if card.gpu.integrated else (families.POWER,)
+        return (families.BUSY, families.FREQUENCY, *power)
 
     def gauges(self, card: Card) -> Iterator[Gauge]:
         machine, source = self.machine, f"{card.gpu.driver} (sysfs)"
@@ -108,11 +112,9 @@ class IntelSysfs(GpuProvider):
             yield from self._clock(card, gts[0], source)
             yield from self._throttling(card, gts[0])
         yield from sensor_gauges(machine, card)
-        yield not_from_driver(machine, card, families.BUSY, "idle residency counter")
-        yield not_from_driver(machine, card, families.FREQUENCY, "clock file")
-        # An integrated GPU's power is a RAPL domain.
-        if not card.gpu.integrated:
-            yield not_from_driver(machine, card, families.POWER, "hwmon energy counter")
+        files = ("idle residency counter", "clock file", "hwmon energy counter")
+        for spec, looked_for in zip(self.expected(card), files):
+            yield not_from_driver(machine, card, spec, looked_for)
 
     def _awake(self, card: Card, gts: Sequence[Gt], source: str) -> Iterator[Gauge]:
         switch = gts[0].rc6_enable

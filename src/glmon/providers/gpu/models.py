@@ -74,9 +74,9 @@ def plain_name(device: PciDevice) -> str:
 
 def product_name(device: PciDevice, revision: int | None) -> str | None:
     """From the system's own lists, where it has them. AMD sells one id under several names."""
-    if device.vendor == AMD and revision is not None:
-        if name := _listed(_AMD_NAMES, "", f"{device.device:04X},\t{revision:02X},"):
-            return name
+    by_revision = device.vendor == AMD and revision is not None
+    if by_revision and (name := _listed(_AMD_NAMES, "", f"{device.device:04X},\t{revision:02X},")):
+        return name
     for path in _PCI_NAMES:
         if name := _listed(path, f"{device.vendor:04x} ", f"\t{device.device:04x} "):
             # "TU104 [GeForce RTX 2080]" is the chip, then the product.

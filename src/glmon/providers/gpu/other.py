@@ -15,7 +15,6 @@ _READ_ELSEWHERE = ("i915", "xe", "amdgpu", "radeon", "nvidia")
 class OtherGpus(GpuProvider):
     name = "other-gpus"
     source = "hwmon and devfreq"
-    expected = families.BASICS
     specs = (families.FREQUENCY, *SENSOR_SPECS)
 
     def cards(self) -> Iterable[Card]:
@@ -30,5 +29,5 @@ class OtherGpus(GpuProvider):
             top = root.number(f"{folder}/max_freq")
             metric = families.FREQUENCY.metric(card.number, source="devfreq", maximum=top)
             yield file_gauge(metric, root.file(f"{folder}/cur_freq"))
-        for spec in self.expected:
+        for spec in families.BASICS:
             yield not_from_driver(self.machine, card, spec, "hwmon or devfreq file for it")

@@ -24,7 +24,6 @@ _MEBIBYTE = 1 << 20
 _POWER_CAP, _SLOWDOWN, _SYNC_BOOST, _POWER_BRAKE = 0x04, 0x08, 0x10, 0x80
 _SOFTWARE_THERMAL, _HARDWARE_THERMAL = 0x20, 0x40
 _HOPPER = 9
-_LISTED = (*families.BASICS, *families.INTERNALS)
 
 
 class Device:
@@ -40,13 +39,14 @@ class Device:
 
     def gauges(self) -> Iterator[Gauge]:
         """Those that answer, and the reason for each listed metric whose gauge does not."""
+        listed_ids = {spec.id_of(self._card.number) for spec in families.LISTED}
         for candidate in (*self._activity(), *self._sensors(), *self._memory(), *self._counters()):
             try:
                 candidate.read()
             except self._api.NVMLError as error:
                 if code_of(error) in LACKING:
                     reason = self._explain_lack(error)
-                    listed = (m for m in candidate.metrics if any(s.covers(m.id) for s in _LISTED))
+                    listed = (metric for metric in candidate.metrics if metric.id in listed_ids)
                     yield Gauge([replace(metric, unavailable=reason) for metric in listed])
                     continue
             yield candidate
@@ -97,8 +97,8 @@ class Device:
             "NVML does not tell reads from writes",
             (self._card.evidence,),
             detail="NVML counts memory reads and writes only together, from Hopper on: that is "
-            f"{families.MEMORY_BANDWIDTH.id_of(self._card.number)}. Apart, they take a CUDA profiler "
-            "such as Nsight Systems.",
+            f"{families.MEMORY_BANDWIDTH.id_of(self._card.number)}. Apart, they take a "
+            "profiler such as Nsight Systems.",
         )
         yield missing(self._card, split, families.MEMORY_READ, families.MEMORY_WRITE)
 
@@ -179,7 +179,7 @@ class Device:
             "needs a Hopper or later GPU",
             evidence,
             detail="NVML gives memory bandwidth and SM activity through GPM, which came with "
-            f"Hopper. The nearest thing here is {families.MEMORY_BUSY.id_of(self._card.number)}: the "
+            f"Hopper. The nearest thing is {families.MEMORY_BUSY.id_of(self._card.number)}: the "
             "time that memory is in use, not how much it moves.",
         )
 

@@ -25,11 +25,8 @@ class Nvml(GpuProvider):
     name = "nvml"
     source = "NVML"
     checked = Checked.HARDWARE
-    expected = (*families.BASICS, *families.INTERNALS)
     specs = (
-        *families.BASICS,
-        families.MEMORY_BANDWIDTH,
-        families.EU_ACTIVE,
+        *families.LISTED,
         families.OCCUPANCY,
         families.MEMORY_BUSY,
         families.MEMORY_FREQUENCY,
@@ -59,7 +56,7 @@ class Nvml(GpuProvider):
         if self._start_error and unseen:
             evidence = f"/{library.CONTROL_NODE} exists"
             reason = library.explain_no_handle(self.machine, self._start_error, evidence)
-            yield from (spec.metric(0, unavailable=reason) for spec in self.expected)
+            yield from (spec.metric(0, unavailable=reason) for spec in families.LISTED)
 
     def cards(self) -> Iterable[Card]:
         return library.nvidia_cards(self.machine)

@@ -1,0 +1,100 @@
+import pytest
+
+from glmon.model.metrics import Quality, Reason
+from glmon.providers.sysroot import Sysroot
+from tests.support.gpus import INTEGRATED, client, radeon
+from tests.support.machines import Watch
+
+
+@pytest.fixture
+def intel(tree):
+    """With no idle counter, so that fdinfo is the best source."""
+    return tree.pci(INTEGRATED, "8086:9a49", driver="i915", card=0)
+
+
+def render(milliseconds):
+    return {"engine-render": f"{milliseconds * 1_000_000} ns"}
+
+
+def use(watch):
+    return {process.pid: process.gpu_percent for process in watch.batch.processes}
+
+
+def test_a_client_counts_once_however_many_descriptors_share_it(intel):
+    def write(shared_ms, other_ms):
+        for pid, descriptor in ((10, 3), (10, 4), (11, 3)):
+            client(intel, pid, descriptor, 1, {**render(shared_ms), "resident-system0": "2 MiB"})
+        client(intel, 12, 3, 2, {**render(other_ms), "resident-system0": "512 KiB"})
+
+    write(0, 0)
+    watch = Watch(intel, processes=True)
+    write(600, 200)
+    values = watch.step(2)
+    assert (values["gpu.0.busy"], values["gpu.0.memory_used"]) == (40, 2560 << 10)
+    assert use(watch) == {10: 30, 12: 10}
+    assert watch.metrics["gpu.0.busy"].quality is Quality.ESTIMATED
+
+
+def test_xe_counts_cycles_against_its_own_clock(tree):
+    def write(cycles, total):
+        lines = {"cycles-ccs": cycles, "total-cycles-ccs": total, "engine-capacity-ccs": 4}
+        for pid in (10, 11):
+            client(tree, pid, 3, pid, lines, driver="xe")
+
+    tree.pci(INTEGRATED, "8086:64a0", driver="xe", card=0)
+    write(100, 5000)
+    watch = Watch(tree, processes=True)
+    write(1100, 6000)
+    assert watch.step(7)["gpu.0.busy"] == 50
+    assert {(p.gpu_percent, p.gpu_memory_bytes) for p in watch.batch.processes} == {(25, None)}
+
+
+def test_a_counter_that_steps_back_is_not_counted_twice(intel):
+    client(intel, 10, 3, 1, render(500))
+    watch = Watch(intel)
+    seen = []
+    for milliseconds in (400, 500, 600):
+        client(intel, 10, 3, 1, render(milliseconds))
+        seen.append(watch.step()["gpu.0.busy"])
+    assert seen == [0, 0, 10]
+
+
+def test_a_new_client_gives_only_a_baseline_and_one_that_left_is_forgotten(intel):
+    client(intel, 10, 3, 1, render(0))
+    watch = Watch(intel, processes=True)
+    client(intel, 11, 3, 2, render(90_000))
+    assert watch.step()["gpu.0.busy"] == 0
+    assert use(watch) == {10: 0, 11: None}
+    intel.remove("proc/10").remove("proc/11")
+    assert "gpu.0.busy" not in watch.step()
+    assert watch.why("gpu.0.busy").reason is Reason.DRIVER
+
+
+def test_amdgpu_lists_an_engine_only_once_it_is_used(tree):
+    tree.remove(f"{radeon(tree, 3, 0)}/gpu_busy_percent")
+    on_radeon = {"driver": "amdgpu", "address": "0000:03:00.0"}
+    client(tree, 10, 3, 1, {}, **on_radeon)
+    watch = Watch(tree)
+    assert watch.step()["gpu.0.busy"] == 0
+    client(tree, 10, 3, 1, {"engine-compute": "250000000 ns"}, **on_radeon)
+    assert watch.step()["gpu.0.busy"] == 25
+
+
+def test_panfrost_with_its_accounts_off(tree):
+    tree.folder("sys/class/drm/card0/device", uevent="DRIVER=panfrost", profiling=0)
+    client(tree, 10, 3, 1, {"resident-memory": 4096}, driver="panfrost", address=None)
+    watch = Watch(tree)
+    assert watch.step()["gpu.0.memory_used"] == 4096
+    assert "device/profiling" in watch.why("gpu.0.busy").remedy
+
+
+def test_old_processes_are_searched_seldom_but_are_searched(intel, monkeypatch):
+    intel.link("proc/10/fd/0", "/dev/null")
+    watch = Watch(intel, disabled_providers=("drm-memory",))
+    for _ in range(60):
+        watch.step()
+    searches, link = [], Sysroot.link
+    monkeypatch.setattr(Sysroot, "link", lambda r, path: searches.append(path) or link(r, path))
+    client(intel, 10, 3, 1, render(0))
+    assert [watch.step().get("gpu.0.busy") for _ in range(32)][-1] == 0
+    assert 1 <= searches.count("proc/10/fd/0") <= 2
