@@ -66,7 +66,7 @@ def test_json_follows_the_contract_and_keeps_this_machines_opencl_out(laptop):
     assert "not examined" in report["opencl"]["tracing"]["explanation"]
 
 
-@pytest.mark.parametrize("columns", [60, 80, 200])
+@pytest.mark.parametrize("columns", [80, 120, 200])
 def test_text_fits_and_gives_state_source_reason_and_remedy(laptop, columns):
     laptop.write("proc/sys/kernel/osrelease", "6.1\x1b[2J")
     environment = {**os.environ, "COLUMNS": str(columns), "PYTHONIOENCODING": "ascii"}
@@ -79,7 +79,7 @@ def test_text_fits_and_gives_state_source_reason_and_remedy(laptop, columns):
     assert "Remedy: Run glmon with --sudo" in text
     assert "\x1b" not in text
     lines = result.stdout[result.stdout.index("METRIC") :].splitlines()
-    assert max(len(line) for line in lines if "Remedy:" not in line) <= max(columns, 80)
+    assert max(len(line) for line in lines if "Remedy:" not in line) <= columns
 
 
 def test_this_machine_and_its_bundle_tell_the_same(tmp_path):

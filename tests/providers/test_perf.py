@@ -195,6 +195,12 @@ def test_each_refusal_has_its_own_reason(tree, code, level, status, reason, reme
     assert remedy in missing.remedy if remedy else missing.remedy is None
 
 
+def test_sudo_is_not_offered_for_counters_that_it_does_not_open(tree):
+    missing = Perf(Sysroot(str(tree))).explain(OSError(errno.EACCES, "no"), "xe_0000_00_02.0")
+    assert "--sudo" not in missing.remedy
+    assert "perf_event_paranoid=0" in missing.remedy
+
+
 def test_a_saved_tree_never_opens_the_live_machines_counters(tree):
     events = {"energy-pkg": "event=0"}
     tree.cpu().pmu("power", SOFTWARE, events=events, formats={"event": "config:0-7"})

@@ -16,6 +16,7 @@ from glmon.opencl import report
 _HEADINGS = ("METRIC", "STATE", "NOW", "SOURCE", "REASON OR NOTE")
 _ONE_CPU = re.compile(r"^cpu\.\d+\.")
 _NARROWEST_NOTE = 36
+_NARROW_SOURCE = 24
 _WIDEST_PROSE = 100
 
 
@@ -46,10 +47,9 @@ def _platform(host: str, platform: Platform) -> Iterator[str]:
 
 
 def _gpu(gpu: Gpu) -> str:
+    generation = None if (gpu.generation or "") in gpu.name else gpu.generation
     driver = f"driver {gpu.driver}" if gpu.driver else "no driver"
-    return _listed(
-        gpu.name, gpu.generation, gpu.integrated and "integrated", driver, gpu.bus_address
-    )
+    return _listed(gpu.name, generation, gpu.integrated and "integrated", driver, gpu.bus_address)
 
 
 def _listed(*parts: object) -> str:
@@ -84,12 +84,15 @@ def _row(name: str, family: Sequence[Metric], values: dict[str, float]) -> tuple
 
 
 def _table(rows: Sequence[tuple[str, ...]], width: int) -> Iterator[str]:
+    """In a narrow terminal long sources are cut short, and notes go below their row."""
     rows = [_HEADINGS, *rows]
     widths = [max(len(row[column]) for row in rows) + 2 for column in range(len(_HEADINGS) - 1)]
-    beside = width - sum(widths) >= _NARROWEST_NOTE
+    if width - sum(widths) < _NARROWEST_NOTE:
+        widths[-1] = min(widths[-1], _NARROW_SOURCE + 2)
     for *cells, note in rows:
+        cells[-1] = printable(cells[-1], widths[-1] - 2)
         start = "".join(cell.ljust(size) for cell, size in zip(cells, widths, strict=True))
-        if beside and note:
+        if note and width - sum(widths) >= _NARROWEST_NOTE:
             yield from _wrapped(start, note, width)
         else:
             yield start

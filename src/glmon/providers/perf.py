@@ -107,14 +107,14 @@ class Perf:
                 "Give the container CAP_PERFMON (docker run --cap-add PERFMON).",
             )
         if error.errno in (errno.EACCES, errno.EPERM):
-            return self._denied(evidence)
+            return self._denied(evidence, pmu)
         if error.errno == errno.ENOSYS:
             return Unavailable(Reason.DRIVER, "this kernel has no perf events", evidence)
         if error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):
             return Unavailable(Reason.HARDWARE, "this chip has no such counter", evidence)
         return Unavailable(Reason.FAILED, "its counter would not open", evidence)
 
-    def _denied(self, evidence: tuple[str, ...]) -> Unavailable:
+    def _denied(self, evidence: tuple[str, ...], pmu: str) -> Unavailable:
         level = self._paranoid()
         if self._root.exists(_PARANOID):
             evidence += (f"kernel.perf_event_paranoid is {level}",)
@@ -126,14 +126,14 @@ class Perf:
                 detail="This user has the rights that perf events need, so the refusal most likely "
                 "comes from a security module such as SELinux, or from a user namespace.",
             )
-        return Unavailable(
-            Reason.PERMISSION,
-            "needs --sudo",
-            evidence,
-            "Run glmon with --sudo, or let every user count: "
-            "sudo sysctl kernel.perf_event_paranoid=0",
-            "The counter exists, but this user may not count for the whole system.",
-        )
+        detail = "The counter exists, but this user may not count for the whole system."
+        for_all = "every user count: sudo sysctl kernel.perf_event_paranoid=0"
+        if pmu.startswith("xe_"):  # The privileged opener leaves these alone.
+            return Unavailable(
+                Reason.PERMISSION, "needs perf rights", evidence, f"Let {for_all}", detail
+            )
+        remedy = f"Run glmon with --sudo, or let {for_all}"
+        return Unavailable(Reason.PERMISSION, "needs --sudo", evidence, remedy, detail)
 
     def _paranoid(self) -> int:
         level = self._root.number(_PARANOID)
