@@ -105,6 +105,7 @@ def test_only_gpus_are_listed(tree):
     tree.write("sys/class/drm/card1/device/uevent", "DRIVER=vc4-drm")
     tree.write("sys/class/drm/card2/device/uevent", "DRIVER=panfrost")
     tree.folder("sys/class/drm/card2/device/devfreq/gpu", cur_freq=600_000_000)
+    tree.write("sys/class/drm/card2/device/power/runtime_status", "suspended")
     tree.folder("sys/class/drm/card2-HDMI-A-1")
     watch = Watch(tree)
     assert [gpu.driver for gpu in watch.platform.gpus] == ["panfrost"]

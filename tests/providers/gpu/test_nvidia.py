@@ -167,6 +167,16 @@ def test_calls_that_block_are_not_made_where_gpm_serves(start):
     assert not {"PcieThroughput", "ProcessUtilization", "Samples"} & set(gpu.calls)
 
 
+def test_without_gpm_an_idle_gpus_link_is_looked_at_seldom(start):
+    gpu = FakeGpu(gpm=None)
+    watch = start(gpu)
+    seen = []
+    for gpu.busy, kilobytes in ((0, 1), (90, 2), (90, 3), (0, 4), (0, 5)):
+        gpu.pcie_kilobytes = (0, kilobytes)
+        seen.append(watch.step()["gpu.0.pcie_receive"] / 1024)
+    assert seen == [200, 2, 3, 4, 4]
+
+
 def test_mig_is_named_as_the_cause(start):
     watch = start(FakeGpu(mig=1, errors={"UtilizationRates": pynvml.NVML_ERROR_NOT_SUPPORTED}))
     assert "MIG" in watch.why("gpu.0.busy").summary

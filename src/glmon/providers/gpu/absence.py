@@ -52,7 +52,7 @@ _FOR_GUESTS = ("vfio-pci", "pci-stub", "pciback")
 
 class GpuAbsence(Provider):
     name = "gpu-absence"
-    source = "what the PCI bus and the CPU's model say"
+    source = "PCI and CPU ids"
     specs = (*families.INTERNALS, INTEGRATED)
     checked = Checked.CAPTURED
 

@@ -47,7 +47,7 @@ _Ticks = tuple[str, Event, Event]
 
 class IntelPmu(GpuProvider):
     name = "intel-gpu-pmu"
-    source = "i915 or xe (perf)"
+    source = "i915/xe (perf)"
     drivers = ("i915", "xe")
     specs = (families.BUSY, families.ENGINE)
     watches = (PMU_FOLDER,)

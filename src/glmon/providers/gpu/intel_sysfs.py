@@ -94,7 +94,7 @@ class TimeAwake:
 
 class IntelSysfs(GpuProvider):
     name = "intel-gpu"
-    source = "i915 or xe (sysfs)"
+    source = "i915/xe (sysfs)"
     checked = Checked.CAPTURED
     drivers = ("i915", "xe")
     specs = (families.BUSY, families.FREQUENCY, *SENSOR_SPECS, *families.THROTTLES)

@@ -106,7 +106,8 @@ class GpuInventory:
             gpu = replace(known.gpu, driver=gpu.driver)
         else:
             gpu, known = replace(gpu, number=len(self._described)), None
-        sleep = Sleep(self._machine.root, self._machine.clock, found.device, found.drm_card)
+        root, clock = self._machine.root, self._machine.clock
+        sleep = Sleep(root, clock, found.device, found.drm_card, on_pci=bool(gpu.bus_address))
         card = Card(gpu, *found[1:], sleep, known.offered if known else {})
         self._known[key] = card
         self._name(card, gpu)

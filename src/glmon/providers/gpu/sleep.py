@@ -33,11 +33,14 @@ _RESTING = Unavailable(
 class Sleep:
     """One GPU's state, which all its providers share. Nothing here touches the device."""
 
-    def __init__(self, root: Sysroot, clock: Clock, device: str, drm_card: str | None) -> None:
+    def __init__(
+        self, root: Sysroot, clock: Clock, device: str, drm_card: str | None, *, on_pci: bool
+    ) -> None:
         self._root, self._clock = root, clock
         self._device, self._drm_card = device, drm_card
         status = f"{device}/power/runtime_status"
-        self._status = root.file(status) if root.exists(status) else None
+        # A GPU inside an Arm chip suspends between frames, and what is read of it does not wake it.
+        self._status = root.file(status) if on_pci and root.exists(status) else None
         self._idle_since_ns: int | None = None
         self._patience_ns = IDLE_NS
         self._rest_until_ns = 0

@@ -9,7 +9,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import partial
 from typing import Any
 
 from glmon.model.clock import SECOND
@@ -19,8 +18,10 @@ from glmon.providers.gpu import families
 from glmon.providers.gpu.gauges import Gauge, GpuProvider
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.gpu.nvidia import library
+from glmon.providers.machine import Machine
 
 _KILOBYTE = 1024
+_IDLE_PERIOD_NS = 10 * SECOND
 # The driver notes each process's use about once a second.
 _USE_WINDOW_US = 1_500_000
 
@@ -43,19 +44,35 @@ class NvmlPcie(GpuProvider):
         return library.nvidia_cards(self.machine)
 
     def gauges(self, card: Card) -> Iterator[Gauge]:
-        self._throughput(card)
-        note = "measured over 20 ms of each interval"
+        link = _Link(self.machine, card)
+        link.read()
+        note = "a 20 ms glimpse, taken seldom while the GPU is idle"
         metrics = [s.metric(card.number, quality=Quality.ESTIMATED, note=note) for s in self.specs]
-        yield Gauge(metrics, partial(self._throughput, card))
+        yield Gauge(metrics, link.read)
 
     def explain(self, error: Exception, card: Card) -> Unavailable:
         return library.explain_error(error, card.evidence)
 
-    def _throughput(self, card: Card) -> Sequence[Reading]:
-        with closing(library.Session(self.machine)) as session:
-            api, handle = session.api, session.handle(card)
-            ways = (api.NVML_PCIE_UTIL_RX_BYTES, api.NVML_PCIE_UTIL_TX_BYTES)
-            return [api.nvmlDeviceGetPcieThroughput(handle, way) * _KILOBYTE for way in ways]
+
+class _Link:
+    """A look costs 2.6 ms of CPU, as much as all the rest of an idle agent's second."""
+
+    def __init__(self, machine: Machine, card: Card) -> None:
+        self._machine, self._card = machine, card
+        self._rates: Sequence[Reading] = ()
+        self._stand_until_ns = 0
+
+    def read(self) -> Sequence[Reading]:
+        now_ns = self._machine.clock.now_ns()
+        with closing(library.Session(self._machine)) as session:
+            api, handle, idle = session.api, session.handle(self._card), False
+            with suppress(api.NVMLError):
+                idle = not api.nvmlDeviceGetUtilizationRates(handle).gpu
+            if not idle or now_ns >= self._stand_until_ns:
+                ways = (api.NVML_PCIE_UTIL_RX_BYTES, api.NVML_PCIE_UTIL_TX_BYTES)
+                self._rates = [api.nvmlDeviceGetPcieThroughput(handle, w) * _KILOBYTE for w in ways]
+                self._stand_until_ns = now_ns + _IDLE_PERIOD_NS if idle else 0
+        return self._rates
 
 
 class NvmlProcesses(Provider):
