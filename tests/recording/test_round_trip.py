@@ -153,6 +153,18 @@ def test_what_a_history_kept_only_in_outline_is_recorded_in_outline(tmp_path):
             assert_same_view(live, recording.timeline(), Window(EPOCH, column_ns, 30))
 
 
+def test_a_series_is_of_samples_as_taken_even_where_older_ones_were_forgotten(tmp_path):
+    values = {f"m{n}": 1.0 for n in range(200)}
+    live = history_of((sample_batch(EPOCH + n * SECOND, values) for n in range(200)), share=0.002)
+    writer = Writer(str(tmp_path / "r"), ["box"], [])
+    writer.write_backlogs({"box": live.backlog()})
+    writer.close("closed")
+    with whole(writer.path) as recording:
+        series = recording.series("m0")
+    assert 0 < len(series.values) < 200
+    assert set(series.end_ns - series.start_ns) == {SECOND}
+
+
 def test_outlines_that_have_been_sealed_still_add_up(tmp_path, monkeypatch):
     monkeypatch.setattr("glmon.recording.store._SEAL_BYTES", 2000)
     batches = work(450, events_a_second=8)

@@ -38,7 +38,7 @@ class Session:
         self._unheard: list[str] = []
         self._on_notice: Callable[[str], None] = self._unheard.append
         self._failure: Exception | None = None
-        # The last may be at work, and the others still closing their files.
+        # Only the last can be at work.
         self._recorders = [Recorder(plan, feed.hosts, self.notice)] if plan else []
         # Each batch must be either in a new recording's backlog or added to it, and not both.
         self._adding = threading.Lock()
@@ -89,13 +89,13 @@ class Session:
 
     def toggle_recording(self) -> None:
         with self._adding:
-            if self.recording_path:
-                self._stop_recording()
+            if path := self.recording_path:
+                self._recorders[-1].finish()
+                self.notice(f"Recorded to {path}")
                 return
             backlogs = {host: history.backlog() for host, history in self._histories.items()}
             plan = Plan(_unused_name(), command_line())
-            recorder = Recorder(plan, self._feed.hosts, self.notice, backlogs)
-            self._recorders = [*(r for r in self._recorders if not r.closed), recorder]
+            self._recorders.append(Recorder(plan, self._feed.hosts, self.notice, backlogs))
         self.notice(f"Recording to {plan.path}, starting with the history so far.")
 
     def mark(self, time_ns: int, note: str) -> None:
@@ -109,17 +109,12 @@ class Session:
         self._probe.close()
         self._feed.finish()
         self._pump.join()
-        self._stop_recording()
         for recorder in self._recorders:
             recorder.close()
+            # Perhaps for the second time, but the screen that showed it is gone.
+            self.notice(recorder.failure or f"Recorded to {recorder.path}")
         if self._failure:
             raise self._failure
-
-    def _stop_recording(self) -> None:
-        for recorder in self._recorders:
-            if recorder.active:
-                recorder.finish()
-                self.notice(f"Recorded to {recorder.path}")
 
     def _add(self, batch: Batch) -> None:
         with self._adding:

@@ -71,10 +71,14 @@ def unavailable_in(study: Study) -> dict[str, Unavailable]:
 
 def energy_j(study: Study, metric: Metric | None) -> float | None:
     """Over the time for which a power metric has values. A nominal figure measures nothing."""
-    if metric and metric.unit is Unit.WATTS and metric.quality is not Quality.NOMINAL:
-        summary = study.summaries.get(metric.id)
-        return summary.mean * summary.covered_ns / SECOND if summary else None
-    return None
+    summary = study.summaries.get(metric.id) if metric else None
+    if not (metric and summary and metric.unit is Unit.WATTS) or metric.quality is Quality.NOMINAL:
+        return None
+    # A device's own figure takes in the readings between samples, and a report must have just one.
+    for device in study.attribution.devices:
+        if device.hardware.power.metric_ids == (metric.id,) and device.whole.energy_j:
+            return device.whole.energy_j.value
+    return summary.mean * summary.covered_ns / SECOND
 
 
 def sampled_ns(study: Study) -> int:

@@ -14,7 +14,7 @@ from glmon.model.timeline import Timeline
 TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
 
 _NEVER = 1 << 62
-_EVENTS_AT_ONCE = 4096
+_EVENTS_AT_ONCE = 1024
 # As plain integers, which are ten times quicker to test.
 _SUMMARY, _FAILED = Flag.SUMMARY.value, Flag.FAILED.value
 

@@ -116,7 +116,7 @@ class Recording:
         timeline = self.timeline(host)
         if metric not in timeline.metric_columns and metric not in timeline.state().catalogue:
             raise KeyError(metric)
-        return timeline.readings(metric, start_ns, end_ns)
+        return timeline.readings(metric, max(start_ns or 0, timeline.sampled_from_ns), end_ns)
 
     def events(
         self, start_ns: int | None = None, end_ns: int | None = None, *, host: str | None = None

@@ -64,10 +64,6 @@ class Recorder:
     def active(self) -> bool:
         return not self._finishing.is_set()
 
-    @property
-    def closed(self) -> bool:
-        return not self._thread.is_alive()
-
     def add(self, digest: Digest) -> None:
         """Never waits for the disk. The digest is the recorder's from here on."""
         with self._lock:
@@ -109,6 +105,8 @@ class Recorder:
             self._fail(_cause(error), ending="disk full")
         except Exception as error:  # noqa: BLE001 - monitoring and the program must carry on
             self._fail(_cause(error), ending=None)
+        # It holds megabytes of outlines, and a session keeps its recorders.
+        del self._writer
 
     def _write_until_finished(self) -> None:
         last = False

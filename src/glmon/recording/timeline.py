@@ -9,7 +9,7 @@ from typing import Any
 
 from glmon.history.digest import REMEMBERED
 from glmon.history.leveled import LeveledTimeline, samples_in
-from glmon.history.levels import FOREVER, Level
+from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.names import (
     MAX_METRICS,
     MAX_OPERATIONS,
@@ -108,6 +108,11 @@ class RecordedTimeline(LeveledTimeline):
     def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
         holes = self._holes.get((level.shape.value, level.width_ns), ())
         return not any(max(start_ns, 0) < last and first < end_ns for first, last in holes)
+
+    @property
+    def sampled_from_ns(self) -> int:
+        """Before this it has only means over longer times, from the memory of a live screen."""
+        return max((last for _, last in self._holes.get((Shape.SAMPLES.value, 0), ())), default=0)
 
     def _new_rows(self, table: Table, moment: Moment) -> list[Row]:
         after, last = self._read_ids[table], moment.last_ids[table]

@@ -1,0 +1,95 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from glmon.analysis.study import Study
+from glmon.export.report import Origin, report_lines
+from glmon.export.report_json import report_json
+from glmon.model.batch import Batch
+from glmon.model.clock import SECOND
+from glmon.model.events import Tally
+from glmon.model.metrics import Quality
+from tests.support.recordings import CATALOGUE, opening, traced, work
+from tests.support.scenes import EPOCH, event, history_of, sample_batch
+
+ORIGIN = Origin("run.glmon", ("glmon", "run", "--", "my prog"), "closed", damaged=False)
+
+
+def as_json(batches, *limits):
+    report = report_json(ORIGIN, [Study(history_of(batches), *limits)])
+    return json.loads(json.dumps(report, allow_nan=False))
+
+
+def as_text(batches, origin=ORIGIN):
+    """With single spaces, so that tests do not depend on the widths of columns."""
+    return [" ".join(line.split()) for line in report_lines(origin, [Study(history_of(batches))])]
+
+
+def test_json_follows_the_contract():
+    report = as_json([*work(4), traced([event(0, 1, operation=3, queue=1)], lost=5)])
+    assert (report["duration_s"], report["lost_events"]) == (4, 5)
+    power = {"min": 100, "mean": 150, "max": 200, "samples": 4, "energy_j": 600}
+    assert report["metrics"]["gpu.0.power"].items() >= power.items()
+    required = "name launches timed total_s mean_s p50_s p95_s max_s energy_j by_work_size"
+    assert all(set(kernel) >= set(required.split()) for kernel in report["kernels"])
+    assert {k["name"]: k["launches"] for k in report["kernels"]} == {"saxpy": 20, "reduce": 20}
+    (transfer,) = report["transfers"]
+    assert (transfer["name"], transfer["count"], transfer["bytes"]) == ("read buffer", 20, 81920)
+    assert all({"id", "message", "evidence"} <= set(finding) for finding in report["findings"])
+    assert report["markers"] == [{"time": 1_800_000_002, "note": "warm"}]
+
+
+def test_what_is_unknown_is_null_and_has_its_reason():
+    report = as_json([opening(), traced([], EPOCH + SECOND, tallies=(Tally(0, 0, 3),))])
+    assert set(report["metrics"]["power.package.0"].values()) == {None, 0, "watts"}
+    assert [(m["id"], m["reason"]) for m in report["unavailable"]] == [("power.package.0", "permission")]
+    (kernel,) = report["kernels"]
+    assert (kernel["launches"], kernel["timed"], kernel["total_s"]) == (3, 0, None)
+
+
+def test_a_range_cuts_everything():
+    report = as_json(work(6), EPOCH + 3 * SECOND, EPOCH + 4 * SECOND)
+    assert (report["duration_s"], report["markers"]) == (1, [])
+    assert report["metrics"]["gpu.0.power"]["energy_j"] == 200
+    assert [kernel["launches"] for kernel in report["kernels"]] == [5, 5]
+
+
+def test_a_gap_adds_no_energy_and_is_told():
+    batches = [opening(), *(sample_batch(EPOCH + n * SECOND, {"gpu.0.power": 50.0}) for n in (0, 9))]
+    assert as_json(batches)["metrics"]["gpu.0.power"]["energy_j"] == 100
+    assert "Gaps no samples for 8.00 s" in as_text(batches)
+
+
+def test_a_nominal_power_gives_no_energy():
+    nominal = Batch(EPOCH, catalogue=(replace(CATALOGUE[1], quality=Quality.NOMINAL),))
+    report = as_json([nominal, sample_batch(EPOCH, {"gpu.0.power": 50.0})])
+    assert report["metrics"]["gpu.0.power"]["energy_j"] is None
+
+
+def test_the_text_has_each_part():
+    lines = as_text(work(4))
+    for line in (
+        "Command glmon run -- 'my prog'",
+        "GPU 0 Test GPU",
+        "gpu.0.power 100 W 150 W 200 W 4 600 J",
+        "permission: only root may read it",
+        "Remedy: Run with --sudo.",
+        "warm 2.000s",
+    ):
+        assert line in lines
+    assert all(any(line.startswith(s) for line in lines) for s in ("saxpy 20", "read buffer 20"))
+
+
+def test_a_large_servers_single_cpus_are_left_to_the_json():
+    batches = [sample_batch(EPOCH, {"cpu.load": 1.0} | {f"cpu.{n}.load": 1.0 for n in range(256)})]
+    assert "--json also has 256 metrics of single CPUs." in as_text(batches)
+    assert len(as_text(batches)) < 20
+    assert len(as_json(batches)["metrics"]) == 257
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"), [(None, "has not been closed"), ("disk full", "stopped early: disk full")]
+)
+def test_an_untidy_ending_is_told(ending, words):
+    assert any(words in line for line in as_text([], ORIGIN._replace(ending=ending)))
