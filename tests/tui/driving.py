@@ -39,7 +39,7 @@ class StandInProgram:
 
 class StandInMonitor:
     def __init__(self, timelines, program=None):
-        self.timelines, self.program = timelines, program
+        self.timelines, self.program, self.remote = timelines, program, len(timelines) > 1
         self.probing, self.recording_path, self.watched = False, None, set()
 
     def now_ns(self):

@@ -264,6 +264,11 @@ class TestFleet:
         assert "node03" in view.press("h").line("glmon")
         assert "6 hosts" in view.press("escape").text
 
+    def test_the_probe_is_not_offered_on_a_remote_host(self, fleet):
+        view = View(*fleet).press(*["down"] * 4, "enter", "p")
+        assert "glmon run --ssh node05" in view.text
+        assert "probe" not in view.text
+
     def test_a_kernel_has_one_colour_on_every_host(self):
         pair = [hosts.vm(5, name) for name in ("left", "right")]
         pair[0].add(trace_batch([event(0, 5 * SECOND, operation=1)], names=("one", "two")))

@@ -42,16 +42,19 @@ def run_replay(timelines: Sequence[Timeline], title: str, options: ScreenOptions
 
 def _run(session: Session) -> int:
     app = ScreenApp(session)
-    # The modules' objects never die, and scanning them again would stall a frame for 30 ms.
-    gc.freeze()
+    # Until the first frame; see `_settle_memory`.
+    gc.disable()
     # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
     sys.setswitchinterval(0.001)
-    if error := app.run():
-        raise error
+    try:
+        if error := app.run():
+            raise error
+    finally:
+        gc.enable()
     return app.return_code or 0
 
 
-class MainScreen(Screen[None], inherit_bindings=False):
+class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
     """Passes input to the session, and draws it when the pacer says."""
 
     #: The surface covers it, so Textual need not paint it first.
@@ -141,15 +144,23 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._pacer.stop()
             self.call_later(_raise, error)
             return
+        _settle_memory()
         if (wait_s := self._upkeep.next_frame_s()) is not None:
             self._pacer.within(wait_s)
+
+
+def _settle_memory() -> None:
+    """What was made in starting never dies, and scanning it would stall a frame for 30 ms."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def _raise(error: Exception) -> None:
     raise error
 
 
-class ScreenApp(App[GlmonError], inherit_bindings=False):
+class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
     """Ends with an error if its data could not be read, as from a damaged recording."""
 
     ENABLE_COMMAND_PALETTE = False

@@ -52,7 +52,7 @@ def rows_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> list[Str
     return [_Row(showable(spans), canvas.width, appearance.palette) for spans in canvas.runs(rows)]
 
 
-class Surface(Widget):
+class Surface(Widget, inherit_css=False):
     DEFAULT_CSS = "Surface { width: 100%; height: 100%; }"
 
     def __init__(self, appearance: Appearance) -> None:

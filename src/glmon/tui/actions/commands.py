@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
-from glmon.tui.dialogs.detail import KernelDetail
+from glmon.tui.actions.pages import open_detail
 from glmon.tui.dialogs.prompts import Leaving, Prompt, Typing
 from glmon.tui.state.session import Session
 
@@ -56,7 +56,7 @@ def open_row(session: Session) -> None:
     if session.host is None and isinstance(table.chosen, int):
         session.open_host(table.chosen)
     elif table is session.tables["kernels"] and session.chosen_operation:
-        session.dialog = KernelDetail(session)
+        open_detail(session)
 
 
 def step_host(session: Session, step: int) -> None:

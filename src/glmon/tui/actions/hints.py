@@ -20,7 +20,7 @@ def footer_hints(session: Session) -> list[Hint]:
     if monitor is None:
         hints += [(">", "<>", "speed"), ("g", "g", "go to"), ("z", "z", "all"), (".", ",.", "step")]
         hints += [("]", "[]", "markers")] * bool(session.timeline.markers())
-    elif session.program is None and session.host is not None:
+    elif session.can_probe and session.program is None:
         hints.append(("p", "p", "stop probe" if monitor.probing else "probe"))
     hints.append(("d", "d", "why missing"))
     if session.host is not None:

@@ -7,13 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from glmon.model.errors import GlmonError
-from glmon.tui.actions import commands, travel
+from glmon.tui.actions import commands, pages, travel
 from glmon.tui.actions.launches import go_to_launch
-from glmon.tui.dialogs.dialog import MOVES, Dialog
-from glmon.tui.dialogs.explanations import Explanations
-from glmon.tui.dialogs.findings import Findings
-from glmon.tui.dialogs.help import Help
-from glmon.tui.dialogs.picker import Picker
+from glmon.tui.dialogs.dialog import MOVES
 from glmon.tui.panels.titles import DIGITS
 from glmon.tui.state.session import Session
 
@@ -65,19 +61,10 @@ def _pair(
     return Entry(written, meaning, (action(*back, -1), action(*forth, 1)), when)
 
 
-def _opens(dialog: Callable[[Session], Dialog]) -> Run:
-    return lambda session: setattr(session, "dialog", dialog(session))
-
-
-def _help(session: Session) -> Help:
-    return Help(
-        session,
-        {
-            group: [(entry.written, entry.meaning) for entry in entries if entry.when(session)]
-            for group, entries in KEYMAP.items()
-            if any(entry.when(session) for entry in entries)
-        },
-    )
+def _help(session: Session) -> None:
+    groups = {name: [e for e in entries if e.when(session)] for name, entries in KEYMAP.items()}
+    keys = {name: [(e.written, e.meaning) for e in entries] for name, entries in groups.items()}
+    pages.open_help(session, {name: lines for name, lines in keys.items() if lines})
 
 
 def _live(session: Session) -> bool:
@@ -101,12 +88,12 @@ _PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in DIGITS.items())
 # fmt: off
 KEYMAP: dict[str, tuple[Entry, ...]] = {
     "General": (
-        _one("? f1", "this help", _opens(_help)),
+        _one("? f1", "this help", _help),
         _one("q", "quit", commands.leave),
         _one("ctrl+c", "interrupt the program, or else quit", commands.interrupt, written="Ctrl-C"),
-        _one("d", "why metrics are missing, and other caveats", _opens(Explanations)),
+        _one("d", "why metrics are missing, and other caveats", pages.open_explanations),
         _one("p", "start or stop the built-in OpenCL probe",
-             lambda s: commands.monitor_of(s).toggle_probe(), _live),
+             lambda s: commands.monitor_of(s).toggle_probe(), lambda s: s.can_probe),
         _one("r", "start or stop recording, with the history so far",
              lambda s: commands.monitor_of(s).toggle_recording(), _live),
         _one("m", "set a marker, with a note", commands.mark, _live),
@@ -150,7 +137,7 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
             for key, name in (("up", "Previous row"), ("down", "Next row"),
                               ("pageup", "Ten rows up"), ("pagedown", "Ten rows down")))),
         _one("enter", "open the chosen kernel or host", commands.open_row, written="Enter"),
-        _one("f", "findings, and where the energy went", _opens(Findings), _on_host),
+        _one("f", "findings, and where the energy went", pages.open_findings, _on_host),
         _pair("n N", "zoom to its next or previous launch", go_to_launch,
               ("N", "Previous launch of the kernel"), ("n", "Next launch of the kernel"), _on_host),
         _pair("s S", "sort by the next column; reverse",
@@ -168,7 +155,8 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
               lambda s, way: s.arrangement.focus_next(way),
               ("shift+tab", "Focus the previous panel"), ("tab", "Focus the next panel"), _on_host),
         _one("e", "expand the panel with the focus", commands.toggle_expanded, _on_host),
-        _one("a", "add any metric as a chart, or take one away", _opens(Picker), _on_host),
+        _one("a", "add any metric as a chart, or take one away",
+             pages.open_picker, _on_host),
         _pair("h H", "next and previous host", commands.step_host,
               ("H", "Previous host"), ("h", "Next host"), _among_hosts),
     ),

@@ -137,6 +137,8 @@ def _why_none(scene: Scene) -> str:
     if session.program or state.programs:
         over = session.program and not session.program_running
         return "It launched no kernels." if over else "Waiting for the first OpenCL kernel…"
+    if not session.can_probe:
+        return f"No kernels yet. Try: glmon run --ssh {scene.timeline.host} -- PROGRAM"
     return "No kernels yet. Press p for the probe, or try: glmon run -- PROGRAM"
 
 

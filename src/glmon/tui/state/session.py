@@ -82,6 +82,10 @@ class Session:
         return self.monitor is not None
 
     @property
+    def can_probe(self) -> bool:
+        return self.monitor is not None and not getattr(self.monitor, "remote", False)
+
+    @property
     def program(self) -> RunningProgram | None:
         return self.monitor.program if self.monitor else None
 
