@@ -2,8 +2,9 @@
 
     glmon run --record matmul.glmon -- python examples/matmul.py
 
-Each work-group computes one square block of the result, from tiles that it copies to local memory.
-The block size is therefore the work-group size, which glmon sees.
+Each work-group computes one square block of the result. Its work-items go along their rows and
+columns in step, so that they share them through the cache. The block size is therefore the
+work-group size, which glmon sees.
 """
 
 import argparse
@@ -13,18 +14,12 @@ import numpy as np
 import pyopencl as cl
 
 SOURCE = """
-kernel void matmul(int n, global const float *a, global const float *b, global float *product,
-                   local float *a_tile, local float *b_tile)
+kernel void matmul(int n, global const float *a, global const float *b, global float *product)
 {
-    const int block = get_local_size(0), x = get_local_id(0), y = get_local_id(1);
     const int column = get_global_id(0), row = get_global_id(1);
     float sum = 0;
-    for (int first = 0; first < n; first += block) {
-        a_tile[y * block + x] = a[row * n + first + x];
-        b_tile[y * block + x] = b[(first + y) * n + column];
-        barrier(CLK_LOCAL_MEM_FENCE);
-        for (int k = 0; k < block; k++)
-            sum += a_tile[y * block + k] * b_tile[k * block + x];
+    for (int k = 0; k < n; k++) {
+        sum += a[row * n + k] * b[k * n + column];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     product[row * n + column] = sum;
@@ -37,9 +32,9 @@ def main() -> None:
         description="A blocked matrix product, swept over block sizes."
     )
     parser.add_argument(
-        "--size", type=int, help="rows and columns (default: 256, or 2048 on a GPU)"
+        "--size", type=int, help="rows and columns (default: 256, or 1024 on a GPU)"
     )
-    parser.add_argument("--blocks", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
+    parser.add_argument("--blocks", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32])
     parser.add_argument("--rounds", type=int, default=4, help="sweeps over the block sizes")
     parser.add_argument("--launches", type=int, default=8, help="of each block size in each round")
     arguments = parser.parse_args()
@@ -47,7 +42,7 @@ def main() -> None:
     context = cl.create_some_context(interactive=False)
     device = context.devices[0]
     queue = cl.CommandQueue(context)
-    n = arguments.size or (256 if device.type & cl.device_type.CPU else 2048)
+    n = arguments.size or (256 if device.type & cl.device_type.CPU else 1024)
     a, b = np.random.default_rng(0).random((2, n, n), np.float32)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     buffers = [cl.Buffer(context, flags, hostbuf=matrix) for matrix in (a, b, np.zeros_like(a))]
@@ -61,9 +56,8 @@ def main() -> None:
 
     # Several rounds, so that a busy moment on the machine is not blamed on one block size.
     for block in blocks * arguments.rounds:
-        tile = cl.LocalMemory(block * block * a.itemsize)
         for _ in range(arguments.launches):
-            matmul(queue, (n, n), (block, block), np.int32(n), *buffers, tile, tile)
+            matmul(queue, (n, n), (block, block), np.int32(n), *buffers)
         queue.finish()
 
     product = np.empty_like(a)

@@ -188,6 +188,13 @@ def test_a_machine_that_is_busy_all_through_is_named(pressure, verdict):
     assert verdict in findings(history)["irregular_timings"].message
 
 
+def test_kernels_upset_by_one_busy_machine_share_a_finding():
+    run = Run(CPU).launch("a", 9 * MS, 400, jitter=0.4).launch("b", 8 * MS, 400, jitter=0.4)
+    (finding,) = Study(run.history({"pressure.cpu": lambda _: 90})).findings
+    assert finding.message.startswith("Timings of a and b are irregular, most likely because")
+    assert finding.evidence[0].startswith("Some task was waiting for a CPU 90% of the time")
+
+
 def test_it_says_what_it_could_not_check():
     nominal = Metric("cpu.frequency", Unit.HERTZ, "CPU frequency", Quality.NOMINAL)
     history = slow_in_odd_seconds(CPU).history(
@@ -232,7 +239,8 @@ def test_one_work_group_size_is_best_and_larger_ones_fall_off():
 
 def test_a_tie_is_not_broken():
     message = findings(swept((10, 10.2, 10, 30)).history())["work_group_size"].message
-    assert message.startswith("matmul is about as fast with work-groups of 4x4, 8x8 and 16x16.")
+    assert message.startswith("matmul is fastest with work-groups of 4x4, 8x8 or 16x16, with no")
+    assert findings(swept((10, 10.2, 10, 11.5)).history()) == {}
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -53,7 +53,8 @@ class Run:
     device: Device = GPU
     seed: int = 0
     now_ns: int = 0
-    names: list = field(default_factory=list)
+    #: Each name's operation id.
+    ids: dict = field(default_factory=dict)
     pieces: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -61,14 +62,12 @@ class Run:
 
     def launch(self, name, duration_ns, count=1, gap_ns=0, jitter=0.0, delay_ns=None, **fields):
         """Enqueued long before, unless `delay_ns` says how shortly before it starts."""
-        if name not in self.names:
-            self.names.append(name)
         lengths = (duration_ns * np.exp(self.random.normal(0, jitter, count))).astype(np.int64)
         ends = self.now_ns + np.cumsum(lengths + gap_ns)
         events = np.zeros(count, rows.EVENT)
         events["start_ns"], events["end_ns"] = EPOCH + ends - lengths, EPOCH + ends
         events["queued_ns"] = EPOCH if delay_ns is None else events["start_ns"] - delay_ns
-        events["operation"], events["weight"] = self.names.index(name), 1
+        events["operation"], events["weight"] = self.ids.setdefault(name, len(self.ids)), 1
         events["queue"] = _KINDS.get(name, Kind.KERNEL).on_device
         events["global_x"] = 0 if name in _KINDS else 1024
         for key, value in fields.items():
@@ -100,7 +99,7 @@ class Run:
         """The true level in each millisecond."""
         events = self.events
         edges = np.column_stack((events["start_ns"], events["end_ns"])).ravel() - EPOCH
-        above = np.array([levels.get(name, levels["idle"]) - levels["idle"] for name in self.names])
+        above = np.array([levels.get(name, levels["idle"]) - levels["idle"] for name in self.ids])
         amounts = above[events["operation"]] * (events["end_ns"] - events["start_ns"])
         totals = np.cumsum(np.column_stack((np.zeros(len(events)), amounts)).ravel())
         grid = np.arange(self.now_ns // MS + 2) * MS
@@ -173,7 +172,7 @@ class Run:
         return Trace(
             operations=tuple(
                 Operation(number, _KINDS.get(name, Kind.KERNEL), name)
-                for number, name in enumerate(self.names)
+                for number, name in enumerate(self.ids)
             ),
             queues=(Queue(0, 77, "demo", 0), Queue(1, 77, "demo", 1, self.device)),
             events=rows.join(timed).tobytes(),

@@ -17,6 +17,7 @@ from glmon.model.timeline import Readings
 _MOST_KEPT = 200_000
 _MOST_READ = 1_000_000
 _EXCERPTS = 64
+_FEW_NAMES = 500
 _NONE = np.zeros(0, list(zip(Event._fields, EVENT_CODES, strict=True)))
 
 
@@ -78,9 +79,12 @@ def work_items(events: Rows) -> Floats:
 
 def _busy_ranges(scope: Scope, operation: int | None) -> list[tuple[int, int]]:
     window = scope.window(512)
-    activity = scope.timeline.activity(window)
-    starts = activity.starts[activity.operations == operation]
-    columns = np.flatnonzero((starts if starts.any() else activity.starts).sum(0))
+    columns = np.arange(window.columns)
+    # With many names, looking where they ran would cost more than the reading that it guides.
+    if len(scope.stats) <= _FEW_NAMES:
+        activity = scope.timeline.activity(window)
+        starts = activity.starts[activity.operations == operation]
+        columns = np.flatnonzero((starts if starts.any() else activity.starts).sum(0))
     if not len(columns):
         return []
     firsts = np.unique(columns[np.linspace(0, len(columns) - 1, _EXCERPTS).astype(np.intp)])

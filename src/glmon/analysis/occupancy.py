@@ -13,8 +13,6 @@ from glmon.model.timeline import Window
 
 #: A device's busiest operations get a row each, and the others share one.
 MAX_OPERATIONS = 32
-# A timeline fills a row for each of up to 512 pairs of queue and operation.
-_COLUMNS_AT_ONCE = 2048
 _LUMPS_TO_EVEN_OUT = 8
 
 
@@ -89,15 +87,12 @@ class Occupancy:
         scope = self._scope
         tables = [np.zeros((roster.idle + 1, window.columns)) for roster in self.rosters]
         rows = [{op: row for row, op in enumerate(r.operations)} for r in self.rosters]
-        for first in range(0, window.columns, _COLUMNS_AT_ONCE):
-            count = min(_COLUMNS_AT_ONCE, window.columns - first)
-            start_ns = window.start_ns + first * window.column_ns
-            activity = scope.timeline.activity(Window(start_ns, window.column_ns, count))
+        for columns, activity in scope.activities(window):
             devices = scope.hardware_index(activity.queues)
             for pair in np.flatnonzero(scope.on_device(activity.operations)):
                 device = devices[pair]
                 row = rows[device].get(int(activity.operations[pair]), self.rosters[device].others)
-                tables[device][row, first : first + count] += activity.busy[pair]
+                tables[device][row, columns] += activity.busy[pair]
         for table, roster in zip(tables, self.rosters, strict=True):
             # Lumps overfill some columns and starve their neighbours. That is no overlap, and
             # to cut it off would lose time.

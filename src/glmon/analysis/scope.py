@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +14,13 @@ from glmon.analysis.readings import MOST_BELIEVED, NO_READINGS, Integers, column
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import Quality
-from glmon.model.timeline import HostState, Readings, Summary, Timeline, Window
+from glmon.model.timeline import Activity, HostState, Readings, Summary, Timeline, Window
 
 #: Windows cut at multiples of these are the cheapest for a timeline to fill.
 COLUMN_WIDTHS_NS = (10 * MILLISECOND, 100 * MILLISECOND, SECOND, 10 * SECOND, 100 * SECOND)
 _MOST_READINGS = 4096
+_COLUMNS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 200_000
 
 
 class Scope:
@@ -68,13 +71,21 @@ class Scope:
 
     def varies(self, metric_id: str) -> bool:
         """Whether it has values in the scope that are neither nominal nor absurd."""
-        metric = self.state.catalogue.get(metric_id)
-        nominal = metric is not None and metric.quality is Quality.NOMINAL
-        return metric_id in self.summaries and metric_id in self._believed and not nominal
+        return metric_id in self.summaries and metric_id in self._believed
 
     def window(self, columns: int) -> Window:
         """Covers the scope in about this many columns, or fewer."""
         return window_over(self.start_ns, self.end_ns, round_column(self.length_ns / columns))
+
+    def activities(self, window: Window) -> Iterator[tuple[slice, Activity]]:
+        """A window's activity, so few columns at a time that even 10,000 names fit in memory."""
+        events_a_column = self.durations["timed"].sum() * window.column_ns / max(self.length_ns, 1)
+        rows_a_column = min(len(self.timeline.operations), events_a_column) + 1
+        at_once = int(np.clip(_ROWS_AT_ONCE / rows_a_column, 1, _COLUMNS_AT_ONCE))
+        for first in range(0, window.columns, at_once):
+            count = min(at_once, window.columns - first)
+            part = Window(window.start_ns + first * window.column_ns, window.column_ns, count)
+            yield slice(first, first + count), self.timeline.activity(part)
 
     def of_kind(self, *kinds: Kind) -> list[OperationStats]:
         return [item for item in self.stats if item.operation.kind in kinds]
@@ -105,8 +116,9 @@ class Scope:
 
     @cached_property
     def _believed(self) -> set[str]:
+        nominal = {m.id for m in self.state.catalogue.values() if m.quality is Quality.NOMINAL}
         summaries = self.timeline.summaries().items()
-        return {name for name, s in summaries if max(s.maximum, -s.minimum) < MOST_BELIEVED}
+        return {i for i, s in summaries if max(s.maximum, -s.minimum) < MOST_BELIEVED} - nominal
 
     @cached_property
     def _host_operations(self) -> list[int]:

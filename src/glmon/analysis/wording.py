@@ -9,12 +9,12 @@ from glmon.model.quantities import UNKNOWN
 _LONGEST_NAME = 60
 
 
-def listed(names: Sequence[str], most: int = 3) -> str:
-    """ "a, b and c", or "a, b and 7 more"."""
+def listed(names: Sequence[str], most: int = 3, last: str = "and") -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
     shown = [short(name) for name in names]
     if len(shown) > most:
         shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+    return f" {last} ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
 def short(name: str) -> str:
@@ -26,12 +26,12 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 
 def times(ratio: float) -> str:
-    """ "2.4 times", "130 times"."""
+    """As in "2.4 times", "130 times"."""
     return f"{ratio:.1f} times" if ratio < 9.95 else f"{ratio:,.0f} times"
 
 
 def with_uncertainty(estimate: tuple[float, float] | None, spell: Callable[[float], str]) -> str:
-    """ "412 W ±3%"; or "<20 GB/s" for a figure that cannot be told from nothing."""
+    """As in "412 W ±3%"; or "<20 GB/s" for a figure that cannot be told from nothing."""
     if estimate is None:
         return UNKNOWN
     value, uncertainty = estimate

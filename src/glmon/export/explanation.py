@@ -83,9 +83,12 @@ def cost_cells(cost: Cost) -> tuple[str, ...]:
 
 
 def cost_notes(study: Study, device: DeviceCosts) -> list[str]:
-    """Why figures are missing, for the whole device or for its main kernels."""
+    """What the figures are, and why any are missing for the device or for its main kernels."""
     whole, notes = device.whole, []
-    if whole.why_no_energy:
+    if whole.energy_j:
+        sensors = " + ".join(device.hardware.power.metric_ids)
+        notes.append(f"Energy is all of {sensors} during a row's time; ± is a 95% interval.")
+    else:
         on = f" on {whole.name}" * (len(study.attribution.devices) > 1)
         notes.append(f"No energy figures{on}. {_sentence(whole.why_no_energy)}")
     if whole.why_no_bandwidth and device.rows:

@@ -48,10 +48,8 @@ def device_waited(clues: Clues) -> Iterator[Finding]:
         blocked = int(pace.host_calls["weight"][np.isin(pace.host_calls["operation"], waits)].sum())
         commands = int(events["weight"].sum())
         if 4 * blocked >= commands:
-            evidence.append(
-                f"The program stopped to wait for the device {blocked:,} times in"
-                f" {commands:,} commands."
-            )
+            often = "nearly every command" if blocked >= 0.8 * commands else "every few commands"
+            evidence.append(f"The program stops to wait for the device after {often}.")
         message = (
             f"The device waited for the host {share:.0%} of the time: {short(pace.program)} had"
             " enqueued nothing for it to do."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +90,7 @@ def slow_first_launch(clues: Clues) -> Iterator[Finding]:
 
 
 def irregular_timings(clues: Clues) -> Iterator[Finding]:
+    crowded = []
     for kernel in clues.main_kernels():
         alike = alike_launches(clues, kernel.operation)
         if alike is None or len(alike.launches.events) < _FEWEST_LAUNCHES:
@@ -97,29 +99,54 @@ def irregular_timings(clues: Clues) -> Iterator[Finding]:
         shape = _two_humps(durations) or _wide_spread(durations)
         if not shape:
             continue
-        causes, evidence = _explain(clues.scope, alike, np.log(durations))
+        name = short(kernel.operation.name) + alike.qualifier
+        causes, evidence, settled = _explain(clues.scope, alike, np.log(durations))
+        crowding = "" if settled else _crowding(clues.scope, alike)
         verdict = f"They move with {listed(causes, 5)}." if causes else _NO_CAUSE
-        if not causes and (crowding := _crowding(clues.scope, alike)):
-            verdict = "The CPU was oversubscribed, which is the likely cause."
-            evidence.insert(0, crowding)
-        message = f"Timings of {short(kernel.operation.name)}{alike.qualifier} {shape}. {verdict}"
-        fast_ns, median_ns, slow_ns = map(format_duration, np.quantile(durations, (0.1, 0.5, 0.9)))
-        spread = (
-            f"Of {len(durations):,} timed launches, the median took {median_ns}, the fastest tenth"
-            f" under {fast_ns} and the slowest tenth over {slow_ns}."
-        )
+        median, slowest = map(format_duration, np.quantile(durations, (0.5, 1)))
+        evidence = [
+            f"Of {len(durations):,} timed launches, the median took {median}, the worst {slowest}.",
+            *evidence,
+            *filter(None, [crowding]),
+        ]
         stake_ns = (kernel.total_ns or 0) * (1 - np.quantile(durations, 0.1) / durations.mean())
+        message = f"Timings of {name} {shape}. {verdict}"
         when = extent(alike.launches.events)
-        yield Finding(
-            "irregular_timings", message, (spread, *evidence), *when, stake_ns, kernel.operation
+        finding = Finding(
+            "irregular_timings", message, tuple(evidence), *when, stake_ns, kernel.operation
         )
+        if crowding and not causes:
+            crowded.append(
+                (
+                    kernel.operation.name,
+                    replace(finding, evidence=(crowding, f"Timings of {name} {shape}.")),
+                )
+            )
+        else:
+            yield finding
+    if crowded:
+        yield _oversubscribed(dict(crowded))
+
+
+def _oversubscribed(findings: dict[str, Finding]) -> Finding:
+    """One cause gets one finding, however many kernels it upset."""
+    first, *others = each = list(findings.values())
+    return replace(
+        first,
+        message=f"Timings of {listed(list(findings))} are irregular, most likely because the CPU"
+        " was oversubscribed. Measure again on a quiet machine.",
+        evidence=(*first.evidence, *(finding.evidence[-1] for finding in others[:2])),
+        start_ns=min(finding.start_ns for finding in each),
+        end_ns=max(finding.end_ns for finding in each),
+        stake_ns=sum(finding.stake_ns for finding in each),
+    )
 
 
 def _wide_spread(durations: Floats) -> str:
     fast, slow = np.quantile(durations, (0.1, 0.9))
     if slow < _IRREGULAR * fast or slow - fast < _JITTER_NS:
         return ""
-    return f"are irregular, from {format_duration(fast)} to {format_duration(slow)}"
+    return f"are irregular: most lie between {format_duration(fast)} and {format_duration(slow)}"
 
 
 def _two_humps(durations: Floats) -> str:
@@ -145,7 +172,8 @@ def _two_humps(durations: Floats) -> str:
     )
 
 
-def _explain(scope: Scope, alike: Alike, logs: Floats) -> tuple[list[str], list[str]]:
+def _explain(scope: Scope, alike: Alike, logs: Floats) -> tuple[list[str], list[str], bool]:
+    """What moved with the timings, the evidence, and whether that leaves nothing to explain."""
     causes, evidence = [], []
     within, by_size = _by_work_group(alike, logs)
     if by_size:
@@ -175,12 +203,12 @@ def _explain(scope: Scope, alike: Alike, logs: Floats) -> tuple[list[str], list[
         else:
             steady.append(suspect.name)
     if steady:
-        evidence.append(f"No link was found with {listed(steady, 5)}.")
+        evidence.append(f"They do not rise and fall with {listed(steady, 5, 'or')}.")
     if sparse:
         unknown.append(f"{listed(sparse, 5)} (too few readings: try a shorter --interval)")
     if unknown and unexplained:
         evidence.append(f"Could not check {'; '.join(unknown)}.")
-    return causes, evidence
+    return causes, evidence, not unexplained or len(causes) > bool(by_size)
 
 
 def _crowding(scope: Scope, alike: Alike) -> str:

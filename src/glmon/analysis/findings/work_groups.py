@@ -64,9 +64,11 @@ def work_group_size(clues: Clues) -> Iterator[Finding]:
         tied = [size for size in sizes if size not in slower]
         largest_good = tied[-1]
         beyond = [size for size in sizes if largest_good.items and size.items > largest_good.items]
-        worst = max(beyond or sizes, key=lambda size: size.median_ns)
-        falls_off = bool(beyond) and worst.slower_than(best, _FALLING_OFF)
-        if len(tied) > 1 and not falls_off:
+        worst = max(beyond, key=lambda size: size.median_ns, default=best)
+        falls_off = worst.slower_than(best, _FALLING_OFF)
+        if not falls_off:
+            worst = max(sizes, key=lambda size: size.median_ns)
+        if len(tied) > 1 and not worst.slower_than(best, _FALLING_OFF):
             continue
         name = short(kernel.operation.name) + alike.qualifier
         if len(tied) == 1:
@@ -77,13 +79,13 @@ def work_group_size(clues: Clues) -> Iterator[Finding]:
                 f" {format_duration(runner_up.median_ns)} for the next best, {runner_up.label}."
             )
         else:
-            labels = listed([size.label for size in tied])
-            message = f"{name} is about as fast with work-groups of {labels}."
+            labels = listed([size.label for size in tied], 4, "or")
+            message = f"{name} is fastest with work-groups of {labels}, with no clear winner."
+        loss = f"{worst.label} takes {times(worst.median_ns / best.median_ns)} as long."
         if falls_off:
-            message += (
-                f" Past {largest_good.label} it falls off: {worst.label} takes"
-                f" {times(worst.median_ns / best.median_ns)} as long."
-            )
+            message += f" Past {largest_good.label} it falls off: {loss}"
+        elif len(tied) > 1:
+            message += f" {loss}"
         evidence = [_medians(sizes), *_memories(alike.hardware.device)]
         evidence.append(_cache_verdict(clues.scope, alike, best, worst))
         stake_ns = sum((size.median_ns - best.median_ns) * size.launches for size in sizes)
@@ -106,7 +108,9 @@ def _sizes(alike: Alike) -> list[_Size]:
             ordered = np.sort(np.maximum(durations[keys == found[index]], 1))
             # Neighbouring launches share their luck, so many count as no more than this.
             reach = min(1 / math.sqrt(min(count, 100)), 0.5)
-            median, low, high = np.quantile(ordered, (0.5, 0.5 - reach, 0.5 + reach)).tolist()
+            median, low, high = np.quantile(
+                ordered, (0.5, 0.5 - reach, 0.5 + reach), method="inverted_cdf"
+            ).tolist()
             sizes.append(_Size(int(found[index]), median, low, high, count))
     return sorted(sizes, key=lambda size: (size.items, size.key))
 

@@ -84,9 +84,9 @@ def _lanes(study: Study) -> list[dict[str, Any]]:
         starts_ns, ends_ns, fills = events["start_ns"], events["end_ns"], np.ones(len(events))
     else:
         window = study.window(_MOST_POINTS * 2 if len(lane_of) < 100 else _MOST_POINTS // 4)
-        activity = study.timeline.activity(window)
         busy = np.zeros((len(names), window.columns))
-        np.add.at(busy, lane_of[activity.operations], activity.busy)
+        for part, activity in study.activities(window):
+            np.add.at(busy[:, part], lane_of[activity.operations], activity.busy)
         lanes, columns = np.nonzero(busy)
         starts_ns = window.start_ns + columns * window.column_ns
         ends_ns, fills = starts_ns + window.column_ns, np.minimum(busy[lanes, columns], 1)

@@ -99,8 +99,6 @@ def _energy(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
             whole = ("(whole)", *explanation.cost_cells(device.whole))
             yield table((device.whole.name, *explanation.COST_HEADING), [*rows, whole], "totalled")
         yield from map(_note, explanation.cost_notes(study, device))
-    if any(device.whole.energy_j for device in study.attribution.devices):
-        yield _note("Each row is the device's whole draw during that time; ± is a 95% interval.")
 
 
 def _detail(detail: Detail, colours: dict[Operation, int]) -> Markup:
