@@ -1,6 +1,7 @@
 """Files captured from real machines, through the real --sysroot."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -149,3 +150,13 @@ def test_old_generations_are_named(tree, machine, reason):
     for name in ("memory_read", "memory_write", "eu_active"):
         assert watch.why(f"gpu.0.{name}").reason is reason
         assert watch.platform.generation in watch.why(f"gpu.0.{name}").explanation
+
+
+@pytest.mark.parametrize("machine", ["amd-apu-strixpoint", "intel-arc-b580-xe-6.16"])
+def test_a_bundle_reproduces_a_gpu(tree, tmp_path, machine):
+    bundle = tmp_path / "bundle.tar.gz"
+    assert glmon("doctor", "--sysroot", tree.capture(machine), "--bundle", bundle).returncode == 0
+    subprocess.run(["tar", "xf", bundle, "--one-top-level=copy"], cwd=tmp_path, check=True)
+    original, copy = Watch(tree), Watch(tmp_path / "copy")
+    assert copy.platform.gpus == original.platform.gpus
+    assert copy.step() == original.step() != {}

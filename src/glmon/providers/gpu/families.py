@@ -23,7 +23,12 @@ HOTSPOT = _spec("hotspot_temperature", Unit.CELSIUS, "hotspot", "The chip's hott
 FAN_SPEED = _spec("fan_speed", Unit.RPM, "fan", "The fastest fan.")
 FAN_DUTY = _spec("fan_duty", Unit.PERCENT, "fan", "The speed asked of the fan, of its maximum.")
 
-MEMORY_USED = _spec("memory_used", Unit.BYTES, "memory used", "The GPU's own memory in use.")
+MEMORY_USED = _spec(
+    "memory_used",
+    Unit.BYTES,
+    "memory used",
+    "Its own memory in use or, with none, its buffers in main memory.",
+)
 SHARED_MEMORY_USED = _spec(
     "shared_memory_used", Unit.BYTES, "shared memory", "Main memory that is mapped for the GPU."
 )
