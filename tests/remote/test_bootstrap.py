@@ -5,6 +5,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,16 @@ def test_a_bare_python_39_is_enough_and_nothing_is_left_behind(sshd, tmp_path):
     assert (report["host"], report["opencl"]["platforms"]) == ("box", [])
 
 
-def test_every_travelling_module_and_pynvml_import_from_memory():
+def test_a_gpu_server_with_no_packages_shows_its_gpu(tmp_path):
+    source, library = Path(__file__).with_name("one_gpu_nvml.c"), tmp_path / "libnvidia-ml.so.1"
+    subprocess.run([require("cc"), "-shared", "-fPIC", source, "-o", library], check=True)
+    with Sshd(variables=f"LD_LIBRARY_PATH={tmp_path}") as sshd:
+        report = json.loads(glmon("doctor", "--json", *sshd.options()).stdout)
+    (number,) = (g["number"] for g in report["platform"]["gpus"] if g["name"] == "Stand-in GPU")
+    assert [m["value"] for m in report["metrics"] if m["id"] == f"gpu.{number}.busy"] == [73]
+
+
+def test_every_travelling_module_imports_from_memory_on_python_39():
     names = (
         Shipment().data.partition(b"\nglmon/__init__.py ")[2].partition(b"\n\n")[0].split()[1::2]
     )

@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import shlex
 import signal
 import subprocess
 import sys
@@ -190,3 +191,13 @@ def test_under_the_screen_it_has_a_terminal_a_log_and_ctrl_c(sshd, tmp_path):
     assert re.search(
         r"ready\nkeys\ngot keys\n.*interrupted\n", (tmp_path / "log").read_text(), re.S
     )
+
+
+def test_in_the_background_it_leaves_the_terminal_to_the_shell(sshd):
+    script = "echo ready; until [ -e $HOME/go ]; do sleep 0.05; done"
+    command = shlex.join(run_there(sshd, "sh", "-c", script, options=["--no-tui"]))
+    with Tmux(["bash", "--norc", "-i"], columns=300, env={"HISTFILE": "/dev/null"}) as terminal:
+        terminal.type(f"{command} &\n")
+        terminal.wait_for("ready\n")
+        terminal.type(f"touch {sshd.home}/go; wait $!; echo status $?\n")
+        terminal.wait_for("\nstatus 0")

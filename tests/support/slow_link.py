@@ -12,7 +12,8 @@ class SlowLink:
     def __init__(self, target_port):
         #: From the server; None for no limit.
         self.bytes_per_second = None
-        self.bytes_up = self.bytes_down = self.connections = 0
+        #: In both directions.
+        self.bytes = self.messages = self.connections = 0
         self._target_port = target_port
         self._flowing = threading.Event()
         self._flowing.set()
@@ -64,11 +65,9 @@ class SlowLink:
             while data := source.recv(1024 if down and self.bytes_per_second else 65536):
                 flowing.wait()
                 sink.sendall(data)
-                if not down:
-                    self.bytes_up += len(data)
-                    continue
-                self.bytes_down += len(data)
-                if rate := self.bytes_per_second:
+                self.bytes += len(data)
+                self.messages += 1
+                if down and (rate := self.bytes_per_second):
                     time.sleep(len(data) / rate)
             flowing.wait()
             sink.shutdown(socket.SHUT_WR)

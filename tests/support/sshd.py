@@ -24,7 +24,7 @@ AuthorizedKeysFile {folder}/authorized_keys
 AuthenticationMethods publickey
 PidFile none
 StrictModes no
-UsePAM no
+UsePAM {pam}
 PermitUserRC no
 MaxStartups 200
 AcceptEnv ROLE
@@ -53,6 +53,11 @@ def python39():
     found = subprocess.run([REPOSITORY / "scripts/find-python39"], capture_output=True, text=True)
     assert found.returncode == 0, found.stderr
     return Path(found.stdout.strip())
+
+
+def _pam():
+    """Without PAM, sshd turns away a root whose password is locked, whatever key it has."""
+    return "yes" if os.geteuid() == 0 and "root:!" in Path("/etc/shadow").read_text() else "no"
 
 
 def free_port():
@@ -149,7 +154,9 @@ class Sshd:
         for _ in range(5):  # Another test may take the port first.
             self.port = free_port()
             fields = {"port": self.port, "folder": self.folder, "rings": self.rings}
-            config.write_text(_SERVER.format(variables=variables, **fields) + server + "\n")
+            config.write_text(
+                _SERVER.format(variables=variables, pam=_pam(), **fields) + server + "\n"
+            )
             with open(log, "w") as errors:
                 command = [require("sshd"), "-D", "-e", "-f", config]
                 self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=errors)

@@ -12,12 +12,18 @@ if __name__ == "__main__" and sys.path[:1] == [""]:
     # No file in the home folder is to pass for a module.
     del sys.path[0]
 
+import marshal
 import os
 import zlib
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 LAYER_FOLDER = "layer/"
+_LARGE_SOURCE = 100_000
+_COMPILE = (
+    "import marshal, sys; "
+    "marshal.dump(compile(sys.stdin.buffer.read(), sys.argv[1], 'exec'), sys.stdout.buffer)"
+)
 
 
 class Shipment:
@@ -37,7 +43,8 @@ class Shipment:
 
     def exec_module(self, module: ModuleType) -> None:
         source, label = self.get_source(module.__name__), f"<{self._path_of(module.__name__)}>"
-        exec(compile(source, label, "exec", dont_inherit=True), vars(module))
+        code = _compiled_apart(source, label) if len(source) > _LARGE_SOURCE else None
+        exec(code or compile(source, label, "exec", dont_inherit=True), vars(module))
 
     def get_source(self, name: str) -> str:
         return self._text(str(self._path_of(name)))
@@ -54,12 +61,26 @@ class Shipment:
         return zlib.decompress(self._files[path]).decode()
 
 
+def _compiled_apart(source: str, label: str) -> CodeType | None:
+    """Compiling pynvml here would leave this process up to 12 MiB larger for good."""
+    import subprocess
+
+    command = [sys.executable, "-I", "-S", "-B", "-c", _COMPILE, label]
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    code: CodeType = marshal.loads(done.stdout)
+    return code
+
+
 def main() -> None:
     # It kept Python from changing the locale that a program would inherit.
     os.environ.pop("PYTHONCOERCECLOCALE", None)
     incoming = sys.stdin.buffer
-    index = [line.decode().split() for line in iter(incoming.readline, b"\n") if line or sys.exit()]
-    files = {}
+    index, files = [], {}
+    while entry := incoming.readline().decode().split():
+        index.append(entry)
     for path, size in index:
         files[path] = incoming.read(int(size))
         # On a slow link, the monitor would otherwise take this wait for a dead host.

@@ -54,7 +54,7 @@ _KNOWN = (
 
 def login_failure(destination: str, status: int | None, errors: bytes, output: bytes) -> Failure:
     """For an ssh that ended before the remote command said anything."""
-    lines = [printable(line.strip(), 300) for line in errors.strip().splitlines()]
+    lines = [printable(line.strip().rstrip(b"."), 300) for line in errors.strip().splitlines()]
     if status != SSH_FAILED:
         said = [*(printable(line, 300) for line in output.strip().splitlines()), *lines]
         return Failure(

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
+from select import select
 from typing import BinaryIO
 
 from glmon.model.batch import LinkState
@@ -21,6 +23,7 @@ from glmon.wire.messages import STDERR, STDIN, STDOUT, STREAM_WINDOW_BYTES, TERM
 
 SIGNAL_PATIENCE_S = 3.0
 _CHUNK_BYTES = 65536
+_BACKGROUND_S = 0.5
 
 
 class RemoteProgram:
@@ -168,7 +171,7 @@ class RemoteProgram:
 
     def _send_input(self, descriptor: int) -> None:
         with suppress(OSError):
-            while self._input_room.acquire() and (data := os.read(descriptor, _CHUNK_BYTES)):
+            while self._input_room.acquire() and (data := _read_input(descriptor)):
                 self._tell(messages.Chunk(STDIN, data))
         self._tell(messages.Chunk(STDIN))
 
@@ -180,6 +183,16 @@ class RemoteProgram:
             return lambda data: write_all(copy, data)
         safe = TerminalSafe()
         return lambda data: write_all(copy, safe.filter(data))
+
+
+def _read_input(descriptor: int) -> bytes:
+    # Reading the terminal from the background would stop glmon, though the program asked nothing.
+    while os.isatty(descriptor):
+        select([descriptor], [], [])
+        if os.tcgetpgrp(descriptor) == os.getpgrp():
+            break
+        time.sleep(_BACKGROUND_S)
+    return os.read(descriptor, _CHUNK_BYTES)
 
 
 class _Output:

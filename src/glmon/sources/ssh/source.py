@@ -32,7 +32,7 @@ _MAX_NOTICES = 20
 
 
 class SshSource(source.Source):
-    """It never raises. A host that cannot be had is down, with the cause, and is tried again."""
+    """A host that cannot be had is down, with the cause, and is tried again."""
 
     remote = True
 
@@ -62,6 +62,14 @@ class SshSource(source.Source):
         self._direct = self._went_silent = False
         self._ping: Ping | None = None
         self._pings = self._first_ping_ns = self._next_ping_ns = self._receipted = self._notices = 0
+
+    def run(self, deliver: Callable[[Batch], None]) -> None:
+        try:
+            super().run(deliver)
+        except Exception as error:
+            # Whoever waits for the first host is not yet reading the feed, which raises this.
+            self.failure = Failure(f"{type(error).__name__}: {error}")
+            raise
 
     def _log_in(self) -> Login:
         again = self.failure is not None
@@ -107,7 +115,9 @@ class SshSource(source.Source):
         if reader.total_bytes - self._receipted >= RECEIPT_BYTES:
             self._receipted = reader.total_bytes
             self.send(Received(reader.total_bytes))
-        if self._configured and self._ping is None and self._clock.now_ns() >= self._next_ping_ns:
+        # Only while it is live, or the answers would keep a stuck agent from being replaced.
+        live = self.link.state is LinkState.LIVE
+        if live and self._ping is None and self._clock.now_ns() >= self._next_ping_ns:
             self._send_ping()
 
     def _send_ping(self) -> None:
