@@ -93,10 +93,12 @@ class Bench:
 
 def on_fake_driver(bench):
     variants = ["untraced", "auto", "all", "cliloader -d", "cliloader -cdt"]
-    ns = bench.compare("200,000 launches", [200_001, 1000, 0], variants, clock="cpu_s")
-    if bench.cliloader:
-        share = (ns["all"] - ns["untraced"]) / (ns["cliloader -cdt"] - ns["untraced"])
-        bench.judge("what all adds over what cliloader -cdt adds", share, 0.25)
+    # The first 262,144 events also pay for the ring's memory.
+    for count in 200_000, 1_000_000:
+        ns = bench.compare(f"{count:,} launches", [count + 1, 1000, 0], variants, clock="cpu_s")
+        if bench.cliloader:
+            share = (ns["all"] - ns["untraced"]) / (ns["cliloader -cdt"] - ns["untraced"])
+            bench.judge("what all adds over what cliloader -cdt adds", share, 0.25)
     bench.accuracy([10_000, 100, 1000, 8000, 60_000])
 
 

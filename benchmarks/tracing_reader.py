@@ -1,6 +1,6 @@
 """What reading rings costs the agent: idle, at 500,000 events a second, and shedding.
 
-The program runs on the tests' fake driver, whose kernels take 2 us each.
+The program runs on the tests' fake driver, with kernels of about 2 us.
 """
 
 import os
@@ -29,7 +29,7 @@ def idle(collector):
 
 def flood(collector, folder):
     """Returns the events of the largest poll."""
-    command = [tracing.build_program(folder, "-O2"), "launch", 1_250_000, 5000, 2000, 2000]
+    command = [tracing.build_program(folder, "-O2"), "launch", 1_250_000, 5000, 1750, 1750]
     process = tracing.start_traced(command, tracing.build_fake_driver(folder, "-O2"))
     count = lost = 0
     largest = b""

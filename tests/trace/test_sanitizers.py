@@ -39,7 +39,13 @@ def test_the_layer_is_clean(tmp_path, layerless, sanitizer):
 @pytest.mark.parametrize(
     ("sanitizer", "file", "right", "wrong", "report"),
     [
-        ("thread", "layer.h", r"pthread_mutex_\w*lock", "(void)", "data race"),
+        (
+            "thread",
+            "layer.h",
+            r"memory_order_(acquire|release)",
+            "memory_order_relaxed",
+            "data race",
+        ),
         ("address", "operations.c", r"size \+ 1\);", "size);", "buffer-overflow"),
     ],
 )

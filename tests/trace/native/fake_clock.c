@@ -52,8 +52,9 @@ static uint64_t convert(uint64_t ns)
     }
 }
 
-int fake_clock_report(Stamps *stamps, uint64_t serial)
+int fake_clock_report(Stamps *stamps)
 {
+    static _Thread_local unsigned serial;
     Stamps at = {convert(stamps->queued), convert(stamps->submitted), convert(stamps->start),
                  convert(stamps->end)};
     switch (mode) {
@@ -79,7 +80,7 @@ int fake_clock_report(Stamps *stamps, uint64_t serial)
         at.start = 0;
         break;
     case sometimes_garbage:
-        if (serial % 10 == 5)
+        if (serial++ % 10 == 5)
             at.end = UINT64_MAX / 3;
         break;
     default:

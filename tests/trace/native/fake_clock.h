@@ -8,6 +8,6 @@ typedef struct {
 } Stamps;
 
 void fake_clock_choose(const char *name);
-// What the device reports for its Nth command, given the true times on the host's clock.
+// What the device reports for a command, given the true times on the host's clock.
 // Returns 0 if it writes nothing.
-int fake_clock_report(Stamps *stamps, uint64_t serial);
+int fake_clock_report(Stamps *stamps);

@@ -61,16 +61,15 @@ struct _cl_event {
     void *table;
     atomic_uint references;
     cl_command_queue queue;
-    Stamps truth;
-    uint64_t serial;
-    bool instant, stamped;
+    Stamps truth, reported;
+    bool instant, stamped, written;
     cl_event gate; // The user event that it waits for. Those are never freed.
     atomic_int user_status;
 };
 
 static FILE *truth_file;
+static bool counting_events; // Only when asked for: it would slow the benchmark.
 static atomic_long live_events;
-static _Atomic uint64_t serial;
 
 static uint64_t now_ns(void)
 {
@@ -283,9 +282,11 @@ static cl_int enqueue(cl_command_queue queue, uint64_t duration_ns, EVENTS)
     (*event)->truth = truth;
     (*event)->instant = truth.end == queued_ns;
     (*event)->stamped = stamped;
-    (*event)->serial = serial++;
+    (*event)->reported = truth;
+    (*event)->written = fake_clock_report(&(*event)->reported);
     (*event)->gate = gate;
-    live_events++;
+    if (counting_events)
+        live_events++;
     return CL_SUCCESS;
 }
 
@@ -376,11 +377,18 @@ static cl_int profiling_info(cl_event event, INFO)
 {
     if (!event->stamped || status_of(event) != CL_COMPLETE)
         return CL_PROFILING_INFO_NOT_AVAILABLE;
-    Stamps at = event->truth;
-    if (!fake_clock_report(&at, event->serial))
+    if (!event->written)
         return CL_SUCCESS;
-    uint64_t stamps[] = {at.queued, at.submitted, at.start, at.end, at.end};
-    return VALUE(cl_ulong, stamps[what - CL_PROFILING_COMMAND_QUEUED]);
+    switch (what) {
+    case CL_PROFILING_COMMAND_QUEUED:
+        return VALUE(cl_ulong, event->reported.queued);
+    case CL_PROFILING_COMMAND_SUBMIT:
+        return VALUE(cl_ulong, event->reported.submitted);
+    case CL_PROFILING_COMMAND_START:
+        return VALUE(cl_ulong, event->reported.start);
+    default:
+        return VALUE(cl_ulong, event->reported.end);
+    }
 }
 
 static cl_int retain_event(cl_event event)
@@ -392,7 +400,8 @@ static cl_int retain_event(cl_event event)
 static cl_int release_event(cl_event event)
 {
     if (--event->references == 0) {
-        live_events--;
+        if (counting_events)
+            live_events--;
         free(event);
     }
     return CL_SUCCESS;
@@ -409,7 +418,10 @@ static void *extension_for_platform(cl_platform_id id, const char *name)
         return copy_usm;
     if (strcmp(name, "clEnqueueMemFillINTEL") == 0)
         return fill_usm;
-    return strcmp(name, "clCountLiveEventsFAKE") == 0 ? count_live_events : NULL;
+    if (strcmp(name, "clCountLiveEventsFAKE") != 0)
+        return NULL;
+    counting_events = true;
+    return count_live_events;
 }
 
 static cl_int platform_ids(cl_uint room, cl_platform_id *ids, cl_uint *count)

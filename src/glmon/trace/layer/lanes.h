@@ -5,8 +5,6 @@
 #include "layer.h"
 #include "ring.h"
 
-#include <stdatomic.h>
-
 typedef struct {
     struct Pending *first, **end;
 } PendingList;

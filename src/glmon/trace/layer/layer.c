@@ -12,14 +12,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_LOADERS = 8, MAX_SLOTS = 256, PLATFORMS_SLOT = 0, FINISH_SLOT = 47 };
+enum { MAX_SPINS = 10000, MAX_LOADERS = 8, MAX_SLOTS = 256, PLATFORMS_SLOT = 0, FINISH_SLOT = 47 };
 
 Calls next;
-pthread_mutex_t layer_mutex = PTHREAD_MUTEX_INITIALIZER;
+atomic_bool layer_locked;
 
 // A process can hold several loaders: pyopencl's wheel brings its own. Each gets its own table.
 static Function tables[MAX_LOADERS][MAX_SLOTS];
 static unsigned loader_count;
+
+void layer_wait_for_lock(void)
+{
+    for (int spins = 0; atomic_load_explicit(&layer_locked, memory_order_relaxed);)
+        if (spins < MAX_SPINS)
+            spins++;
+        else
+            sleep_ns(20 * MICROSECOND);
+}
 
 static void stop_reaper_at_exit(void)
 {
@@ -35,7 +44,7 @@ void layer_watch_exit(void)
 // The parent's commands are the parent's to report. A child that uses OpenCL gets its own ring.
 static void start_afresh_in_child(void)
 {
-    pthread_mutex_init(&layer_mutex, NULL);
+    layer_unlock();
     ring_forget();
     operations_forget();
     lanes_forget();

@@ -4,6 +4,7 @@
 #include "opencl.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <time.h>
 
@@ -27,16 +28,25 @@ extern Calls next;
 
 // One lock guards all of the layer's state. It is never held across a call into the driver, which
 // may call the program back, and the program the layer.
-extern pthread_mutex_t layer_mutex;
+// It is held for nanoseconds, twice a command, and a mutex's dearer unlock would be a tenth of the
+// layer's cost. Waiters soon sleep, so a holder of low priority can always run.
+extern atomic_bool layer_locked;
+void layer_wait_for_lock(void);
 
 static inline void layer_lock(void)
 {
-    pthread_mutex_lock(&layer_mutex);
+    while (atomic_exchange_explicit(&layer_locked, true, memory_order_acquire))
+        layer_wait_for_lock();
 }
 
 static inline void layer_unlock(void)
 {
-    pthread_mutex_unlock(&layer_mutex);
+    atomic_store_explicit(&layer_locked, false, memory_order_release);
+}
+
+static inline void sleep_ns(int64_t nanoseconds)
+{
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
 }
 
 static inline int64_t now_ns(void)

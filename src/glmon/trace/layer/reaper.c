@@ -176,16 +176,11 @@ void reaper_reap_if_free(Lane *lane)
     reap(lane, 1, pthread_mutex_trylock);
 }
 
-static void sleep_ms(int milliseconds)
-{
-    nanosleep(&(struct timespec){.tv_nsec = milliseconds * MILLISECOND}, NULL);
-}
-
 // Ends after a second with nothing to do, so that an idle program has no thread of the layer's.
 static void *reap_in_background(void *unused)
 {
     for (uint32_t tick = 1, idle_ticks = 0;; tick++) {
-        sleep_ms(TICK_MS);
+        sleep_ns(TICK_MS * MILLISECOND);
         bool last = stopping;
         uint32_t patience = last || tick % TICKS_A_SECOND == 0 ? MAX_PENDING : BATCH;
         Lane *lane;
@@ -232,8 +227,11 @@ bool reaper_add(const Command *command)
     Pending *pending = take_from_pool();
     if (!pending)
         return false;
-    *pending =
-        (Pending){.event = command->event, .tally = command->tally, .record = command->record};
+    pending->next = NULL;
+    pending->event = command->event;
+    pending->tally = command->tally;
+    pending->record = command->record;
+    pending->running_since_ns = 0;
     Lane *lane = command->lane;
     *lane->added.end = pending;
     lane->added.end = &pending->next;
@@ -251,7 +249,7 @@ void reaper_stop(void)
     if (atomic_exchange(&stopping, true))
         return;
     for (int waited = 0; thread_alive && pending_count && waited < STOP_TIMEOUT_MS; waited++)
-        sleep_ms(1);
+        sleep_ns(MILLISECOND);
 }
 
 void reaper_forget(void)
