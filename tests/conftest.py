@@ -5,6 +5,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.machines import Watch
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -37,3 +39,9 @@ def private_user_folders(monkeypatch):
         monkeypatch.setenv(variable, folder)
     yield
     shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def closed_watches():
+    yield
+    Watch.close_all()

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 
@@ -181,6 +182,8 @@ class Watch:
     Each step waits for every provider, however slow, so that a loaded machine changes nothing.
     """
 
+    _open: ClassVar[list["Watch"]] = []
+
     def __init__(self, tree, *, counters=None, providers=None, **settings):
         self.clock = ManualClock()
         self.counters = counters
@@ -191,6 +194,7 @@ class Watch:
         self._sampler = _PatientSampler(
             self.settings, self.clock, machine=self.machine, providers=providers
         )
+        self._open.append(self)
         self._sampler.settle()
         self._take(self._sampler.describe())
 
@@ -220,9 +224,10 @@ class Watch:
         if batch.catalogue is not None:
             self.metrics = {metric.id: metric for metric in batch.catalogue}
 
-    def __del__(self):
-        if hasattr(self, "_sampler"):
-            self._sampler.close()
+    @classmethod
+    def close_all(cls):
+        while cls._open:
+            cls._open.pop()._sampler.close()
 
 
 class _PatientSampler(Sampler):
