@@ -43,8 +43,18 @@ def clpeak():
     program = [require("clpeak"), "--global-bandwidth", "--transfer-bandwidth"]
     arguments = ["run", "--interval", "200ms", "--", *program]
     return photograph(
-        arguments, 132, 38, lambda t: t.wait_for("all time", "finished", timeout_s=600)
+        arguments, 150, 38, lambda t: t.wait_for("all time", "finished", timeout_s=600)
     )
+
+
+def gpu():
+    """A recording of a real one."""
+
+    def analysed(terminal):
+        terminal.wait_for("energy", lambda text: "…" not in text.partition("energy")[2][:600])
+        time.sleep(2)
+
+    return photograph(["replay", REPOSITORY / "examples" / "h200.glmon"], 140, 42, analysed)
 
 
 def simulated(timelines, size, keys=(), scale=2, **options):
@@ -66,6 +76,7 @@ def themes():
 
 
 PICTURES = {
+    "gpu": gpu,
     "probe": probe,
     "clpeak": clpeak,
     "workstation": lambda: simulated([hosts.workstation(62)], (150, 46)),

@@ -185,6 +185,23 @@ def test_queues_past_the_room_share_a_lane_and_namesakes_show_their_pids():
     assert "worker 1299 q1" in view.text
 
 
+def test_long_names_that_are_alike_stay_different_in_the_table():
+    names = [f"global_bandwidth_v1_{kind}_offset" for kind in ("local", "global")]
+    events = [event(15 * SECOND, SECOND, operation=n) for n in range(2)]
+    text = View(traced_vm(events, names=names), size=(80, 24)).text
+    assert "v1_local_offset" in text
+    assert "v1_global_offset" in text
+
+
+def test_throttling_is_mentioned_only_while_there_is_some():
+    history = hosts.workstation(2, interval_ns=SECOND)
+    metric = Metric("gpu.0.throttle_power", Unit.PERCENT, "GPU 0 power throttling")
+    catalogue = (*history.state().catalogue.values(), metric)
+    for second, share in ((2, 0), (3, 40)):
+        history.add(sample_batch(EPOCH + second * SECOND, {metric.id: share}, catalogue=catalogue))
+        assert ("throttling" in View(history, size=(120, 24)).text) == bool(share)
+
+
 def test_ten_thousand_names_scroll():
     names = [f"k{n}" for n in range(10_000)]
     events = [event(10 * SECOND + n * 10**5, 1000 + n, operation=n) for n in range(10_000)]

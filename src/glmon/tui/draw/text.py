@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from rich.cells import get_character_cell_size
@@ -50,6 +50,12 @@ def shorten_name(name: str, width: int) -> str:
     return f"{name[: width - tail - 1]}…{name[-tail:]}"
 
 
+def telling_shortener(names: Sequence[str], width: int) -> Callable[[str, int], str]:
+    """The way of shortening that leaves the most of these names different from each other."""
+    ways = (shorten_name, _shorten_start, shorten)
+    return max(ways, key=lambda way: len({way(name, width) for name in names}))
+
+
 def pad(text: str, width: int) -> str:
     return text + " " * (width - width_of(text))
 
@@ -80,6 +86,10 @@ def mid_sentence(label: str) -> str:
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def _shorten_start(name: str, width: int) -> str:
+    return shorten(name[::-1], width)[::-1] if is_plain(name) else shorten(name, width)
 
 
 def _safe(text: str) -> str:

@@ -14,7 +14,7 @@ from glmon.model.metrics import Unit
 from glmon.model.quantities import UNKNOWN, format_duration, format_energy, format_value
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.table import Column, meter
-from glmon.tui.draw.text import Line, shorten_name, width_of
+from glmon.tui.draw.text import Line, telling_shortener, width_of
 from glmon.tui.panels.scene import Scene
 from glmon.tui.state.inspection import Ranking
 
@@ -75,13 +75,17 @@ def transfer_rate(row: OperationStats) -> float | None:
 
 def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
     running = {item.operation for item in scene.state.running}
-    widest = max(width_of(row.operation.name) for row in ranking.stats[:_MEASURED_NAMES]) + 6
+    names = {row.operation.name for row in ranking.stats[:_MEASURED_NAMES]}
+    widest = max(map(width_of, names)) + 6
     narrowest = min(widest, max(room - _FIGURES_WIDTH, room * 2 // 5), room * 3 // 5)
 
     def cell(row: OperationStats, width: int) -> Line:
         operation = row.operation
         mark = " ▶" if operation.id in running else ""
-        text = " " + shorten_name(operation.name, width - 4 - len(mark))
+        shorten = scene.session.memo.get(
+            "names", (names, width), lambda: telling_shortener(list(names), width - 4)
+        )
+        text = " " + shorten(operation.name, width - 4 - len(mark))
         ink = inks.TEXT if operation.kind is Kind.KERNEL else inks.MUTED
         return [scene.session.legend.swatch(operation), (text, ink), (mark, inks.GOOD)]
 

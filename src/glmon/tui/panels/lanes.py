@@ -23,7 +23,7 @@ Lane = Sequence[int]
 
 #: A run this busy is enough of a bar to write on.
 _BAR = 0.5
-_SHORTEST_NAME = 5
+_SHORTEST_NAME = 7
 _ROOM_FOR_METHOD = 20
 _SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 2)
 
@@ -89,14 +89,16 @@ def _name_run(
     if is_bar and colour & _SET_ASIDE:
         ink = inks.MUTED | inks.on(colour)
     width = width_of(operation.name)
-    if is_bar and run.width > min(width, _SHORTEST_NAME):
-        # A cell stays clear, so that one name does not run into the next.
-        margin = int(run.width > width + 1)
-        canvas.put(run.x + margin, run.y, shorten_name(operation.name, run.width - 1), ink)
-    elif run.width > width + 4:
-        canvas.put(run.x + 1, run.y, operation.name, ink)
+    letter = scene.session.legend.letter(operation).strip()
+    # A cell stays clear, so that one name does not run into the next.
+    if run.width > width + (0 if is_bar else 4):
+        canvas.put(run.x + (run.width > width + 1), run.y, operation.name, ink)
+    elif is_bar and run.width > _SHORTEST_NAME:
+        # What is left of a name may be that of several kernels, so its letter goes with it.
+        part = shorten_name(operation.name, run.width - 3)
+        canvas.put(run.x, run.y, f"{letter} {part}".strip(), ink)
     elif scene.session.appearance.palette.colourless or (is_bar and run.width > 1):
-        canvas.put(run.x + (run.width > 2), run.y, scene.session.legend.letter(operation), ink)
+        canvas.put(run.x + (run.width > 2), run.y, letter, ink)
 
 
 def _draw_label(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: Lane) -> None:

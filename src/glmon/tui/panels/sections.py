@@ -45,6 +45,8 @@ _RANKS = {
     "disk.write": Rank.THIRD,
     "network.receive": Rank.THIRD,
     "network.transmit": Rank.THIRD,
+    "cpu.temperature": Rank.MINOR,
+    "gpu.N.temperature": Rank.MINOR,
 }
 _ORDER = {pattern: index for index, pattern in enumerate(_RANKS)}
 _PANELS = {"cpu": "cpu", "power": "power", "battery": "power", "memory": "memory", "gpu": "gpus"}

@@ -108,8 +108,12 @@ def _draw_section(
     labels = _labels(heights, gutter.label_width)
     for index, (track, height) in enumerate(heights.tracks):
         label = labels[index]
-        if not height:
+        if not height and "throttl" not in track.metric.id:
             notes.append([(label + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
+        elif not height:
+            # Throttling is no news while there is none, and the first thing to know when there is.
+            if scene.state.values.get(track.metric.id):
+                notes.insert(0, [(label + " ", inks.WARNING), scene.reading(track.metric)])
         else:
             place = Rect(area.x, y, area.width, height)
             plot, colour = plots[track.metric.id], panel_colour(section.panel)
