@@ -41,7 +41,7 @@ def private_user_folders(monkeypatch):
     shutil.rmtree(root, ignore_errors=True)
 
 
-@pytest.fixture(autouse=True)
-def closed_watches():
-    yield
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    """Before any fixture's teardown, while the fakes that a sampler holds are still in place."""
     Watch.close_all()
