@@ -48,7 +48,7 @@ def measure(path, seconds=20):
             time.sleep(_ALONE_S)
             seconds, joules = np.subtract(counter(), start)
             program.communicate()
-        return joules / seconds
+        return float(joules / seconds)
 
     alone = {kernel: watts_alone(kernel) for kernel in ("compute", "copy")}
     output, readings = _record(Path(path), seconds, counter)
@@ -59,7 +59,7 @@ def measure(path, seconds=20):
         "driver": pynvml.nvmlSystemGetDriverVersion(),
         "watts_alone": alone,
         "energy_counter_j": float(np.diff(np.interp(span_s, *np.transpose(readings)))[0]),
-        "copy_bytes_per_s": float(re.search(r"([\d.]+) GB/s", output)[1]) * 1e9,
+        "copy_bytes_per_s": float(re.search(r"([\d.]+) GB/s", output)[1] + "e9"),
     }
 
 

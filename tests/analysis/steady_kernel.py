@@ -20,6 +20,6 @@ queue = cl.CommandQueue(context)
 flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 result = cl.Buffer(context, flags, hostbuf=np.ones(1, np.float32))
 chain = cl.Program(context, SOURCE).build().chain
-for _ in range(300):
+for _ in range(1500):
     chain(queue, (1,), (1,), result, np.int32(sys.argv[1]))
 queue.finish()

@@ -21,6 +21,7 @@ _LEAST_SHARE = 0.02
 #: Launches are allowed to slow by this much for each point of added contention.
 _CONTENTION_COST = 2.0
 _NOTABLE_CONTENTION = 0.1
+_TOO_NOISY = 0.25
 _CALM = Contention(0, 0)
 
 
@@ -69,7 +70,11 @@ class OperationChange:
         if self.best_ns.relative is None:
             return "not judged"
         if self.slowdown is None:
-            return "no change"
+            return (
+                "too noisy"
+                if self.best_ns.noise > _TOO_NOISY * (self.best_ns.a or 0)
+                else "no change"
+            )
         return "slower" if self.slowdown > 0 else "faster"
 
     def fails(self, limit: float) -> bool:
@@ -247,10 +252,12 @@ def _contention(side: Sequence[Profile]) -> Contention | None:
 
 
 def _busier(one: Contention | None, other: Contention | None) -> Contention:
-    """How much more one side had than the other."""
+    """How much more one side may have had than the other."""
     if one is None or other is None:
         return _CALM
-    return Contention(max(one.best - other.best, 0), max(one.mean - other.mean, 0))
+    # The measure stops at 100%, so near there it hides differences that double a kernel's time.
+    pairs = zip(one, other, strict=True)
+    return Contention(*(max(ours - theirs, 0) + ours**4 / 2 for ours, theirs in pairs))
 
 
 def _notes(
@@ -260,7 +267,11 @@ def _notes(
     ours, theirs = (sorted({name for run in side for name in run.devices}) for side in (a, b))
     if ours and theirs and ours != theirs:
         notes.append(f"The devices differ: {listed(ours)} in A, {listed(theirs)} in B.")
-    if first and second and abs(first.mean - second.mean) >= _NOTABLE_CONTENTION:
+    if (
+        first
+        and second
+        and max(*_busier(first, second), *_busier(second, first)) >= _NOTABLE_CONTENTION
+    ):
         notes.append(
             f"Tasks waited for a CPU {first.mean:.0%} of the time in A and {second.mean:.0%} in B."
             " What that could explain is counted as noise."

@@ -264,7 +264,8 @@ class TimelineChart {
 function drawTimings(element, detail, host) {
   const { edges, counts, groups } = detail;
   const unit = timeUnitFor(host.range[1] - host.range[0]);
-  const [low, high] = [Math.log10(edges[0]) - 0.01, Math.log10(edges.at(-1)) + 0.01];
+  const air = Math.log10(edges.at(-1) / edges[0]) / 12;
+  const [low, high] = [Math.log10(edges[0]) - air, Math.log10(edges.at(-1)) + air];
   const steps = high - low > 3 ? [1] : high - low > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8];
   const ticks = [];
   for (let power = Math.floor(low); power <= high; power++) ticks.push(...steps.map((step) => step * 10 ** power));
