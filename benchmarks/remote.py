@@ -79,7 +79,10 @@ def agent():
             links[name] = link = stack.enter_context(SlowLink(sshd.port))
             sshd.configure(f"Port {link.port}")
             command = [*GLMON, "record", sshd.folder / "recording", *sshd.options(), *more]
-            stack.enter_context(Tmux(command)).wait_for("samples")
+            recorder = stack.enter_context(Tmux(command))
+            stack.callback(recorder.wait_for_exit)
+            stack.callback(recorder.press, "C-c")
+            recorder.wait_for("samples")
             agents[name] = sshd.agents()
         time.sleep(SETTLE_S)
         before = {name: (link.bytes, link.messages) for name, link in links.items()}

@@ -1,4 +1,5 @@
 // Stands in for libnvidia-ml.so.1 on a host with one busy GPU.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
 #include <string.h>
 
 struct pci_info {

@@ -60,7 +60,8 @@ def launches_in(summary):
 
 def test_arguments_streams_and_status_are_the_programs_own(sshd):
     words = [b"", b"a b", b"$HOME;`x`'\"\\!", b"\n\x1b\xff", b"--help", b"x" * 50_000]
-    script = 'cat; printf "[%s]" "$@"; echo "err $(ulimit -n) ${LC_CTYPE-}" >&2; exit 7'
+    inherited = "$(ulimit -n) ${LC_CTYPE-}${MALLOC_ARENA_MAX-}"
+    script = f'cat; printf "[%s]" "$@"; echo "err {inherited}" >&2; exit 7'
     given = os.urandom(3 << 20)
     command = run_there(sshd, "sh", "-c", script, "sh", *words)
     result = subprocess.run(command, input=given, capture_output=True)

@@ -74,9 +74,16 @@ def _compiled_apart(source: str, label: str) -> CodeType | None:
     return code
 
 
-def main() -> None:
-    # It kept Python from changing the locale that a program would inherit.
+def _restore_environment() -> None:
+    """A program that is run here must not inherit what was set for the agent's sake."""
     os.environ.pop("PYTHONCOERCECLOCALE", None)
+    os.environ.pop("MALLOC_ARENA_MAX", None)
+    if arenas := os.environ.pop("GLMON_USERS_ARENAS", ""):
+        os.environ["MALLOC_ARENA_MAX"] = arenas
+
+
+def main() -> None:
+    _restore_environment()
     incoming = sys.stdin.buffer
     index, files = [], {}
     while entry := incoming.readline().decode().split():

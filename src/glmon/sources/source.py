@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -167,4 +168,6 @@ class Source:
 
 
 def local_source(host: str, settings: Settings, clock: Clock) -> Source:
-    return Source(host, lambda: Child.of_module("glmon.agent"), settings, clock)
+    # glibc would give each thread a heap of its own, which comes to a MiB more.
+    environment = {**os.environ, "MALLOC_ARENA_MAX": "1"}
+    return Source(host, lambda: Child.of_module("glmon.agent", environment), settings, clock)

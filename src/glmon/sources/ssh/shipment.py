@@ -26,6 +26,7 @@ _SCRIPT = (
     "case $version in "
     '*"Python 2."* | *"Python 3."[0-8].*) old=${{old:-$version}};; '
     "*) echo glmon-bootstrap ready; exec env PYTHONCOERCECLOCALE=0 "
+    'GLMON_USERS_ARENAS="$MALLOC_ARENA_MAX" MALLOC_ARENA_MAX=1 '
     '"$python" -B -c "import sys; exec(sys.stdin.buffer.read({size}))" glmon-agent;; '
     "esac; done; echo glmon-bootstrap no python $old"
 )
