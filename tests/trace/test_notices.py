@@ -26,7 +26,7 @@ def test_opencl_was_never_loaded(notice_of, fake):
 
 
 def test_a_program_too_brief_to_watch_is_not_judged_for_certain(fake):
-    assert run_traced(["true"], fake).notice.startswith("OpenCL was never loaded, or ")
+    assert run_traced(["true"], fake).notice == "OpenCL was never loaded, as far as could be seen"
 
 
 def test_the_loader_ignored_the_layer(notice_of, program, fake, layerless):

@@ -66,7 +66,7 @@ class UntracedWatch:
             return self._finding.sentence
         if self._watched:
             return "OpenCL was never loaded"
-        return "OpenCL was never loaded, or the program went past the layer and ended at once"
+        return "OpenCL was never loaded, as far as could be seen"
 
     def _examine(self, pid: str) -> bool:
         """Returns whether the process is of this run."""
@@ -99,8 +99,11 @@ def _judge(files: Sequence[str], environ: Mapping[str, str]) -> tuple[str, bool]
         return "was started without glmon's layer in OPENCL_LAYERS", True
     if loaders and not drivers:
         return "loaded OpenCL, but found no platform or never asked for one", False
-    if loaders:
-        return f"has a loader that did not load the layer: {printable(loaders[0])}", False
+    if loaders:  # Loaders take their layers after their drivers, which can need a second to start.
+        return (
+            f"is still starting OpenCL, or its loader skips the layer: {printable(loaders[0])}",
+            False,
+        )
     if drivers:
         return f"uses a driver with no loader to take the layer: {printable(drivers[0])}", True
     return "", False
