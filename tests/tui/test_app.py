@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -90,6 +91,10 @@ def strips(pilot):
     return pilot.app.screen._compositor.render_strips()
 
 
+def picked_out(pilot):
+    return "".join(s.text for row in strips(pilot) for s in row if s.style and s.style.underline)
+
+
 def shows(pilot, wanted):
     if callable(wanted):
         return wanted()
@@ -98,11 +103,11 @@ def shows(pilot, wanted):
 
 
 async def until(pilot, wanted):
-    for _ in range(6000):
-        if shows(pilot, wanted):
-            return
-        await asyncio.sleep(0.01)
-    pytest.fail(f"still waiting for {wanted!r} in\n{pilot.app.main.surface.canvas.text()}")
+    deadline = time.monotonic() + 60
+    while not shows(pilot, wanted):
+        text = pilot.app.main.surface.canvas.text
+        assert time.monotonic() < deadline, f"still waiting for {wanted!r} in\n{text()}"
+        await asyncio.sleep(0.02)
 
 
 @pytest.mark.parametrize("name", TOURS)
@@ -151,6 +156,8 @@ async def test_the_command_palette_has_every_action_and_runs_one(vm, key):
         assert sent.isascii()
         assert "38;" not in sent
         assert "48;" not in sent
+        await pilot.press("down")
+        await until(pilot, lambda: "Quit" in picked_out(pilot) or "This help" in picked_out(pilot))
         await pilot.press(*"zoomout")
         await until(pilot, "!This help")
         await until(pilot, "Zoom out")

@@ -16,7 +16,7 @@ from glmon.model.timeline import Timeline
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
 from glmon.tui.appearance import appearance_for
-from glmon.tui.command_palette import Commands, css_colours
+from glmon.tui.command_palette import Commands, css_variables
 from glmon.tui.frame import draw_frame
 from glmon.tui.options import ScreenOptions
 from glmon.tui.pacing import Pacer
@@ -172,7 +172,7 @@ class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
         session.quit, session.open_palette = self.exit, self._open_palette
 
     def get_theme_variable_defaults(self) -> dict[str, str]:
-        return css_colours(self.session)
+        return css_variables(self.session)
 
     def _open_palette(self) -> None:
         self.refresh_css(animate=False)

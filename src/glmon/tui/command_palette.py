@@ -38,7 +38,6 @@ class Commands(CommandPalette):
     Commands CommandList > .option-list--option-highlighted,
     Commands CommandList > .option-list--option-hover,
     Commands CommandList > .option-list--option-disabled,
-    Commands CommandList > .option-list--option,
     Commands CommandInput > .input--placeholder,
     Commands CommandInput > .input--selection,
     Commands CommandInput > .input--cursor {
@@ -46,8 +45,11 @@ class Commands(CommandPalette):
         background: $glmon-bar !important;
         text-style: none;
     }
-    Commands CommandList > .option-list--option-highlighted,
     Commands CommandInput > .input--cursor { text-style: reverse !important; }
+    Commands CommandList > .option-list--option-highlighted {
+        background: $glmon-selection !important;
+        text-style: $glmon-chosen !important;
+    }
     Commands #--input, Commands SearchIcon, Commands CommandInput, Commands CommandList {
         color: $glmon-text;
         background: $glmon-bar;
@@ -63,9 +65,16 @@ class Commands(CommandPalette):
         self.query_one(SearchIcon).icon = ">"
 
 
-def css_colours(session: Session) -> dict[str, str]:
-    style = session.appearance.palette.style(inks.TEXT | inks.on(inks.BAR))
-    return {"glmon-text": _css(style.color), "glmon-bar": _css(style.bgcolor)}
+def css_variables(session: Session) -> dict[str, str]:
+    style = session.appearance.palette.style
+    bar, chosen = style(inks.on(inks.BAR)), style(inks.on(inks.SELECTION))
+    return {
+        "glmon-text": _css(bar.color),
+        "glmon-bar": _css(bar.bgcolor),
+        "glmon-selection": _css(chosen.bgcolor),
+        # Textual's lists ignore reverse video.
+        "glmon-chosen": "bold underline" if chosen.reverse else "bold",
+    }
 
 
 def _css(colour: RichColor | None) -> str:

@@ -24,12 +24,14 @@ class Heights(NamedTuple):
         return 1 + sum(rows for _, rows in self.tracks) + self.cores
 
 
+#: Wishes from this round on are for room that is truly spare, not for what is left over.
+_SPARE_ROUND, _SLACK = 18, 4
 # For each rank: in which round it grows to how many rows, and its part of what is left at the end.
 _GROWTH = {
     Rank.MAIN: (((0, 1), (2, 2), (5, 3), (8, 4), (11, 6), (13, 9), (17, 13)), 3),
     Rank.SECOND: (((4, 2), (9, 3), (13, 4)), 2),
     Rank.THIRD: (((7, 2), (13, 3)), 1),
-    Rank.MINOR: (((18, 2),), 0),
+    Rank.MINOR: (((_SPARE_ROUND, 2),), 0),
 }
 _GPU_ROW = (((0, 1),), 0)
 _GPU_ROWS_TOGETHER = ((8, 2), (13, 3), (15, 4))
@@ -82,9 +84,9 @@ def share_rows(
 
     given: dict[tuple[int, int], int] = {}
     ruled: set[int] = set()
-    for _, places, at, height in sorted(wishes):
+    for turn, places, at, height in sorted(wishes):
         cost = sum(height - given.get((at, index), 0) for index in places) + (at not in ruled)
-        if cost <= rows:
+        if cost + _SLACK * (turn >= _SPARE_ROUND) <= rows:
             rows -= cost
             ruled.add(at)
             given |= {(at, index): height for index in places}

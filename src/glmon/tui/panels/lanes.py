@@ -25,6 +25,7 @@ Lane = Sequence[int]
 _BAR = 0.5
 _SHORTEST_NAME = 7
 _ROOM_FOR_METHOD = 20
+_NICKNAMES = {"glmon.opencl.workload": "probe"}
 _SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 2)
 
 
@@ -107,7 +108,8 @@ def _draw_label(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: 
     overlay, platform = scene.overlay, scene.state.platform
     queue = overlay.queue(lane[0])
     method: Line = [("host", inks.NEUTRAL)] if _is_host(queue) else [_clock_method(queue)]
-    name, where, below = queue.program, f" q{queue.number}" if queue.number else "", ""
+    name = _NICKNAMES.get(queue.program, queue.program)
+    where, below = f" q{queue.number}" if queue.number else "", ""
     if len(lane) > 1:
         name, where = counted(len(lane), "program" if _is_host(queue) else "queue"), ""
         if len({overlay.queue(number).timing for number in lane}) > 1:
@@ -118,7 +120,7 @@ def _draw_label(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: 
         others = (overlay.queue(number) for number in overlay.queue_ids)
         if area.height > 1:
             below = f"pid {queue.pid}"
-        elif any(other.program == name and other.pid != queue.pid for other in others):
+        elif any(other.program == queue.program and other.pid != queue.pid for other in others):
             where = f" {queue.pid}{where}"
     room = gutter.text_width
     canvas.put_line(gutter.label_x, area.bottom - 1, [(below, inks.NEUTRAL)], room)
