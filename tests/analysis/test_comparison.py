@@ -59,6 +59,7 @@ def test_a_machine_that_is_busy_all_through_is_not_a_slowdown():
     assert failing(run(5, 2), run(10, 2)) == ["a"]
     assert failing(run(5, 30), run(7, 30)) == ["a"]
     assert verdicts(run(5, 98), run(7, 98)) == {"a": "too noisy"}
+    assert failing(run(5, 60), run(15, 99)) == ["a"]
 
 
 def steady(*kernels, device=GPU, seed=0):
@@ -100,6 +101,13 @@ def test_more_work_fails_and_fused_or_renamed_work_does_not():
 def test_a_kernel_that_hardly_counts_cannot_fail_the_run():
     before, after = (steady(("a", 10, 100), ("b", ms, 10)) for ms in (0.1, 0.5))
     assert (verdicts(before, after)["b"], failing(before, after)) == ("slower", [])
+
+
+def test_one_long_launch_can_be_judged_and_one_short_transfer_cannot():
+    def run(kernel_ms, transfer_ms):
+        return profile(Run().launch("a", kernel_ms * MS).launch("read buffer", transfer_ms * MS))
+
+    assert verdicts(run(400, 0.5), run(500, 2)) == {"a": "slower", "read buffer": "too noisy"}
 
 
 def test_repeated_runs_show_how_much_runs_differ():

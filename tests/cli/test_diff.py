@@ -52,8 +52,12 @@ def test_a_folder_is_repeated_runs(tmp_path, capsys):
         (tmp_path / side).mkdir()
         for each_ms in times_ms:
             recorded(tmp_path / side / f"{each_ms}.glmon", each_ms)
-    assert main(["diff", str(tmp_path / "a"), str(tmp_path / "b"), "--fail-over", "10%"]) == 0
-    assert "Noise could hide a slowdown in saxpy" in capsys.readouterr().out
+    words = ["diff", str(tmp_path / "a"), str(tmp_path / "b"), "--fail-over", "10%"]
+    assert main(words) == 0
+    printed = capsys.readouterr()
+    assert "UNDECIDED: noise hides whether saxpy is over 10% slower." in printed.out
+    assert printed.err.startswith("glmon: undecided: too much noise to judge saxpy")
+    assert main([*words, "--fail-undecided"]) == 1
 
 
 def test_a_gate_with_nothing_to_judge_does_not_pass(pair, tmp_path, capsys):
@@ -69,6 +73,7 @@ def test_a_gate_with_nothing_to_judge_does_not_pass(pair, tmp_path, capsys):
         (["missing.glmon"], 1, "missing.glmon"),
         (["."], 1, ". is a folder with no *.glmon recording in it"),
         (["B", "--fail-over", "soon"], 2, "'soon' is not a percentage"),
+        (["B", "--fail-undecided"], 2, "needs --fail-over"),
         (["B", "--fail-over", "nan"], 2, "'nan' is not a percentage"),
         (["B", "--fail-over", "0.1"], 2, "write 10% or 0.1%, not 0.1"),
     ],

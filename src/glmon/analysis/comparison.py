@@ -20,6 +20,8 @@ from glmon.model.metrics import Unit
 _LEAST_SHARE = 0.02
 #: Launches are allowed to slow by this much for each point of added contention.
 _CONTENTION_COST = 2.0
+#: More than this is never put down to the machine: a gross slowdown must fail even on a busy one.
+_WORST_CONTENTION = 2.2
 _NOTABLE_CONTENTION = 0.1
 _TOO_NOISY = 0.25
 _CALM = Contention(0, 0)
@@ -105,14 +107,13 @@ class Comparison:
         return found
 
     def doubts(self, limit: float) -> list[str]:
-        """The operations in which noise could hide a slowdown of more than `limit`."""
+        """What did not fail, but looks slower by over `limit` or is too noisy to show it."""
         return [
             item.name
             for item in self.operations
             if not item.minor
             and item.slowdown is None
-            and item.best_ns.a
-            and (item.best_ns.relative or 0) + item.best_ns.noise / item.best_ns.a > 2 * limit
+            and (item.verdict == "too noisy" or (item.best_ns.relative or 0) > limit)
         ]
 
 
@@ -203,7 +204,8 @@ def _timing(profile: OperationProfile, figure: str, busier: Contention) -> Estim
         return None
     value, noise = getattr(profile.timing, figure)
     if profile.timing.exposed:
-        noise += value - value / (1 + _CONTENTION_COST * getattr(busier, figure))
+        factor = min(1 + _CONTENTION_COST * getattr(busier, figure), _WORST_CONTENTION)
+        noise = math.hypot(noise, value - value / factor)
     return Estimate(value, noise)
 
 

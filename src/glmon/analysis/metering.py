@@ -98,9 +98,8 @@ class _Meter:
 
     def run(self) -> Metering | None:
         scope = self._scope
-        margin_ns = int(
-            max(max(_FEWEST_READINGS * self._period_ns, _SHORTEST_NS) - scope.length_ns, 0)
-        )
+        least_ns = int(max(_FEWEST_READINGS * self._period_ns, _SHORTEST_NS))
+        margin_ns = max(least_ns - scope.length_ns, 0)
         start_ns = max(scope.start_ns - margin_ns, scope.first_ns)
         end_ns = min(scope.end_ns + margin_ns, scope.last_ns)
         widths = [w for w in COLUMN_WIDTHS_NS if 5 * w <= self._period_ns] or [COLUMN_WIDTHS_NS[0]]
@@ -194,7 +193,7 @@ class _Meter:
         return [excerpt for excerpt in found if len(excerpt.readings.values)]
 
     def _excerpt(self, start_ns: int, end_ns: int, column_ns: int) -> Excerpt:
-        reach_ns = 2 * self._interval_ns
+        reach_ns = min(2 * self._interval_ns, _EXCERPT_COLUMNS * column_ns)
         window = window_over(start_ns - reach_ns - MEMORY_NS, end_ns + reach_ns, column_ns)
         shares = self._occupancy.shares(self._device, window)
         samples = summed_samples(self._scope.timeline, self._gauge.metric_ids, start_ns, end_ns)

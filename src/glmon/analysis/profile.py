@@ -30,7 +30,11 @@ _BETWEEN_RUNS_GPU = 0.02
 _BETWEEN_RUNS_CPU = 0.04
 #: The host does much of a transfer. Identical runs on an H200 differed by 19%.
 _BETWEEN_RUNS_TRANSFER = 0.15
+_MOST_LUCK = 0.3
+_FEW_LAUNCHES = 0.1
 _TIMER_NS = 1000
+_HITCH_GPU_NS = MILLISECOND // 5
+_HITCH_CPU_NS = 5 * MILLISECOND
 #: A thread that needs less than this usually gets it in one piece, however busy the machine.
 _TIME_SLICE_NS = 2 * MILLISECOND
 _METRIC_COLUMNS = 8
@@ -133,10 +137,14 @@ def _timing(study: Study, stats: OperationStats, contention: Contention | None) 
     on_cpu, floor = device.is_cpu, _BETWEEN_RUNS_CPU if device.is_cpu else _BETWEEN_RUNS_GPU
     if stats.operation.kind is not Kind.KERNEL:
         on_cpu, floor = True, _BETWEEN_RUNS_TRANSFER
-    floor += 0.3 * len(shapes) / count
+    # With few launches of each size, even the fastest may have met with a hitch.
+    scarcity = len(shapes) / count
+    floor += _FEW_LAUNCHES * scarcity
+    least_ns = _TIMER_NS + (_HITCH_CPU_NS if on_cpu else _HITCH_GPU_NS) * scarcity**3
     # A speed that most of the run never reached again may not be reached by the next run at all.
-    best_noise = math.hypot(floor * best_ns + _TIMER_NS, max(np.median(block_bests) - best_ns, 0))
-    mean_noise = math.hypot(floor * stats.mean_ns + _TIMER_NS, 2 * np.std(block_means, ddof=1))
+    luck_ns = np.clip(np.median(block_bests) - best_ns, 0, _MOST_LUCK * best_ns)
+    best_noise = math.hypot(floor * best_ns + least_ns, luck_ns)
+    mean_noise = math.hypot(floor * stats.mean_ns + least_ns, 2 * np.std(block_means, ddof=1))
     if on_cpu:
         # All that lies above the best may be the machine's doing, unless it is known to be calm.
         excess_ns = max(stats.mean_ns - best_ns, 0)

@@ -79,7 +79,9 @@ class Scope:
 
     def activities(self, window: Window) -> Iterator[tuple[slice, Activity]]:
         """A window's activity, so few columns at a time that even 10,000 names fit in memory."""
-        events_a_column = self.durations["timed"].sum() * window.column_ns / max(self.length_ns, 1)
+        events_a_column = (
+            int(self.durations["timed"].sum()) * window.column_ns / max(self.length_ns, 1)
+        )
         rows_a_column = min(len(self.timeline.operations), events_a_column) + 1
         at_once = int(np.clip(_ROWS_AT_ONCE / rows_a_column, 1, _COLUMNS_AT_ONCE))
         for first in range(0, window.columns, at_once):

@@ -54,6 +54,7 @@ def comparison_json(comparison: Comparison, limit: float | None) -> dict[str, An
         "fail_over": limit,
         "failed": bool(failures),
         "failures": [{"name": name, "change": change} for name, change in failures],
+        "undecided": comparison.doubts(limit) if limit is not None else [],
         "duration_s": _plain_json(comparison.length_ns, SECOND),
         "device_time_s": _change_json(comparison.device_ns, SECOND),
         "kernels": [_operation_json(item) for item in operations if item.kind is Kind.KERNEL],
@@ -126,11 +127,12 @@ def _conclusion(comparison: Comparison, limit: float | None) -> list[str]:
         return ["Neither side has any kernel or transfer."]
     lines = ["Best is a launch's time going by the fastest tenth; ± is what noise could explain."]
     if limit is not None and not comparison.failures(limit):
-        lines.append(f"Nothing is clearly over {100 * limit:g}% slower.")
+        over = f"over {100 * limit:g}% slower"
         if doubts := comparison.doubts(limit):
-            lines.append(
-                f"Noise could hide a slowdown in {listed(doubts)}. Compare folders of several runs."
-            )
+            lines.append(f"UNDECIDED: noise hides whether {listed(doubts, 3, 'or')} is {over}.")
+            lines.append("Use a quieter machine, more launches, or folders of several runs.")
+        else:
+            lines.append(f"Nothing is {over}.")
     return lines
 
 

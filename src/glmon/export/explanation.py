@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from typing import Any
 
@@ -21,6 +22,7 @@ COST_HEADING = ("Time", "Energy", "Power", "Bandwidth")
 SIZE_HEADING = ("Work-group", "Launches", "Median", "Relative", "p5", "p95", "Max")
 
 _WIDTH = 96
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[^\W\d]{1,3}\b)")
 _MOST_SWEPT_KERNELS = 5
 _MOST_NOTES = 4
 
@@ -135,9 +137,15 @@ def _sentence(clause: str) -> str:
 
 
 def _wrapped(text: str, first: str, later: str) -> list[str]:
-    return textwrap.wrap(
-        text, _WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+    # Printable text has no NUL, so one can hold a number to its unit meanwhile.
+    lines = textwrap.wrap(
+        _BEFORE_A_UNIT.sub("\0", text),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
     )
+    return [line.replace("\0", " ") for line in lines]
 
 
 def _cost_json(cost: Cost) -> dict[str, Any]:

@@ -13,7 +13,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glmon.model.errors import GlmonError
+from glmon.analysis.wording import listed
+from glmon.cli.recording import opened, say
+from glmon.model.errors import GlmonError, UsageError
 
 if TYPE_CHECKING:
     from glmon.analysis.profile import Profile
@@ -34,6 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="exit with 1 if a kernel or transfer is slower in B by more than this, such as 10%%,"
         " and by more than noise",
     )
+    parser.add_argument(
+        "--fail-undecided",
+        action="store_true",
+        help="with --fail-over, also exit with 1 if there is too much noise to tell",
+    )
     parser.add_argument("--host", help="which host, in recordings of several")
 
 
@@ -42,6 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     from glmon.export.comparison import comparison_json, comparison_lines, describe_failures
 
     limit = arguments.fail_over
+    if arguments.fail_undecided and limit is None:
+        raise UsageError("--fail-undecided needs --fail-over")
     a, b = (_profiles(path, arguments.host) for path in (arguments.a, arguments.b))
     comparison = compare(a, b)
     if arguments.json:
@@ -59,13 +68,17 @@ def run(arguments: argparse.Namespace) -> int:
             )
     if failures := comparison.failures(limit):
         raise GlmonError(f"slower by over {100 * limit:g}%: {describe_failures(failures)}")
+    if doubts := comparison.doubts(limit):
+        undecided = f"undecided: too much noise to judge {listed(doubts)}"
+        if arguments.fail_undecided:
+            raise GlmonError(undecided)
+        say(f"{undecided}; --fail-undecided would exit with 1")
     return 0
 
 
 def _profiles(path: str, host: str | None) -> list[Profile]:
     from glmon.analysis.profile import profile_of
     from glmon.analysis.study import Study
-    from glmon.cli.recording import opened
 
     files = sorted(map(str, Path(path).glob(f"*{_SUFFIX}"))) if Path(path).is_dir() else [path]
     if not files:
