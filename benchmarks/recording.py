@@ -107,7 +107,7 @@ class Bench:
         each = f"{size / DAY_EVENTS:.1f} B an event with its samples and summaries"
         print(f"  a day with {DAY_EVENTS:,} events: {size / MIB:.0f} MiB, {each}")
         self.compare("the first frame", paths, first_frame_s, 5)
-        for name, width_ns in (("1 ms", MILLISECOND), ("1 s", SECOND), ("30 s", 30 * SECOND)):
+        for name, width_ns in (("1 ms", MILLISECOND), ("1 s", SECOND), ("20 s", 20 * SECOND)):
             self.compare(f"a seek to {name}", paths, lambda p, w=width_ns: seek_s(p, w), 15)
         for name, width_s in (("5 min", 300), ("30 min", 1800), ("1 h", 3600), ("6 h", 21_600)):
             times = [seek_s(day, width_s * SECOND) for _ in range(5)]
@@ -156,10 +156,11 @@ def first_frame_s(path):
 
 
 def seek_s(path, width_ns):
-    """The processor time of the first frame at a random place, just after opening."""
-    with Recording(path, follow=True) as recording:
-        session = Session(recording.timelines, appearance_for(ScreenOptions()))
+    """The processor time of a frame at a random place, with none of the file decoded yet."""
+    with Recording(path) as earlier, Recording(path, follow=True) as recording:
+        session = Session(earlier.timelines, appearance_for(ScreenOptions()))
         draw_frame(session, 160, 48)
+        session.timelines = recording.timelines
         first, last = recording.timeline().span()
         start_ns = random.randrange(first, last - width_ns)
         began = time.thread_time()

@@ -1,10 +1,11 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from glmon.analysis.study import Study
-from glmon.export.report import Origin, report_lines
+from glmon.export.report import report_lines
 from glmon.export.report_json import report_json
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
@@ -13,17 +14,20 @@ from glmon.model.metrics import Quality
 from tests.support.recordings import CATALOGUE, opening, traced, work
 from tests.support.scenes import EPOCH, event, history_of, sample_batch
 
-ORIGIN = Origin("run.glmon", ("glmon", "run", "--", "my prog"), "closed", damaged=False)
+
+def origin(ending="closed"):
+    command = ("glmon", "run", "--", "my prog")
+    return SimpleNamespace(path="run.glmon", command=command, ending=ending, damaged=False)
 
 
 def as_json(batches, *limits):
-    report = report_json(ORIGIN, [Study(history_of(batches), *limits)])
+    report = report_json(origin(), [Study(history_of(batches), *limits)])
     return json.loads(json.dumps(report, allow_nan=False))
 
 
-def as_text(batches, origin=ORIGIN):
+def as_text(batches, ending="closed"):
     """With single spaces, so that tests do not depend on the widths of columns."""
-    return [" ".join(line.split()) for line in report_lines(origin, [Study(history_of(batches))])]
+    return [" ".join(line.split()) for line in report_lines(origin(ending), [Study(history_of(batches))])]
 
 
 def test_json_follows_the_contract():
@@ -92,4 +96,4 @@ def test_a_large_servers_single_cpus_are_left_to_the_json():
     ("ending", "words"), [(None, "has not been closed"), ("disk full", "stopped early: disk full")]
 )
 def test_an_untidy_ending_is_told(ending, words):
-    assert any(words in line for line in as_text([], ORIGIN._replace(ending=ending)))
+    assert any(words in line for line in as_text([], ending))

@@ -77,7 +77,7 @@ def test_a_new_file_has_the_schema_of_its_versions_sample(tmp_path):
     def described(path):
         with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
             pragmas = "SELECT * FROM pragma_application_id, pragma_user_version, pragma_page_size"
-            queries = (pragmas, "SELECT sql FROM sqlite_master")
+            queries = (pragmas, "SELECT sql FROM sqlite_master ORDER BY name")
             return [connection.execute(query).fetchall() for query in queries]
 
     assert described(record(tmp_path / "r", [])) == described(SAMPLES[-1])

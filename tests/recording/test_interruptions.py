@@ -191,7 +191,7 @@ def test_the_program_under_glmon_run_outlives_a_full_disk(tmp_path):
 
 def test_a_disk_that_fills_in_the_middle_of_a_commit_loses_only_that_commit(tmp_path):
     code = """if 1:
-        import sqlite3, sys
+        import contextlib, sqlite3, sys
         from glmon.recording.writer import Writer
         from tests.support.recordings import digests_of, work
         Writer._require_room = lambda *_: None
@@ -201,7 +201,8 @@ def test_a_disk_that_fills_in_the_middle_of_a_commit_loses_only_that_commit(tmp_
                 writer.write(digests[1 + 2 * second :][:2])
         except sqlite3.Error as error:
             print(second, error, file=sys.stderr)
-            writer.close(None)
+            with contextlib.suppress(sqlite3.Error):
+                writer.close(None)
     """
     script = (
         'mount -t tmpfs -o size=400k none "$1"; "$2" -c "$3" "$1/r"; glmon report --json "$1/r"'

@@ -103,7 +103,7 @@ def test_removing_the_file_is_noticed(tmp_path):
     assert wait_for(lambda: notices) == ["Recording stopped: the file was moved or removed."]
 
 
-@pytest.mark.parametrize("limit", [{"rotate_ns": 5 * SECOND}, {"rotate_bytes": 150_000}])
+@pytest.mark.parametrize("limit", [{"rotate_ns": 5 * SECOND}, {"rotate_bytes": 100_000}])
 def test_rotated_files_each_open_alone_and_together_hold_everything(tmp_path, step_by_step, limit):
     batches = work(14, events_a_second=1000)
     assert step_by_step(Plan(str(tmp_path / "run.glmon"), **limit), batches) == []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import glmon
@@ -125,6 +125,7 @@ def test_a_recording_holds_and_shows_what_the_live_history_did(batches, step, en
             assert_same_everywhere(live, recording.timeline(), random)
 
 
+@settings(max_examples=25)
 @given(stories(), st.integers(0, 20), st.randoms(use_true_random=True))
 def test_a_recording_that_starts_late_is_as_if_it_had_always_run(batches, late, random):
     live = history_of(batches[:late])

@@ -35,8 +35,7 @@ def export(
         if status.due and not on_terminal:
             status.show(f"exporting: {100 * done // max(total, done, 1)}% of {total} rows")
 
-    wanted = arguments.rows or ("samples" if form == "csv" else None)
-    selection = Selection(timelines, *limits, wanted, progress)
+    selection = Selection(timelines, *limits, arguments.rows, progress)
     try:
         with signals.handling(_interrupt), _output(arguments.output) as output:
             if form == "perfetto":

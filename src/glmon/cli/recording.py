@@ -95,11 +95,11 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", metavar="NAME", help="just this one of the recording's hosts")
 
 
-def opened(path: str) -> Recording:
-    """Checked all through, with any damage told on standard error."""
+def opened(path: str, *, check: bool = False) -> Recording:
+    """With any damage told on standard error."""
     from glmon.recording.reader import Recording
 
-    return Recording(path, check=True, warn=say)
+    return Recording(path, check=check, warn=say)
 
 
 def chosen_timelines(recording: Recording, host: str | None) -> Sequence[RecordedTimeline]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import csv
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TextIO
 
 from glmon.export.cells import text_cell
@@ -20,25 +22,35 @@ from glmon.export.selection import (
     work_sizes,
 )
 from glmon.model.clock import SECOND
+from glmon.model.events import Event
 
-EVENT_COLUMNS = (
-    *("type", "host", "kind", "name", "pid", "program", "queue", "device", "start_ns", "end_ns"),
-    *("duration_ns", "queued_ns", "timing", "weight", "failed", "bytes", "global_size"),
-    "local_size",
-)
+_WHAT = ("type", "host", "kind", "name", "pid", "program", "queue", "device")
+_WHEN = ("start_ns", "end_ns", "duration_ns", "queued_ns")
+_HOW = ("timing", "weight", "failed", "bytes", "global_size", "local_size")
+EVENT_COLUMNS = (*_WHAT, *_WHEN, *_HOW)
 
 
 def write_json_lines(selection: Selection, output: TextIO) -> None:
+    def members(keys: Sequence[str], values: Sequence[Any]) -> str:
+        return json.dumps(dict(zip(keys, values, strict=True)))[1:-1]
+
+    layout = "{%s, " + "".join(f'"{key}": %s, ' for key in _WHEN) + "%s}\n"
     for timeline in selection.timelines:
-        output.writelines(json.dumps(line) + "\n" for line in _lines(selection, timeline))
+        output.writelines(json.dumps(line) + "\n" for line in _notes(selection, timeline))
+        output.writelines(_event_lines(selection, timeline, layout, members, "null"))
 
 
 def write_csv(selection: Selection, output: TextIO) -> None:
+    def cells(_keys: Sequence[str], values: Sequence[Any]) -> str:
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(map(_cell, values))
+        return line.getvalue()
+
     if selection.rows == "events":
-        writer = csv.writer(output, lineterminator="\n")
-        writer.writerow(EVENT_COLUMNS)
+        output.write(",".join(EVENT_COLUMNS) + "\n")
+        layout = "%s," + "%s," * len(_WHEN) + "%s\n"
         for timeline in selection.timelines:
-            writer.writerows(map(_cell, event.values()) for event in _events(selection, timeline))
+            output.writelines(_event_lines(selection, timeline, layout, cells, ""))
         return
     lines = CsvLines(output, warn=lambda _: None)
     for timeline in selection.timelines:
@@ -49,33 +61,46 @@ def write_csv(selection: Selection, output: TextIO) -> None:
             lines.write(timeline.host, sample)
 
 
-def _lines(selection: Selection, timeline: Recorded) -> Iterator[dict[str, Any]]:
+def _notes(selection: Selection, timeline: Recorded) -> Iterator[dict[str, Any]]:
     host, metric_ids = timeline.host, selection.metric_ids(timeline)
     for sample in selection.samples(timeline):
         times = {"start_ns": sample.start_ns, "end_ns": sample.end_ns}
         yield {"type": "sample", **sample_json(host, sample, metric_ids), **times}
     for marker in selection.markers(timeline):
         yield {"type": "marker", "time": marker.time_ns / SECOND, "host": host, "note": marker.note}
-    yield from _events(selection, timeline)
 
 
-def _events(selection: Selection, timeline: Recorded) -> Iterator[dict[str, Any]]:
-    host, operations = timeline.host, timeline.operations
+def _event_lines(
+    selection: Selection,
+    timeline: Recorded,
+    layout: str,
+    spell: Callable[[Sequence[str], Sequence[Any]], str],
+    unknown: str,
+) -> Iterator[str]:
+    """Events differ mostly in their times, so the rest is spelled once for all that share it."""
+
+    @lru_cache(4096)
+    def shared(rest: tuple[int, ...]) -> tuple[str, str, bool]:
+        event = Event(0, 0, 0, *rest)
+        operation, queue = timeline.operations[event.operation], queue_of(timeline, event.queue)
+        what = (
+            *("summary" if is_summary(event) else "event", timeline.host),
+            *(kind_name(operation.kind), operation.name),
+            *((queue.pid, queue.program, queue.number) if queue else (None, None, None)),
+            queue.device.name if queue and queue.device else None,
+        )
+        how = (
+            *(TIMING_NAMES[event.timing], event.weight, has_failed(event), event.bytes or None),
+            *(sizes or None for sizes in work_sizes(event)),
+        )
+        return spell(_WHAT, what), spell(_HOW, how), has_failed(event)
+
     for events in selection.events(timeline):
         for event in events:
-            operation, queue = operations[event.operation], queue_of(timeline, event.queue)
-            failed = has_failed(event)
-            values = (
-                *("summary" if is_summary(event) else "event", host),
-                *(kind_name(operation.kind), operation.name),
-                *((queue.pid, queue.program, queue.number) if queue else (None, None, None)),
-                queue.device.name if queue and queue.device else None,
-                *(event.start_ns, event.end_ns, None if failed else event.end_ns - event.start_ns),
-                *(event.queued_ns or None, TIMING_NAMES[event.timing], event.weight, failed),
-                event.bytes or None,
-                *(sizes or None for sizes in work_sizes(event)),
-            )
-            yield dict(zip(EVENT_COLUMNS, values, strict=True))
+            start_ns, end_ns, queued_ns = event[:3]
+            what, how, failed = shared(event[3:])
+            duration_ns = unknown if failed else end_ns - start_ns
+            yield layout % (what, start_ns, end_ns, duration_ns, queued_ns or unknown, how)
 
 
 def _cell(value: Any) -> Any:

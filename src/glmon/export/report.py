@@ -8,7 +8,7 @@ import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Protocol
 
 from glmon.analysis.study import Study
 from glmon.export.summary import study_lines
@@ -29,32 +29,31 @@ _ENDINGS = {
 }
 
 
-class Origin(NamedTuple):
-    """What a recording says of itself."""
+class Origin(Protocol):
+    """What a recording says of itself. Ask it last, since reading it may find damage."""
 
     path: str
-    command: Sequence[str]
-    ending: str | None
+    command: tuple[str, ...]
     damaged: bool
+
+    @property
+    def ending(self) -> str | None: ...
 
 
 def report_lines(origin: Origin, studies: Sequence[Study]) -> list[str]:
+    lines = []
+    for study in studies:
+        facts = _facts(*host_facts(study))
+        blocks = (facts, _metric_table(study), _missing(study), _marker_table(study))
+        lines += [line for block in blocks if block for line in ("", *block)]
+        lines += study_lines(study)
     ending = _ENDINGS.get(origin.ending, f"It stopped early: {origin.ending}.")
-    lines = _facts(
+    heading = _facts(
         ("Recording", printable(origin.path)),
         ("Command", shlex.join(origin.command)),
         ("Note", "It is damaged: this is what was salvaged." if origin.damaged else ending),
     )
-    for study in studies:
-        blocks = (
-            _facts(*host_facts(study)),
-            _metric_table(study),
-            _missing(study),
-            _marker_table(study),
-        )
-        lines += [line for block in blocks if block for line in ("", *block)]
-        lines += study_lines(study)
-    return lines
+    return heading + lines
 
 
 def metrics_of(study: Study) -> dict[str, Metric | None]:

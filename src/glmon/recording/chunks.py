@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmon.history import rows
 from glmon.history.levels import FOREVER, Shape
@@ -59,6 +61,7 @@ class Packed(NamedTuple):
     data: bytes
 
 
+@lru_cache(maxsize=64)
 def layout(shape: Shape, metrics: int = 0) -> Layout:
     each = (metrics,) if shape is Shape.ROLLUPS else ()
     named = (field.split(":") for field in _FIELDS[shape].split())
@@ -90,37 +93,41 @@ def pack(shape: Shape, piece: Rows) -> Packed:
     return Packed(len(piece), CODEC, data.ljust(-(-stored.nbytes // MAX_RATIO), b"\0"))
 
 
-def unpack(chunk: Row) -> Rows:
-    """The rows of a chunk from any source. Raises DamageError."""
+def unpack(stored: Sequence[Row]) -> Rows:
+    """The rows of some chunks of one shape, from any source. Raises DamageError.
+
+    Small chunks are cheaper together, since only expanding is done to each by itself.
+    """
     try:
-        if chunk.codec != CODEC:
-            raise ValueError("an unknown codec")
-        shape = Shape(chunk.shape)
-        (metrics,) = _HEADER.unpack_from(chunk.data)
-        stored = _expand(chunk.data, chunk.count, layout(shape, min(metrics, MAX_METRICS)))
-        _add_times(stored)
-        _check(stored, chunk.start_ns, chunk.end_ns)
+        shape = Shape(stored[0].shape)
+        (metrics,) = _HEADER.unpack_from(stored[0].data)
+        found = np.concatenate([_expand(chunk, shape, metrics) for chunk in stored])
+        found = found.reshape(-1).view(layout(shape, metrics))
+        _add_times(found, np.array([chunk.count for chunk in stored]))
+        _check(found, min(c.start_ns for c in stored), max(c.end_ns for c in stored))
     except (ValueError, KeyError, struct.error, zlib.error) as error:
-        raise DamageError(f"chunk {chunk.id} cannot be read: {error}") from None
-    if shape is Shape.ROLLUPS:
-        return _converted(stored, rows.rollup_layout(rows.metric_count(stored)))
-    return _converted(stored, IN_MEMORY[shape])
+        raise DamageError(f"chunk {stored[0].id} cannot be read: {error}") from None
+    return _converted(found, IN_MEMORY.get(shape, rows.rollup_layout(metrics)))
 
 
-def _expand(data: bytes, count: int, stored: Layout) -> Rows:
-    width = stored.itemsize
-    if not 0 < count * width <= min(MAX_BYTES, MAX_RATIO * len(data)):
+def _expand(chunk: Row, shape: Shape, metrics: int) -> NDArray[np.uint8]:
+    """A row of bytes for each record."""
+    heading = (chunk.codec, chunk.shape, *_HEADER.unpack_from(chunk.data))
+    if heading != (CODEC, shape.value, metrics) or metrics > MAX_METRICS:
+        raise ValueError("its codec or layout is unknown")
+    count, width = chunk.count, layout(shape, metrics).itemsize
+    if not 0 < count * width <= min(MAX_BYTES, MAX_RATIO * len(chunk.data)):
         raise ValueError("it would expand past the limit")
     stream = zlib.decompressobj()
-    body = np.frombuffer(stream.decompress(data[_HEADER.size :], (count + 3) * width), np.uint8)
+    expanded = stream.decompress(chunk.data[_HEADER.size :], (count + 3) * width)
     if not stream.eof:
         raise ValueError("its size is wrong")
-    first, last, varies = body[: 3 * width].reshape(3, width)
-    varying = np.flatnonzero(varies)
+    body = np.frombuffer(expanded, np.uint8)
+    (varying,) = body[2 * width : 3 * width].nonzero()
     table = np.empty((count, width), np.uint8)
-    table[0], table[1:] = first, last
+    table[0], table[1:] = body[:width], body[width : 2 * width]
     table[1:, varying] = body[3 * width :].reshape(len(varying), count - 1).T
-    return table.reshape(-1).view(stored)
+    return table
 
 
 def _subtract_times(stored: Rows) -> None:
@@ -132,14 +139,18 @@ def _subtract_times(stored: Rows) -> None:
         stored["queued_ns"] = (steps << 1) ^ (steps >> 63)
 
 
-def _add_times(stored: Rows) -> None:
-    stored["start_ns"] = stored["start_ns"].cumsum()
+def _add_times(stored: Rows, counts: NDArray[np.int64]) -> None:
+    def sums_within_chunks(steps: NDArray[np.int64]) -> NDArray[np.int64]:
+        sums, firsts = steps.cumsum(), counts.cumsum() - counts
+        sums -= (sums[firsts] - steps[firsts]).repeat(counts)
+        return sums
+
+    stored["start_ns"] = sums_within_chunks(stored["start_ns"])
     stored["end_ns"] += stored["start_ns"]
     if "queued_ns" in rows.fields(stored):
         folded = stored["queued_ns"]
-        stored["queued_ns"] = (
-            (folded.view(np.uint64) >> 1).view(np.int64) ^ -(folded & 1)
-        ).cumsum()
+        halves = (folded.view(np.uint64) >> 1).view(np.int64)
+        stored["queued_ns"] = sums_within_chunks(halves ^ -(folded & 1))
 
 
 def _check(stored: Rows, start_ns: int, end_ns: int) -> None:

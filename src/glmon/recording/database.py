@@ -112,7 +112,7 @@ class Database:
                 (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 raise DamageError(str(verdict).splitlines()[-1])
-        for table in schema.TABLES:
+        for table in (schema.HOSTS, *schema.LOGS, schema.OUTLINES):
             for number, row in enumerate(self.all_rows(table), 1):
                 if table is not schema.OUTLINES and row.id != number:
                     raise DamageError(f"row {number} of {table.name} is missing")

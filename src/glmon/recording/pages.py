@@ -32,17 +32,19 @@ class Pages:
         # Rows that all claim the same long chain must not take for ever.
         self._reads_left = 8 * self._count
 
-    def rows(self) -> Iterator[tuple[Any, ...]]:
-        """Each starts with its id. Some may be stale or nonsense."""
+    def leaves(self) -> Iterator[Iterator[tuple[Any, ...]]]:
+        """The rows of each page that has any, ids first. Some may be stale or nonsense."""
         for number in range(2, self._count + 1):
             page = self._page(number)
-            if len(page) < PAGE_BYTES or page[0] != _TABLE_LEAF:
-                continue
-            _, cells = _LEAF_HEADER.unpack_from(page)
-            cells = min(cells, (PAGE_BYTES - _LEAF_HEADER.size) // 2)
-            for offset in set(struct.unpack_from(f">{cells}H", page, _LEAF_HEADER.size)):
-                with suppress(ValueError, IndexError, KeyError, struct.error):
-                    yield self._row(page, offset)
+            if len(page) == PAGE_BYTES and page[0] == _TABLE_LEAF:
+                yield self._rows(page)
+
+    def _rows(self, page: bytes) -> Iterator[tuple[Any, ...]]:
+        _, cells = _LEAF_HEADER.unpack_from(page)
+        cells = min(cells, (PAGE_BYTES - _LEAF_HEADER.size) // 2)
+        for offset in set(struct.unpack_from(f">{cells}H", page, _LEAF_HEADER.size)):
+            with suppress(ValueError, IndexError, struct.error):
+                yield self._row(page, offset)
 
     def _page(self, number: int) -> bytes:
         self._file.seek((number - 1) * PAGE_BYTES)

@@ -63,7 +63,7 @@ class Recording:
         self.timelines: Sequence[RecordedTimeline] = ()
         #: Whether anything has been found wrong with it so far.
         self.damaged = False
-        self._warn = warn
+        self.warn = warn
         self._following = False
         self._follow_lock = threading.Lock()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
@@ -81,7 +81,7 @@ class Recording:
 
     def close(self) -> None:
         # Threads that are still reading find nothing more, and that is no news of damage.
-        self._following, self._warn = False, lambda _: None
+        self._following, self.warn = False, lambda _: None
         self._database.close()
         if self._scratch:
             self._scratch.cleanup()
@@ -144,6 +144,8 @@ class Recording:
             self._start()
         except DamageError as error:
             self._database.close()
+            if size > _ALWAYS_CHECKED_BYTES:
+                self.warn(f"{self.path} is damaged. Salvaging it may take a while.")
             self._salvage(printable(str(error), 200))
         self._database.damaged = self._note_damage
 
@@ -160,19 +162,19 @@ class Recording:
             outcome = "nothing could be salvaged" if hopeless else f"salvaging it failed: {error}"
             raise GlmonError(f"{self.path} is damaged ({cause}), and {outcome}") from None
         self.damaged = True
-        self._warn(f"{self.path} is damaged ({cause}). Salvaged {saved}; anything else is lost.")
+        self.warn(f"{self.path} is damaged ({cause}). Salvaged {saved}; anything else is lost.")
 
     def _note_damage(self, cause: str) -> None:
         if not self.damaged:
             self.damaged = True
             cause = printable(cause, 200)
-            self._warn(f"Part of {self.path} cannot be read ({cause}), and is left out.")
+            self.warn(f"Part of {self.path} cannot be read ({cause}), and is left out.")
 
     def _start(self) -> None:
         self._followed_s = time.monotonic()
         self._moment, hosts = _read_moment(self._database)
         self.command = documents.loads(tuple[str, ...], self._moment.heading.command)
-        caches = Caches()
+        caches = Caches(self._moment.last_ids[schema.METRICS])
         self.timelines = [
             RecordedTimeline(self._database, caches, host, self._follow) for host in hosts
         ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -22,8 +22,8 @@ def salvage(damaged_path: str, new_path: str) -> str:
     store = Store(new_path)
     with closing(store.connection), open(damaged_path, "rb") as file:
         salvager = _Salvager(store)
-        for stored in Pages(file).rows():
-            salvager.take(stored)
+        for leaf in Pages(file).leaves():
+            salvager.take(leaf)
         saved = salvager.finish()
         store.connection.execute("COMMIT")
     return saved
@@ -38,12 +38,13 @@ class _Salvager:
         self._whole_span: tuple[int, int] | None = None
         self._samples = self._events = 0
 
-    def take(self, stored: Sequence[Any]) -> None:
-        for table in (schema.RECORDING, schema.HOSTS, *schema.LOGS):
-            if len(stored) == len(table.columns) + 1:
-                with suppress(DamageError):
-                    return self._keep(table, table.verified(_typed(table, stored)))
-        return None
+    def take(self, leaf: Iterable[Sequence[Any]]) -> None:
+        for table, row in filter(None, map(_recognised, leaf)):
+            # A page is all of one table, and these two are not needed.
+            if table in (schema.OUTLINES, schema.OPERATION_ROWS):
+                return
+            with suppress(DamageError):
+                self._keep(table, row)
 
     def finish(self) -> str:
         for row in self._kept(schema.SAMPLE_ROWS):
@@ -93,7 +94,9 @@ class _Salvager:
         if row.feeds_ns and shape is not Shape.EVENTS:
             with suppress(DamageError):
                 found = (
-                    documents.samples_of([row]) if "readings" in row._fields else chunks.unpack(row)
+                    documents.samples_of([row])
+                    if "readings" in row._fields
+                    else chunks.unpack([row])
                 )
                 self._store.feed_outlines(row.host, shape, found)
         if self._store.waiting_bytes >= _OUTLINE_EVERY_BYTES:
@@ -113,10 +116,14 @@ class _Salvager:
             self._store.add(schema.STATES, host, 0, "catalogue", listed)
 
 
-def _typed(table: Table, stored: Sequence[Any]) -> list[Any]:
-    """SQLite stores a whole number of a REAL column as an integer."""
-    kinds = (*table.columns.values(), "")
-    return [
-        float(value) if kind == "REAL" and type(value) is int else value
-        for kind, value in zip(kinds, stored, strict=True)
-    ]
+def _recognised(stored: Sequence[Any]) -> tuple[Table, Row] | None:
+    for table in schema.TABLES:
+        if len(stored) == len(table.columns) + 1:
+            # SQLite stores a whole number of a REAL column as an integer.
+            typed = [
+                float(value) if kind == "REAL" and type(value) is int else value
+                for kind, value in zip((*table.columns.values(), ""), stored, strict=True)
+            ]
+            with suppress(DamageError):
+                return table, table.verified(typed)
+    return None

@@ -10,6 +10,7 @@ import sqlite3
 import zlib
 from collections import namedtuple
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from glmon.history.levels import FOREVER, Level, Shape
@@ -64,10 +65,11 @@ class Table:
         self.definition = f"CREATE TABLE {name} ({declared}checksum {_INTEGER})"
         self.insert = f"INSERT OR REPLACE INTO {name} VALUES ({'?, ' * len(self.columns)}?)"
         self._row: Any = namedtuple("Row", self.columns)  # type: ignore[misc]
-        self._types = [
+        types = (
             (_TYPES[kind.split()[0]], *([type(None)] if kind in _TYPES else []))
             for kind in self.columns.values()
-        ]
+        )
+        self._signatures = set(product(*types))
         self._has_blob = _BLOB in columns.values()
         self._seed = zlib.crc32(name.encode())
 
@@ -76,7 +78,11 @@ class Table:
 
     def verified(self, stored: Sequence[Any]) -> Row:
         values = stored[:-1]
-        if len(values) != len(self._types) or not all(map(_is_one_of, values, self._types)):
+        integers = [value for value in values if type(value) is int]
+        if (
+            tuple(map(type, values)) not in self._signatures
+            or max(map(abs, integers)) > _MAX_INTEGER
+        ):
             raise DamageError(f"a row of {self.name} has values of the wrong kind")
         if stored[-1] != self._checksum(values):
             raise DamageError(f"row {values[0]} of {self.name} fails its checksum")
@@ -86,10 +92,6 @@ class Table:
         plain, blob = (values[:-1], values[-1]) if self._has_blob else (values, b"")
         text = "".join(["\0" if value is None else f"\0{value}" for value in plain])
         return zlib.crc32(blob, zlib.crc32(text.encode(), self._seed))
-
-
-def _is_one_of(value: Any, kinds: tuple[type, ...]) -> bool:
-    return type(value) in kinds and (type(value) is not int or abs(value) <= _MAX_INTEGER)
 
 
 _LEVEL = {"host": _INTEGER, "shape": _TEXT, "width_ns": _INTEGER}
@@ -140,6 +142,7 @@ QUEUES = Table(
 MARKERS = Table("markers", host=_INTEGER, time_ns=_INTEGER, note=_TEXT)
 HOLES = Table("holes", **_LEVEL, **_RANGE)
 SAMPLE_ROWS = Table("sample_rows", host=_INTEGER, **_RANGE, feeds_ns=_INTEGER, readings=_TEXT)
+#: Only for users' queries.
 OPERATION_ROWS = Table(
     "operation_rows",
     host=_INTEGER,
@@ -155,20 +158,9 @@ OPERATION_ROWS = Table(
 CHUNKS = Table("chunks", **_LEVEL, **_RANGE, feeds_ns=_INTEGER, **_PACKED)
 OUTLINES = Table("outlines", **_LEVEL, **_RANGE, sealed=_INTEGER, **_PACKED)
 
-#: What is only ever added to, a row at a time with ids from 1.
-LOGS = (
-    STATES,
-    CATALOGUE,
-    METRICS,
-    OPERATIONS,
-    QUEUES,
-    MARKERS,
-    HOLES,
-    SAMPLE_ROWS,
-    OPERATION_ROWS,
-    CHUNKS,
-)
-TABLES = (RECORDING, HOSTS, *LOGS, OUTLINES)
+#: What glmon reads that is only ever added to, with ids from 1.
+LOGS = (STATES, CATALOGUE, METRICS, OPERATIONS, QUEUES, MARKERS, HOLES, SAMPLE_ROWS, CHUNKS)
+TABLES = (RECORDING, HOSTS, *LOGS, OUTLINES, OPERATION_ROWS)
 
 #: Outlines come and go, so this is how a reader knows that it has the right ones.
 OUTLINE_ID_SUM = "SELECT coalesce(sum(id), 0) FROM outlines"

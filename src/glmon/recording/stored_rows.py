@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -24,7 +24,9 @@ _MIB = 1 << 20
 _BLOCK_NS = 64 * SECOND
 # Small chunks are joined up to this size, since each costs a reader several numpy calls.
 _JOIN_BYTES = 256 * 1024
-_CHUNKS_A_QUERY = 32
+# Chunks are decoded and cached together if their ids are this near: about a minute of one host.
+_GROUP_IDS = 256
+_NOTHING = np.zeros(0, rows.SPAN)
 _OF_LEVEL = "host = ? AND shape = ? AND width_ns = ?"
 
 
@@ -37,13 +39,14 @@ class Moment:
     unsealed: Sequence[Row]
 
 
-@dataclass(frozen=True)
 class Caches:
     """Apart, so that a pass over every event does not push out what each frame draws from."""
 
-    events: Cache = field(default_factory=lambda: Cache(16 * _MIB))
-    samples: Cache = field(default_factory=lambda: Cache(40 * _MIB))
-    summaries: Cache = field(default_factory=lambda: Cache(32 * _MIB))
+    def __init__(self, metrics: int) -> None:
+        self.events = Cache(8 * _MIB)
+        self.summaries = Cache(16 * _MIB)
+        # The widest view that is drawn from single samples has a few thousand.
+        self.samples = Cache(min(max(8 * _MIB, 5000 * 8 * metrics), 64 * _MIB))
 
 
 class StoredRows:
@@ -61,11 +64,16 @@ class StoredRows:
         start_ns, end_ns = max(start_ns, 0), min(end_ns, FOREVER)
         if level == levels.SAMPLES:
             return self._samples(start_ns, end_ns)
-        found = self._decoded(schema.CHUNKS, level, self._chunk_ids(level, start_ns, end_ns))
+        numbers = self._chunk_ids(level, start_ns, end_ns)
+        if level == levels.EVENTS:
+            # One at a time, since they may be large and their reader may stop early.
+            groups = ((number,) for number in numbers)
+            return _joined(self._cached(schema.CHUNKS, level, group) for group in groups)
+        found = (self._cached(schema.CHUNKS, level, group) for group in _grouped(numbers))
         if level in schema.FINE_SPANS:
-            found = chain(found, self._folded_spans(level, start_ns, end_ns))
-        elif level in schema.OUTLINED:
-            found = chain(found, self._outlines(level, start_ns, end_ns))
+            return _joined(chain(found, self._folded_spans(level, start_ns, end_ns)))
+        if level in schema.OUTLINED:
+            return _joined(chain(found, self._outlines(level, start_ns, end_ns)))
         return _joined(found)
 
     @cached_property
@@ -84,29 +92,25 @@ class StoredRows:
         )
 
     def _folded_spans(self, level: Level, start_ns: int, end_ns: int) -> Iterator[Rows]:
-        for number in self._chunk_ids(levels.EVENTS, start_ns, end_ns, level.width_ns):
-            spans = self._caches.summaries.get((level, number))
+        for group in _grouped(self._chunk_ids(levels.EVENTS, start_ns, end_ns, level.width_ns)):
+            spans = self._caches.summaries.get((level, group))
             if spans is None:
-                events = list(self._decoded(schema.CHUNKS, levels.EVENTS, [number]))
-                finest = folding.spans_of(rows.join(events, rows.EVENT), levels.SPANS[0].width_ns)
-                spans = rows.merge(finest, level.width_ns)
-                self._caches.summaries.put((level, number), spans)
+                events = self._read(schema.CHUNKS, Shape.EVENTS, group)
+                spans = folding.spans_of(events, level.width_ns) if len(events) else _NOTHING
+                self._caches.summaries.put((level, group), spans)
             yield spans
 
     def _outlines(self, level: Level, start_ns: int, end_ns: int) -> Iterator[Rows]:
         key = (self._host, level.shape.value, level.width_ns)
-        sealed = self._database.integers(
+        for number in self._database.integers(
             f"SELECT id FROM outlines WHERE sealed = 1 AND {_OF_LEVEL}"
             " AND end_ns >= ? AND start_ns < ? AND +id <= ?",
             *(*key, start_ns, end_ns, self._moment.last_ids[schema.OUTLINES]),
-        )
-        yield from self._decoded(schema.OUTLINES, level, sealed)
+        ):
+            yield self._cached(schema.OUTLINES, level, (number,))
         for row in self._moment.unsealed:
             if row[1:4] == key and row.end_ns >= start_ns and row.start_ns < end_ns:
-                cached = self._caches.summaries.get((schema.OUTLINES, row.id))
-                yield from (
-                    self._decode(schema.OUTLINES, level, [row]) if cached is None else [cached]
-                )
+                yield self._cached(schema.OUTLINES, level, (row.id,), [row])
         if level.shape not in self._not_outlined:
             self._not_outlined[level.shape] = self._read_not_outlined(level.shape)
         yield self._not_outlined[level.shape]
@@ -122,35 +126,35 @@ class StoredRows:
             f"SELECT id FROM chunks {newer} AND shape = ?",
             *(heading.outlined_chunk, last_ids[schema.CHUNKS], self._host, shape.value),
         )
-        return rows.join(list(self._decoded(schema.CHUNKS, Level(shape), numbers)), rows.SPAN)
+        found = (self._cached(schema.CHUNKS, Level(shape), group) for group in _grouped(numbers))
+        return rows.join(list(filter(len, found)), _NOTHING.dtype)
 
-    def _decoded(self, table: Table, level: Level, numbers: Sequence[int]) -> Iterator[Rows]:
-        cache = self._cache_for(level)
-        # Events may be large, and a reader of them may stop early.
-        step = 1 if level == levels.EVENTS else _CHUNKS_A_QUERY
-        for at in range(0, len(numbers), step):
-            cached = {number: cache.get((table, number)) for number in numbers[at : at + step]}
-            yield from (found for found in cached.values() if found is not None)
-            if missing := [number for number, found in cached.items() if found is None]:
-                stored = self._database.rows(table, f"WHERE id IN ({str(missing)[1:-1]})")
-                if len(stored) < len(missing):
-                    self._database.damaged(f"rows of {table.name} are missing")
-                yield from self._decode(table, level, stored)
-
-    def _decode(self, table: Table, level: Level, stored: Sequence[Row]) -> list[Rows]:
-        def read(row: Row) -> Rows:
-            if (row.host, row.shape) != (self._host, level.shape.value):
-                raise DamageError(f"an index of {table.name} is wrong")
-            found = chunks.unpack(row)
-            if "operation" in rows.fields(found):
-                found["operation"][found["operation"] >= self._operation_count] = OVERFLOW
-            return self._cache_for(level).put((table, row.id), found)
-
-        return self._database.each(read, stored)
-
-    def _cache_for(self, level: Level) -> Cache:
+    def _cached(
+        self, table: Table, level: Level, group: tuple[int, ...], stored: Sequence[Row] = ()
+    ) -> Rows:
         raw = level in (levels.EVENTS, levels.BURSTS)
-        return self._caches.events if raw else self._caches.summaries
+        cache = self._caches.events if raw else self._caches.summaries
+        found = cache.get((table, group))
+        if found is None:
+            found = cache.put((table, group), self._read(table, level.shape, group, stored))
+        return found
+
+    def _read(
+        self, table: Table, shape: Shape, group: Sequence[int], stored: Sequence[Row] = ()
+    ) -> Rows:
+        """The rows of the chunks with these ids, which may have been fetched already."""
+        stored = stored or self._database.rows(table, f"WHERE id IN ({str(list(group))[1:-1]})")
+        stored = [row for row in stored if (row.host, row.shape) == (self._host, shape.value)]
+        if len(stored) < len(group):
+            self._database.damaged(f"rows of {table.name} are missing")
+        try:
+            found = chunks.unpack(stored) if stored else _NOTHING
+        except DamageError:
+            whole = self._database.each(chunks.unpack, [[row] for row in stored])
+            found = rows.join(whole, _NOTHING.dtype)
+        if len(found) and "operation" in rows.fields(found):
+            found["operation"][found["operation"] >= self._operation_count] = OVERFLOW
+        return found
 
     def _samples(self, start_ns: int, end_ns: int) -> Iterator[Rows]:
         block = self._next_block(start_ns // _BLOCK_NS)
@@ -189,6 +193,11 @@ class StoredRows:
         stored = self._database.rows(schema.SAMPLE_ROWS, clauses, *parameters)
         found = self._database.each(documents.samples_of, [stored])
         return found[0] if found else np.zeros(0, rows.sample_layout(0))
+
+
+def _grouped(numbers: Iterable[int]) -> Iterator[tuple[int, ...]]:
+    """The groups inside a range stay the same as its ends move, so the cache serves them again."""
+    return (tuple(group) for _, group in groupby(numbers, lambda number: number // _GROUP_IDS))
 
 
 def _joined(pieces: Iterable[Rows]) -> Iterator[Rows]:

@@ -106,8 +106,8 @@ class Writer:
 
     def _require_room(self, new_bytes: int) -> None:
         disk = shutil.disk_usage(self.path)
-        # Some network and memory file systems report no size at all. Root may use the reserve.
-        if disk.total and disk.total - disk.used < _RESERVE_BYTES + new_bytes * _STORED_SHARE:
+        # Some network and memory file systems report no size at all.
+        if disk.total and disk.free < _RESERVE_BYTES + new_bytes * _STORED_SHARE:
             raise NoRoomError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _leave_one_file(self) -> None:

@@ -52,7 +52,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--rows does not apply to html")
     from glmon.cli.exporting import export
 
-    with recording.opened(arguments.file) as opened:
+    if form == "csv":
+        arguments.rows = arguments.rows or "samples"
+    # Where every event is about to be read, checking the file first costs little more.
+    whole = not (arguments.start or arguments.end or form == "html" or arguments.rows == "samples")
+    with recording.opened(arguments.file, check=whole) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         limits = ranges.chosen_range(arguments, timelines)
         form = "trace-events" if (form, suffix) == ("perfetto", ".json") else form

@@ -19,21 +19,22 @@ def run(arguments: argparse.Namespace) -> int:
     from glmon.recording.reader import Recording
 
     options = screen.screen_options(arguments)
-    # The screen would cover them, so they wait until it closes.
-    warnings: list[str] = []
-    try:
-        with Recording(arguments.file, follow=True, warn=warnings.append) as opened:
-            timelines = recording.chosen_timelines(opened, arguments.host)
-            if obstacle := streams.why_no_screen():
-                raise GlmonError(
-                    f"cannot show the screen: {obstacle}\n"
-                    "'glmon report' sums up a recording as text, and 'glmon export' converts it."
-                )
-            from glmon.tui.app import run_replay
+    with Recording(arguments.file, follow=True, warn=recording.say) as opened:
+        timelines = recording.chosen_timelines(opened, arguments.host)
+        if obstacle := streams.why_no_screen():
+            raise GlmonError(
+                f"cannot show the screen: {obstacle}\n"
+                "'glmon report' sums up a recording as text, and 'glmon export' converts it."
+            )
+        from glmon.tui.app import run_replay
 
-            title = printable(os.path.basename(arguments.file))
+        title = printable(os.path.basename(arguments.file)) + " (salvaged)" * opened.damaged
+        # The screen would cover them, so they wait until it closes.
+        warnings: list[str] = []
+        opened.warn = warnings.append
+        try:
             with streams.streams_on_terminal():
-                return run_replay(timelines, title + " (salvaged)" * opened.damaged, options)
-    finally:
-        for warning in warnings:
-            recording.say(warning)
+                return run_replay(timelines, title, options)
+        finally:
+            for warning in warnings:
+                recording.say(warning)

@@ -16,16 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from glmon.analysis.study import Study
-    from glmon.export.report import Origin, report_lines
+    from glmon.export.report import report_lines
     from glmon.export.report_json import report_json
 
     with recording.opened(arguments.file) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         limits = ranges.chosen_range(arguments, timelines)
         studies = [Study(timeline, *limits) for timeline in timelines]
-        origin = Origin(opened.path, opened.command, opened.ending, opened.damaged)
         if arguments.json:
-            print(json.dumps(report_json(origin, studies), indent=2))
+            print(json.dumps(report_json(opened, studies), indent=2))
         else:
-            print(*report_lines(origin, studies), sep="\n")
+            print(*report_lines(opened, studies), sep="\n")
     return 0
