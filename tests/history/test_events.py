@@ -140,3 +140,17 @@ def test_the_oldest_queues_lose_their_lanes_but_not_their_work(monkeypatch):
     activity = history.activity(Window(EPOCH, 10, 9))
     assert set(activity.queues) == set(history.queues)
     np.testing.assert_allclose(activity.busy.sum(0), 1)
+
+
+def test_totals_stay_exact_and_stop_growing_as_programs_come_and_go(monkeypatch):
+    monkeypatch.setattr("glmon.history.table._QUEUES_IN_TOTALS", 10)
+    history = history_of(
+        trace_batch(
+            [event(n * SECOND, 5, queue=0), event(n * SECOND, 5, queue=1)],
+            queues=(Queue(0, 1, "lasting", 1), Queue(1, 100 + n, "brief", 1)),
+        )
+        for n in range(100)
+    )
+    pids = {history.queues[queue].pid for queue in history.durations()["queue"].tolist()}
+    assert pids == {0, 1, *range(191, 200)}
+    assert [(item.launches, item.total_ns) for item in operation_stats(history)] == [(200, 1000)]

@@ -12,6 +12,7 @@ from glmon.cli.probe_control import ProbeControl
 from glmon.cli.recording import command_line
 from glmon.history import History
 from glmon.model.batch import Batch, Link, LinkState, Marker
+from glmon.model.clock import MILLISECOND
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
@@ -21,6 +22,9 @@ from glmon.sources.feed import Feed
 
 #: Up to this many hosts each get a whole history's memory; more share that much between them.
 _HOSTS_AT_FULL_MEMORY = 2
+_START_PATIENCE_S = 5
+#: Long enough for an ended program's last events to be read and to arrive.
+_LAST_EVENTS_NS = 750 * MILLISECOND
 
 
 class Session:
@@ -42,6 +46,9 @@ class Session:
         self._recorders = [Recorder(plan, feed.hosts, self.notice)] if plan else []
         # Each batch must be either in a new recording's backlog or added to it, and not both.
         self._adding = threading.Lock()
+        self._sampling = threading.Event()
+        self._of_the_run = self._recorders[0] if plan else None
+        self._run_ended_ns: int | None = None
         self._pump = threading.Thread(target=self._carry, daemon=True)
         self._pump.start()
 
@@ -54,11 +61,19 @@ class Session:
         return self._probe.running
 
     @property
+    def remote(self) -> bool:
+        return self._feed.remote
+
+    @property
     def recording_path(self) -> str | None:
         return next((printable(r.path) for r in self._recorders if r.active), None)
 
     def now_ns(self) -> int:
         return self._feed.clock.now_ns()
+
+    def wait_until_sampling(self) -> None:
+        """So that a program started next has metrics from its first instant."""
+        self._sampling.wait(_START_PATIENCE_S)
 
     def subscribe(self, changed: Callable[[], None], notice: Callable[[str], None]) -> None:
         self._on_change, self._on_notice = changed, notice
@@ -77,7 +92,7 @@ class Session:
     def toggle_probe(self) -> None:
         if self.program:
             raise GlmonError("The probe would disturb the program being measured.")
-        if self._feed.remote:
+        if self.remote:
             raise GlmonError(
                 "The probe runs on this machine, not on the hosts being watched."
                 " Start 'glmon --probe' there, or use 'glmon run --ssh'."
@@ -121,16 +136,31 @@ class Session:
             digest = self._histories[batch.host].add(batch)
             if self._recorders:
                 self._recorders[-1].add(digest)
+            if self._run_is_over(batch):
+                self._stop_recording()
+
+    def _run_is_over(self, batch: Batch) -> bool:
+        """A run's recording must not take in the time that its charts are looked at afterwards."""
+        if not (self._of_the_run and self._of_the_run.active and self.program):
+            return False
+        if self.program.exit_status is None or self._histories[batch.host].state().programs:
+            self._run_ended_ns = None
+            return False
+        self._run_ended_ns = self._run_ended_ns or batch.time_ns
+        return bool(batch.sample) and batch.time_ns - self._run_ended_ns >= _LAST_EVENTS_NS
 
     def _carry(self) -> None:
         try:
             for batch in self._feed:
                 self._add(batch)
+                if batch.catalogue is not None:
+                    self._sampling.set()
                 if batch.link and batch.link.state is LinkState.LIVE and batch.link.message:
                     self.notice(f"{batch.host}: {batch.link.message}")
                 self.changed()
         except Exception as error:  # noqa: BLE001 - shown now, and raised again by close
             self._failure = error
+            self._sampling.set()
             link = Link(LinkState.DOWN, printable(str(error)))
             for host in self._histories:
                 self._add(Batch(self.now_ns(), host, link=link))

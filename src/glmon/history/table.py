@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import NamedTuple
 
+import numpy as np
+
 from glmon.history import rows
 from glmon.history.levels import FOREVER
 from glmon.history.names import OVERFLOW
@@ -15,6 +17,8 @@ from glmon.history.rows import Rows
 _CHUNK_BYTES = 64 * 1024
 _CHUNK_ROWS = 16
 _TAIL_PIECES = 32
+# Programs come and go for weeks, so totals tell apart only the queues that were last at work.
+_QUEUES_IN_TOTALS = 1024
 
 
 class _Chunk(NamedTuple):
@@ -79,6 +83,8 @@ class Table:
 
 def totals_within(totals: Rows, budget_bytes: int) -> Rows:
     """Totals are never forgotten. When they outgrow their budget they give up detail instead."""
+    if "queue" in rows.fields(totals) and len(totals) > _QUEUES_IN_TOTALS:
+        totals = _without_old_queues(totals)
     for details in (("queue",), ("local_x", "local_y", "local_z")):
         if totals.nbytes > budget_bytes and details[0] in rows.fields(totals):
             totals = totals.copy()
@@ -86,3 +92,15 @@ def totals_within(totals: Rows, budget_bytes: int) -> Rows:
                 totals[name] = OVERFLOW
             totals = rows.merge(totals, FOREVER)
     return totals
+
+
+def _without_old_queues(totals: Rows) -> Rows:
+    queues, queue_of_row = np.unique(totals["queue"], return_inverse=True)
+    if np.count_nonzero(queues != OVERFLOW) <= _QUEUES_IN_TOTALS:
+        return totals
+    last_ns = np.zeros(len(queues), np.int64)
+    np.maximum.at(last_ns, queue_of_row, totals["end_ns"] * (totals["queue"] != OVERFLOW))
+    queues[np.argsort(last_ns)[:-_QUEUES_IN_TOTALS]] = OVERFLOW
+    totals = totals.copy()
+    totals["queue"] = queues[queue_of_row]
+    return rows.merge(totals, FOREVER)
