@@ -50,11 +50,13 @@ def clpeak():
 def gpu():
     """A recording of a real one."""
 
-    def analysed(terminal):
-        terminal.wait_for("energy", lambda text: "…" not in text.partition("energy")[2][:600])
+    def zoomed_in(terminal):
+        terminal.wait_for("energy")
+        terminal.press("3", "w", "g", *"4.1s", "Enter", "+", "+", "+", "Escape")
+        terminal.wait_for("5.70 s in view", "W ", lambda text: "at the cursor" not in text)
         time.sleep(2)
 
-    return photograph(["replay", REPOSITORY / "examples" / "h200.glmon"], 140, 42, analysed)
+    return photograph(["replay", REPOSITORY / "examples" / "h200.glmon"], 150, 42, zoomed_in)
 
 
 def simulated(timelines, size, keys=(), scale=2, **options):

@@ -128,6 +128,12 @@ def test_a_scale_is_round_and_holds_still():
     assert tops == [40, 40, 40, 50, 10, 10]
 
 
+def test_scale_labels_are_short():
+    tops = (4.81e12, 1.5e6, 2e11, 1e5)
+    labels = [scale_label(top, Unit.BYTES_PER_SECOND) for top in tops]
+    assert labels == ["4.8TB/s", "1.5MB/s", "200GB/s", "100kB/s"]
+
+
 def test_the_hardware_limit_is_the_scale_until_it_is_well_passed():
     limited = Metric("power", Unit.WATTS, "Power", maximum=450)
     assert [Scales().full_scale(limited, peak) for peak in (20, 460, 580)] == [450, 450, 600]

@@ -100,7 +100,10 @@ def test_a_gpus_own_readings_show_a_spike_that_its_samples_average_away():
     times = tuple(range(EPOCH + 5 * SECOND, EPOCH + 6 * SECOND, 20 * MILLISECOND))
     burst = Burst("gpu.0.power", times, tuple(471.0 if n == 25 else 100.0 for n in range(50)))
     history.add(Batch(times[-1], bursts=(burst,)))
-    assert "471 W" in View(history).text
+    view = View(history)
+    assert "471 W" in view.text
+    view.viewport.point_at(times[10])
+    assert "100 W" in view.draw().line("│ Power")
 
 
 def test_estimated_nominal_stale_and_missing_values_each_look_different(workstation):

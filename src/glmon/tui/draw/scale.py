@@ -18,6 +18,7 @@ _LEAST = {
     Unit.RPM: 1000.0,
 }
 _STEPS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10)
+_LONGEST_LABEL = 7
 _SHRINK_BELOW = 0.3
 #: A reading may pass a power limit by a little without moving the scale.
 _OVERSHOOT = 1.05
@@ -35,7 +36,11 @@ def round_up(value: float, unit: Unit) -> float:
 def scale_label(value: float, unit: Unit) -> str:
     """As short as it can be: "5GHz", "100%"."""
     number, _, symbol = format_value(value, unit).replace("%", " %").partition(" ")
-    return (number.rstrip("0").rstrip(".") if "." in number else number) + symbol
+    if "." in number:
+        # A limit such as 4.81 TB/s gives up a digit sooner than its unit.
+        decimals = max(_LONGEST_LABEL - len(symbol) - number.index(".") - 1, 0)
+        number = f"{round(float(number), decimals):g}"
+    return number + symbol
 
 
 class Scales:

@@ -75,7 +75,7 @@ def _draw_figures(
     canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, metric: Metric, plot: Plot, label: str
 ) -> None:
     right = gutter.label_x + gutter.label_width
-    text, ink = scene.reading(metric)
+    text, ink = scene.reading(metric, value=plot.at_cursor)
     start = canvas.put_right(right, area.y, [(shorten(text, gutter.label_width), ink)])
     canvas.put(gutter.label_x, area.y, shorten(label, start - gutter.label_x - 1))
     if area.height < 2 or math.isnan(plot.maximum):

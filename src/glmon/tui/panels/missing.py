@@ -32,6 +32,11 @@ def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> 
             family = f"GPU {number}" if len(listed) > 1 else "GPU"
             names[family] = family if given[number] == listed[number] else f"most {family} metrics"
         families.setdefault(family, []).append(metric)
+    if "power.package.N" in families:
+        gpu_power = catalogue.get("gpu.0.power")
+        names["power.package.N"] = (
+            "CPU power" if gpu_power and not gpu_power.unavailable else "power"
+        )
     words = (
         names.get(key) or _family_name(each, len(listed) > 1) for key, each in families.items()
     )
@@ -93,8 +98,6 @@ def _ending_with(line: list[Span], ending: str, width: int) -> list[Span]:
 
 def _family_name(members: Sequence[Metric], several_gpus: bool) -> str:
     label = members[0].label
-    if pattern_of(members[0].id) == "power.package.N":
-        return "power"
     if len(members) > 1:
         label = re.sub(r" \d+\b", "", label, count=1)
     elif not several_gpus:

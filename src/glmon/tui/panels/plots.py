@@ -22,6 +22,8 @@ class Plot(NamedTuple):
     minimum: float
     mean: float
     maximum: float
+    #: What the chart shows under the cursor, which zooming makes finer or coarser than a sample.
+    at_cursor: float | None
 
 
 def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
@@ -43,6 +45,14 @@ def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
     divisors = np.array(tops)[:, None]
     levels, peak_levels = means / divisors, highs / divisors
 
+    pointed: Sequence[float | None] = [None] * len(ids)
+    if (
+        viewport.cursor_ns is not None
+        and viewport.start_ns <= viewport.cursor_ns < viewport.window.end_ns
+    ):
+        column = (viewport.cursor_ns - viewport.start_ns) // viewport.window.column_ns
+        pointed = [value if value == value else None for value in means[:, column].tolist()]
+
     if selection := viewport.selection:
         first, last = (max(viewport.cell_at(end), 0) * COLUMNS_PER_CELL for end in selection)
         lows, highs, means = table[:, :, first:last].transpose(1, 0, 2)
@@ -50,7 +60,7 @@ def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
     averages = np.where(known, means, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
     minima = np.fmin.reduce(lows, axis=1, initial=np.nan).tolist()
     maxima = np.fmax.reduce(highs, axis=1, initial=np.nan).tolist()
-    plots = map(Plot, levels, peak_levels, tops, minima, averages.tolist(), maxima)
+    plots = map(Plot, levels, peak_levels, tops, minima, averages.tolist(), maxima, pointed)
     return dict(zip(ids, plots, strict=True))
 
 

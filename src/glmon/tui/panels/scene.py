@@ -41,9 +41,11 @@ class Scene:
     def stale(self) -> bool:
         return self.state.link.state in (LinkState.STALE, LinkState.DOWN)
 
-    def reading(self, metric: Metric, ink: Ink = inks.TEXT | inks.BOLD) -> Span:
+    def reading(
+        self, metric: Metric, ink: Ink = inks.TEXT | inks.BOLD, value: float | None = None
+    ) -> Span:
         """Measured, estimated, nominal, stale and missing values each look different."""
-        value = self.state.values.get(metric.id)
+        value = self.state.values.get(metric.id) if value is None else value
         text = format_value(value, metric.unit)
         if value is None:
             return text, inks.MUTED

@@ -83,7 +83,7 @@ class Session:
 
     @property
     def can_probe(self) -> bool:
-        return self.monitor is not None and not getattr(self.monitor, "remote", False)
+        return self.monitor is not None and not self.monitor.remote
 
     @property
     def program(self) -> RunningProgram | None:
