@@ -6,17 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.launcher import LAUNCHER
 from tests.support.tools import GLMON, glmon
-
-LAUNCHES = """
-import sys, pyopencl as cl
-context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
-queue = cl.CommandQueue(context)
-kernel = cl.Kernel(cl.Program(context, "kernel void %s() {}" % sys.argv[1]).build(), sys.argv[1])
-for _ in range(int(sys.argv[2])):
-    cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
-queue.finish()
-"""
 
 
 def launches_in(summary):
@@ -56,10 +47,28 @@ def test_signals_reach_the_program(number):
 
 def test_the_summary_counts_its_children_exactly_and_nobody_elses():
     def start(name, count):
-        children = f'"$0" -c "$1" {name} {count} && "$0" -c "$1" {name} 1'
-        command = [*GLMON, "run", "--", "sh", "-c", children, sys.executable, LAUNCHES]
+        children = f'"$@" {name} {count} && "$@" {name} 1'
+        command = [*GLMON, "run", "--", "sh", "-c", children, "sh", *LAUNCHER]
         return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
     with start("k_one", 1234) as one, start("k_two", 77) as two:
         assert launches_in(one.stderr.read()) == {"k_one": 1235}
         assert launches_in(two.stderr.read()) == {"k_two": 78}
+
+
+def test_a_relative_ring_folder_survives_a_change_of_folder(tmp_path):
+    command = ["sh", "-c", 'cd / && "$@" k_moved 3', "sh", *LAUNCHER]
+    result = glmon("run", "--", *command, cwd=tmp_path, env=os.environ | {"GLMON_RING_DIR": "r"})
+    assert launches_in(result.stderr) == {"k_moved": 3}
+
+
+def test_a_child_that_outlives_the_program_is_named(tmp_path):
+    stays = (
+        "import os, time, pyopencl; pyopencl.get_platforms(); print(os.getpid(), flush=True);"
+        " time.sleep(200)"
+    )
+    script = '"$0" -c "$1" >pid 2>&1 & until test -s pid; do sleep 0.05; done'
+    result = glmon("run", "--", "sh", "-c", script, sys.executable, stays, cwd=tmp_path)
+    pid = int((tmp_path / "pid").read_text())
+    os.kill(pid, signal.SIGKILL)
+    assert re.search(rf"Still running.*pid {pid}", result.stderr)

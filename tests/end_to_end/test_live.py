@@ -1,13 +1,15 @@
 """The live commands in a real terminal."""
 
+import json
 import re
 import shlex
 
 import psutil
 
+from glmon import open_recording
 from tests.support.launcher import LAUNCHER
 from tests.support.tmux import Tmux
-from tests.support.tools import GLMON
+from tests.support.tools import GLMON, glmon
 from tests.support.waiting import wait_for
 
 QUICK = ("-i", "250ms")
@@ -66,12 +68,31 @@ def test_quitting_early_hands_the_terminal_to_the_program():
 def test_the_probe_runs_only_when_asked_and_ends_with_glmon():
     with Tmux([*GLMON, *QUICK]) as terminal:
         terminal.wait_for(SAMPLED)
-        (glmon,) = psutil.Process(terminal.pid).children()
-        (agent,) = glmon.children()
+        (monitor,) = psutil.Process(terminal.pid).children()
+        (agent,) = monitor.children()
         terminal.press("p")
         terminal.wait_for("compute_fma")
-        started = glmon.children(recursive=True)
+        started = monitor.children(recursive=True)
         assert len(started) > len([agent])
         terminal.press("q")
         assert terminal.wait_for_exit() == 0
         wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in started))
+
+
+def test_a_runs_recording_covers_the_program_and_ends_with_it(tmp_path):
+    path = tmp_path / "run.glmon"
+    with Tmux(
+        [*GLMON, "run", *QUICK, "--record", path, "--", *LAUNCHER, "k_brief", "9"]
+    ) as terminal:
+        terminal.wait_for("finished")
+
+        def closed():
+            report = json.loads(glmon("report", "--json", path).stdout)
+            return report["recording"]["ending"] and report
+
+        (kernel,) = wait_for(closed)["kernels"]
+        terminal.press("q")
+        assert terminal.wait_for_exit() == 0
+    assert (kernel["launches"], kernel["timed"]) == (9, 9)
+    with open_recording(path) as recording:
+        assert recording.series("cpu.load").start_ns[0] < recording.events()["start_ns"].min()

@@ -7,9 +7,12 @@ import os
 _AT_IMPORT = dict(os.environ)
 
 
-def keep_numpy_small() -> None:
-    """OpenBLAS would start a thread for each CPU, none of which glmon has work for."""
+def adjust_own_environment() -> None:
+    # OpenBLAS would start a thread for each CPU, none of which glmon has work for.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The agent has another working folder.
+    if rings := os.environ.get("GLMON_RING_DIR"):
+        os.environ["GLMON_RING_DIR"] = os.path.abspath(rings)
 
 
 def users_environment() -> dict[str, str]:

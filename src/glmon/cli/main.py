@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    environment.keep_numpy_small()
+    environment.adjust_own_environment()
     try:
         name, words = _split_command(sys.argv[1:] if argv is None else argv)
         arguments = build_parser(name).parse_args(words)

@@ -15,6 +15,7 @@ from glmon.cli.program_log import discard_if_empty, open_log
 from glmon.cli.session import Session
 from glmon.export.summary import summary_lines
 from glmon.model.errors import GlmonError
+from glmon.model.events import Program
 from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 
@@ -29,6 +30,7 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
         session = Session(feed, plan)
         try:
             launcher.prepare(feed, session.notice)
+            session.wait_until_sampling()
             if arguments.no_tui or streams.why_no_screen():
                 screen.print_notices(session)
                 program = launcher.run_plainly()
@@ -41,6 +43,7 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
     # With the terminal gone there is nobody to tell, but the status is still the program's.
     with suppress(OSError):
         summary = summary_lines(session.timelines[0])
+        remarks += _still_running(session.timelines[0].state().programs)
         print(_describe_end(program), *remarks, *summary, sep="\n", file=sys.stderr)
     return program.wait()
 
@@ -66,6 +69,11 @@ def _run_on_screen(
     if program.transcript and (problem := program.transcript.problem):
         return program, [f"Only part of its output is in {path}: {problem}"]
     return program, [] if discarded else [f"Its output is in {path}"]
+
+
+def _still_running(programs: Sequence[Program]) -> list[str]:
+    names = ", ".join(f"{program.name} (pid {program.pid})" for program in programs[:5])
+    return [f"Still running, and counted only up to here: {names}"] if programs else []
 
 
 def _describe_end(program: Started) -> str:
