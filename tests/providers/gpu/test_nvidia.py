@@ -164,7 +164,7 @@ def test_calls_that_block_are_not_made_where_gpm_serves(start):
     for _ in range(5):
         watch.step()
     assert gpu.calls["UtilizationRates"] == 5
-    assert not {"PcieThroughput", "ProcessUtilization", "Samples"} & set(gpu.calls)
+    assert not {"PcieThroughput", "ProcessUtilization"} & set(gpu.calls)
 
 
 def test_without_gpm_an_idle_gpus_link_is_looked_at_seldom(start):
@@ -352,3 +352,21 @@ def test_the_last_readings_come_with_the_sample_after_a_program_ends(start):
     gpu.used = GIBIBYTE
     watch.step()
     assert [burst.values for burst in watch.batch.bursts] == [(500,)]
+
+
+def test_a_busy_gpus_power_is_the_intervals_mean_where_its_readings_cover_it(buffered, clock):
+    gpu, buffer = buffered
+    buffer.note_use()
+    means = []
+    for readings in ([100_000, 500_000] * 25, [200_000] * 50, [900_000] * 10):
+        clock.time_ns += SECOND
+        gpu.record_power(*readings)
+        means.append(buffer.mean_since_last_asked())
+    assert means == [300, 200, None]
+
+
+def test_an_idle_gpus_power_needs_no_fetch(start):
+    gpu = FakeGpu(busy=0)
+    watch = start(gpu)
+    gpu.record_power(*[900_000] * 50)
+    assert watch.step()["gpu.0.power"] != 900

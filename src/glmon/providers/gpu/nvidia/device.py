@@ -68,10 +68,7 @@ class Device:
     def _sensors(self) -> Iterator[Gauge]:
         api = self._api
         power = self._metric(families.POWER, maximum=self._fixed("EnforcedPowerLimit", scale=1e-3))
-        yield gauge(
-            replace(power, note="at the moment of the sample"),
-            partial(self._field, api.NVML_FI_DEV_POWER_INSTANT, 1e-3),
-        )
+        yield gauge(power, self._power)
         yield gauge(
             replace(power, note="the driver may average it over a second"),
             self._reader("PowerUsage", scale=1e-3),
@@ -133,6 +130,11 @@ class Device:
         if rates.gpu:
             self.power_buffer.note_use()
         return rates.gpu, rates.memory
+
+    def _power(self) -> float:
+        instant = self._field(self._api.NVML_FI_DEV_POWER_INSTANT, 1e-3)
+        # One instant a second misjudges a load that comes in bursts: by 13% in one run.
+        return self.power_buffer.mean_since_last_asked() or instant
 
     def _throttle_causes(self) -> Sequence[object]:
         try:

@@ -21,6 +21,10 @@ _MICROSECOND = 1000
 # A greater change between the two clocks means that the wall clock was set.
 _CLOCK_STEP_NS = 50 * MILLISECOND
 _OLDEST_NS = 10 * SECOND
+# Readings must come this near an interval's ends for their mean to be its mean. An interval that
+# is not much longer is served as well by the instant reading, which is far cheaper.
+_COVERAGE_NS = 100 * MILLISECOND
+_MAX_UNAVERAGED = 1 << 15
 
 
 class PowerBuffer:
@@ -32,6 +36,8 @@ class PowerBuffer:
         self._api, self._handle, self._card, self._clock = api, handle, card, clock
         self._lock = threading.Lock()
         self._bursts: deque[Burst] = deque(maxlen=256)
+        self._unaveraged: deque[tuple[int, float]] = deque(maxlen=_MAX_UNAVERAGED)
+        self._averaged_ns = clock.now_ns()
         self._fetches_owed = 0
         self._last_stamp_us = 0
         self._offset_ns = clock.now_ns() - time.time_ns()
@@ -59,6 +65,22 @@ class PowerBuffer:
             self._keep({r.timeStamp: number_in(r.sampleValue, value_type) for r in readings})
         self._follow_wall_clock()
 
+    def mean_since_last_asked(self) -> float | None:
+        """None while the GPU is idle, or where the readings do not cover that time."""
+        start_ns, end_ns = self._averaged_ns, self._clock.now_ns()
+        self._averaged_ns = end_ns
+        long_enough = end_ns - start_ns >= 2 * _COVERAGE_NS
+        if self._fetches_owed and long_enough:
+            self.fetch()
+        with self._lock:
+            readings = [reading for reading in self._unaveraged if reading[0] > start_ns]
+            self._unaveraged.clear()
+        if not (readings and long_enough):
+            return None
+        times, watts = zip(*readings)
+        covered = times[0] - start_ns <= _COVERAGE_NS and end_ns - times[-1] <= _COVERAGE_NS
+        return sum(watts) / len(watts) if covered else None
+
     def take(self) -> Iterator[Burst]:
         while self._bursts:
             yield self._bursts.popleft()
@@ -72,6 +94,7 @@ class PowerBuffer:
             times = tuple(stamp * _MICROSECOND + self._offset_ns for stamp in stamps)
             watts = tuple(milliwatts[stamp] / 1000 for stamp in stamps)
             self._bursts.append(Burst(families.POWER.id_of(self._card.number), times, watts))
+            self._unaveraged.extend(zip(times, watts))
 
     def _follow_wall_clock(self) -> None:
         """The stamps are the wall clock's. Once it is set, those so far cannot be placed."""
