@@ -87,7 +87,9 @@ def test_a_runs_recording_covers_the_program_and_ends_with_it(tmp_path):
         terminal.wait_for("finished")
 
         def closed():
-            report = json.loads(glmon("report", "--json", path).stdout)
+            result = glmon("report", "--json", path)
+            assert result.returncode == 0, result.stderr
+            report = json.loads(result.stdout)
             return report["recording"]["ending"] and report
 
         (kernel,) = wait_for(closed)["kernels"]

@@ -104,9 +104,8 @@ class Session:
 
     def toggle_recording(self) -> None:
         with self._adding:
-            if path := self.recording_path:
-                self._recorders[-1].finish()
-                self.notice(f"Recorded to {path}")
+            if self.recording_path:
+                self._stop_recording()
                 return
             backlogs = {host: history.backlog() for host, history in self._histories.items()}
             plan = Plan(_unused_name(), command_line())
@@ -130,6 +129,10 @@ class Session:
             self.notice(recorder.failure or f"Recorded to {recorder.path}")
         if self._failure:
             raise self._failure
+
+    def _stop_recording(self) -> None:
+        self._recorders[-1].finish()
+        self.notice(f"Recorded to {self._recorders[-1].path}")
 
     def _add(self, batch: Batch) -> None:
         with self._adding:
