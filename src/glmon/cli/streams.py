@@ -50,6 +50,11 @@ def streams_on_terminal() -> Iterator[None]:
         for stream, copy in saved.items():
             os.dup2(copy, stream)
             os.close(copy)
+        # The terminal has gone. Last words must not fail, and cut the clean-up short.
+        for stream in on_terminal:
+            if not os.isatty(stream):
+                with open(os.devnull, "r+b") as nowhere:
+                    os.dup2(nowhere.fileno(), stream)
 
 
 def _is_pipe(stream: int) -> bool:

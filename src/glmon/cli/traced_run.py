@@ -60,7 +60,7 @@ def _run_on_screen(
         session.program, program.changed = program, session.changed
         with signals.handling(program.signal):
             screen.show(session, options)
-            if program.exit_status is None:
+            if program.exit_status is None and streams.terminal_streams():
                 pass_through(program)
             program.wait()
     finally:
