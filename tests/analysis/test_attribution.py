@@ -13,7 +13,7 @@ from glmon.model.events import Device, Queue, Running, Trace
 from glmon.model.metrics import Metric, Unit
 from glmon.model.platform import Gpu
 from tests.support.scenes import EPOCH, history_of, sample_batch
-from tests.support.simulation import CPU, MS, PLATFORM, Run, Sensor
+from tests.support.simulation import CPU, GPU, MS, PLATFORM, Run, Sensor
 
 POWER = "gpu.0.power"
 WATTS = {"idle": 100, "hot": 600, "cool": 350, "mild": 200}
@@ -104,6 +104,13 @@ def test_kernels_that_always_run_together_get_one_figure(sensor, duration_ns, ti
     assert_watts(found, "mild")
     (together,) = (row for row in device_rows(history).values() if len(row.operations) == 2)
     assert together.watts.value == pytest.approx(475, rel=0.05)
+
+
+@pytest.mark.parametrize("delay_ms", [25, 90, 200])
+def test_quick_and_even_turns_are_not_swapped_by_a_late_sensor(delay_ms):
+    run = in_lockstep(Run().rest(50 * MS), 10, 30 * MS)
+    sensor = Sensor(WATTS, burst_ms=20, delay_ms=delay_ms, noise=0.01)
+    assert [cost.watts for cost in costs(run.history({POWER: sensor})).values()] == [None, None]
 
 
 def test_a_steady_half_load_cannot_be_told_from_idle():
@@ -252,3 +259,13 @@ def test_absurd_sensors_give_no_error(watts, maximum):
     run = in_lockstep(Run(), 4, 50 * MS).rest(SECOND)
     history = run.history({POWER: lambda second: watts * int(second % 3)}, catalogue=[power])
     json.dumps(explanation_json(Study(history)), allow_nan=False)
+
+
+def test_commands_that_overlap_split_the_energy_and_do_not_double_it():
+    run = Run().rest(2 * SECOND).launch("hot", 10 * MS, 300).rest(2 * SECOND)
+    history = run.history({POWER: NVML})
+    beside = run.events.copy()
+    beside["queue"] = 2
+    trace = Trace(queues=(Queue(2, 77, "demo", 2, GPU),), events=beside.tobytes())
+    history.add(Batch(EPOCH + run.now_ns, trace=trace))
+    assert device_rows(history)["hot"].energy_j.value == pytest.approx(3 * 600, rel=0.02)

@@ -57,7 +57,8 @@ def test_a_machine_that_is_busy_all_through_is_not_a_slowdown():
     assert (comparison.failures(LIMIT), comparison.doubts(LIMIT)) == ([], ["a"])
     assert "2% of the time in A and 95% in B" in comparison.notes[0]
     assert failing(run(5, 2), run(10, 2)) == ["a"]
-    assert failing(run(5, 30), run(7, 30)) == ["a"]
+    assert failing(run(5, 10), run(6.25, 10)) == ["a"]
+    assert failing(run(5, 37), run(8, 37)) == []
     assert verdicts(run(5, 98), run(7, 98)) == {"a": "too noisy"}
     assert failing(run(5, 60), run(15, 99)) == ["a"]
 

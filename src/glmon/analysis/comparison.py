@@ -257,9 +257,10 @@ def _busier(one: Contention | None, other: Contention | None) -> Contention:
     """How much more one side may have had than the other."""
     if one is None or other is None:
         return _CALM
-    # The measure stops at 100%, so near there it hides differences that double a kernel's time.
+    # Equal figures can hide much, once they are high: at 37% on two cores, the same kernel took
+    # 1.6 times as long in one run as in the next, by where its threads happened to land.
     pairs = zip(one, other, strict=True)
-    return Contention(*(max(ours - theirs, 0) + ours**4 / 2 for ours, theirs in pairs))
+    return Contention(*(max(ours - theirs, 0) + 3 * ours**2 for ours, theirs in pairs))
 
 
 def _notes(

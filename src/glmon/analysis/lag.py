@@ -16,7 +16,7 @@ from glmon.model.timeline import Readings, Window
 #: Work that ended longer ago than this no longer shows in any reading.
 MEMORY_NS = 4 * SECOND
 
-_DELAYS_NS = [ms * MILLISECOND for ms in (0, 10, 20, 35, 50, 75, 100, 150, 250, 500)]
+_DELAYS_NS = [ms * MILLISECOND for ms in (0, 10, 20, 35, 50, 75, 100, 140, 200, 300, 500)]
 _SETTLINGS_NS = [ms * MILLISECOND for ms in (0, 10, 25, 60, 150, 400, 1000)]
 #: A glance, and the averages that GPU drivers keep.
 _AVERAGES_NS = (1, 100 * MILLISECOND, SECOND)
@@ -40,6 +40,10 @@ class Response(NamedTuple):
     @property
     def lag_ns(self) -> float:
         return self.delay_ns + self.settling_ns
+
+    def slipped(self) -> Response:
+        """Later by about as much as the search can miss."""
+        return self._replace(delay_ns=self.delay_ns + 10 * MILLISECOND + self.lag_ns / 10)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def plausible_responses(excerpts: Sequence[Excerpt]) -> list[Response]:
     """The one that fits best, then the least alike of those that fit about as well."""
     search = _Search(excerpts)
     search.run(_grid(excerpts[0].window.column_ns))
-    for step in (1.35, 1.15):
+    for step in (1.4, 1.2, 1.1):
         search.run(_around(search.ranked()[0], step))
     best, *rivals = search.ranked()
     if not rivals:

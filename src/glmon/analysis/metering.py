@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from glmon.analysis.readings import (
     summed_samples,
 )
 from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column, window_over
-from glmon.analysis.solver import Fit, fit_levels
+from glmon.analysis.solver import Design, Fit, fit_levels
 from glmon.model.clock import SECOND
 from glmon.model.timeline import Readings, Window
 
@@ -122,13 +123,12 @@ class _Meter:
         if not covered_ns or not len(values):
             return None
         responses = plausible_responses([excerpt])
-        designs = [excerpt.seen_through(response) for response in responses]
         census = scope.length_ns == end_ns - start_ns
-        fits = [self._fit(shares, excerpt.readings, census) for shares in designs]
+        fits = [self._fit(excerpt.seen_through, r, excerpt.readings, census) for r in responses]
         times_ns = self._times_ns(round_column(scope.length_ns / 256), covered_ns)
         # A reading or two are too noisy to overrule what all those around them say.
         steadying = 3 * self._period_ns * values.mean() * (not census)
-        expected = overlaps @ (fits[0].levels @ designs[0]) + steadying
+        expected = overlaps @ (fits[0].levels @ excerpt.seen_through(responses[0])) + steadying
         ratio = (overlaps @ values + steadying) / expected if expected else 1
         levels = _adjusted(fits[0].levels, times_ns, ratio * float(fits[0].levels @ times_ns))
         return Metering(
@@ -150,13 +150,12 @@ class _Meter:
         if not len(readings.values):
             return None
         responses = plausible_responses(excerpts) if excerpts else [Response()]
-        outlined = shares[:, ~np.isnan(means)]
-        fits = [
-            self._fit(
-                np.hstack([*(e.seen_through(response) for e in excerpts), outlined]), readings
-            )
-            for response in responses
-        ]
+
+        def seen_through(response: Response) -> Floats:
+            outlined = shares[:, ~np.isnan(means)]
+            return np.hstack([*(excerpt.seen_through(response) for excerpt in excerpts), outlined])
+
+        fits = [self._fit(seen_through, response, readings) for response in responses]
         times_ns = self._times_ns(outline_ns, min(scope.summaries[i].covered_ns for i in ids))
         levels = _adjusted(fits[0].levels, times_ns, mean * times_ns.sum())
         return Metering(times_ns, fits, levels, responses[0], readings, self._period_ns)
@@ -217,7 +216,14 @@ class _Meter:
             NO_READINGS if others else burst_readings(self._scope.timeline, only, start_ns, end_ns)
         )
 
-    def _fit(self, shares: Floats, readings: Readings, census: bool = False) -> Fit:
+    def _fit(
+        self,
+        seen_through: Callable[[Response], Floats],
+        response: Response,
+        readings: Readings,
+        census: bool = False,
+    ) -> Fit:
+        shares = seen_through(response)
         highest = readings.values.max()
         busiest = max(1 - shares[-1].min(), 1e-3)
         ceiling = max(self._gauge.maximum or 2 * highest / busiest, highest)
@@ -229,8 +235,9 @@ class _Meter:
         )
         noise = (_SHARE_ERROR**2 * shares[:-1] * (1 - shares[:-1])).sum(1)
         noise += (np.minimum(lumps**2 / 4, lumps * shares[:-1]) * (shares[:-1] > 1e-6)).sum(1)
-        noise = np.maximum(noise, 0)
-        return fit_levels(shares, readings.values, np.append(noise, 0), ceilings, census=census)
+        slips = seen_through(response.slipped()) - shares
+        design = Design(shares, slips, np.append(np.maximum(noise, 0), 0), ceilings)
+        return fit_levels(design, readings.values, census=census)
 
     def _times_ns(self, column_ns: int, covered_ns: float) -> Floats:
         """The sample that is not yet taken is made up from the fit; a suspend is not."""

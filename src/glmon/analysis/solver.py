@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,15 +53,25 @@ def nonnegative_solution(gram: Floats, moments: Floats) -> Floats:
     return solution
 
 
-def fit_levels(
-    shares: Floats, values: Floats, share_noise: Floats, ceilings: Floats, *, census: bool
-) -> Fit:
-    """Explains readings, in time order, as a mix of one level for each row of `shares`.
+class Design(NamedTuple):
+    """Rows by readings, which are in time order."""
 
-    `share_noise` is each row's sum of squared errors in its shares, and `ceilings` the most that
-    its level could be. Where the readings cannot place a level, its uncertainty is its ceiling.
-    In a `census` the readings cover just the time that is asked about, and are not a sample of it.
+    shares: Floats
+    #: How the shares would change if the sensor's lag were as wrong as it well may be.
+    slips: Floats
+    #: Each row's sum of squared errors in its shares.
+    share_noise: Floats
+    #: The most that each row's level could be.
+    ceilings: Floats
+
+
+def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
+    """Explains the readings as a mix of one level for each row.
+
+    Where they cannot place a level, its uncertainty is its ceiling. In a `census` they cover just
+    the time that is asked about, and are not a sample of it.
     """
+    shares, slips, share_noise, ceilings = design
     scale = float(values.max())
     if scale < _NOTHING:
         return Fit(np.zeros(len(shares)), np.zeros((len(shares), len(shares))))
@@ -83,6 +94,12 @@ def fit_levels(
     ignorance = share_noise + variance * (_COVERAGE / ceilings) ** 2
     inverse = np.linalg.pinv(gram + np.diag(ignorance), hermitian=True).astype(np.float64)
     unseen = inverse * ignorance * ceilings
+    # Kernels that alternate quickly and evenly can swap places under a slightly wrong lag. Squared,
+    # this share of the variety is nothing for long phases, and rules out those.
+    slip = slips @ slips.T
+    fragile = np.linalg.pinv(gram + slip + np.diag(ignorance), hermitian=True) @ slip
+    unseen = np.hstack((unseen, 2 * fragile @ fragile * ceilings))
+
     pulls = inverse @ shares
     # A kernel's draw wanders, but in a census its own readings have seen all of the wandering. That
     # is an error only in so far as the fit hands those readings to another row.
