@@ -4,10 +4,12 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.support.launcher import LAUNCHER
 from tests.support.tools import GLMON, glmon
+from tests.support.waiting import wait_for
 
 
 def launches_in(summary):
@@ -72,3 +74,24 @@ def test_a_child_that_outlives_the_program_is_named(tmp_path):
     pid = int((tmp_path / "pid").read_text())
     os.kill(pid, signal.SIGKILL)
     assert re.search(rf"Still running.*pid {pid}", result.stderr)
+
+
+def test_counts_are_not_passed_off_as_whole_after_the_agent_died():
+    command = [*GLMON, "run", "--", "sh", "-c", "echo ready; read _"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as run:
+
+        def agents():
+            children = psutil.Process(run.pid).children()
+            return {c for c in children if c.status() != "zombie" and "glmon.agent" in c.cmdline()}
+
+        run.stdout.readline()
+        (first,) = agents()
+        first.kill()
+        wait_for(lambda: agents() - {first})
+        assert "The counts are incomplete" in run.communicate("\n")[1]
+
+
+def test_a_closed_standard_error_does_not_put_the_summary_in_the_output():
+    command = ["sh", "-c", '"$@" run -- echo data 2>&-', "sh", *GLMON]
+    assert subprocess.check_output(command, text=True) == "data\n"

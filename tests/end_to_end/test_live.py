@@ -38,7 +38,9 @@ def test_the_charts_stay_after_the_program_and_quitting_gives_its_status(tmp_pat
         terminal.wait_for("exited with 5", "[b]last[/b]", "k_brief", "CPU load")
         terminal.press("q")
         assert terminal.wait_for_exit() == 5
-        terminal.wait_for("ended with status 5", re.compile(r"k_brief +12 ").search)
+        terminal.wait_for(
+            "ended with status 5", "| [b]last[/b]", re.compile(r"k_brief +12 ").search
+        )
     assert log.read_text().split() == [*map(str, range(1, 20001)), "[b]last[/b]"]
 
 
@@ -98,3 +100,11 @@ def test_a_runs_recording_covers_the_program_and_ends_with_it(tmp_path):
     assert (kernel["launches"], kernel["timed"]) == (9, 9)
     with open_recording(path) as recording:
         assert recording.series("cpu.load").start_ns[0] < recording.events()["start_ns"].min()
+
+
+def test_the_log_is_never_added_to_a_recording(tmp_path):
+    command = [*GLMON, "run", "--record", "same", "--log", "same", "--", "touch", "ran"]
+    with Tmux(command, cwd=tmp_path) as terminal:
+        assert terminal.wait_for_exit() == 1
+        terminal.wait_for("it is not a text file")
+    assert not (tmp_path / "ran").exists()

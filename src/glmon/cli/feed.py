@@ -52,7 +52,9 @@ def _local_feed(arguments: argparse.Namespace, settings: Settings, clock: Clock)
         sysroot = os.path.abspath(sysroot)
         name = os.path.basename(sysroot) or sysroot
     with privileged_counters(arguments) as counters_socket:
-        settings = replace(settings, sysroot=sysroot, counters_socket=counters_socket)
+        # This machine's kernels have no place over another's charts, unless one was asked to run.
+        trace = settings.trace and not (sysroot and settings.run_tag is None)
+        settings = replace(settings, sysroot=sysroot, counters_socket=counters_socket, trace=trace)
         with closing(Feed([local_source(printable(name), settings, clock)], clock)) as feed:
             yield feed
 

@@ -56,7 +56,7 @@ class LocalLauncher(Launcher):
                 self._environment, timing=self._timing, run_tag=self.run_tag, program=self._path
             )
         except GlmonError as error:
-            notice(f"Running untraced: {error}")
+            notice(str(error))
 
     def run_plainly(self) -> Program:
         program: Program | None = None

@@ -25,9 +25,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     environment.adjust_own_environment()
+    _fill_closed_streams()
     try:
-        name, words = _split_command(sys.argv[1:] if argv is None else argv)
-        arguments = build_parser(name).parse_args(words)
+        arguments = _parse(*_split_command(sys.argv[1:] if argv is None else argv))
         if hasattr(arguments, "config"):
             from glmon.cli.configuration import apply_configuration
 
@@ -76,6 +76,13 @@ def build_parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _fill_closed_streams() -> None:
+    """Or the next file opened would take one's place, and `print` would use standard output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def _complain(message: str) -> None:
     with suppress(OSError):
         print("glmon: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
@@ -86,8 +93,25 @@ def _split_command(words: Sequence[str]) -> tuple[str, Sequence[str]]:
         return commands.DEFAULT, words
     if words[0] in commands.SUMMARIES:
         return words[0], words[1:]
-    import difflib
+    raise UsageError(f"unknown command {words[0]!r}\n{_guess(words[0])}")
 
-    nearest = difflib.get_close_matches(words[0], commands.SUMMARIES, 1)
-    hint = f"Did you mean 'glmon {nearest[0]}'?" if nearest else "See 'glmon --help'."
-    raise UsageError(f"unknown command {words[0]!r}\n{hint}")
+
+def _parse(name: str, words: Sequence[str]) -> argparse.Namespace:
+    parser = build_parser(name)
+    arguments, strays = parser.parse_known_args(words)
+    if strays and name == commands.DEFAULT and strays[0] in commands.SUMMARIES:
+        raise UsageError(f"options go after the command: glmon {strays[0]} [options]")
+    if strays:
+        parser.error(f"unrecognized arguments: {' '.join(strays)}")
+    return arguments
+
+
+def _guess(word: str) -> str:
+    import difflib
+    import shutil
+
+    if word.endswith(".glmon"):
+        return f"To open a recording: glmon replay {word}"
+    if nearest := difflib.get_close_matches(word, commands.SUMMARIES, 1, cutoff=0.7):
+        return f"Did you mean 'glmon {nearest[0]}'?"
+    return f"To trace it: glmon run -- {word}" if shutil.which(word) else "See 'glmon --help'."

@@ -16,6 +16,8 @@ from glmon.model.errors import GlmonError
 def open_log(chosen_path: str | None, program: str) -> BinaryIO:
     if chosen_path:
         try:
+            if _holds_data(chosen_path):
+                raise GlmonError(f"will not add the log to {chosen_path!r}: it is not a text file")
             return open(chosen_path, "ab")
         except OSError as error:
             raise GlmonError(f"cannot write the log {chosen_path!r}: {error.strerror}") from None
@@ -28,6 +30,14 @@ def open_log(chosen_path: str | None, program: str) -> BinaryIO:
     except OSError:
         # A home that is missing or read-only, as in many containers, must not stop the run.
         return open_log(os.path.join(tempfile.mkdtemp(prefix="glmon-"), name), program)
+
+
+def _holds_data(path: str) -> bool:
+    """As a recording does, that of this very run included."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return b"\0" in file.read(16)
 
 
 def discard_if_empty(log: BinaryIO) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -84,7 +85,7 @@ class Session:
         self._on_change()
 
     def notice(self, message: str) -> None:
-        self._on_notice(printable(message.replace("\n", " ")))
+        self._on_notice(printable(re.sub(r"\.?\n", ". ", message)))
 
     def watch_processes(self, host: str, wanted: bool) -> None:
         self._feed.sources[host].watch_processes(wanted)

@@ -19,6 +19,8 @@ from glmon.model.events import Program
 from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 
+_LAST_LINES = 10
+
 
 def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
     if sys.platform == "win32":
@@ -33,6 +35,8 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
             session.wait_until_sampling()
             if arguments.no_tui or streams.why_no_screen():
                 screen.print_notices(session)
+                if arguments.log:
+                    session.notice("There is no screen, so the output goes as it is, not to --log.")
                 program = launcher.run_plainly()
             else:
                 program, remarks = _run_on_screen(session, launcher, arguments)
@@ -66,9 +70,11 @@ def _run_on_screen(
     finally:
         discarded = not arguments.log and discard_if_empty(log)
     path = printable(str(log.name))
+    # The panel that showed why it failed has just gone.
+    last_words = [f"| {line}" for line in program.lines()[-_LAST_LINES:]] if program.wait() else []
     if program.transcript and (problem := program.transcript.problem):
-        return program, [f"Only part of its output is in {path}: {problem}"]
-    return program, [] if discarded else [f"Its output is in {path}"]
+        return program, [*last_words, f"Only part of its output is in {path}: {problem}"]
+    return program, [] if discarded else [*last_words, f"Its output is in {path}"]
 
 
 def _still_running(programs: Sequence[Program]) -> list[str]:

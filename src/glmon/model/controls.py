@@ -30,6 +30,8 @@ class RunningProgram(Protocol):
     def send(self, keys: bytes) -> None:
         """Types at it."""
 
+    def signal(self, number: int) -> None: ...
+
     def interrupt(self) -> None:
         """What Ctrl-C would do. Never blocks."""
 

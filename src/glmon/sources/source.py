@@ -11,6 +11,7 @@ from dataclasses import replace
 from glmon.model.batch import Batch, Link, LinkState, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
+from glmon.model.events import Trace
 from glmon.sources.child import Child
 from glmon.wire import frames
 from glmon.wire.messages import Decoder, Encoder, Finish, Notice
@@ -41,6 +42,7 @@ class Source:
         #: Whether the agent has had its settings.
         self._configured = False
         self._has_been_live = False
+        self._uncounted = ""
         self._encoder = Encoder()
         self._lock = threading.RLock()
         self._finishing = threading.Event()
@@ -53,6 +55,8 @@ class Source:
         while True:
             started_ns = self._clock.now_ns()
             cause = self._follow_one_agent()
+            if not (self._finishing.is_set() and self.link.state is LinkState.LIVE):
+                self._admit_uncounted(cause)
             if self._finishing.is_set():
                 return
             lasted_s = (self._clock.now_ns() - started_ns) / SECOND
@@ -88,6 +92,17 @@ class Source:
             self._killed = True
             if self._agent:
                 self._agent.kill()
+
+    def _admit_uncounted(self, cause: str) -> None:
+        """A run's counts are taken for exact, so from now on each of its traces says otherwise."""
+        if self._settings.run_tag and self._has_been_live:
+            self._uncounted = (
+                f"The counts are incomplete: the agent stopped during the run ({cause}), "
+                "and what was launched without it is missing."
+            )
+            self._deliver(
+                Batch(self._clock.now_ns(), self.host, trace=Trace(notice=self._uncounted))
+            )
 
     def _follow_one_agent(self) -> str:
         """Returns why it ended."""
@@ -127,7 +142,7 @@ class Source:
             for payload in iter(reader.next_payload, None):
                 self._receive(decoder.decode(payload), len(payload))
             self._tend(reader)
-        return "stopped"
+        return "it did not answer"
 
     def _greet(self) -> None:
         self._configure()
@@ -145,6 +160,8 @@ class Source:
         elif isinstance(message, Batch):
             news = None if self.link.state is LinkState.LIVE else Link(LinkState.LIVE)
             self.link, self._has_been_live = news or self.link, True
+            if self._uncounted and message.trace:
+                message = replace(message, trace=replace(message.trace, notice=self._uncounted))
             self._deliver(replace(message, host=self.host, link=news, markers=()))
         else:
             raise frames.WireError(f"the agent sent a {type(message).__name__} out of turn")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 from contextlib import closing
 
@@ -32,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     plan = recording.plan_from(arguments)
     with open_feed(arguments) as feed:
         # Only now, so that the agent starts while numpy and Textual load.
+        # The screen turns the collector on again at its first frame; imports leave it no garbage.
+        gc.disable()
         from glmon.cli.session import Session
 
         with closing(Session(feed, plan)) as session:

@@ -32,6 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UsageError("no program to run\nFor example: glmon run -- clpeak")
+    if arguments.log and arguments.no_tui:
+        raise UsageError("--log is for the screen\nWith --no-tui, redirect the output instead.")
     from glmon.cli.traced_run import run_traced
 
     return run_traced(command, arguments)
