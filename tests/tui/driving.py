@@ -23,6 +23,7 @@ class StandInProgram:
     def __init__(self, lines=()):
         self.output, self.exit_status = list(lines), None
         self.typed, self.interrupts, self.size = b"", 0, None
+        self.signals = []
 
     def lines(self):
         return self.output
@@ -35,6 +36,9 @@ class StandInProgram:
 
     def interrupt(self):
         self.interrupts += 1
+
+    def signal(self, number):
+        self.signals.append(number)
 
 
 class StandInMonitor:

@@ -63,7 +63,8 @@ class KernelDetail(Page):
         colour, glyphs = session.legend.colour(operation), session.appearance.glyphs
 
         lines = paragraph(operation.name, width) if operation.name not in self.title else []
-        lines += _figures(detail, costs.of(operation) if costs else None, ranking.total_ns, width)
+        cost = costs.of(operation) if costs else None
+        lines += _figures(detail, cost, ranking.share_of(stats), width)
         lines += [[], *duration_charts(detail, width, self._chart_rows, colour, glyphs)]
         if detail.work_sizes:
             lines += [[], *heading("Timings by work-group size", width)]
@@ -74,9 +75,9 @@ class KernelDetail(Page):
         return lines
 
 
-def _figures(detail: Detail, cost: Cost | None, all_ns: float, width: int) -> Iterator[Line]:
+def _figures(detail: Detail, cost: Cost | None, share: float | None, width: int) -> Iterator[Line]:
     stats, device, delay = detail.stats, detail.device, detail.delay
-    yield from _row("Ran", _amounts(stats, all_ns), width)
+    yield from _row("Ran", _amounts(stats, share), width)
     spread = {
         "mean": stats.mean_ns,
         "median": stats.p50_ns,
@@ -103,12 +104,13 @@ def _figures(detail: Detail, cost: Cost | None, all_ns: float, width: int) -> It
     yield from _row("Device", [("", device.name), *facts], width)
 
 
-def _amounts(stats: OperationStats, all_ns: float) -> Iterator[_Figure]:
+def _amounts(stats: OperationStats, share: float | None) -> Iterator[_Figure]:
     yield "", counted(stats.launches, "time")
     if stats.estimated:
         yield "timed", f"{stats.timed:,}"
     yield "total", "≈" * stats.estimated + format_duration(stats.total_ns)
-    yield "share", format_value(100 * (stats.total_ns or 0) / (all_ns or 1), Unit.PERCENT)
+    if share is not None:
+        yield "share", format_value(100 * share, Unit.PERCENT)
     if stats.bytes:
         yield "moved", format_value(stats.bytes, Unit.BYTES)
         yield "at", format_value(transfer_rate(stats), Unit.BYTES_PER_SECOND)

@@ -16,6 +16,7 @@ from glmon.tui.state.session import Session
 #: The rows that each key moves by, in any list.
 MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**9), "end": 10**9}
 CLOSE: Hint = ("escape", "esc", "close")
+SCROLL: Hint = ("down", "↑↓", "scroll")
 
 
 class Dialog(ABC):
@@ -47,7 +48,7 @@ class Page(Dialog):
     widest = 100
     #: Besides Escape: usually the key that opened it.
     closed_by: Sequence[str] = ()
-    hints: Sequence[Hint] = (CLOSE, ("down", "↑↓", "scroll"))
+    hints: Sequence[Hint] = (CLOSE, SCROLL)
     _first = 0
 
     @abstractmethod

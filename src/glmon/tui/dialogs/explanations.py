@@ -12,9 +12,10 @@ from glmon.tui.dialogs.dialog import Page, heading, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, capitalised
 from glmon.tui.draw.times import clock_label
-from glmon.tui.panels.missing import name_metrics
+from glmon.tui.panels.missing import name_metrics, telling_first
 
 _MOST_QUEUES = 20
+_SAMPLED = "Counts are exact and totals are estimates; glmon run --timing all times every one."
 _CLOCKS = {
     Timing.ALIGNED: "aligned: the device's clock was fitted to the host's",
     Timing.ANCHORED: "anchored: each command is placed from its own enqueue time",
@@ -43,12 +44,15 @@ class Explanations(Page):
     def _tracing(self, state: HostState, width: int) -> Iterator[list[Line]]:
         timeline = self.session.timeline
         lines = paragraph(state.trace_notice, width, inks.WARNING) if state.trace_notice else []
-        sentences = [
-            f"{program.name} launches so often that only 1 in {program.timing_one_in:,} is timed. "
-            "Counts are exact and totals are estimates; glmon run --timing all times every one."
+        sampled = [
+            f"{program.name} launches so often that only 1 in {program.timing_one_in:,} is timed."
             for program in state.programs
             if program.timing_one_in > 1
         ]
+        ranking = self.session.inspection.ranking(timeline)
+        if not sampled and ranking and ranking.timing_one_in > 1:
+            sampled = [f"Launches came so often that 1 in {ranking.timing_one_in:,} was timed."]
+        sentences = [f"{text} {_SAMPLED}" for text in sampled]
         lost, shed, dropped = timeline.losses()
         for number, noun, fate in (
             (lost, "event", "lost before glmon could read them. Their launches are still counted."),
@@ -79,7 +83,7 @@ def _missing(state: HostState, width: int) -> Iterator[list[Line]]:
     for metric in state.catalogue.values():
         if metric.unavailable:
             groups.setdefault(metric.unavailable, []).append(metric)
-    for why, metrics in sorted(groups.items(), key=lambda group: group[0].remedy is None):
+    for why, metrics in sorted(groups.items(), key=lambda group: telling_first(group[0])):
         names = name_metrics(metrics, state.catalogue)
         lines = heading(capitalised(names), width, inks.WARNING)
         lines += paragraph(why.explanation, width, lead=f"{why.reason.value:<12}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from glmon.analysis.wording import with_uncertainty
 from glmon.model.quantities import format_duration
-from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
+from glmon.tui.dialogs.dialog import CLOSE, SCROLL, Page, heading, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, pad, shorten_name
 from glmon.tui.draw.times import clock_label
@@ -24,7 +24,6 @@ _COST_WIDTH = 16
 class Findings(Page):
     title = "Findings"
     closed_by = ("f",)
-    hints = (CLOSE, ("1", "1-8", "go to that finding"), ("down", "↑↓", "scroll"))
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -39,6 +38,9 @@ class Findings(Page):
         if ranking is None or findings is None:
             return [[("Analysing…", inks.MUTED)]]
         self.title, self._listed = f"Findings, {ranking.stretch.name}", findings
+        digits = f"1-{len(findings)}" if len(findings) > 1 else "1"
+        going = [("1", digits, "go to that finding")] * bool(findings)
+        self.hints = [CLOSE, *going, SCROLL]
         lines: list[Line] = []
         for number, finding in enumerate(findings, 1):
             lines += [*finding_lines(finding, width, f"{number}  "), []]

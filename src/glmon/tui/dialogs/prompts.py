@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Callable, Sequence
 
 from glmon.model.controls import RunningProgram
@@ -15,6 +16,7 @@ from glmon.tui.state.session import Session
 
 _LONGEST = 200
 _TYPED_KEYS = {"enter": b"\r", "backspace": b"\x7f", "tab": b"\t"}
+_SIGNAL_KEYS = {"t": signal.SIGTERM, "9": signal.SIGKILL}
 
 
 def edited(text: str, key: str) -> str:
@@ -106,7 +108,12 @@ class Leaving(Page):
     """Quitting must neither kill the program nor lose it without saying so."""
 
     widest = 72
-    hints = (("q", "q", "leave it running"), ("k", "k", "interrupt it"), ("escape", "esc", "stay"))
+    hints = (
+        ("q", "q", "leave it running"),
+        ("k", "k", "interrupt it"),
+        *((key, key, number.name) for key, number in _SIGNAL_KEYS.items()),
+        ("escape", "esc", "stay"),
+    )
 
     def __init__(self, session: Session, program: RunningProgram) -> None:
         super().__init__(session)
@@ -118,6 +125,8 @@ class Leaving(Page):
             ("q", "Close the screen. The program goes on, its output comes to this terminal, and "
              "glmon prints the summary when it ends."),
             ("k", "Interrupt the program, as Ctrl-C would, and close the screen."),
+            ("t", "Ask it to end, with SIGTERM, and stay to see whether it does."),
+            ("9", "End it at once, with SIGKILL, and stay."),
             ("esc", "Stay."),
         )  # fmt: skip
         return [line for key, text in choices for line in key_lines(key, text, width, 5)]
@@ -127,5 +136,8 @@ class Leaving(Page):
             self._program.interrupt()
         if key in ("q", "k", "enter"):
             self.session.quit()
+        elif key in _SIGNAL_KEYS:
+            self._program.signal(_SIGNAL_KEYS[key])
+            self.close()
         else:
             super().press(key)

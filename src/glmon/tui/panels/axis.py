@@ -13,7 +13,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import SPACE, Canvas, Rect
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import shorten
-from glmon.tui.draw.times import clock_label, local_time, step_at_least, tick_label
+from glmon.tui.draw.times import clock_label, local_time, step_at_least, step_at_most, tick_label
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.scene import Scene
 from glmon.tui.state.viewport import Viewport
@@ -26,7 +26,10 @@ def draw_axis(canvas: Canvas, row: Rect, gutter: Gutter, viewport: Viewport) -> 
     """The bottom of the charts' frame."""
     width = [(format_duration(viewport.width_ns), inks.TEXT), (" in view", inks.MUTED)]
     box.rule(canvas, row, box.BOTTOM, width if gutter.label_width > 15 else ())
-    step_ns = step_at_least(viewport.cell_ns * _CELLS_PER_TICK)
+    # It takes two labels to show a scale.
+    step_ns = min(
+        step_at_least(viewport.cell_ns * _CELLS_PER_TICK), step_at_most(viewport.width_ns / 2)
+    )
     # Ticks fall on round times of the local clock, whatever its offset.
     offset_ns = local_time(viewport.start_ns).tm_gmtoff * SECOND
     first_ns = viewport.start_ns + -(viewport.start_ns + offset_ns) % step_ns
@@ -36,13 +39,18 @@ def draw_axis(canvas: Canvas, row: Rect, gutter: Gutter, viewport: Viewport) -> 
         x = gutter.plot_x + viewport.cell_at(viewport.cursor_ns) - len(cursor) // 2
         x = max(min(x, row.right - 1 - len(cursor)), 0)
         taken = range(x, x + len(cursor))
+    free_x, labels = gutter.plot_x, 0
     for time_ns in range(first_ns, viewport.start_ns + viewport.width_ns, step_ns):
         x = gutter.plot_x + viewport.cell_at(time_ns)
+        if x < free_x:
+            continue
         canvas.put(x, row.y, "┴", inks.BORDER)
-        label = tick_label(time_ns, step_ns) + " "
-        end = x + 1 + len(label)
-        if end < row.right and (end <= taken.start or x >= taken.stop):
-            canvas.put(x + 1, row.y, label, inks.MUTED)
+        start, label = x + 1, tick_label(time_ns, step_ns) + " "
+        if start + len(label) >= row.right and labels < 2:
+            start, label = x - len(label), " " + label[:-1]
+        end = start + len(label)
+        if free_x <= start and end < row.right and (end <= taken.start or start > taken.stop):
+            free_x, labels = canvas.put(start, row.y, label, inks.MUTED), labels + 1
     canvas.put(taken.start, row.y, cursor, inks.badge(inks.ACCENT))
 
 

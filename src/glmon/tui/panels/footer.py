@@ -32,6 +32,9 @@ def draw_notice(canvas: Canvas, above: Rect, text: str) -> None:
     lines = [line for part in text.split("\n") for line in wrap(part, above.width - 4)]
     lines = lines[: min(_MOST_NOTICE_ROWS, above.height)]
     area, behind = above.rows(above.height - len(lines), len(lines)), inks.on(inks.SELECTION)
+    for spot in canvas.spots_at(area.x, area.y - 1):
+        if spot.kind == "lead-in":  # Or the notice would read as the rest of its sentence.
+            canvas.fill(spot.area)
     canvas.fill(area, " ", behind)
     canvas.fill(area._replace(width=1), " ", inks.on(inks.WARNING))
     for y, line in enumerate(lines, area.y):

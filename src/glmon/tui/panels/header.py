@@ -41,11 +41,13 @@ def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -
             right = canvas.put_right(right, row.y, part, _ON_BAR) - 2
     x = canvas.put_line(x, row.y, facts[0], right - x, _ON_BAR)
     for fact in facts[1:]:
-        if x + 2 + line_width(fact) <= right:
-            x = canvas.put_line(x + 2, row.y, fact, right - x, _ON_BAR)
+        if x + 2 + line_width(fact) > right:
+            break
+        x = canvas.put_line(x + 2, row.y, fact, right - x, _ON_BAR)
 
 
 def _facts(session: Session, state: HostState, width: int) -> list[Line]:
+    """In order of need: being a guest explains more of the screen than the CPU's name does."""
     facts: list[Line] = []
     if session.host is None:
         links = [
@@ -64,7 +66,7 @@ def _facts(session: Session, state: HostState, width: int) -> list[Line]:
     if session.host is not None and (platform := state.platform):
         guest = platform.hypervisor and f"{platform.hypervisor} guest".replace("unknown ", "")
         facts += [
-            [(text, inks.MUTED)] for text in (platform.cpu, guest, platform.container) if text
+            [(text, inks.MUTED)] for text in (guest, platform.container, platform.cpu) if text
         ]
     return facts
 

@@ -45,6 +45,7 @@ _RULE_ROUND, _CORES_ROUND, _OPTIONAL_RULE_ROUND = 1, 6, 9
 #: Disk and network fill a screen that would be bare, and make way for kernels.
 _OPTIONAL_ROUND, _OPTIONAL_ROUND_WITH_KERNELS = 12, 16
 _CORES = -1
+_READABLE_ROWS = {Rank.MAIN: 6, Rank.SECOND: 4, Rank.THIRD: 4}
 
 
 class _Wish(NamedTuple):
@@ -55,6 +56,16 @@ class _Wish(NamedTuple):
     places: tuple[int, ...]
     section: int
     height: int
+
+
+def rows_needed(sections: Sequence[Section], arrangement: Arrangement) -> int:
+    """For every rule, and for a readable chart of each metric that is not minor."""
+    rows = len(sections)
+    for section in sections:
+        if not arrangement.is_optional(section.panel):
+            rows += sum(_READABLE_ROWS.get(track.rank, 0) for track in section.tracks)
+            rows += bool(section.cores)
+    return rows
 
 
 def share_rows(

@@ -9,7 +9,7 @@ from glmon.tui.panels.missing import draw_missing, missing_lines
 from glmon.tui.panels.output import draw_output
 from glmon.tui.panels.processes import draw_processes
 from glmon.tui.panels.scene import Scene
-from glmon.tui.panels.stack import draw_stack
+from glmon.tui.panels.stack import draw_stack, stack_rows_needed
 
 _LISTS = ("kernels", "processes", "output")
 _CHARTS = ("cpu", "power", "memory", "gpus", "disk", "network")
@@ -17,6 +17,7 @@ _CHARTS = ("cpu", "power", "memory", "gpus", "disk", "network")
 _LEAST_ROWS = 3
 _LEAST_WIDTHS = {"kernels": 72, "processes": 56, "output": 44}
 _OUTPUT_ROWS = 8
+_ROOM_WITH_PROCESSES = 13
 _LEAST_STACK_ROWS = 7
 
 
@@ -34,9 +35,9 @@ def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
         _draw_list(canvas, area, scene, lists[0])
         return
 
-    missing = _missing(scene, area) if arrangement.allows("missing") else []
-    area = area.rows(0, area.height - len(missing))
     bands = _bands(lists, area.width, scene)
+    missing = _missing(scene, area, bands) if arrangement.allows("missing") else []
+    area = area.rows(0, area.height - len(missing))
     heights = _heights(bands, area, scene)
     top = area.height - sum(heights)
     draw_stack(canvas, area.rows(0, top), gutter, scene)
@@ -49,8 +50,10 @@ def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
         arrangement.shown.append("missing")
 
 
-def _missing(scene: Scene, area: Rect) -> list[list[tuple[str, int]]]:
-    most = min((area.height + 2) // 8, 4)
+def _missing(scene: Scene, area: Rect, bands: list[list[str]]) -> list[list[tuple[str, int]]]:
+    """A few rows in any case, and those that neither the charts nor the lists need."""
+    spare = area.height - sum(_heights(bands, area, scene)) - stack_rows_needed(scene)
+    most = max(min((area.height + 2) // 8, 4), spare)
     catalogue = scene.state.catalogue
     key = catalogue, area.width, most
     return scene.session.memo.get(
@@ -78,6 +81,7 @@ def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
         room = area.height * 3 // 4
     elif "processes" in flat or len(bands) > 1:
         room = min(area.height * 9 // 20, area.height // 5 + 9)
+        room = max(room, _ROOM_WITH_PROCESSES * ("processes" in flat))
     else:
         room = max(area.height * 3 // 10, 6)
     room = min(room, area.height - _LEAST_STACK_ROWS)
@@ -94,10 +98,19 @@ def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
     for index in sorted(range(len(bands)), key=lambda i: arrangement.focus not in bands[i]):
         if room >= _LEAST_ROWS:
             heights[index], room = _LEAST_ROWS, room - _LEAST_ROWS
+    head_starts = [_head_start(band, scene) for band in bands]
     while room > 0 and (short := [i for i, rows in enumerate(heights) if 0 < rows < wishes[i]]):
-        heights[min(short, key=lambda i: heights[i] - ("output" not in bands[i]))] += 1
+        heights[min(short, key=lambda i: heights[i] - head_starts[i])] += 1
         room -= 1
     return heights
+
+
+def _head_start(band: list[str], scene: Scene) -> int:
+    """How many rows taller than the others it gets when there are too few for all."""
+    program = scene.session.program
+    if band == ["output"] and program:
+        return 0 if any(program.lines()) else -_OUTPUT_ROWS
+    return 4 if "processes" in band else 1
 
 
 def _widths(band: list[str], width: int) -> list[int]:

@@ -38,15 +38,16 @@ _FIGURES_WIDTH = 45
 def kernel_columns(
     scene: Scene, ranking: Ranking, costs: Attribution | None, room: int
 ) -> list[KernelColumn]:
-    def share_of(row: OperationStats) -> float | None:
-        return None if row.total_ns is None else row.total_ns / (ranking.total_ns or 1)
-
     def share(row: OperationStats) -> str:
-        value = share_of(row)
+        if row.operation.kind is not Kind.KERNEL:
+            return ""
+        value = ranking.share_of(row)
         return format_value(value and value * 100, Unit.PERCENT)
 
     def bar(row: OperationStats, width: int) -> Line:
-        return meter(share_of(row) or 0, width, scene.session.legend.colour(row.operation))
+        value = ranking.share_of(row)
+        colour = scene.session.legend.colour(row.operation)
+        return () if value is None else meter(value, width, colour)
 
     columns = [
         _name(scene, ranking, room),

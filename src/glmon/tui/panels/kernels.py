@@ -150,6 +150,8 @@ def _caveats(scene: Scene, ranking: Ranking | None) -> list[Line]:
     if ranking and (shed := ranking.losses.shed_events):
         notes.append([(f"{shed:,} shed", inks.WARNING)])
     one_in = max((program.timing_one_in for program in scene.state.programs), default=1)
+    if one_in == 1 and ranking:
+        one_in = ranking.timing_one_in
     if one_in > 1:
         notes.append([(f"timing 1 in {one_in:,}", inks.WARNING)])
     return notes

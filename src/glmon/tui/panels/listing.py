@@ -35,6 +35,8 @@ def draw_listing(
             if column.order:
                 canvas.add_spot(place, "heading", column.heading)
         area = area.rows(1, area.height - 1)
+    if state.filter and not rows:
+        draw_message(canvas, area, f"No match for {state.filter}")
     chosen = state.chosen_index
     room = area.height // row_height
     state.first = table.first_visible(state.first, chosen, len(rows), room)

@@ -18,6 +18,8 @@ _GPU_LABEL = re.compile(r"GPU \d+ ")
 _PROMINENCE = {"gpu": 0, "power": 1, "memory": 2}
 _GAP = "   "
 _MARGIN = 2
+#: These say something of the machine. The others mostly say that a file or a driver is absent.
+_TELLING = {Reason.PERMISSION: 0, Reason.FIRMWARE: 1, Reason.HARDWARE: 2, Reason.FAILED: 3}
 
 
 def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> str:
@@ -34,13 +36,17 @@ def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> 
         families.setdefault(family, []).append(metric)
     if "power.package.N" in families:
         gpu_power = catalogue.get("gpu.0.power")
-        names["power.package.N"] = (
-            "CPU power" if gpu_power and not gpu_power.unavailable else "power"
-        )
+        apart = "gpu.N.power" in families or (gpu_power and not gpu_power.unavailable)
+        names["power.package.N"] = "CPU power" if apart else "power"
     words = (
         names.get(key) or _family_name(each, len(listed) > 1) for key, each in families.items()
     )
     return re.sub(r"([\w ]+) read, \1 write", r"\1 read/write", ", ".join(dict.fromkeys(words)))
+
+
+def telling_first(why: Unavailable) -> tuple[bool, int]:
+    """A key to sort by: what the user can mend, and then what the machine itself withholds."""
+    return why.remedy is None, _TELLING.get(why.reason, len(_TELLING))
 
 
 def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> list[list[Span]]:
@@ -66,20 +72,19 @@ def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> lis
 def draw_missing(canvas: Canvas, area: Rect, lines: Iterable[Sequence[Span]]) -> None:
     for y, line in enumerate(lines, area.y):
         canvas.put_line(area.x + 1, y, line, area.width - _MARGIN)
+        if line[-1][0].endswith(":"):
+            canvas.add_spot(Rect(area.x, y, area.width, 1), "lead-in")
     canvas.add_spot(area, "key", "d")
 
 
 def _entries(catalogue: Mapping[str, Metric]) -> Iterator[tuple[str, str, Ink]]:
-    """By reason, with what the user can mend first.
-
-    Only the metrics that users expect, and failures, are worth the first screen's room.
-    """
+    """By reason. Only the metrics that users expect, and failures, are worth the room."""
     groups: dict[str, tuple[Unavailable, list[Metric]]] = {}
     for metric in sorted(catalogue.values(), key=_prominence):
         why = metric.unavailable
         if why and (pattern_of(metric.id) in _EXPECTED or why.reason is Reason.FAILED):
             groups.setdefault(why.summary, (why, []))[1].append(metric)
-    for why, metrics in sorted(groups.values(), key=lambda group: not _needs_attention(group[0])):
+    for why, metrics in sorted(groups.values(), key=lambda group: telling_first(group[0])):
         ink = inks.WARNING if _needs_attention(why) else inks.TEXT
         yield name_metrics(metrics, catalogue), f": {why.summary}", ink
 

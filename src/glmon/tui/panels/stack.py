@@ -12,7 +12,7 @@ from glmon.tui.panels.axis import draw_axis, draw_marks
 from glmon.tui.panels.charts import draw_chart
 from glmon.tui.panels.cores import draw_cores, rows_for_cores
 from glmon.tui.panels.gutter import Gutter
-from glmon.tui.panels.heights import Heights, share_rows
+from glmon.tui.panels.heights import Heights, rows_needed, share_rows
 from glmon.tui.panels.lanes import draw_lane, lane_heights, lanes_of
 from glmon.tui.panels.listing import draw_message
 from glmon.tui.panels.plots import Plot, plots_of
@@ -22,6 +22,7 @@ from glmon.tui.panels.titles import panel_colour, panel_title
 
 _WIDEST_VALUE = {Unit.PERCENT: 6, Unit.WATTS: 7, Unit.BYTES_PER_SECOND: 9}
 _MOST_NAMED = 4
+_LANE_ROWS = 4
 
 
 def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
@@ -71,6 +72,12 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
         canvas.add_spot(plot, "time")
     draw_axis(canvas, area.rows(room, 1), gutter, scene.viewport)
     canvas.add_spot(gutter.plot(area.y + room, 1), "time")
+
+
+def stack_rows_needed(scene: Scene) -> int:
+    """With the axis, and a few lanes once there are any."""
+    charts = rows_needed(_sections(scene), scene.session.arrangement)
+    return max(charts, 3) + 1 + _LANE_ROWS * scene.traced
 
 
 def _sections(scene: Scene) -> list[Section]:

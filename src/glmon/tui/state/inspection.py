@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from glmon.analysis.kernels import OperationStats, operation_stats
 from glmon.model.clock import SECOND
+from glmon.model.events import Kind
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import Losses, Timeline
 from glmon.tui.state.background import Background, Listener, Result
@@ -38,8 +39,16 @@ class Ranking(NamedTuple):
     stretch: Stretch
     #: Of what ran on a device.
     stats: list[OperationStats]
-    total_ns: float
+    kernels_ns: float
     losses: Losses
+    #: How many launches each timed one stands for, on average.
+    timing_one_in: int
+
+    def share_of(self, row: OperationStats) -> float | None:
+        """Of the kernels' time, as in a report. A transfer has none."""
+        if row.total_ns is None or row.operation.kind is not Kind.KERNEL:
+            return None
+        return row.total_ns / (self.kernels_ns or 1)
 
 
 class Inspection:
@@ -68,7 +77,7 @@ class Inspection:
         version = stretch, min(last_ns, (stretch.end_ns or last_ns) + _LATEST_EVENT_NS)
         found = self._rankings.ask(question, version, lambda: _rank(timeline, stretch, selected))
         if found:
-            work = timeline.host, found.stretch, found.total_ns
+            work = timeline.host, found.stretch, sum(row.total_ns or 0 for row in found.stats)
             if work != self._work:
                 self._work, self._work_changed_ns = work, last_ns
             self._version = work, min(last_ns, self._work_changed_ns + _SENSORS_LAG_NS)
@@ -122,4 +131,9 @@ def _rank(timeline: Timeline, stretch: Stretch, selected: bool) -> Ranking:
     stats = [row for row in found if row.operation.kind.on_device]
     if not stats and not selected and stretch != ALL_TIME:
         return _rank(timeline, ALL_TIME, selected)
-    return Ranking(stretch, stats, sum(row.total_ns or 0 for row in stats), timeline.losses())
+    kernels_ns = sum(row.total_ns or 0 for row in stats if row.operation.kind is Kind.KERNEL)
+    # Not by the counts of launches, which include lost ones. Shed ones were timed.
+    stood_for = sum(row.total_ns / row.mean_ns for row in stats if row.total_ns and row.mean_ns)
+    shed = timeline.losses(stretch.start_ns, stretch.end_ns).shed_events
+    one_in = round(stood_for / max(sum(row.timed for row in stats) + shed, 1))
+    return Ranking(stretch, stats, kernels_ns, timeline.losses(), max(one_in, 1))
