@@ -8,6 +8,7 @@ it does so once. It exits with 1 if a target is missed. monitor.py has the cost 
 
 import argparse
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -62,21 +63,27 @@ class Bench:
         program = [tracing.build_program(self.folder, "-O2"), "launch", *map(str, words)]
         command = [*GLMON, "run", "--timing", "all", "--force", "--record", path, "--", *program]
         environment = tracing.environment_with(variables)
+        before = os.times()
         done = subprocess.run(command, env=environment, capture_output=True, check=True)
+        own = json.loads(done.stdout)
+        own["all_cpu_s"] = sum(os.times()[2:4]) - sum(before[2:4])
         with Recording(path) as recording:
             stored = sum(map(len, recording.timeline().events()))
             kernels = json.loads(subprocess.check_output([*GLMON, "report", "--json", path]))
             timed = sum(kernel["timed"] for kernel in kernels["kernels"])
             lost = sum(recording.timeline().losses())
-        return json.loads(done.stdout), timed, lost, path.stat().st_size / stored
+        return own, timed, lost, path.stat().st_size / stored
 
     def flood(self):
         launches = FLOOD_PER_SECOND * 20
         driver = tracing.build_fake_driver(self.folder, "-O2")
         # Well under 2 us each, since the program also waits between rounds.
-        own, timed, lost, size = self.traced([launches, 5000, 1600], driver)
+        own, timed, lost, size = self.traced([launches, 5000, 1500], driver)
         rate = launches / own["wall_s"]
         print(f"  {launches:,} launches on a fake driver, {rate:,.0f} a second")
+        program_ns = own["cpu_s"] * 1e9 / launches
+        glmon_ns = own["all_cpu_s"] * 1e9 / launches - program_ns
+        print(f"  CPU for each: {program_ns:.0f} ns in the program, {glmon_ns:.0f} in glmon")
         self.judge("500,000 a second, to the rate reached", FLOOD_PER_SECOND / rate, 1)
         self.judge("events lost or shed", max(launches - timed, lost), 0, "")
         self.judge("the file's size for each event", size, 12, "B")

@@ -7,11 +7,11 @@ import pytest
 from glmon.analysis.study import Study
 from glmon.export.report import report_lines
 from glmon.export.report_json import report_json
-from glmon.model.batch import Batch
+from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import Tally
+from glmon.model.events import Tally, Timing
 from glmon.model.metrics import Quality
-from tests.support.recordings import CATALOGUE, opening, traced, work
+from tests.support.recordings import CATALOGUE, QUEUES, opening, traced, work
 from tests.support.scenes import EPOCH, event, history_of, sample_batch
 
 
@@ -97,3 +97,26 @@ def test_a_large_servers_single_cpus_are_left_to_the_json():
 )
 def test_an_untidy_ending_is_told(ending, words):
     assert any(words in line for line in as_text([], ending))
+
+
+def test_each_queues_clock_is_labelled():
+    queues = (replace(QUEUES[0], timing=Timing.ANCHORED, clock_note="it restarts"), QUEUES[1])
+    (queue,) = as_json([traced([event(0, 1)], queues=queues)])["queues"]
+    assert (queue["device"], queue["timing"], queue["clock_note"]) == ("Test GPU", "anchored", "it restarts")
+
+
+def test_a_dead_host_does_not_take_the_top_level():
+    dead = history_of([Batch(EPOCH, link=Link(LinkState.DOWN, "refused"))])
+    report = report_json(origin(), [Study(dead), Study(history_of(work(2)))])
+    (other,) = report["other_hosts"]
+    assert report["metrics"]["cpu.load"]["samples"] == 2
+    assert (other["interval_s"], other["link"]["message"]) == (None, "refused")
+
+
+def test_a_damaged_file_never_claims_exact_counts():
+    studies = [Study(history_of([traced([event(0, 1)], tallies=(Tally(0, 0, 3),))]))]
+    damaged = origin()
+    damaged.damaged = True
+    assert "Counts are exact" in "".join(report_lines(origin(), studies))
+    assert "Counts are exact" not in "".join(report_lines(damaged, studies))
+    assert "only of what survived" in "".join(report_lines(damaged, studies))

@@ -20,7 +20,7 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture
 def step_by_step(monkeypatch):
-    """Records batches with a commit for each, and returns the notices."""
+    """Records batches with a commit for each, and returns the notices and where they went."""
     monkeypatch.setattr(recorder_module, "_COMMIT_EVERY_S", 0)
     written, write = threading.Semaphore(0), Recorder._write
     monkeypatch.setattr(Recorder, "_write", lambda *args: (write(*args), written.release()))
@@ -32,7 +32,7 @@ def step_by_step(monkeypatch):
             recorder.add(digest)
             assert written.acquire(timeout=60), notices
         recorder.close()
-        return notices
+        return notices, recorder.where
 
     return run
 
@@ -63,7 +63,7 @@ def assert_only_raw_events_are_missing(path, batches):
 
 def test_past_the_size_limit_samples_and_summaries_go_on(tmp_path, step_by_step):
     batches = work(20, events_a_second=2000)
-    notices = step_by_step(Plan(str(tmp_path / "r"), max_bytes=200_000), batches)
+    notices, _ = step_by_step(Plan(str(tmp_path / "r"), max_bytes=200_000), batches)
     assert len(notices) == 1
     assert "only samples and summaries go on" in notices[0]
     assert_only_raw_events_are_missing(tmp_path / "r", batches)
@@ -106,8 +106,9 @@ def test_removing_the_file_is_noticed(tmp_path):
 @pytest.mark.parametrize("limit", [{"rotate_ns": 5 * SECOND}, {"rotate_bytes": 100_000}])
 def test_rotated_files_each_open_alone_and_together_hold_everything(tmp_path, step_by_step, limit):
     batches = work(14, events_a_second=1000)
-    assert step_by_step(Plan(str(tmp_path / "run.glmon"), **limit), batches) == []
+    said = step_by_step(Plan(str(tmp_path / "run.glmon"), **limit), batches)
     names = sorted(os.listdir(tmp_path))
+    assert said == ([], f"{tmp_path / names[0]} to {tmp_path / names[-1]}")
     assert names[:3] == ["run.0001.glmon", "run.0002.glmon", "run.0003.glmon"]
     live, samples, events = history_of(batches), [], []
     for name in names:
@@ -127,7 +128,9 @@ def test_only_the_newest_recordings_are_kept_and_nothing_else_is_removed(tmp_pat
     (tmp_path / "run.0001.glmon").write_text("someone's notes")
     record(tmp_path / "run.0007.glmon", work(1))
     record(tmp_path / "other.0002.glmon", work(1))
-    step_by_step(Plan(str(tmp_path / "run.glmon"), rotate_ns=5 * SECOND, keep=2), work(14))
+    plan = Plan(str(tmp_path / "run.glmon"), rotate_ns=5 * SECOND, keep=2)
+    _, where = step_by_step(plan, work(14))
+    assert where.replace(f"{tmp_path}/", "") == "run.0009.glmon to run.0010.glmon"
     kept = ["other.0002.glmon", "run.0001.glmon", "run.0009.glmon", "run.0010.glmon"]
     assert sorted(os.listdir(tmp_path)) == kept
 

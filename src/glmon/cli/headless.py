@@ -32,11 +32,17 @@ class _Counts:
             self.events += len(batch.trace.events) // EVENT.size
             self.lost += batch.trace.lost
 
-    def describe(self, size: int) -> str:
-        lasted = format_duration(self.last_ns - (self.first_ns or self.last_ns))
-        lost = f" ({self.lost} lost)" if self.lost else ""
-        amounts = f"{self.samples} samples, {self.events} events{lost}"
-        return f"{lasted}, {amounts}, {format_value(size, Unit.BYTES)}"
+    def describe(self, recorder: Recorder) -> str:
+        lasted_ns = self.last_ns - (self.first_ns or self.last_ns)
+        parts = (
+            format_duration(lasted_ns) if lasted_ns else "",
+            f"{self.samples} sample{'s' * (self.samples != 1)}",
+            f"{self.events} event{'s' * (self.events != 1)}",
+            f"{self.lost} lost" if self.lost else "",
+            format_value(recorder.size, Unit.BYTES)
+            + " in the last" * (recorder.where != recorder.path),
+        )
+        return ", ".join(filter(None, parts))
 
 
 def record_feed(feed: Feed, plan: Plan, duration_ns: int | None) -> int:
@@ -61,12 +67,12 @@ def record_feed(feed: Feed, plan: Plan, duration_ns: int | None) -> int:
             if batch.link and batch.link.message:
                 status.say(f"{batch.host}: {batch.link.message}")
             if status.due:
-                status.show(f"{recorder.path}: {counts.describe(recorder.size)}. Ctrl-C stops.")
+                status.show(f"{recorder.path}: {counts.describe(recorder)}. Ctrl-C stops.")
     finally:
         timer.cancel()
         recorder.close()
         status.clear()
     if recorder.failure:
         return 1
-    status.say(f"recorded {recorder.path}: {counts.describe(recorder.size)}")
+    status.say(f"recorded {recorder.where}: {counts.describe(recorder)}")
     return 0

@@ -127,13 +127,13 @@ class Session:
         for recorder in self._recorders:
             recorder.close()
             # Perhaps for the second time, but the screen that showed it is gone.
-            self.notice(recorder.failure or f"Recorded to {recorder.path}")
+            self.notice(recorder.failure or f"Recorded to {recorder.where}")
         if self._failure:
             raise self._failure
 
     def _stop_recording(self) -> None:
         self._recorders[-1].finish()
-        self.notice(f"Recorded to {self._recorders[-1].path}")
+        self.notice(f"Recorded to {self._recorders[-1].where}")
 
     def _add(self, batch: Batch) -> None:
         with self._adding:

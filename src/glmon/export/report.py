@@ -46,7 +46,7 @@ def report_lines(origin: Origin, studies: Sequence[Study]) -> list[str]:
         facts = _facts(*host_facts(study))
         blocks = (facts, _metric_table(study), _missing(study), _marker_table(study))
         lines += [line for block in blocks if block for line in ("", *block)]
-        lines += study_lines(study)
+        lines += study_lines(study, damaged=origin.damaged)
     ending = _ENDINGS.get(origin.ending, f"It stopped early: {origin.ending}.")
     heading = _facts(
         ("Recording", printable(origin.path)),
@@ -107,7 +107,7 @@ def host_facts(study: Study) -> list[tuple[str, str]]:
             ("CPU", platform.cpu + f", {platform.cpu_count} CPUs" * bool(platform.cpu_count))
         )
         facts += [(f"GPU {gpu.number}", gpu.name) for gpu in platform.gpus]
-    if study.timeline.span():
+    if study.length_ns:
         began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(study.start_ns // SECOND))
         every = format_duration(state.interval_ns)
         facts.append(("Time", f"{format_duration(study.length_ns)} from {began}, every {every}"))

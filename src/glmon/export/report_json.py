@@ -10,14 +10,15 @@ from glmon.analysis.kernels import OperationStats
 from glmon.analysis.study import Study
 from glmon.export.explanation import explanation_json, kernel_json
 from glmon.export.report import Origin, energy_j, markers_in, metrics_of, sampled_ns, unavailable_in
+from glmon.export.selection import TIMING_NAMES
 from glmon.model.clock import SECOND
-from glmon.model.events import Kind
+from glmon.model.events import Kind, Queue
 from glmon.model.metrics import Metric
 
 
 def report_json(origin: Origin, studies: Sequence[Study]) -> dict[str, Any]:
-    """The top level is the first host's, so that it has the same keys however many there are."""
-    first, *others = map(_host, studies)
+    """The top level is of the first host with data, so it has the same keys with one or many."""
+    first, *others = map(_host, sorted(studies, key=lambda s: not (s.summaries or s.stats)))
     recording = {
         "command": list(origin.command),
         "ending": origin.ending,
@@ -36,7 +37,8 @@ def _host(study: Study) -> dict[str, Any]:
         "end_time": study.end_ns / SECOND if known else None,
         "duration_s": study.length_ns / SECOND,
         "sampled_s": sampled_ns(study) / SECOND,
-        "interval_s": state.interval_ns / SECOND,
+        "interval_s": state.interval_ns / SECOND if state.catalogue or study.summaries else None,
+        "link": {"state": state.link.state.value, "message": state.link.message or None},
         "lost_events": losses.lost_events,
         "shed_events": losses.shed_events,
         "dropped_samples": losses.dropped_samples,
@@ -59,6 +61,7 @@ def _host(study: Study) -> dict[str, Any]:
             _counted(item) | {"on_device": item.operation.kind.on_device}
             for item in study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
         ],
+        "queues": [_queue(queue) for queue in study.timeline.queues.values() if queue.device],
         "trace_notice": state.trace_notice or None,
         "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in markers_in(study)],
         **explanation_json(study),
@@ -84,6 +87,17 @@ def _kernel(study: Study, item: OperationStats) -> dict[str, Any]:
         "launches": item.launches,
         **_times(item, "total", "mean", "p50", "p95", "max"),
         **kernel_json(study, item.operation),
+    }
+
+
+def _queue(queue: Queue) -> dict[str, Any]:
+    return {
+        "pid": queue.pid,
+        "program": queue.program,
+        "queue": queue.number,
+        "device": queue.device and queue.device.name,
+        "timing": TIMING_NAMES[queue.timing],
+        "clock_note": queue.clock_note or None,
     }
 
 

@@ -25,7 +25,7 @@ def summary_lines(
     return study_lines(Study(timeline, start_ns, end_ns))
 
 
-def study_lines(study: Study) -> list[str]:
+def study_lines(study: Study, *, damaged: bool = False) -> list[str]:
     """Blocks of lines, with an empty one before each."""
     kernels, transfers = study.of_kind(Kind.KERNEL), study.of_kind(Kind.TRANSFER)
     others = study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
@@ -33,7 +33,7 @@ def study_lines(study: Study) -> list[str]:
         _kernel_table(kernels) if kernels else [],
         _transfer_table(transfers) if transfers else [],
         _other_table(others) if others else [],
-        caveats(study),
+        caveats(study, damaged=damaged),
     ]
     return [line for block in blocks if block for line in ("", *block)] + explanation_lines(study)
 
@@ -87,12 +87,16 @@ def _total(item: OperationStats) -> str:
     return ("~" if item.estimated and item.timed else "") + format_duration(item.total_ns)
 
 
-def caveats(study: Study) -> list[str]:
+def caveats(study: Study, *, damaged: bool = False) -> list[str]:
     """What a reader of the tables must know: what is missing from them, and what is a guess."""
     timeline = study.timeline
     none_seen = "" if study.of_kind(Kind.KERNEL) else "No kernels were seen."
     notes = list(filter(None, [study.state.trace_notice or none_seen]))
-    if estimated := [item for item in study.stats if item.estimated and item.timed]:
+    if damaged and study.stats:
+        notes.append(
+            "The file is damaged: counts and times are only of what survived, and may disagree."
+        )
+    elif estimated := [item for item in study.stats if item.estimated and item.timed]:
         timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
         notes.append(f"~ is an estimate: {timed} of those {launches} were timed. Counts are exact.")
     losses = timeline.losses(*study.limits)

@@ -141,7 +141,9 @@ class Database:
             # Plain read-only mode would make a log and its index, or fail where it cannot.
             mode = "mode=ro&readonly_shm=1" if logged else "mode=ro&immutable=1"
             uri = f"{Path(self._path).as_uri()}?{mode}"
-            connection = sqlite3.connect(uri, 1, 0, None, check_same_thread=False, uri=True)
+            connection = sqlite3.connect(
+                uri, timeout=1, isolation_level=None, check_same_thread=False, uri=True
+            )
             try:
                 connection.executescript(
                     "PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON;"

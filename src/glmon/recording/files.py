@@ -115,7 +115,7 @@ def _in_use(path: str) -> bool:
     if not os.path.exists(path + "-wal"):
         return False
     try:
-        with closing(sqlite3.connect(path, 0)) as connection:
+        with closing(sqlite3.connect(path, timeout=0)) as connection:
             connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE; ROLLBACK")
     except sqlite3.Error as error:
         return "locked" in str(error)

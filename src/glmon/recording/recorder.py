@@ -7,6 +7,7 @@ import os
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +15,6 @@ from dataclasses import replace
 from glmon.history.digest import Digest
 from glmon.history.live import Backlog
 from glmon.model.errors import GlmonError
-from glmon.model.metrics import Unit
-from glmon.model.quantities import format_value
 from glmon.recording import files, schema
 from glmon.recording.files import Plan
 from glmon.recording.host_writer import without_events
@@ -44,6 +43,8 @@ class Recorder:
         self.failure: str | None = None
         self.path = plan.path
         self.size = 0
+        # Without a limit, the first is all that needs remembering.
+        self._paths: deque[str] = deque(maxlen=plan.keep)
         self._plan, self._hosts, self._notice = plan, hosts, notice
         self._waiting: list[Digest] = []
         self._waiting_bytes = 0
@@ -63,6 +64,11 @@ class Recorder:
     @property
     def active(self) -> bool:
         return not self._finishing.is_set()
+
+    @property
+    def where(self) -> str:
+        """The file, or the first and the last of those that it has made and kept."""
+        return self.path if len(self._paths) < 2 else f"{self._paths[0]} to {self.path}"
 
     def add(self, digest: Digest) -> None:
         """Never waits for the disk. The digest is the recorder's from here on."""
@@ -137,8 +143,9 @@ class Recorder:
         full = plan.max_bytes is not None and self.size >= plan.max_bytes
         if full and not self._events_over and any(map(event_bytes, digests)):
             self._events_over = True
-            limit = format_value(plan.max_bytes, Unit.BYTES)
-            self._notice(f"{self.path} has reached {limit}: only samples and summaries go on.")
+            self._notice(
+                f"{self.path} has reached its size limit: only samples and summaries go on."
+            )
         self._writer.write(digests, events_over=self._events_over)
         self.size = self._writer.size
 
@@ -150,6 +157,8 @@ class Recorder:
             files.remove(os.path.realpath(path))
             raise
         self.path, self.size = path, self._writer.size
+        if self._plan.keep or len(self._paths) < 2:
+            self._paths.append(path)
         self._began_ns, self._events_over = None, False
         if keep := self._plan.keep:
             for _, old in sorted(files.numbered_files(self._plan).items())[:-keep]:

@@ -65,7 +65,8 @@ class _Salvager:
             min(s for s, _ in self._spans.values()),
             max(e for _, e in self._spans.values()),
         )
-        saved = f"{self._samples} samples and {self._events} events"
+        saved = f"{self._samples} sample{'s' * (self._samples != 1)}"
+        saved += f" and {self._events} event{'s' * (self._events != 1)}"
         saved += f" over {format_duration(last - first)}"
         if self._whole_span:
             saved += f" of {format_duration(self._whole_span[1] - self._whole_span[0])}"

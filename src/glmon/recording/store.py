@@ -22,7 +22,9 @@ _TOTALS_BYTES = 4 << 20
 
 class Store:
     def __init__(self, path: str) -> None:
-        self.connection = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+        self.connection = sqlite3.connect(
+            path, timeout=0, isolation_level=None, check_same_thread=False
+        )
         #: Of rows that the outlines do not yet take in.
         self.waiting_bytes = 0
         self._last_ids: Counter[Table] = Counter()
