@@ -7,6 +7,7 @@ monitor's processes are counted. It exits with 1 if a target is missed.
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -199,6 +200,8 @@ def main():
     parser.add_argument("--glances", default="glances")
     parser.add_argument("--nvitop", default="nvitop")
     arguments = parser.parse_args()
+    # As pip did for the peers.
+    compileall.compile_dir(Path(__file__).resolve().parents[1] / "src", quiet=1)
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryDirectory(dir="/dev/shm") as rings,

@@ -36,4 +36,6 @@ install_glmon() {
     fi
     echo "Installing glmon in .venv" >&2
     .venv/bin/pip install --quiet --editable ".${1:+[$1]}"
+    # As an ordinary install does. Where Python may not cache bytecode, each start would compile it.
+    .venv/bin/python -m compileall -q src
 }
