@@ -4,7 +4,7 @@ import pytest
 from glmon.analysis.comparison import compare
 from glmon.analysis.profile import profile_of
 from glmon.analysis.study import Study
-from glmon.model.events import Device
+from glmon.model.events import Device, Timing
 from tests.support.simulation import GPU, MS, Run, Sensor
 
 MANY_CORES = Device("Test CPU", is_cpu=True, compute_units=8)
@@ -109,6 +109,14 @@ def test_one_long_launch_can_be_judged_and_one_short_transfer_cannot():
         return profile(Run().launch("a", kernel_ms * MS).launch("read buffer", transfer_ms * MS))
 
     assert verdicts(run(400, 0.5), run(500, 2)) == {"a": "slower", "read buffer": "too noisy"}
+
+
+def test_bounds_from_the_host_are_not_compared_with_a_devices_times():
+    timed = profile(Run().launch("a", MS, 100))
+    bounded = profile(Run().launch("a", 2 * MS, 100, timing=Timing.HOST))
+    comparison = compare([timed], [bounded])
+    assert (comparison.failures(LIMIT), comparison.doubts(LIMIT)) == ([], ["a"])
+    assert comparison.notes[0].startswith("In B the driver's clock was useless")
 
 
 def test_repeated_runs_show_how_much_runs_differ():

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,19 @@ def test_one_kernel_up_close():
     window, series = detail.over_time(4)
     assert window.start_ns == EPOCH
     np.testing.assert_equal(series.mean, [MS, np.nan, 4 * MS, 4 * MS])
+
+
+def test_a_kernel_with_one_size_has_one_median():
+    detail = Study(Run().launch("a", MS, 99, jitter=0.3).history()).detail(1)
+    assert detail.work_sizes[0].p50_ns == detail.stats.p50_ns
+
+
+def test_a_study_is_freed_as_soon_as_it_is_dropped():
+    study = Study(Run().launch("a", MS, 99).history())
+    assert study.findings == []
+    reference = weakref.ref(study)
+    del study
+    assert reference() is None
 
 
 def test_a_range_without_the_kernel_has_no_detail():

@@ -92,6 +92,10 @@ def test_launches_too_small(timed_one_in):
     assert run(60_000) == {}
 
 
+def test_small_launches_that_keep_the_device_busy_pay_their_way():
+    assert findings(Run().launch("tiny", 1000, 100_000, gap_ns=200).history()) == {}
+
+
 def test_a_few_small_launches_among_large_ones_do_not_matter():
     run = Run().launch("tiny", 2000, 2000, gap_ns=6000).launch("a", 10 * MS, 200, gap_ns=6000)
     assert findings(run.history()) == {}

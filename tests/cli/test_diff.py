@@ -55,8 +55,8 @@ def test_a_folder_is_repeated_runs(tmp_path, capsys):
     words = ["diff", str(tmp_path / "a"), str(tmp_path / "b"), "--fail-over", "10%"]
     assert main(words) == 0
     printed = capsys.readouterr()
-    assert "UNDECIDED: noise hides whether saxpy is over 10% slower." in printed.out
-    assert printed.err.startswith("glmon: undecided: too much noise to judge saxpy")
+    assert "UNDECIDED: cannot tell whether saxpy is over 10% slower." in printed.out
+    assert printed.err.startswith("glmon: undecided: could not judge saxpy")
     assert main([*words, "--fail-undecided"]) == 1
 
 

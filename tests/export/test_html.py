@@ -1,19 +1,24 @@
 import io
+import re
 import sys
 from dataclasses import replace
 
 import pytest
 
+from glmon.analysis.study import Study
 from glmon.cli.main import main
 from glmon.export.html import charts, write_html
 from glmon.history import History
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric, Unit
+from glmon.tui.draw import ink
+from glmon.tui.state.legend import Legend
 from tests.support.browser import chromium, visit
 from tests.support.recordings import record
 from tests.support.scenes import EPOCH
 from tests.support.simulation import GPU, MS, Run, Sensor
+from tests.support.tools import REPOSITORY
 
 MARKUP = '</script><img src=x onerror=alert(1)><a href="x">%{y}$title'
 POWER = Sensor({"idle": 100, "hot": 600, "cool": 300}, burst_ms=20, noise=0.02)
@@ -87,7 +92,6 @@ def test_a_recording_becomes_a_page_that_works(tmp_path, browser):
     assert page.inner_text(".kernels tbody td") == "cool"
     page.fill("input", "MINOR1")
     assert page.locator(".kernels tbody tr:visible").count() == 3
-    page.locator(".timings").nth(1).scroll_into_view_if_needed()
     page.wait_for_selector(".timings .legend :text('16')")
     assert seen.trouble == []
 
@@ -120,6 +124,18 @@ def test_a_long_run_beside_an_empty_host(tmp_path, browser, monkeypatch):
     assert seen.page.locator(".host").count() == 2
     assert seen.page.evaluate("document.documentElement.scrollWidth") <= 400
     assert seen.trouble == []
+
+
+def test_kernels_have_the_colours_that_the_screen_gives_them():
+    history = Run().launch("finish", MS).launch("first", MS).launch("busiest", 9 * MS).history()
+    legend = Legend()
+    legend.colours(history)
+    colours = charts.coloured(Study(history))
+    assert [*map(legend.colour, colours)] == [*map(ink.kernel, colours.values())] != []
+    style = (REPOSITORY / "src/glmon/export/html/page.css").read_text()
+    themes = ((REPOSITORY / f"themes/{name}.toml").read_text() for name in ("light", "dark"))
+    palettes = "".join(re.search(r"(?s)kernels = \[.*?\]", theme)[0] for theme in themes)
+    assert re.findall(r"--colour-\d+: (#\w+)", style) == re.findall(r"#\w+", palettes)
 
 
 def test_without_the_chart_library_it_says_what_to_install(tmp_path, monkeypatch, capsys):

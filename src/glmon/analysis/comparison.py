@@ -53,7 +53,7 @@ class OperationChange:
     kind: Kind
     launches: Change
     total_ns: Change
-    #: For one launch; see `profile.Timing`.
+    #: For one launch; see `profile.LaunchTime`.
     best_ns: Change
     mean_ns: Change
     energy_j: Change
@@ -96,13 +96,13 @@ class Comparison:
     energy_j: dict[str, Change]
     metrics: dict[str, tuple[Unit | None, Change]]
     notes: list[str]
-    #: The runs lasted alike and made different numbers of launches, so totals say nothing.
-    time_bound: bool
+    #: Not if a timer seems to have stopped the runs, or just one side was timed from the host.
+    totals_compare: bool
 
     def failures(self, limit: float) -> list[tuple[str, float]]:
         """What really slowed by more than `limit`, and by how much."""
         found = [(o.name, o.slowdown or 0) for o in self.operations if o.fails(limit)]
-        if not found and not self.time_bound and self.device_ns.rose_over(limit):
+        if not found and self.totals_compare and self.device_ns.rose_over(limit):
             found.append(("the device's work as a whole", self.device_ns.relative or 0))
         return found
 
@@ -113,7 +113,9 @@ class Comparison:
             for item in self.operations
             if not item.minor
             and item.slowdown is None
-            and (item.verdict == "too noisy" or (item.best_ns.relative or 0) > limit)
+            and (
+                item.verdict in ("too noisy", "not judged") or (item.best_ns.relative or 0) > limit
+            )
         ]
 
 
@@ -131,6 +133,7 @@ def compare(a: Sequence[Profile], b: Sequence[Profile]) -> Comparison:
     recounted = any(
         item.launches.a and item.launches.b and item.launches.real for item in operations
     )
+    time_bound = recounted and abs(working.relative or 0) < 0.1
     units = {i: metric.unit for run in (*a, *b) for i, metric in run.metrics.items()}
     return Comparison(
         operations,
@@ -142,7 +145,7 @@ def compare(a: Sequence[Profile], b: Sequence[Profile]) -> Comparison:
         },
         {i: (unit, _metric_change(i, a, b)) for i, unit in units.items()},
         _notes(a, b, *contention),
-        recounted and abs(working.relative or 0) < 0.1,
+        not time_bound and len({run.host_timed for run in (*a, *b)}) == 1,
     )
 
 
@@ -167,6 +170,8 @@ def _operation_change(
         _change(*([_timing(p, figure, added) for p in side] for side, added in sides))
         for figure in ("best", "mean")
     )
+    if len({p.timing.from_host for p in (*ours, *theirs) if p.timing}) > 1:
+        best = Change(None, None)
     if best.relative is None:
         mean = _exact(*([p.stats.mean_ns for p in side] for side, _ in sides))._replace(
             noise=math.inf
@@ -270,11 +275,13 @@ def _notes(
     ours, theirs = (sorted({name for run in side for name in run.devices}) for side in (a, b))
     if ours and theirs and ours != theirs:
         notes.append(f"The devices differ: {listed(ours)} in A, {listed(theirs)} in B.")
-    if (
-        first
-        and second
-        and max(*_busier(first, second), *_busier(second, first)) >= _NOTABLE_CONTENTION
-    ):
+    if bounded := [n for n, side in (("A", a), ("B", b)) if any(run.host_timed for run in side)]:
+        notes.append(
+            f"In {listed(bounded)} the driver's clock was useless, so times are bounds seen from"
+            " the host. They are not compared with times from a device."
+        )
+    allowance = max(*_busier(first, second), *_busier(second, first))
+    if first and second and allowance >= _NOTABLE_CONTENTION:
         notes.append(
             f"Tasks waited for a CPU {first.mean:.0%} of the time in A and {second.mean:.0%} in B."
             " What that could explain is counted as noise."

@@ -103,7 +103,10 @@ def shape_keys(rows: Rows) -> Integers:
 
 
 def work_sizes(durations: Rows, launches: Launches) -> dict[int, list[WorkSize]]:
-    """By operation id. Quantiles are to a histogram bin, or exact given all of the launches."""
+    """By operation id. Quantiles are to a histogram bin, as a kernel's own are.
+
+    Where there are sizes to compare, and all of the launches are at hand, they are exact.
+    """
     keys, groups = np.unique(shape_keys(durations), return_inverse=True)
     weights, timed, totals = (
         np.bincount(groups, durations[name], len(keys)) for name in ("weight", "timed", "total_ns")
@@ -111,8 +114,9 @@ def work_sizes(durations: Rows, launches: Launches) -> dict[int, list[WorkSize]]
     longest = np.zeros(len(keys))
     np.maximum.at(longest, groups, durations["max_ns"])
     spread = quantiles(durations, groups, len(keys), _SHARES)
+    swept = keys[np.bincount(keys >> 48)[keys >> 48] > 1]
     if launches.complete:
-        fine = _fine_histograms(launches.where(np.isin(shape_keys(launches.events), keys)))
+        fine = _fine_histograms(launches.where(np.isin(shape_keys(launches.events), swept)))
         exact = quantiles(fine, np.searchsorted(keys, fine["key"]), len(keys), _SHARES)
         spread = np.where(np.isnan(exact), spread, exact)
     figures = np.vstack((totals, totals / np.maximum(weights, 1), spread, longest)).T.tolist()

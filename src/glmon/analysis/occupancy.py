@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ class Roster(NamedTuple):
 
 class Occupancy:
     def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+        # A study keeps its occupancy. In a cycle, both would outlive their use by many megabytes.
+        self._scope: Scope = weakref.proxy(scope)
         self._known: dict[Window, list[Floats]] = {}
         #: One for each of the scope's `hardware`.
         self.rosters = self._choose_rosters()

@@ -15,7 +15,7 @@ from glmon.analysis.metering import Estimate
 from glmon.analysis.readings import Floats
 from glmon.analysis.study import Study
 from glmon.model.clock import MILLISECOND
-from glmon.model.events import Kind
+from glmon.model.events import Kind, Timing
 from glmon.model.metrics import Unit
 from glmon.model.timeline import Window
 
@@ -40,7 +40,7 @@ _TIME_SLICE_NS = 2 * MILLISECOND
 _METRIC_COLUMNS = 8
 
 
-class Timing(NamedTuple):
+class LaunchTime(NamedTuple):
     """Nanoseconds a launch."""
 
     #: The mean if each had been as quick as the fastest tenth of those like it.
@@ -48,6 +48,8 @@ class Timing(NamedTuple):
     mean: Estimate
     #: Whether other work on the CPU can slow even the fastest launches.
     exposed: bool
+    #: The driver's clock was useless, so these are bounds that take in the launch's overheads.
+    from_host: bool
 
 
 class Contention(NamedTuple):
@@ -61,7 +63,7 @@ class Contention(NamedTuple):
 @dataclass(frozen=True)
 class OperationProfile:
     stats: OperationStats
-    timing: Timing | None
+    timing: LaunchTime | None
     energy_j: Estimate | None
 
 
@@ -83,6 +85,10 @@ class Profile:
     operations: dict[tuple[Kind, str], OperationProfile]
     energy_j: dict[str, Estimate]
     metrics: dict[str, MetricProfile]
+
+    @property
+    def host_timed(self) -> bool:
+        return any(p.timing.from_host for p in self.operations.values() if p.timing)
 
 
 def profile_of(study: Study) -> Profile:
@@ -115,7 +121,9 @@ def _widened(estimate: Estimate, share: float) -> Estimate:
     return Estimate(estimate.value, math.hypot(estimate.uncertainty, share * estimate.value))
 
 
-def _timing(study: Study, stats: OperationStats, contention: Contention | None) -> Timing | None:
+def _timing(
+    study: Study, stats: OperationStats, contention: Contention | None
+) -> LaunchTime | None:
     launches = study.launches.of(stats.operation.id)
     count = len(launches.events)
     if not count or not stats.mean_ns:
@@ -151,7 +159,9 @@ def _timing(study: Study, stats: OperationStats, contention: Contention | None) 
         suspect = 1 if contention is None else min(5 * contention.mean, 1)
         mean_noise += suspect * excess_ns
     exposed = on_cpu and (device.compute_units != 1 or best_ns > _TIME_SLICE_NS)
-    return Timing(Estimate(best_ns, best_noise), Estimate(stats.mean_ns, mean_noise), exposed)
+    from_host = bool(np.mean(launches.events["timing"] == Timing.HOST.value) > 0.5)
+    best, mean = Estimate(best_ns, best_noise), Estimate(stats.mean_ns, mean_noise)
+    return LaunchTime(best, mean, exposed, from_host)
 
 
 def _by_shape(launches: Launches) -> list[tuple[float, Floats]]:

@@ -129,8 +129,8 @@ def _conclusion(comparison: Comparison, limit: float | None) -> list[str]:
     if limit is not None and not comparison.failures(limit):
         over = f"over {100 * limit:g}% slower"
         if doubts := comparison.doubts(limit):
-            lines.append(f"UNDECIDED: noise hides whether {listed(doubts, 3, 'or')} is {over}.")
-            lines.append("Use a quieter machine, more launches, or folders of several runs.")
+            lines.append(f"UNDECIDED: cannot tell whether {listed(doubts, 3, 'or')} is {over}.")
+            lines.append("Against noise, use a quieter machine, more launches or several runs.")
         else:
             lines.append(f"Nothing is {over}.")
     return lines

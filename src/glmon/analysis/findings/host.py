@@ -71,8 +71,8 @@ def small_launches(clues: Clues) -> Iterator[Finding]:
         small = np.isin(events["operation"], ids) & (durations <= 2 * limit_ns)
         weights = events["weight"][small]
         count, work_ns = int(weights.sum()), float(weights @ durations[small])
-        spent_ns = work_ns + count * overhead_ns
-        if count < 500 or spent_ns < max(0.2 * pace.span_ns, _WORTH_SAYING_NS / 5):
+        lost_ns = count * overhead_ns
+        if count < 500 or lost_ns < max(0.2 * pace.span_ns, _WORTH_SAYING_NS / 5):
             continue
         ranked = np.bincount(events["operation"][small], weights)
         culprits = [kernels[i].operation for i in np.argsort(-ranked)[: np.count_nonzero(ranked)]]
@@ -81,11 +81,11 @@ def small_launches(clues: Clues) -> Iterator[Finding]:
             f" themselves: each runs for {format_duration(work_ns / count)}, and the next starts"
             f" {format_duration(overhead_ns)} later. Give each launch more work."
         )
-        share = min(spent_ns / pace.span_ns, 1)
+        share = min(lost_ns / pace.span_ns, 1)
         evidence = (
-            f"{count:,} such launches{_among(clues)} did {format_duration(work_ns)} of work in"
-            f" about {format_duration(spent_ns)}, {share:.0%} of {short(pace.program)}'s time"
-            " on the device.",
+            f"{count:,} such launches{_among(clues)} ran for {format_duration(work_ns)} in all.",
+            f"The gaps between them add up to about {format_duration(lost_ns)}, of the"
+            f" {format_duration(pace.span_ns)} that {short(pace.program)} used the device for.",
         )
         start_ns, end_ns = extent(events[small])
         stake_ns = share * (end_ns - start_ns)

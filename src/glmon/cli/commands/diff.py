@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     if failures := comparison.failures(limit):
         raise GlmonError(f"slower by over {100 * limit:g}%: {describe_failures(failures)}")
     if doubts := comparison.doubts(limit):
-        undecided = f"undecided: too much noise to judge {listed(doubts)}"
+        undecided = f"undecided: could not judge {listed(doubts)}"
         if arguments.fail_undecided:
             raise GlmonError(undecided)
         say(f"{undecided}; --fail-undecided would exit with 1")

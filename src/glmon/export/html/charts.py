@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.detail import Detail, local_keys, size_label, size_of
-from glmon.analysis.kernels import OperationStats
 from glmon.analysis.readings import Floats, burst_readings, chosen, covered_within, joined
 from glmon.analysis.study import Study
 from glmon.export.report import markers_in, metrics_of
 from glmon.model.clock import SECOND
-from glmon.model.events import Kind
+from glmon.model.events import Kind, Operation
 from glmon.model.metrics import Metric, Quality, Unit
 from glmon.model.timeline import Readings
 
-#: The busiest operations get a row and a colour each. page.css has this many colours.
-COLOURED = 10
+#: The busiest operations get a row and a colour each.
+_MOST_LANES = 10
+_COLOURS = 12
 _MOST_SPANS = 60_000
 _MOST_POINTS = 2_000
 _MOST_BURST_NS = 600 * SECOND
@@ -41,6 +41,7 @@ _MAIN = [
         r"memory\.(read|write)",
         r"cpu\.cache_misses",
         r"memory\.used",
+        r"pressure\.cpu",
     )
 ]
 _MOST_SHOWN = 7
@@ -59,19 +60,27 @@ def host_charts(study: Study) -> dict[str, Any]:
     }
 
 
-def coloured(study: Study) -> list[OperationStats]:
-    timed = (s for s in study.stats if s.timed and s.operation.kind.on_device and s.operation.id)
-    return list(timed)[:COLOURED]
+def coloured(study: Study) -> dict[Operation, int]:
+    """The busiest first. Each has its colour on the screen, unless a busier one has taken it."""
+    in_order = (o.id for o in study.timeline.operations.values() if o.kind.on_device and o.id)
+    numbers = {operation_id: number for number, operation_id in enumerate(sorted(in_order))}
+    timed = [item.operation for item in study.stats if item.timed and item.operation.id in numbers]
+    colours: dict[Operation, int] = {}
+    for operation in timed[:_MOST_LANES]:
+        choices = ((numbers[operation.id] + step) % _COLOURS for step in range(_COLOURS))
+        colours[operation] = next(colour for colour in choices if colour not in colours.values())
+    return colours
 
 
 def details_of(study: Study) -> list[Detail]:
-    kernels = [item.operation for item in coloured(study) if item.operation.kind is Kind.KERNEL]
+    kernels = [operation for operation in coloured(study) if operation.kind is Kind.KERNEL]
     return [detail for kernel in kernels if (detail := study.excerpted_detail(kernel.id))]
 
 
 def _lanes(study: Study) -> list[dict[str, Any]]:
     """Each has spans, and how much of each span it fills."""
-    named = [item.operation for item in coloured(study)]
+    colours = coloured(study)
+    named = list(colours)
     lane_of = np.full(max(study.timeline.operations) + 1, len(named))
     lane_of[[operation.id for operation in named]] = range(len(named))
     lane_of[[item.operation.id for item in study.of_kind(Kind.BUILD)]] = len(named) + 1
@@ -93,7 +102,7 @@ def _lanes(study: Study) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "colour": lane if lane < len(named) else None,
+            "colour": colours[named[lane]] if lane < len(named) else None,
             "onDevice": lane <= len(named),
             "starts": _seconds(study, starts_ns[mine]),
             "ends": _seconds(study, ends_ns[mine]),
@@ -175,13 +184,13 @@ def _detail(study: Study, detail: Detail) -> dict[str, Any]:
     keys = local_keys(launches.events[kept])
     order = [size.label for size in detail.work_sizes]
     labels = np.array([size_label(size_of(key)) for key in keys.tolist()])
-    groups = [(label, labels == label) for label in order] if len(order) <= COLOURED else []
+    groups = [(label, labels == label) for label in order] if len(order) <= _COLOURS else []
     edges_ns, counts = detail.histogram
     if launches.complete and len(counts) < _BINS and len(durations) > 5 * _BINS:
         edges_ns = np.geomspace(edges_ns[0], edges_ns[-1], _BINS + 1)
         counts = np.histogram(durations, edges_ns, weights=launches.events["weight"] * 1.0)[0]
     return {
-        "colour": [item.operation for item in coloured(study)].index(detail.stats.operation),
+        "colour": coloured(study)[detail.stats.operation],
         "edges": (edges_ns / SECOND).tolist(),
         "counts": _rounded(counts),
         "groups": [

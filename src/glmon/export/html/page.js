@@ -330,19 +330,16 @@ document.querySelectorAll("input[type=search]").forEach(makeFilter);
 JSON.parse(document.getElementById("data").textContent).forEach((host, index) => {
   const section = document.querySelectorAll(".host")[index];
   const timeline = new TimelineChart(section, host);
-  const places = Array.from(section.querySelectorAll(".timings"));
-  const draw = (element) => drawTimings(element, host.details[places.indexOf(element)], host);
-  // Thousands of dots take a while, so each chart waits until it is nearly in sight.
-  const watcher = new IntersectionObserver((entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      draw(target);
+  // One at a time, so that the page answers meanwhile.
+  const drawDetails = async () => {
+    for (const [at, element] of section.querySelectorAll(".timings").entries()) {
+      await new Promise((resume) => setTimeout(resume));
+      await drawTimings(element, host.details[at], host);
     }
-  }, { rootMargin: "300px" });
-  places.forEach((element) => watcher.observe(element));
-  addEventListener("beforeprint", () => places.forEach(draw));
+  };
+  drawDetails();
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
     timeline.draw();
-    places.forEach((element) => watcher.observe(element));
+    drawDetails();
   });
 });

@@ -28,7 +28,7 @@ def host_section(study: Study) -> Markup:
     facts = (
         tag("div", tag("dt", title), tag("dd", fact)) for title, fact in host_facts(study) if fact
     )
-    colours = {item.operation: index for index, item in enumerate(coloured(study))}
+    colours = coloured(study)
     parts = {
         "Findings": [tag("ol", *(_finding(study, f) for f in study.findings))]
         * bool(study.findings),
