@@ -43,7 +43,10 @@ class PowerBuffer:
         self._offset_ns = clock.now_ns() - time.time_ns()
 
     def note_use(self) -> None:
-        self._fetches_owed = 2
+        was_idle, self._fetches_owed = not self._fetches_owed, 2
+        # The work may be over already, and `glmon run` about to end with it.
+        if was_idle:
+            self.fetch()
 
     def fetch_if_used(self) -> None:
         if self._card.sleep.reason():
