@@ -142,7 +142,7 @@ def test_without_the_chart_library_it_says_what_to_install(tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     recording = record(tmp_path / "run.glmon", [])
     assert main(["export", str(recording), "-o", str(tmp_path / "run.html")]) == 1
-    assert "pip install 'glmon[html]'" in capsys.readouterr().err
+    assert "pip install plotly" in capsys.readouterr().err
     assert not (tmp_path / "run.html").exists()
 
 

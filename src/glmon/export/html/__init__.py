@@ -50,7 +50,7 @@ def _chart_library() -> str:
     except ImportError:
         raise GlmonError(
             "the HTML page needs the plotly package for its charts\n"
-            "Install it with: pip install 'glmon[html]'"
+            "Install it with: pip install plotly"
         ) from None
     return str(get_plotlyjs())
 
