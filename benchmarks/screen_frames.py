@@ -7,7 +7,7 @@ import statistics
 import time
 
 from glmon.tui.frame import draw_frame
-from glmon.tui.surface import rows_of
+from glmon.tui.surface import update_of
 from tests.tui import hosts
 from tests.tui.driving import View
 
@@ -17,8 +17,7 @@ ROUNDS = 40
 def frame_cost(view):
     began = time.thread_time()
     canvas = draw_frame(view.session, *view.size)
-    rows = rows_of(canvas, canvas.changed_rows(None), view.session.appearance)
-    sent = "".join(row.render(None) for row in rows).encode()
+    sent = update_of(canvas, canvas.changed_rows(None), view.session.appearance).encode()
     return time.thread_time() - began, len(sent)
 
 

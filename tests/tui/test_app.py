@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import asynccontextmanager
 
+import pyte
 import pytest
 from rich.color import ColorSystem
 from textual import events
@@ -203,6 +204,27 @@ async def test_a_flood_of_news_makes_few_frames_and_none_come_without_it(monkeyp
         assert pilot.app.main._pacer._timer is None
         await asyncio.to_thread(session.monitor.notice, "the disk is full")
         await until(pilot, "the disk is full")
+
+
+async def test_frames_go_straight_to_the_terminal_but_never_over_the_command_palette(monkeypatch):
+    history, terminal = hosts.vm(5), pyte.Screen(140, 44)
+    session = session_for(history)
+    async with running(session) as pilot:
+        surface = pilot.app.main.surface
+        monkeypatch.setattr(pilot.app._driver, "write", pyte.Stream(terminal).feed)
+        await pilot.press("t")  # A new theme changes every row.
+        await until(pilot, "Theme: light")
+        history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
+        session.monitor.changed()
+        await until(pilot, "98.7%")
+        assert "\n".join(map(str.rstrip, terminal.display)) == surface.canvas.text()
+
+        await pilot.press(":")
+        await until(pilot, "This help")
+        history.add(sample_batch(EPOCH + 6 * SECOND, {"cpu.load": 99.3}))
+        session.monitor.changed()
+        await until(pilot, lambda: "99.3%" in surface.canvas.text())
+        assert "99.3%" not in "".join(terminal.display)
 
 
 async def test_a_replay_follows_a_growing_recording():

@@ -108,7 +108,7 @@ def test_spaces_join_the_span_before_them():
     canvas.put(0, 0, "ab", inks.GOOD)
     canvas.put(4, 0, "cd", inks.GOOD)
     canvas.put(7, 0, " ", inks.on(inks.BAR))
-    assert [text for text, _ in next(canvas.runs([0]))] == ["ab  cd ", " ", " "]
+    assert [text for text, _ in canvas.runs([0])[0]] == ["ab  cd ", " ", " "]
 
 
 @given(awkward_text, st.integers(0, 20))

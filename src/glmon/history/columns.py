@@ -16,8 +16,8 @@ MAX_PAIRS = 512
 
 def series_in(rollups: Rows, window: Window) -> list[Series]:
     """A series for each metric column of `rollups`, which are in time order."""
-    shape = (rows.metric_count(rollups), window.columns)
-    minimum, maximum, mean = np.full((3, *shape), np.nan)
+    # For each column, the row that it shows; -1 for a gap.
+    shown = np.full(window.columns, -1)
     if len(rollups):
         starts = rollups["start_ns"] - window.start_ns
         ends = rollups["end_ns"] - window.start_ns
@@ -25,23 +25,26 @@ def series_in(rollups: Rows, window: Window) -> list[Series]:
         # First each column takes the row that covers its centre, which is all that it gets when
         # rows are wider than columns.
         centres = np.arange(window.columns) * window.column_ns + window.column_ns // 2
-        latest = np.maximum(np.searchsorted(starts, centres, "right") - 1, 0)
-        covered = np.flatnonzero((starts[latest] <= centres) & (centres < ends[latest]))
-        sources = [(covered, rollups.take(latest[covered]))]
+        latest = starts.searchsorted(centres, "right") - 1
+        shown = np.where(centres < ends[latest], latest, -1)
 
         # Then each row counts in the column of its own centre, so that no spike falls between two.
         owners = (starts + (ends - starts) // 2) // window.column_ns
-        inside = (owners >= 0) & (owners < window.columns)
-        owned = rollups.compress(inside)
-        owned["start_ns"] = owners[inside]
-        owned = rows.merge(owned, 1)
-        sources.append((owned["start_ns"], owned))
-
-        for indices, source in sources:
-            minimum[:, indices] = source["minimum"].T
-            maximum[:, indices] = source["maximum"].T
-            mean[:, indices] = folding.means_of(source).T
-    return [Series(*parts) for parts in zip(minimum, maximum, mean, strict=True)]
+        inside = ((owners >= 0) & (owners < window.columns)).nonzero()[0]
+        owners = owners[inside]
+        if (owners[1:] > owners[:-1]).all():
+            shown[owners] = inside
+        else:
+            owned = rollups.take(inside)
+            owned["start_ns"] = owners
+            owned = rows.merge(owned, 1)
+            shown[owned["start_ns"]] = -1
+            borrowed = (shown >= 0).nonzero()[0]
+            rollups = rows.join([owned, rollups.take(shown[borrowed])])
+            shown[np.concatenate((owned["start_ns"], borrowed))] = np.arange(len(rollups))
+    figures = np.full((3, len(rollups) + 1, rows.metric_count(rollups)), np.nan)
+    figures[:, :-1] = rollups["minimum"], rollups["maximum"], folding.means_of(rollups)
+    return list(map(Series, *figures.transpose(0, 2, 1).take(shown, 2)))
 
 
 def activity_in(spans: Rows, window: Window) -> Activity:

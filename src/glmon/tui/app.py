@@ -135,7 +135,8 @@ class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
         try:
             self._upkeep.before_frame()
             canvas = draw_frame(self._session, *self.app.size)
-            self.surface.show(canvas)
+            driver = self.app._driver if self.app.screen is self else None
+            self.surface.show(canvas, driver.write if driver else None)
             self._upkeep.after_frame(canvas)
         except GlmonError as error:
             self.app.exit(error)

@@ -48,12 +48,13 @@ class Palette:
 
         Textual would reset and restate both colours for each span, at twice the bytes.
         """
-        parts, before, changes = [], None, self._changes
+        parts: list[str] = []
+        before, changes = None, self._changes
         for text, ink in line:
             change = changes.get((before, ink))
             if change is None:
                 change = changes[before, ink] = self._change(before, ink)
-            parts.append(change + text)
+            parts += change, text
             before = ink
         return "".join(parts) + "\x1b[0m"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.console import Console
 from rich.segment import Segment
@@ -52,6 +52,13 @@ def rows_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> list[Str
     return [_Row(showable(spans), canvas.width, appearance.palette) for spans in canvas.runs(rows)]
 
 
+def update_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> str:
+    """What makes a terminal show these rows."""
+    sequence = appearance.palette.sequence
+    placed = zip(rows, canvas.runs(rows), strict=True)
+    return appearance.glyphs.spell("".join([f"\x1b[{y + 1}H{sequence(row)}" for y, row in placed]))
+
+
 class Surface(Widget, inherit_css=False):
     DEFAULT_CSS = "Surface { width: 100%; height: 100%; }"
 
@@ -62,17 +69,27 @@ class Surface(Widget, inherit_css=False):
         self._palette: Palette | None = None
         self._rows: dict[int, Strip] = {}
 
-    def show(self, canvas: Canvas) -> None:
-        palette = self._appearance.palette
+    def show(self, canvas: Canvas, write: Callable[[str], None] | None) -> None:
+        """`write` goes straight to the terminal, and is given while nothing lies above.
+
+        Textual's way there, through its messages, timer and compositor, would add a third to the
+        cost of a frame.
+        """
+        palette, resized = self._appearance.palette, canvas.area != self.canvas.area
         changed = canvas.changed_rows(self.canvas if palette is self._palette else None)
-        self.canvas, self._palette = canvas, palette
+        self.canvas, self._palette, self._rows = canvas, palette, {}
         if not changed or not canvas.width:
             return
-        self._rows.update(zip(changed, rows_of(canvas, changed, self._appearance), strict=True))
-        self.refresh(*(Region(0, y, canvas.width, 1) for y in changed))
+        if write and not resized:
+            write(update_of(canvas, changed, self._appearance))
+        else:
+            self.refresh(*(Region(0, y, canvas.width, 1) for y in changed))
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual's own version would cache, pad and filter each line: half of a frame's cost.
+        if not self._rows and self.canvas.width and self.canvas.height:
+            every = list(range(self.canvas.height))
+            self._rows = dict(enumerate(rows_of(self.canvas, every, self._appearance)))
         rows = [self._rows.get(y, _BLANK) for y in crop.line_range]
         return [
             row

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,9 @@ Cells = NDArray[np.uint32]
 
 SPACE = ord(" ")
 _CELL = np.dtype("<u4")
-_ENCODING = "utf-32-le"
+# Naming the encoding in each call would look it up each time.
+_to_bytes, _to_text = codecs.utf_32_le_encode, codecs.utf_32_le_decode
+_SHOWN_BY_SPACE = inks.BACKGROUND | inks.UNDERLINE
 # A wide or combined character is stored as a private-use code that stands for it, and the second
 # cell of a wide one as 0. Text that holds such a code itself is not plain, so it is stood for too.
 _FIRST_STAND_IN = 0xF0000
@@ -68,7 +72,7 @@ class Canvas:
         self.area = Rect(0, 0, width, height)
         self.spots: list[Spot] = []
         # Text goes in through the bytes, which is several times quicker than through numpy.
-        self._glyph_bytes = bytearray(" ".encode(_ENCODING) * (width * height))
+        self._glyph_bytes = bytearray(_to_bytes(" ")[0] * (width * height))
         self._ink_bytes = bytearray(4 * width * height)
         self.glyphs: Cells = np.frombuffer(self._glyph_bytes, _CELL).reshape(height, width)
         self.inks: Cells = np.frombuffer(self._ink_bytes, _CELL).reshape(height, width)
@@ -77,22 +81,16 @@ class Canvas:
 
     def put(self, x: int, y: int, text: str, ink: Ink = inks.TEXT) -> int:
         """Writes text, and returns the column after it."""
-        if (encoded := _encode_plain(text)) is None:
-            encoded = "".join(self._as_cells(text)).encode(_ENCODING)
+        if (cells := _encode(((text, ink),), 0)) is None:
+            glyphs = _to_bytes("".join(self._as_cells(text)))[0]
+            cells = glyphs, ink.to_bytes(4, "little") * (len(glyphs) // 4)
             self._unusual_rows.add(y)
-        end = x + len(encoded) // 4
-        if x < 0 or end > self.width:
-            encoded = encoded[4 * max(-x, 0) : 4 * max(self.width - x, 0)]
-            x = max(x, 0)
-        if encoded and 0 <= y < self.height:
-            first = 4 * (y * self.width + x)
-            last = first + len(encoded)
-            self._glyph_bytes[first:last] = encoded
-            self._ink_bytes[first:last] = ink.to_bytes(4, "little") * (len(encoded) // 4)
-        return end
+        return self._write(x, y, *cells)
 
-    def put_line(self, x: int, y: int, line: Iterable[Span], width: int, behind: Ink = 0) -> int:
+    def put_line(self, x: int, y: int, line: Line, width: int, behind: Ink = 0) -> int:
         """Writes spans in at most `width` cells. Those with no background get `behind`."""
+        if (cells := _encode(tuple(line), behind)) and len(cells[0]) <= 4 * width:
+            return self._write(x, y, *cells)
         limit = x + width
         for text, ink in line:
             x = self.put(
@@ -102,14 +100,18 @@ class Canvas:
 
     def put_right(self, right: int, y: int, line: Line, behind: Ink = 0) -> int:
         """Writes spans that end before the column `right`, and returns their first column."""
-        width = line_width(line)
-        self.put_line(right - width, y, line, width, behind)
-        return right - width
+        if cells := _encode(tuple(line), behind):
+            x = right - len(cells[0]) // 4
+            self._write(x, y, *cells)
+        else:
+            x = right - line_width(line)
+            self.put_line(x, y, line, right - x, behind)
+        return x
 
     def blit(self, x: int, y: int, glyphs: Cells, ink: Cells) -> None:
-        """Copies a block of one-cell glyphs. `ink` has the same shape."""
+        """Copies a block of one-cell glyphs. `ink` has the same shape, or is one column."""
         height, width = max(self.height - y, 0), max(self.width - x, 0)
-        place = np.s_[y : y + glyphs.shape[0], x : x + glyphs.shape[1]]
+        place = slice(y, y + glyphs.shape[0]), slice(x, x + glyphs.shape[1])
         self.glyphs[place] = glyphs[:height, :width]
         self.inks[place] = ink[:height, :width]
 
@@ -141,34 +143,36 @@ class Canvas:
         if before is None or before.area != self.area:
             return list(range(self.height))
         differs = ((self.glyphs != before.glyphs) | (self.inks != before.inks)).any(axis=1)
-        rows = set(np.flatnonzero(differs).tolist())
+        rows = set(differs.nonzero()[0].tolist())
         # The same stand-in may stand for another character in the other canvas.
         rows.update(y for y in self._unusual_rows if self.row_text(y) != before.row_text(y))
         return sorted(y for y in rows if 0 <= y < self.height)
 
-    def runs(self, rows: list[int]) -> Iterator[list[Span]]:
+    def runs(self, rows: list[int]) -> list[list[Span]]:
         """Each of the rows as few spans as can show it: what a frame costs follows their number."""
-        ink = self.inks[rows]
+        ink, glyphs = self.inks.take(rows, 0).ravel(), self.glyphs.take(rows, 0).ravel()
         # A space shows no foreground, so it can join the span before it.
-        unlike = (ink[:, 1:] ^ ink[:, :-1]) & (inks.BACKGROUND | inks.UNDERLINE) != 0
-        counts = np.ones(ink.shape, bool)
-        counts[:, 1:] = unlike | (self.glyphs[rows, 1:] != SPACE)
-        places = np.flatnonzero(counts)
-        shown = ink.ravel()[places]
-        begins = places % self.width == 0
-        begins[1:] |= shown[1:] != shown[:-1]
-        starts, span_inks = places[begins], shown[begins].tolist()
-        columns = (starts % self.width).tolist()
-        bounds = np.searchsorted(starts, np.arange(len(rows) + 1) * self.width).tolist()
-        for y, first, last in zip(rows, bounds, bounds[1:], strict=False):
-            cells = self._row_cells(y)
-            starts_here = columns[first:last]
-            cuts = map(slice, starts_here, [*starts_here[1:], self.width])
-            if isinstance(cells, str):
-                texts = [cells[cut] for cut in cuts]
-            else:
-                texts = ["".join(cells[cut]) for cut in cuts]
-            yield list(zip(texts, span_inks[first:last], strict=True))
+        counts = glyphs != SPACE
+        counts[1:] |= (ink[1:] ^ ink[:-1]) & _SHOWN_BY_SPACE != 0
+        counts[:: self.width] = True
+        places = counts.nonzero()[0]
+        shown = ink[places]
+        firsts = places.searchsorted(range(0, len(ink), self.width))
+        begins = np.empty(len(places), bool)
+        np.not_equal(shown[1:], shown[:-1], out=begins[1:])
+        begins[firsts] = True
+        chosen = begins.nonzero()[0]
+        starts = places[chosen].tolist()
+        cuts = zip(starts, [*starts[1:], len(ink)], strict=True)
+        if self._unusual_rows:
+            cells = [cell for y in rows for cell in self._row_cells(y)]
+            texts = ["".join(cells[start:end]) for start, end in cuts]
+        else:
+            text = _to_text(glyphs.data)[0]
+            texts = [text[start:end] for start, end in cuts]
+        spans = list(zip(texts, shown[chosen].tolist(), strict=True))
+        bounds = [*chosen.searchsorted(firsts).tolist(), len(spans)]
+        return [spans[first:last] for first, last in pairwise(bounds)]
 
     def row_text(self, y: int) -> str:
         return "".join(self._row_cells(y))
@@ -176,8 +180,20 @@ class Canvas:
     def text(self) -> str:
         return "\n".join(self.row_text(y).rstrip() for y in range(self.height))
 
+    def _write(self, x: int, y: int, glyphs: bytes, ink: bytes) -> int:
+        end = x + len(glyphs) // 4
+        if x < 0 or end > self.width:
+            inside = slice(4 * max(-x, 0), 4 * max(self.width - x, 0))
+            x, glyphs, ink = max(x, 0), glyphs[inside], ink[inside]
+        if glyphs and 0 <= y < self.height:
+            first = 4 * (y * self.width + x)
+            last = first + len(glyphs)
+            self._glyph_bytes[first:last] = glyphs
+            self._ink_bytes[first:last] = ink
+        return end
+
     def _row_cells(self, y: int) -> str | list[str]:
-        row = self._glyph_bytes[4 * y * self.width : 4 * (y + 1) * self.width].decode(_ENCODING)
+        row = _to_text(self.glyphs[y].data)[0]
         if y not in self._unusual_rows:
             return row
         meanings = {code: text for text, code in self._stand_ins.items()}
@@ -213,8 +229,14 @@ class Canvas:
 
 
 @lru_cache(maxsize=1024)
-def _encode_plain(text: str) -> bytes | None:
-    return text.encode(_ENCODING) if is_plain(text) else None
+def _encode(line: tuple[Span, ...], behind: Ink) -> tuple[bytes, bytes] | None:
+    """The glyphs and inks of a line, if it is plain. Most lines are the same in the next frame."""
+    whole, ink_bytes = "", b""
+    for text, ink in line:
+        whole += text
+        shown = ink if ink & inks.BACKGROUND else ink | behind
+        ink_bytes += shown.to_bytes(4, "little") * len(text)
+    return (_to_bytes(whole)[0], ink_bytes) if is_plain(whole) else None
 
 
 def _is_mark(character: str) -> bool:
@@ -223,4 +245,5 @@ def _is_mark(character: str) -> bool:
 
 
 def _slice(area: Rect) -> tuple[slice, slice]:
-    return np.s_[max(area.y, 0) : max(area.bottom, 0), max(area.x, 0) : max(area.right, 0)]
+    x, y, width, height = area
+    return slice(max(y, 0), max(y + height, 0)), slice(max(x, 0), max(x + width, 0))

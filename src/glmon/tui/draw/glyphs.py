@@ -55,7 +55,8 @@ class Glyphs:
         return [(self.spell(text), ink) for text, ink in line] if self.stand_ins else line
 
     def spell(self, text: str) -> str:
-        text = text.translate(self.stand_ins)
+        if self.stand_ins:
+            text = text.translate(self.stand_ins)
         if self.only_ascii:
             return _NOT_ASCII.sub(lambda match: "?" * cell_len(match.group()), text)
         return text

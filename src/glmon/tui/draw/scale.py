@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from glmon.model.metrics import Metric, Unit
 from glmon.model.quantities import format_value
@@ -33,6 +34,7 @@ def round_up(value: float, unit: Unit) -> float:
     return next((step * decade for step in _STEPS if step * decade >= value * (1 - 1e-9)), value)
 
 
+@lru_cache(maxsize=256)
 def scale_label(value: float, unit: Unit) -> str:
     """As short as it can be: "5GHz", "100%"."""
     number, _, symbol = format_value(value, unit).replace("%", " %").partition(" ")

@@ -69,7 +69,8 @@ def fold(text: str, width: int) -> list[str]:
     return rows or [""]
 
 
-def wrap(text: str, width: int) -> list[str]:
+@lru_cache(maxsize=64)
+def wrap(text: str, width: int) -> Sequence[str]:
     lines: list[str] = []
     for word in text.split():
         if lines and width_of(lines[-1]) + 1 + width_of(word) <= width:

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from glmon.model.metrics import Metric, Quality
+from glmon.model.metrics import Metric
 from glmon.model.quantities import format_value
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Cells, Rect
 from glmon.tui.draw.ink import Ink
-from glmon.tui.draw.raster import Floats, area_chart, gradient
+from glmon.tui.draw.raster import gradient
 from glmon.tui.draw.scale import scale_label
 from glmon.tui.draw.text import line_width, shorten, width_of
 from glmon.tui.panels.gutter import Gutter
@@ -24,25 +24,16 @@ _MID_SCALE_ROWS = 7
 
 
 def draw_levels(
-    canvas: Canvas,
-    area: Rect,
-    scene: Scene,
-    level: Floats,
-    peak: Floats,
-    colour: Ink,
-    *,
-    gpu: int | None = None,
-    hatched: bool = False,
+    canvas: Canvas, area: Rect, scene: Scene, glyphs: Cells, colour: Ink, gpu: int | None = None
 ) -> None:
     """While any kernel is in view, colour means a kernel and nothing else."""
-    if scene.overlay.empty:
-        columns: Cells = np.full(area.width, inks.NEUTRAL if scene.stale else colour, np.uint32)
+    if not scene.traced or scene.overlay.empty:
+        ink = gradient(area.height, inks.NEUTRAL if scene.stale else colour)
     else:
         chosen = scene.session.chosen_operation
         columns = scene.overlay.chart_inks(gpu, scene.state.platform, chosen.id if chosen else None)
-    # A column that is already set aside keeps its deeper fade.
-    ink = np.maximum(columns, columns & inks.INDEX_MASK | gradient(area.height))
-    glyphs = area_chart(level, peak, area.height, scene.glyphs, hatched=hatched)
+        # A column that is already set aside keeps its deeper fade.
+        ink = np.maximum(columns, columns & inks.INDEX_MASK | gradient(area.height))
     canvas.blit(area.x, area.y, glyphs, ink)
 
 
@@ -56,8 +47,7 @@ def draw_chart(
     label: str,
     colour: Ink,
 ) -> None:
-    place, hatched = gutter.plot(area.y, area.height), track.metric.quality is Quality.ESTIMATED
-    draw_levels(canvas, place, scene, plot.level, plot.peak, colour, gpu=track.gpu, hatched=hatched)
+    draw_levels(canvas, gutter.plot(area.y, area.height), scene, plot.glyphs, colour, track.gpu)
     if unavailable := track.metric.unavailable:
         why = [(f" {unavailable.summary} ", inks.WARNING)]
         if line_width(why) <= gutter.cells:

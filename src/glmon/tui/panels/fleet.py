@@ -14,6 +14,7 @@ from glmon.model.timeline import Series
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.raster import area_chart
 from glmon.tui.draw.table import Column
 from glmon.tui.draw.text import Line, shorten_name, width_of
 from glmon.tui.panels.charts import draw_levels
@@ -117,7 +118,8 @@ def _load(heading: str, panel: str, cells: int, rank: int) -> list[Column[_Host]
             known = (means == means).sum(axis=0)
             level = np.nansum(means, axis=0) / np.where(known, known, np.nan) / 100
             peak = np.fmax.reduce([each.maximum for each in series]) / 100
-            draw_levels(canvas, area, host, level, peak, inks.role(panel))
+            glyphs = area_chart(level, peak, area.height, host.glyphs)
+            draw_levels(canvas, area, host, glyphs, inks.role(panel))
 
     return [
         _figure(heading, Unit.PERCENT, rank, lambda host: host.combined(host.ids[panel], _mean)),

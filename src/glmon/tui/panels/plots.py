@@ -1,4 +1,4 @@
-"""The numbers behind the charts in view."""
+"""The charts in view, and the numbers behind them."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmon.model.metrics import Metric
+from glmon.model.metrics import Metric, Quality
 from glmon.model.timeline import Timeline, Window
-from glmon.tui.draw.raster import COLUMNS_PER_CELL, Floats
+from glmon.tui.draw.canvas import Cells
+from glmon.tui.draw.raster import COLUMNS_PER_CELL, Floats, Shape, area_charts
 from glmon.tui.panels.scene import Scene
 
 
 class Plot(NamedTuple):
-    #: For each column, as shares of the full scale.
-    level: Floats
-    peak: Floats
+    glyphs: Cells
     full_scale: float
     #: Of the selection, or else of the view. The maximum is NaN where there is no value.
     minimum: float
@@ -26,10 +25,11 @@ class Plot(NamedTuple):
     at_cursor: float | None
 
 
-def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
-    """Fetched and measured together, which costs little more than one alone."""
-    if not metrics:
+def plots_of(scene: Scene, charts: Sequence[tuple[Metric, int]]) -> dict[str, Plot]:
+    """For metrics and their rows. All are made together, for little more than the cost of one."""
+    if not charts:
         return {}
+    metrics = [metric for metric, _ in charts]
     viewport, ids = scene.viewport, [metric.id for metric in metrics]
     series = scene.timeline.series(ids, viewport.window)
     table = np.array([series[name] for name in ids])
@@ -42,8 +42,8 @@ def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
     scales = scene.session.scales[scene.timeline.host]
     peaks = np.fmax.reduce(highs, axis=1).tolist()
     tops = [scales.full_scale(metric, peak) for metric, peak in zip(metrics, peaks, strict=True)]
-    divisors = np.array(tops)[:, None]
-    levels, peak_levels = means / divisors, highs / divisors
+    shapes = [Shape(rows, metric.quality is Quality.ESTIMATED) for metric, rows in charts]
+    glyphs = area_charts(np.array([means, highs]) / np.array(tops)[:, None], shapes, scene.glyphs)
 
     pointed: Sequence[float | None] = [None] * len(ids)
     if (
@@ -60,7 +60,7 @@ def plots_of(scene: Scene, metrics: Sequence[Metric]) -> dict[str, Plot]:
     averages = np.where(known, means, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
     minima = np.fmin.reduce(lows, axis=1, initial=np.nan).tolist()
     maxima = np.fmax.reduce(highs, axis=1, initial=np.nan).tolist()
-    plots = map(Plot, levels, peak_levels, tops, minima, averages.tolist(), maxima, pointed)
+    plots = map(Plot, glyphs, tops, minima, averages.tolist(), maxima, pointed)
     return dict(zip(ids, plots, strict=True))
 
 

@@ -43,9 +43,9 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     heights = scene.session.memo.get(
         "heights", (given, arrangement.choices()), lambda: share_rows(*given)
     )
-    charted = [track.metric for each in heights for track, rows in each.tracks if rows]
-    arrangement.charted = {metric.id for metric in charted}
+    charted = [(track.metric, rows) for each in heights for track, rows in each.tracks if rows]
     plots = plots_of(scene, charted)
+    arrangement.charted = set(plots)
 
     box.sides(canvas, area)
     if gutter.label_width:
