@@ -52,8 +52,8 @@ def gpu():
 
     def zoomed_in(terminal):
         terminal.wait_for("energy")
-        terminal.press("3", "w", "g", *"4.1s", "Enter", "+", "+", "+", "Escape")
-        terminal.wait_for("5.70 s in view", "W ", lambda text: "at the cursor" not in text)
+        terminal.press("3", "w", "g", *"2.6s", "Enter", "+", "+", "Escape")
+        terminal.wait_for("s in view", "W ", lambda text: "at the cursor" not in text)
         time.sleep(2)
 
     return photograph(["replay", REPOSITORY / "examples" / "h200.glmon"], 150, 42, zoomed_in)
