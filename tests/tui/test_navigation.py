@@ -9,7 +9,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.metrics import Metric, Unit
 from glmon.tui.actions.keymap import KEYMAP
-from glmon.tui.actions.travel import parse_instant
+from glmon.tui.actions.travel import known_instant
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.times import DAY, HOUR
 from glmon.tui.panels.gutter import Gutter
@@ -242,12 +242,12 @@ class TestReplay:
         ],
     )
     def test_times(self, text, after_s):
-        assert parse_instant(text, Extent(EPOCH, EPOCH + DAY)) == EPOCH + int(after_s * SECOND)
+        assert known_instant(text, Extent(EPOCH, EPOCH + DAY)) == EPOCH + int(after_s * SECOND)
 
     @pytest.mark.parametrize("text", ["", "-", "soon", "8:61", "0000-00-00 00:00", "2d"])
     def test_what_is_not_a_time(self, text):
         with pytest.raises(GlmonError):
-            parse_instant(text, Extent(EPOCH, EPOCH + DAY))
+            known_instant(text, Extent(EPOCH, EPOCH + DAY))
 
 
 class TestFleet:

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, time, timedelta
 from typing import TYPE_CHECKING
 
-from glmon.model.clock import SECOND
 from glmon.model.errors import UsageError
-from glmon.model.quantities import format_duration, parse_duration
+from glmon.model.instants import parse_instant
+from glmon.model.quantities import format_duration
 
 if TYPE_CHECKING:
     from glmon.model.timeline import Timeline
-
-# No recording lasts thirty years, so a bare number past this is a Unix time.
-_LEAST_UNIX_NS = 1_000_000_000 * SECOND
 
 
 def add_range_options(parser: argparse.ArgumentParser) -> None:
@@ -54,27 +49,10 @@ def chosen_range(
 
 def _instant(flag: str, text: str, span: tuple[int, int], markers: dict[str, int]) -> int:
     with suppress(ValueError):
-        if text.startswith(("end-", "-")):
-            return span[1] - parse_duration(text.partition("-")[2])
-        offset_ns = parse_duration(text)
-        return offset_ns if offset_ns >= _LEAST_UNIX_NS else span[0] + offset_ns
-    with suppress(ValueError, OverflowError, OSError):
-        return round(_moment(text, span).timestamp() * 1e6) * 1000
+        return parse_instant(text, *span)
     if text in markers:
         return markers[text]
     raise UsageError(
         f"{flag} {text!r} is neither a time nor a marker's note\n"
         "Try 90, 1m30s, end-30s, 14:03:20 or 2026-03-01T14:03."
-    )
-
-
-def _moment(text: str, span: tuple[int, int]) -> datetime:
-    """Local time, unless the text gives a zone. A time of day is its first in the recording."""
-    if not re.match(r"[0-9]{1,2}:", text):
-        return datetime.fromisoformat(text.replace("Z", "+00:00"))
-    first, last = (datetime.fromtimestamp(time_ns / SECOND) for time_ns in span)
-    clock = time.fromisoformat(text if text[2] == ":" else "0" + text).replace(tzinfo=None)
-    moment, day = datetime.combine(first.date(), clock), timedelta(days=1)
-    return (
-        moment + day if first - moment > max(moment + day - last, timedelta(seconds=1)) else moment
     )

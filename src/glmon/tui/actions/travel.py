@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import re
-import time
-
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
-from glmon.model.quantities import format_duration, parse_duration
+from glmon.model.instants import parse_instant
+from glmon.model.quantities import format_duration
 from glmon.tui.dialogs.prompts import Prompt
-from glmon.tui.draw.times import DAY, clock_label, local_time
+from glmon.tui.draw.times import clock_label
 from glmon.tui.state.session import Session
 from glmon.tui.state.viewport import Extent
 
-_CLOCK_TIME = re.compile(
-    r"(?:(\d{4})-(\d\d)-(\d\d)[ T])?(\d\d?):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,9}))?)?", re.ASCII
-)
 _EXAMPLES = "14:02:10, 90s from the start, or -5m from the end"
 _SCROLLS_PER_VIEW = 8
 
@@ -81,39 +76,20 @@ def go_to_marker(session: Session, direction: int) -> None:
 
 def ask_for_time(session: Session) -> None:
     def accept(text: str) -> None:
-        _jump(session, parse_instant(text, session.viewport.extent))
+        _jump(session, known_instant(text, session.viewport.extent))
 
     session.dialog = Prompt(session, "Go to", accept, example=_EXAMPLES)
 
 
-def parse_instant(text: str, extent: Extent) -> int:
-    text = text.strip()
-    if match := _CLOCK_TIME.fullmatch(text):
-        time_ns = _on_the_clock(match, extent)
-    else:
-        try:
-            length_ns = parse_duration(text.lstrip("+-"))
-        except ValueError:
-            raise GlmonError(f"That is not a time. Try {_EXAMPLES}.") from None
-        time_ns = extent.last_ns - length_ns if text[0] == "-" else extent.first_ns + length_ns
+def known_instant(text: str, extent: Extent) -> int:
+    try:
+        time_ns = parse_instant(text, extent.first_ns, extent.last_ns)
+    except ValueError:
+        raise GlmonError(f"That is not a time. Try {_EXAMPLES}.") from None
     if not extent.first_ns - SECOND < time_ns <= extent.last_ns:
         length = format_duration(extent.last_ns - extent.first_ns)
         raise GlmonError(f"There is only {length}, from {clock_label(extent.first_ns)}.")
     return time_ns
-
-
-def _on_the_clock(match: re.Match[str], extent: Extent) -> int:
-    """Without a date, the first time that the clock showed it."""
-    *date, hour, minute, second, fraction = match.groups()
-    year, month, day = map(int, date) if date[0] else local_time(extent.first_ns)[:3]
-    try:
-        seconds = time.mktime(
-            (year, month, day, int(hour), int(minute), int(second or 0), 0, 0, -1)
-        )
-    except (OverflowError, ValueError):
-        return 0
-    time_ns = int(seconds) * SECOND + int((fraction or "").ljust(9, "0"))
-    return time_ns + DAY if not date[0] and time_ns <= extent.first_ns - SECOND else time_ns
 
 
 def _jump(session: Session, time_ns: int) -> None:
