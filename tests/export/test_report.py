@@ -27,7 +27,10 @@ def as_json(batches, *limits):
 
 def as_text(batches, ending="closed"):
     """With single spaces, so that tests do not depend on the widths of columns."""
-    return [" ".join(line.split()) for line in report_lines(origin(ending), [Study(history_of(batches))])]
+    return [
+        " ".join(line.split())
+        for line in report_lines(origin(ending), [Study(history_of(batches))])
+    ]
 
 
 def test_json_follows_the_contract():
@@ -47,7 +50,9 @@ def test_json_follows_the_contract():
 def test_what_is_unknown_is_null_and_has_its_reason():
     report = as_json([opening(), traced([], EPOCH + SECOND, tallies=(Tally(0, 0, 3),))])
     assert set(report["metrics"]["power.package.0"].values()) == {None, 0, "watts"}
-    assert [(m["id"], m["reason"]) for m in report["unavailable"]] == [("power.package.0", "permission")]
+    assert [(m["id"], m["reason"]) for m in report["unavailable"]] == [
+        ("power.package.0", "permission")
+    ]
     (kernel,) = report["kernels"]
     assert (kernel["launches"], kernel["timed"], kernel["total_s"]) == (3, 0, None)
 
@@ -60,7 +65,10 @@ def test_a_range_cuts_everything():
 
 
 def test_a_gap_adds_no_energy_and_is_told():
-    batches = [opening(), *(sample_batch(EPOCH + n * SECOND, {"gpu.0.power": 50.0}) for n in (0, 9))]
+    batches = [
+        opening(),
+        *(sample_batch(EPOCH + n * SECOND, {"gpu.0.power": 50.0}) for n in (0, 9)),
+    ]
     assert as_json(batches)["metrics"]["gpu.0.power"]["energy_j"] == 100
     assert "Gaps no samples for 8.00 s" in as_text(batches)
 
@@ -102,7 +110,11 @@ def test_an_untidy_ending_is_told(ending, words):
 def test_each_queues_clock_is_labelled():
     queues = (replace(QUEUES[0], timing=Timing.ANCHORED, clock_note="it restarts"), QUEUES[1])
     (queue,) = as_json([traced([event(0, 1)], queues=queues)])["queues"]
-    assert (queue["device"], queue["timing"], queue["clock_note"]) == ("Test GPU", "anchored", "it restarts")
+    assert (queue["device"], queue["timing"], queue["clock_note"]) == (
+        "Test GPU",
+        "anchored",
+        "it restarts",
+    )
 
 
 def test_a_dead_host_does_not_take_the_top_level():

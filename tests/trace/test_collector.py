@@ -198,12 +198,8 @@ import shutil, subprocess, sys, tempfile
 sys.platform, sys.modules["fcntl"] = {platform!r}, None
 from glmon.model.clock import Clock
 from glmon.trace.collector import Collector
-from glmon.trace.environment import tracing_problem
 collector = Collector(Clock(), "tag")
-print(collector.poll().notice, collector.poll(), collector.close(), tracing_problem(), sep="|")
+print(collector.poll().notice, collector.poll(), collector.close(), sep="|")
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert (
-        output
-        == "OpenCL tracing works on Linux only|None|None|OpenCL tracing works on Linux only\n"
-    )
+    assert output == "OpenCL tracing works on Linux only|None|None\n"

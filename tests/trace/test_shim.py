@@ -1,6 +1,7 @@
 """Loaders that ignore layers, and the environment that gets a program traced."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from glmon.model.errors import GlmonError, UsageError
-from glmon.trace.environment import tracing_environment, tracing_problem
+from glmon.trace.environment import tracing_environment
 from tests.support.tracing import build_program, environment_with, run_traced
 
 TWO_LOADERS = """
@@ -96,10 +97,11 @@ def test_libraries_that_a_list_of_paths_cannot_hold_are_refused():
 
 @pytest.mark.parametrize("kind", ["open", "link", "file", "missing/parent"])
 def test_an_unsafe_ring_folder_is_refused(tmp_path, monkeypatch, kind):
-    assert tracing_problem() is None
+    assert "OPENCL_LAYERS" in tracing_environment(os.environ)
     (tmp_path / "open").mkdir()
     (tmp_path / "open").chmod(0o777)
     (tmp_path / "link").symlink_to(tmp_path)
     (tmp_path / "file").touch()
     monkeypatch.setenv("GLMON_RING_DIR", str(tmp_path / kind))
-    assert str(tmp_path / kind) in tracing_problem()
+    with pytest.raises(GlmonError, match=re.escape(str(tmp_path / kind))):
+        tracing_environment(os.environ)

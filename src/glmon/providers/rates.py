@@ -45,10 +45,6 @@ class Rate:
         wrapped = (growth + self._wraps_at) * per_count
         return wrapped if 0 <= wrapped <= self._fastest else None
 
-    def reset(self) -> None:
-        """Forgets the last count, as when the device has slept since."""
-        self._last = None
-
 
 def total(parts: Iterable[Reading]) -> Reading:
     """The sum, or no value if any part has none: a partial sum would pass for a drop."""

@@ -58,16 +58,6 @@ def tracing_environment(
     return {**added, **_shim_variables(environ, program, libraries, ring_folder)}
 
 
-def tracing_problem() -> str | None:
-    """Why programs cannot be traced on this machine, or None if they can."""
-    try:
-        prepare_folder(os.environ)
-        _library_folder(os.environ)
-    except GlmonError as error:
-        return str(error)
-    return None
-
-
 def _library_folder(environ: Mapping[str, str]) -> str:
     """Where the package build put the libraries; if it could not, they are built now."""
     package = os.path.dirname(__file__)
