@@ -7,7 +7,8 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from glmon.cli.probe_control import ProbeControl
 from glmon.cli.recording import command_line
@@ -17,9 +18,12 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
-from glmon.recording.files import Plan
-from glmon.recording.recorder import Recorder
 from glmon.sources.feed import Feed
+
+if TYPE_CHECKING:
+    from glmon.history.live import Backlog
+    from glmon.recording.files import Plan
+    from glmon.recording.recorder import Recorder
 
 #: Up to this many hosts each get a whole history's memory; more share that much between them.
 _HOSTS_AT_FULL_MEMORY = 2
@@ -44,7 +48,7 @@ class Session:
         self._on_notice: Callable[[str], None] = self._unheard.append
         self._failure: Exception | None = None
         # Only the last can be at work.
-        self._recorders = [Recorder(plan, feed.hosts, self.notice)] if plan else []
+        self._recorders = [self._record(plan)] if plan else []
         # Each batch must be either in a new recording's backlog or added to it, and not both.
         self._adding = threading.Lock()
         self._sampling = threading.Event()
@@ -104,13 +108,15 @@ class Session:
             self._probe.start()
 
     def toggle_recording(self) -> None:
+        from glmon.recording.files import Plan
+
         with self._adding:
             if self.recording_path:
                 self._stop_recording()
                 return
             backlogs = {host: history.backlog() for host, history in self._histories.items()}
             plan = Plan(_unused_name(), command_line())
-            self._recorders.append(Recorder(plan, self._feed.hosts, self.notice, backlogs))
+            self._recorders.append(self._record(plan, backlogs))
         self.notice(f"Recording to {plan.path}, starting with the history so far.")
 
     def mark(self, time_ns: int, note: str) -> None:
@@ -130,6 +136,12 @@ class Session:
             self.notice(recorder.failure or f"Recorded to {recorder.where}")
         if self._failure:
             raise self._failure
+
+    def _record(self, plan: Plan, backlogs: Mapping[str, Backlog] | None = None) -> Recorder:
+        # Most sessions never record, and SQLite would delay their first frame.
+        from glmon.recording.recorder import Recorder
+
+        return Recorder(plan, self._feed.hosts, self.notice, backlogs)
 
     def _stop_recording(self) -> None:
         self._recorders[-1].finish()
