@@ -56,7 +56,7 @@ def test_flags_win(path):
 
 def test_a_themes_path_is_taken_from_the_files_folder(path):
     path.write_text('theme = "mine.toml"')
-    (path.parent / "mine.toml").write_text("")
+    (path.parent / "mine.toml").write_text('accent = "red"')
     assert configured()[1] == str(path.parent / "mine.toml")
 
 

@@ -74,9 +74,12 @@ def run_scenarios(sources, tmp_path, layerless, sanitizer):
     prefix = [require("setarch"), platform.machine(), "--addr-no-randomize", program]
     for timing, loader in ("all", None), ("auto", layerless):
         for scenario, launches in SCENARIOS:
+            # GCC 12's leak checker can hang in a child, on a lock that another thread of the
+            # parent held in its allocator at the fork.
+            forking = {"LSAN_OPTIONS": "detect_leaks=0"} if scenario.startswith("fork") else {}
             seen = run_traced(
                 [*prefix, *scenario.split()],
-                variables | {"LD_LIBRARY_PATH": loader},
+                variables | forking | {"LD_LIBRARY_PATH": loader},
                 timing=timing,
                 library_folder=os.fspath(tmp_path),
             )
