@@ -119,7 +119,7 @@ class _Meter:
         sampled = summed_samples(
             scope.timeline, self._gauge.metric_ids, scope.start_ns, scope.end_ns
         )
-        covered_ns = max(overlaps.sum(), lengths_ns(sampled).sum())
+        covered_ns = float(max(overlaps.sum(), lengths_ns(sampled).sum()))
         if not covered_ns or not len(values):
             return None
         responses = plausible_responses([excerpt])

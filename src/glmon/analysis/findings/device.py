@@ -67,7 +67,7 @@ def _clock_dropped(clues: Clues, device: int) -> list[Finding]:
     cause, evidence = _cause(scope, hardware, slow, fast)
     message = (
         f"The clock of {hardware.device.name} dropped from {format_value(full, Unit.HERTZ)} to"
-        f" {format_value(slow_hz, Unit.HERTZ)} for {format_duration(lengths.sum())} while it"
+        f" {format_value(slow_hz, Unit.HERTZ)} for {format_duration(int(lengths.sum()))} while it"
         f" was busy. {cause}"
     )
     readings = (

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Cells
@@ -75,7 +76,7 @@ class LaneRaster:
             if (self._colourless or last - first > 1) and (row := int(owners[first])) >= 0:
                 yield Run(row, first, last - first, sum(shares[first:last]) / (last - first))
 
-    def _paint(self, where: Mask, glyph: str, ink: Cells) -> None:
+    def _paint(self, where: Mask, glyph: str, ink: NDArray[np.integer]) -> None:
         self.glyphs[:, where], self.inks[where] = ord(glyph), ink[where]
 
     def _paint_edges(self) -> Mask:
