@@ -13,13 +13,12 @@ from glmon.analysis.launches import Launches, read_launches, weighted_quantiles
 from glmon.analysis.readings import Floats, Integers
 from glmon.analysis.scope import Scope
 from glmon.model.events import Device, Kind
-from glmon.model.timeline import Series, Window
+from glmon.model.timeline import BINS_PER_OCTAVE, Series, Window
 
 Size = tuple[int, ...]
 
 #: A kernel keeps this many work-group sizes: those with the most time.
 _MOST_SIZES = 64
-_BINS_PER_OCTAVE = 8
 _SHARES = (0.05, 0.5, 0.95)
 
 
@@ -140,7 +139,7 @@ def detail_of(scope: Scope, operation: int, launches: Launches | None = None) ->
     launches = read_launches(scope, operation) if launches is None else launches.of(operation)
     lowest = int(durations["bin"].min())
     counts = np.bincount(durations["bin"] - lowest, durations["weight"]).astype(np.float64)
-    edges_ns = 2 ** ((lowest + np.arange(len(counts) + 1)) / _BINS_PER_OCTAVE)
+    edges_ns = 2 ** ((lowest + np.arange(len(counts) + 1)) / BINS_PER_OCTAVE)
     return Detail(
         stats,
         scope.hardware_running(operation).device,

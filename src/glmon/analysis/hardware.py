@@ -44,7 +44,7 @@ def hardware_of(
     groups: dict[str, tuple[Device, Gpu | None, set[int]]] = {}
     for queue in queues.values():
         if device := queue.device:
-            gpu = _gpu_of(device, platform)
+            gpu = device.gpu_in(platform)
             key = CPU if device.is_cpu else repr(gpu or device)
             groups.setdefault(key, (device, gpu, set()))[2].add(queue.id)
     # A forgotten queue can only have run on the one device, where there is just one.
@@ -56,15 +56,6 @@ def hardware_of(
         _hardware(device, gpu, frozenset(ids), state.catalogue, measured)
         for device, gpu, ids in groups.values()
     ]
-
-
-def _gpu_of(device: Device, platform: Platform) -> Gpu | None:
-    if device.is_cpu:
-        return None
-    # Old drivers give no identity at all.
-    if len(platform.gpus) == 1 and not device.bus_address and not device.uuid:
-        return platform.gpus[0]
-    return device.gpu_in(platform)
 
 
 def _hardware(

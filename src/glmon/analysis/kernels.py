@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from glmon.model.clock import SECOND
 from glmon.model.events import Operation
 from glmon.model.timeline import Timeline
 
@@ -31,6 +32,11 @@ class OperationStats:
     def estimated(self) -> bool:
         """Whether some launches went untimed: sampled out, lost, failed or not yet ended."""
         return self.timed < self.launches
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        """Of a transfer, while it ran."""
+        return self.bytes / self.total_ns * SECOND if self.bytes and self.total_ns else None
 
 
 def operation_stats(

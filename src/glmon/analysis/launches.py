@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
-from glmon.model.events import EVENT_CODES, Event, Flag
+from glmon.model.events import EVENT_FIELDS, Flag
 from glmon.model.timeline import Readings
 
 _MOST_KEPT = 200_000
 _MOST_READ = 1_000_000
 _EXCERPTS = 64
 _FEW_NAMES = 500
-_NONE = np.zeros(0, list(zip(Event._fields, EVENT_CODES, strict=True)))
+_NONE = np.zeros(0, EVENT_FIELDS)
 
 
 class Launches(NamedTuple):

@@ -21,10 +21,6 @@ def short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def times(ratio: float) -> str:
     """As in "2.4 times", "130 times"."""
     return f"{ratio:.1f} times" if ratio < 9.95 else f"{ratio:,.0f} times"

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from glmon.cli.diagnosis import Diagnosis
-from glmon.model.metrics import Metric, Unavailable
+from glmon.model.metrics import ONE_CPU, Metric, Unavailable
 from glmon.model.platform import Gpu, Platform
-from glmon.model.quantities import format_value
+from glmon.model.quantities import counted, format_value
 from glmon.model.text import printable
 from glmon.opencl import report
 
 _HEADINGS = ("METRIC", "STATE", "NOW", "SOURCE", "REASON OR NOTE")
-_ONE_CPU = re.compile(r"^cpu\.\d+\.")
 _NARROWEST_NOTE = 36
 _NARROW_SOURCE = 24
 _WIDEST_PROSE = 100
@@ -36,7 +34,7 @@ def describe(diagnosis: Diagnosis, width: int) -> list[str]:
 
 def _platform(host: str, platform: Platform) -> Iterator[str]:
     count = platform.cpu_count
-    cpu = (platform.cpu, platform.generation, count and f"{count} CPU{'s' * (count != 1)}")
+    cpu = (platform.cpu, platform.generation, count and counted(count, "CPU"))
     facts = [("Host", _listed(host, platform.system)), ("CPU", _listed(*cpu))]
     facts += [(f"GPU {gpu.number}", _gpu(gpu)) for gpu in platform.gpus] or [("GPU", "none found")]
     if platform.hypervisor:
@@ -60,7 +58,7 @@ def _families(metrics: Sequence[Metric]) -> list[tuple[str, list[Metric]]]:
     """Single CPUs' metrics share a row while all that is said of them is the same."""
     groups: dict[object, list[Metric]] = {}
     for metric in metrics:
-        family = _ONE_CPU.sub("cpu.N.", metric.id)
+        family = ONE_CPU.sub("cpu.N.", metric.id)
         groups.setdefault((family, metric.quality, metric.source, metric.unavailable), []).append(
             metric
         )
@@ -68,7 +66,7 @@ def _families(metrics: Sequence[Metric]) -> list[tuple[str, list[Metric]]]:
         (
             group[0].id
             if len(group) == 1
-            else f"{_ONE_CPU.sub('cpu.N.', group[0].id)} ({len(group)})",
+            else f"{ONE_CPU.sub('cpu.N.', group[0].id)} ({len(group)})",
             group,
         )
         for group in groups.values()

@@ -15,7 +15,7 @@ from glmon.cli.status_line import StatusLine
 from glmon.export import perfetto, records, trace_events, tracks
 from glmon.export.selection import Recorded, Selection
 from glmon.model.errors import GlmonError
-from glmon.recording import files, schema
+from glmon.recording import files
 
 _PROGRESS_AFTER_S = 1
 
@@ -37,7 +37,7 @@ def export(
 
     selection = Selection(timelines, *limits, arguments.rows, progress)
     try:
-        with signals.handling(_interrupt), _output(arguments.output) as output:
+        with signals.handling(signals.unwind), _output(arguments.output) as output:
             if form == "perfetto":
                 tracks.draw(selection, perfetto.PerfettoWriter(output))
             else:
@@ -65,18 +65,13 @@ def _write_text(selection: Selection, form: str, output: io.TextIOWrapper, title
         records.write_json_lines(selection, output)
 
 
-def _interrupt(number: int) -> None:
-    """Unwinds, so that no half-written file is left."""
-    raise SystemExit(128 + number)
-
-
 @contextmanager
 def _output(path: str) -> Iterator[BinaryIO]:
     """A file appears whole or not at all, and an earlier one lasts until then."""
     if path == "-":
         yield sys.stdout.buffer
         return
-    if os.path.isfile(path) and files.read_header(path).application_id == schema.APPLICATION_ID:
+    if files.is_recording(path):
         raise GlmonError(
             f"{path} is a recording, which the export would destroy\nChoose another name."
         )

@@ -27,6 +27,8 @@ def open_feed(
     need_a_host: bool = True,
 ) -> AbstractContextManager[Feed]:
     """Over ssh it is entered once the prompts are over and, with `need_a_host`, one is live."""
+    if arguments.sudo and arguments.sysroot:
+        raise UsageError("--sudo opens a machine's own counters, which --sysroot never reads")
     clock = Clock()
     settings = Settings(
         clock.offset_ns,
@@ -76,8 +78,8 @@ def _remote_feed(
     commands = (SshCommand(host, arguments.ssh_config, running) for host in destinations)
     sources = [SshSource(each, shipment, settings, clock, terminal=terminal) for each in commands]
     with closing(Feed(sources, clock)) as feed:
-        # As an exception, so that a prompt's terminal modes are undone.
-        with signals.handling(_interrupt):
+        # So that a prompt's terminal modes are undone.
+        with signals.handling(signals.unwind):
             prompts.await_logins(sources, need_one=need_a_host)
         yield feed
 
@@ -93,10 +95,4 @@ def _checked_destinations(arguments: argparse.Namespace) -> list[str]:
         )
     if config not in (None, "none") and (os.path.isdir(config) or not os.access(config, os.R_OK)):
         raise UsageError(f"--ssh-config {config!r} is not a file that can be read")
-    if arguments.sudo and arguments.sysroot:
-        raise UsageError("--sudo opens the hosts' counters, which --sysroot never reads")
     return destinations
-
-
-def _interrupt(number: int) -> None:
-    raise SystemExit(128 + number)

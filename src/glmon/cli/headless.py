@@ -11,7 +11,7 @@ from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
 from glmon.model.events import EVENT
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import counted, format_duration, format_value
 from glmon.recording.files import Plan
 from glmon.recording.recorder import Recorder
 from glmon.sources.feed import Feed
@@ -36,8 +36,8 @@ class _Counts:
         lasted_ns = self.last_ns - (self.first_ns or self.last_ns)
         parts = (
             format_duration(lasted_ns) if lasted_ns else "",
-            f"{self.samples} sample{'s' * (self.samples != 1)}",
-            f"{self.events} event{'s' * (self.events != 1)}",
+            counted(self.samples, "sample"),
+            counted(self.events, "event"),
             f"{self.lost} lost" if self.lost else "",
             format_value(recorder.size, Unit.BYTES)
             + " in the last" * (recorder.where != recorder.path),

@@ -7,13 +7,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NoReturn
 
 from glmon import __version__
 from glmon.cli import commands, environment
+from glmon.cli.messages import complain
 from glmon.model.errors import GlmonError, UsageError
-from glmon.model.text import printable
 
 _INTERRUPTED = 130
 
@@ -35,16 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except GlmonError as error:
-        _complain(str(error))
+        complain(str(error))
         return error.exit_status
     except OSError as error:
         # Otherwise Python tries a failed output again as it exits, and prints a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
-            _complain("stopped: the reader closed the output")
+            complain("stopped: the reader closed the output")
             return 0
         where = f"{error.filename}: " if error.filename else ""
-        _complain(f"stopped: {where}{error.strerror or error}")
+        complain(f"stopped: {where}{error.strerror or error}")
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -81,11 +80,6 @@ def _fill_closed_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-
-
-def _complain(message: str) -> None:
-    with suppress(OSError):
-        print("glmon: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def _split_command(words: Sequence[str]) -> tuple[str, Sequence[str]]:

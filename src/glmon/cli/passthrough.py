@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import select
-import sys
 import termios
 import tty
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from glmon.cli.messages import say
 from glmon.cli.streams import STDERR, STDIN, streams_on_terminal
 from glmon.wire.terminals import OUTPUT_FLAGS
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def pass_through(program: PtyProgram | RemoteProgram) -> None:
     """Returns when the program ends, or the terminal does."""
     with suppress(OSError, termios.error), streams_on_terminal():
-        print(f"glmon: waiting for {program.command[0]}; Ctrl-C interrupts it", file=sys.stderr)
+        say(f"waiting for {program.command[0]}; Ctrl-C interrupts it")
         program.resize(*os.get_terminal_size(STDERR))
         modes = termios.tcgetattr(STDIN)
         # The program's own terminal does the echoing, the line editing and the signals.

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from glmon.cli import options
+from glmon.cli.messages import say
 from glmon.model.clock import SECOND
 from glmon.model.errors import UsageError
 from glmon.model.quantities import parse_size
-from glmon.model.text import printable
 
 if TYPE_CHECKING:
     from glmon.recording.files import Plan
@@ -104,12 +103,6 @@ def opened(path: str, *, check: bool = False) -> Recording:
 
 def chosen_timelines(recording: Recording, host: str | None) -> Sequence[RecordedTimeline]:
     return recording.timelines if host is None else [recording.timeline(host)]
-
-
-def say(message: str) -> None:
-    # With the terminal gone there is nobody to tell, and that is no reason to stop.
-    with suppress(OSError):
-        print(f"glmon: {printable(message)}", file=sys.stderr)
 
 
 def positive_duration(text: str) -> int:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import TYPE_CHECKING, get_args
 
 from glmon.cli.environment import users_environment
+from glmon.cli.messages import say
 from glmon.cli.streams import streams_on_terminal
 from glmon.tui.options import GlyphSet, ScreenOptions
 
@@ -52,4 +52,4 @@ def show(session: Session, options: ScreenOptions) -> int:
 
 def print_notices(session: Session) -> None:
     """From now on, since there is no screen to show them."""
-    session.subscribe(lambda: None, lambda message: print(f"glmon: {message}", file=sys.stderr))
+    session.subscribe(lambda: None, say)

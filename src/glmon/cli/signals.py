@@ -23,3 +23,8 @@ def handling(handler: Callable[[int], None], numbers: tuple[int, ...] = ENDING) 
     finally:
         for number, previous in earlier.items():
             signal.signal(number, previous)
+
+
+def unwind(number: int) -> None:
+    """A handler that ends the process as the signal would, but lets every `finally` run first."""
+    raise SystemExit(128 + number)

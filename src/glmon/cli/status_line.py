@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-from glmon.cli.recording import say
+from glmon.cli.messages import can_redraw, say
 from glmon.model.text import printable
 
 _REDRAW_S = 0.5
@@ -18,7 +18,7 @@ class StatusLine:
     """Shows only on a terminal, so that logs stay clean. Safe from any thread."""
 
     def __init__(self, after_s: float = 0) -> None:
-        self._wanted = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._wanted = can_redraw()
         self._due_s = time.monotonic() + after_s
         self._shown = False
         self._lock = threading.RLock()

@@ -14,8 +14,6 @@ from glmon.model.errors import GlmonError, UsageError
 @contextmanager
 def privileged_counters(arguments: argparse.Namespace) -> Iterator[str | None]:
     """The value for `Settings.counters_socket`, good until the block ends."""
-    if arguments.sudo and arguments.sysroot:
-        raise UsageError("--sudo opens this machine's counters, which --sysroot never reads")
     if arguments.sudo and sys.platform != "linux":
         raise UsageError("--sudo opens Linux's counters, and this system has none of them")
     if not arguments.sudo or os.geteuid() == 0:

@@ -12,7 +12,7 @@ from glmon.analysis.wording import listed, short
 from glmon.export.tables import table
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind
-from glmon.model.metrics import ALWAYS_LISTED, Unit
+from glmon.model.metrics import ALWAYS_LISTED, ONE_CPU, Unit
 from glmon.model.quantities import UNKNOWN, format_duration, format_energy, format_value
 
 _MOST_ROWS = 30
@@ -35,7 +35,7 @@ def comparison_lines(comparison: Comparison, limit: float | None) -> list[str]:
     metrics = [
         _row(metric_id, change, partial(format_value, unit=unit or Unit.RATIO))
         for metric_id, (unit, change) in comparison.metrics.items()
-        if metric_id in _MAIN_METRICS or (change.real and not _is_one_cpu(metric_id))
+        if metric_id in _MAIN_METRICS or (change.real and not ONE_CPU.match(metric_id))
     ]
     blocks = [
         _operation_table("Kernel", [item for item in operations if item.kind is Kind.KERNEL]),
@@ -116,10 +116,6 @@ def _figures(change: Change, spell: Callable[[float | None], str]) -> tuple[str,
 def _counts(launches: Change) -> str:
     a, b = (f"{count or 0:.0f}" for count in launches[:2])
     return a if a == b else f"{a} -> {b}"
-
-
-def _is_one_cpu(metric_id: str) -> bool:
-    return metric_id.startswith("cpu.") and metric_id.split(".")[1].isdecimal()
 
 
 def _conclusion(comparison: Comparison, limit: float | None) -> list[str]:

@@ -17,6 +17,7 @@ from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 from glmon.model.metrics import Unit
 from glmon.model.quantities import UNKNOWN, format_duration, format_energy, format_value
+from glmon.model.text import capitalised
 
 COST_HEADING = ("Time", "Energy", "Power", "Bandwidth")
 SIZE_HEADING = ("Work-group", "Launches", "Median", "Relative", "p5", "p95", "Max")
@@ -92,9 +93,9 @@ def cost_notes(study: Study, device: DeviceCosts) -> list[str]:
         notes.append(f"Energy is all of {sensors} during a row's time; ± is a 95% interval.")
     else:
         on = f" on {whole.name}" * (len(study.attribution.devices) > 1)
-        notes.append(f"No energy figures{on}. {_sentence(whole.why_no_energy)}")
+        notes.append(f"No energy figures{on}. {capitalised(whole.why_no_energy)}.")
     if whole.why_no_bandwidth and device.rows:
-        notes.append(f"No bandwidth figures. {_sentence(whole.why_no_bandwidth)}")
+        notes.append(f"No bandwidth figures. {capitalised(whole.why_no_bandwidth)}.")
     unclear = [
         cost
         for operation_id, cost in study.attribution.costs.items()
@@ -130,10 +131,6 @@ def _finding_lines(study: Study) -> list[str]:
         lines += _wrapped(f"{finding.message} [{time_range(study, finding)}]", f"{number}. ", "   ")
         lines += [line for fact in finding.evidence for line in _wrapped(fact, "   - ", "     ")]
     return ["Findings", *lines] if lines else []
-
-
-def _sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}."
 
 
 def _wrapped(text: str, first: str, later: str) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import EVENT_CODES, MAX_ID, Event, Flag, Kind, Trace
+from glmon.model.events import EVENT_FIELDS, MAX_ID, Flag, Kind, Trace
 from glmon.model.metrics import Metric, Sample
 from glmon.model.platform import Platform
 
@@ -86,8 +86,7 @@ def _seconds_by_operation(packed: bytes) -> dict[int, float]:
     # Only now: an exporter on a host that traces nothing is a third smaller without it.
     import numpy as np
 
-    layout = [(name, f"<{code}") for name, code in zip(Event._fields, EVENT_CODES, strict=True)]
-    events = np.frombuffer(packed, np.dtype(layout))
+    events = np.frombuffer(packed, np.dtype(EVENT_FIELDS))
     timed = (events["flags"] & Flag.FAILED.value == 0) & (events["end_ns"] >= events["start_ns"])
     events = events[timed]
     seconds = (events["end_ns"] - events["start_ns"]) / SECOND * events["weight"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import textwrap
 import time
@@ -15,11 +14,10 @@ from glmon.export.summary import study_lines
 from glmon.export.tables import table
 from glmon.model.batch import Marker
 from glmon.model.clock import SECOND
-from glmon.model.metrics import Metric, Quality, Unavailable, Unit
-from glmon.model.quantities import format_duration, format_energy, format_value
+from glmon.model.metrics import ONE_CPU, Metric, Quality, Unavailable, Unit
+from glmon.model.quantities import counted, format_duration, format_energy, format_value
 from glmon.model.text import printable
 
-_ONE_CPU = re.compile(r"^cpu\.[0-9]+\.")
 _MOST_ROWS_OF_SINGLE_CPUS = 16
 _WIDTH = 96
 _ENDINGS = {
@@ -103,9 +101,8 @@ def host_facts(study: Study) -> list[tuple[str, str]]:
     platform = state.platform
     facts = [("Host", f"{host}, {platform.system}" if platform and platform.system else host)]
     if platform:
-        facts.append(
-            ("CPU", platform.cpu + f", {platform.cpu_count} CPUs" * bool(platform.cpu_count))
-        )
+        count = f", {counted(platform.cpu_count, 'CPU')}" if platform.cpu_count else ""
+        facts.append(("CPU", platform.cpu + count))
         facts += [(f"GPU {gpu.number}", gpu.name) for gpu in platform.gpus]
     if study.length_ns:
         began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(study.start_ns // SECOND))
@@ -121,7 +118,7 @@ def _metric_table(study: Study) -> list[str]:
     metrics = {name: m for name, m in metrics_of(study).items() if name in study.summaries}
     if not metrics:
         return ["No samples start in this range." if any(study.limits) else "There are no samples."]
-    singles = set(filter(_ONE_CPU.match, metrics))
+    singles = set(filter(ONE_CPU.match, metrics))
     hidden = singles if len(singles) > _MOST_ROWS_OF_SINGLE_CPUS else set()
     rows = []
     for name, metric in metrics.items():
@@ -146,7 +143,7 @@ def _metric_table(study: Study) -> list[str]:
 def _missing(study: Study) -> list[str]:
     alike: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
     for name, why in unavailable_in(study).items():
-        shown = _ONE_CPU.sub("cpu.N.", name) + " (at the end)" * (name in study.summaries)
+        shown = ONE_CPU.sub("cpu.N.", name) + " (at the end)" * (name in study.summaries)
         alike[f"{why.reason.value}: {why.summary}", why.remedy][shown] = None
     lines = []
     for (cause, remedy), names in alike.items():

@@ -54,16 +54,13 @@ def _kernel_table(kernels: Sequence[OperationStats]) -> list[str]:
 
 
 def _transfer_table(transfers: Sequence[OperationStats]) -> list[str]:
-    def rate(item: OperationStats) -> float | None:
-        return item.bytes / item.total_ns * 1e9 if item.bytes and item.total_ns else None
-
     rows = [
         (
             item.operation.name,
             str(item.launches),
             _total(item),
             format_value(item.bytes or None, Unit.BYTES),
-            format_value(rate(item), Unit.BYTES_PER_SECOND),
+            format_value(item.bytes_per_second, Unit.BYTES_PER_SECOND),
         )
         for item in transfers
     ]

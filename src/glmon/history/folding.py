@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from glmon.history import rows
 from glmon.history.rows import Rows
 from glmon.model.events import Flag
-
-BINS_PER_OCTAVE = 8
+from glmon.model.timeline import BINS_PER_OCTAVE
 
 
 def spans_of(events: Rows, width_ns: int) -> Rows:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmon.model.events import EVENT_CODES, Event
+from glmon.model.events import EVENT_FIELDS
 
 Rows = NDArray[np.void]
 Layout = np.dtype[np.void]
@@ -21,9 +21,7 @@ Layout = np.dtype[np.void]
 _TIMES = [("start_ns", "<i8"), ("end_ns", "<i8")]
 _WHO = [("operation", "<u4"), ("queue", "<u4")]
 
-EVENT = np.dtype(
-    [(name, "<" + code) for name, code in zip(Event._fields, EVENT_CODES, strict=True)]
-)
+EVENT = np.dtype(EVENT_FIELDS)
 #: `busy_ns` of work, somewhere between the start and the end.
 SPAN = np.dtype([*_TIMES, *_WHO, ("busy_ns", "<f8"), ("starts", "<f8")])
 LAUNCH = np.dtype([*_TIMES, *_WHO, ("launches", "<i8"), ("bytes", "<i8")])

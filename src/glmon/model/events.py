@@ -68,6 +68,8 @@ class Event(NamedTuple):
 #: The `struct` code of each field of `Event`. No padding; 64 bytes.
 EVENT_CODES = "qqqQIIIHHHBBIII"
 EVENT = struct.Struct("<" + EVENT_CODES)
+#: The same, as numpy takes it.
+EVENT_FIELDS = [(name, "<" + code) for name, code in zip(Event._fields, EVENT_CODES)]
 
 #: Ids of operations and queues in a `Trace` are below this.
 MAX_ID = 1 << 16
@@ -94,11 +96,18 @@ class Device:
     local_memory_bytes: Optional[int] = None
 
     def gpu_in(self, platform: Platform) -> Optional[Gpu]:
+        if self.is_cpu:
+            return None
         for gpu in platform.gpus:
             if self.uuid and self.uuid == gpu.uuid:
                 return gpu
         for gpu in platform.gpus:
             if self.bus_address and self.bus_address == gpu.bus_address:
+                return gpu
+        # Old drivers give no identity, but can still only mean the one GPU that there is.
+        if len(platform.gpus) == 1:
+            (gpu,) = platform.gpus
+            if not (self.uuid and gpu.uuid) and not (self.bus_address and gpu.bus_address):
                 return gpu
         return None
 

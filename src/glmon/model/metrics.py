@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import Enum
 from typing import Optional
+
+from glmon.model.text import capitalised
 
 
 class Unit(str, Enum):
@@ -52,7 +55,7 @@ class Unavailable:
 
     @property
     def explanation(self) -> str:
-        return self.detail or f"{self.summary[:1].upper()}{self.summary[1:]}."
+        return self.detail or f"{capitalised(self.summary)}."
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,9 @@ class Metric:
     note: str = ""
     unavailable: Optional[Unavailable] = None
 
+
+#: Starts the id of a metric of a single CPU. A large machine has too many of those to list.
+ONE_CPU = re.compile(r"^cpu\.[0-9]+\.")
 
 #: Every catalogue holds these, with a value or with a reason.
 ALWAYS_LISTED = (

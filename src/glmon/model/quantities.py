@@ -73,6 +73,10 @@ def format_duration(nanoseconds: float | None) -> str:
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"
 
 
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def parse_duration(text: str) -> int:
     """Nanoseconds in "250ms", "1h30m" or a bare number of seconds. Raises ValueError."""
     return _parse(text, _NANOSECONDS, "s", "a duration such as 250ms, 30s or 1h30m")

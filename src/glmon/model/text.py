@@ -17,6 +17,10 @@ def printable(text: str | bytes, limit: int = 2000) -> str:
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def _spell_out(match: re.Match[str]) -> str:
     character = match.group()
     if "\ud800" <= character <= "\udfff":

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     Rows = NDArray[np.void]
 
 
+#: Of the histograms that `Timeline.durations` gives.
+BINS_PER_OCTAVE = 8
+
+
 class Window(NamedTuple):
     """A stretch of time cut into equal columns.
 

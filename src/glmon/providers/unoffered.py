@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
-from glmon.model.metrics import Reason, Unavailable
+from glmon.model.metrics import ONE_CPU, Reason, Unavailable
 from glmon.providers.machine import Machine
 from glmon.providers.registry import built_in_providers
 
@@ -40,6 +39,6 @@ def explain_unoffered(machine: Machine, metric_id: str, disabled: Sequence[str])
 
 def explain_withdrawn(metric_id: str) -> Unavailable:
     """For a metric that had values earlier. It stays listed, so that its history keeps its name."""
-    if re.match(r"cpu\.\d+\.", metric_id):
+    if ONE_CPU.match(metric_id):
         return Unavailable(Reason.HARDWARE, "offline", ("the kernel no longer lists this CPU",))
     return Unavailable(Reason.HARDWARE, "no longer there", ("it was read earlier in this run",))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from glmon.model.errors import GlmonError
+from glmon.recording.schema import APPLICATION_ID
 
 #: What SQLite keeps beside a file while it writes.
 _COMPANIONS = ("-wal", "-shm", "-journal")
@@ -57,6 +58,10 @@ def read_header(path: str) -> Header:
     """What a short file lacks reads as zeros."""
     with open(path, "rb") as file:
         return Header(*_HEADER.unpack(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")))
+
+
+def is_recording(path: str) -> bool:
+    return os.path.isfile(path) and read_header(path).application_id == APPLICATION_ID
 
 
 def check(plan: Plan) -> None:

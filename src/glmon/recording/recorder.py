@@ -15,7 +15,7 @@ from dataclasses import replace
 from glmon.history.digest import Digest
 from glmon.history.live import Backlog
 from glmon.model.errors import GlmonError
-from glmon.recording import files, schema
+from glmon.recording import files
 from glmon.recording.files import Plan
 from glmon.recording.host_writer import without_events
 from glmon.recording.writer import NoRoomError, Writer, event_bytes
@@ -162,10 +162,7 @@ class Recorder:
         self._began_ns, self._events_over = None, False
         if keep := self._plan.keep:
             for _, old in sorted(files.numbered_files(self._plan).items())[:-keep]:
-                if (
-                    os.path.isfile(old)
-                    and files.read_header(old).application_id == schema.APPLICATION_ID
-                ):
+                if files.is_recording(old):
                     files.remove(old)
 
     def _fail(self, cause: str, ending: str | None) -> None:

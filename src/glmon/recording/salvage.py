@@ -8,7 +8,7 @@ from typing import Any
 
 from glmon.history.digest import widened
 from glmon.history.levels import Shape
-from glmon.model.quantities import format_duration
+from glmon.model.quantities import counted, format_duration
 from glmon.recording import chunks, documents, schema
 from glmon.recording.pages import Pages
 from glmon.recording.schema import DamageError, Row, Table
@@ -65,8 +65,7 @@ class _Salvager:
             min(s for s, _ in self._spans.values()),
             max(e for _, e in self._spans.values()),
         )
-        saved = f"{self._samples} sample{'s' * (self._samples != 1)}"
-        saved += f" and {self._events} event{'s' * (self._events != 1)}"
+        saved = f"{counted(self._samples, 'sample')} and {counted(self._events, 'event')}"
         saved += f" over {format_duration(last - first)}"
         if self._whole_span:
             saved += f" of {format_duration(self._whole_span[1] - self._whole_span[0])}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from glmon.model.clock import SECOND, boot_ns
 from glmon.model.events import Kind
+from glmon.model.quantities import counted
 from glmon.trace.folder import RingFolder
 from glmon.trace.ring import Fact
 
@@ -38,7 +39,7 @@ class Notices:
         elif header.facts & Fact.NO_ROOM:
             self._say("room", f"the ring of {process} cannot grow: its folder is full or gone")
         if header.pending and not alive:
-            commands = f"{header.pending:,} command{'s' * (header.pending > 1)}"
+            commands = counted(header.pending, "command")
             self._say("unfinished", f"{process} ended with {commands} unfinished, so not timed")
         if Kind.KERNEL in process.kinds:
             self._kernel_seen = True

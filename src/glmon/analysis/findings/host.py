@@ -11,11 +11,11 @@ from glmon.analysis.findings.finding import Clues, Finding, extent, total_ns
 from glmon.analysis.findings.pace import Pace
 from glmon.analysis.kernels import OperationStats, Rows
 from glmon.analysis.launches import weighted_quantiles
-from glmon.analysis.wording import counted, listed, short
+from glmon.analysis.wording import listed, short
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import counted, format_duration, format_value
 
 #: Less time than this is nobody's problem.
 _WORTH_SAYING_NS = 50 * MILLISECOND
@@ -169,9 +169,9 @@ def _describe_transfer(item: OperationStats) -> str:
     text = (
         f"{item.operation.name}: {counted(item.launches, 'call')}, {format_duration(item.total_ns)}"
     )
-    if item.bytes and item.total_ns:
+    if item.bytes_per_second:
         size = format_value(item.bytes / item.launches, Unit.BYTES)
-        rate = format_value(item.bytes / item.total_ns * 1e9, Unit.BYTES_PER_SECOND)
+        rate = format_value(item.bytes_per_second, Unit.BYTES_PER_SECOND)
         text += f", {size} each at {rate}"
     return text + "."
 

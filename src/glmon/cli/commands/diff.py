@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from glmon.analysis.wording import listed
-from glmon.cli.recording import opened, say
+from glmon.cli.messages import say
+from glmon.cli.recording import opened
 from glmon.model.errors import GlmonError, UsageError
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from glmon.cli import options
+from glmon.cli.messages import say
 from glmon.model.clock import MILLISECOND
 from glmon.model.errors import GlmonError, UsageError
 
@@ -55,10 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
     _print([host for host in found if not host.problem], arguments.json)
     for host in found:
         if host.problem:
-            print(f"glmon: {host.host}: {host.problem}", file=sys.stderr)
+            say(f"{host.host}: {host.problem}")
     if arguments.bundle is not None:
         count = bundle.save(arguments.bundle, arguments.sysroot, found[0].as_json())
-        print(f"glmon: saved {count} files in {arguments.bundle}", file=sys.stderr)
+        say(f"saved {count} files in {arguments.bundle}")
     return int(any(host.problem for host in found))
 
 

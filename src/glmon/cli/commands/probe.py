@@ -15,6 +15,7 @@ import os
 import sys
 from collections.abc import Iterable
 
+from glmon.cli.messages import can_redraw
 from glmon.cli.opencl_check import watch_traced
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         result = run_probe(arguments.device, os.environ, watch_traced, _show_progress)
     finally:
-        if _can_redraw():
+        if can_redraw():
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
     print(json.dumps(result, indent=2) if arguments.json else _text(describe_probe(result)))
     sys.stdout.flush()
@@ -70,10 +71,6 @@ def _text(lines: Iterable[str]) -> str:
     return text.replace("█", "#").replace("µ", "u")
 
 
-def _can_redraw() -> bool:
-    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-
-
 def _show_progress(step: str) -> None:
     line = f"[{list(STEPS).index(step) + 1}/{len(STEPS)}] {STEPS[step]}"
-    print(_CLEAR_LINE + line if _can_redraw() else line + "\n", end="", file=sys.stderr, flush=True)
+    print(_CLEAR_LINE + line if can_redraw() else line + "\n", end="", file=sys.stderr, flush=True)

@@ -6,6 +6,7 @@ import argparse
 import os
 
 from glmon.cli import recording, screen, streams
+from glmon.cli.messages import say
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
 
@@ -19,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     from glmon.recording.reader import Recording
 
     options = screen.screen_options(arguments)
-    with Recording(arguments.file, follow=True, warn=recording.say) as opened:
+    with Recording(arguments.file, follow=True, warn=say) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         if obstacle := streams.why_no_screen():
             raise GlmonError(
@@ -37,4 +38,4 @@ def run(arguments: argparse.Namespace) -> int:
                 return run_replay(timelines, title, options)
         finally:
             for warning in warnings:
-                recording.say(warning)
+                say(warning)

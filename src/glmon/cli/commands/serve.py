@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import re
-import sys
-from contextlib import suppress
 
 from glmon import __version__
 from glmon.cli import options, signals
+from glmon.cli.messages import say
 from glmon.model.errors import GlmonError
 
 _LOOPBACK, _PORT = "127.0.0.1", 9747
@@ -49,11 +48,11 @@ def run(arguments: argparse.Namespace) -> int:
         signals.handling(lambda _: feed.finish()),
     ):
         exporter.watch(feed.hosts)
-        _say(f"serving http://{shown}:{server.server_port}/metrics")
+        say(f"serving http://{shown}:{server.server_port}/metrics")
         for batch in feed:
             exporter.add(batch)
             if batch.link and batch.link.message:
-                _say(f"{batch.host}: {batch.link.message}")
+                say(f"{batch.host}: {batch.link.message}")
     return 0
 
 
@@ -63,9 +62,3 @@ def _address(text: str) -> tuple[str, int]:
         examples = f"{_PORT}, {_LOOPBACK}:{_PORT} or [::1]:{_PORT}"
         raise argparse.ArgumentTypeError(f"{text!r} is not an address such as {examples}")
     return match["six"] or match["name"] or _LOOPBACK, int(match["port"])
-
-
-def _say(message: str) -> None:
-    # It goes on serving when its terminal has gone.
-    with suppress(OSError):
-        print(f"glmon: {message}", file=sys.stderr)

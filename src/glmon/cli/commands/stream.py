@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 
 from glmon.cli import options, signals
+from glmon.cli.messages import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     from glmon.export.sample_lines import CsvLines, JsonLines
     from glmon.model.batch import LinkState
 
-    lines = CsvLines(sys.stdout, _warn) if arguments.format == "csv" else JsonLines(sys.stdout)
+    lines = CsvLines(sys.stdout, say) if arguments.format == "csv" else JsonLines(sys.stdout)
     printed: Counter[str] = Counter()
     down: set[str] = set()
     with open_feed(arguments, trace=False) as feed, signals.handling(lambda _: feed.finish()):
@@ -35,11 +36,11 @@ def run(arguments: argparse.Namespace) -> int:
             if batch.catalogue is not None:
                 lines.describe(batch.host, [metric.id for metric in batch.catalogue])
             if batch.link and batch.link.message:
-                _warn(f"{batch.host}: {batch.link.message}")
+                say(f"{batch.host}: {batch.link.message}")
             if batch.link:
                 (down.add if batch.link.state is LinkState.DOWN else down.discard)(batch.host)
             if batch.dropped_samples:
-                _warn(f"{batch.host}: {batch.dropped_samples} samples dropped: the reader is slow")
+                say(f"{batch.host}: {batch.dropped_samples} samples dropped: the reader is slow")
             if batch.sample and printed[batch.host] != arguments.count:
                 lines.write(batch.host, batch.sample)
                 sys.stdout.flush()
@@ -48,7 +49,3 @@ def run(arguments: argparse.Namespace) -> int:
             if done and done | down == set(feed.hosts):
                 return 0 if done == set(feed.hosts) else 1
     return 0
-
-
-def _warn(message: str) -> None:
-    print(f"glmon: {message}", file=sys.stderr)

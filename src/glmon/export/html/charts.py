@@ -14,7 +14,7 @@ from glmon.analysis.study import Study
 from glmon.export.report import markers_in, metrics_of
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
-from glmon.model.metrics import Metric, Quality, Unit
+from glmon.model.metrics import ONE_CPU, Metric, Quality, Unit
 from glmon.model.timeline import Readings
 
 #: The busiest operations get a row and a colour each.
@@ -26,7 +26,6 @@ _MOST_BURST_NS = 600 * SECOND
 _MOST_METRICS = 96
 _BINS = 40
 _MOST_DOTS = 1_200
-_SINGLE_CPU = re.compile(r"cpu\.\d+\.")
 #: Shown at first, in this order, if they are measured.
 _MAIN = [
     re.compile(pattern)
@@ -120,7 +119,7 @@ def _metrics(study: Study) -> list[dict[str, Any]]:
     listed = (
         metric or Metric(metric_id, Unit.RATIO, metric_id)
         for metric_id, metric in metrics_of(study).items()
-        if metric_id in study.summaries and not _SINGLE_CPU.match(metric_id)
+        if metric_id in study.summaries and not ONE_CPU.match(metric_id)
     )
     metrics = sorted((m for m in listed if m.quality is not Quality.NOMINAL), key=rank)
     metrics = metrics[:_MOST_METRICS]

@@ -8,7 +8,6 @@ from glmon.analysis.detail import Detail
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.study import Study
-from glmon.analysis.wording import counted
 from glmon.export import explanation
 from glmon.export.html.charts import coloured, details_of
 from glmon.export.html.markup import Cell, Markup, table, tag, together
@@ -17,7 +16,7 @@ from glmon.export.summary import caveats
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 from glmon.model.metrics import Quality, Unavailable, Unit
-from glmon.model.quantities import UNKNOWN, format_duration, format_value
+from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value
 
 _MOST_ROWS = 1000
 _FILTER_FROM_ROWS = 12
@@ -122,7 +121,7 @@ def _detail(detail: Detail, colours: dict[Operation, int]) -> Markup:
 
 def _others(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
     def row(item: OperationStats) -> list[Cell]:
-        rate = item.bytes / item.total_ns * SECOND if item.bytes and item.total_ns else None
+        rate = item.bytes_per_second
         return [
             *_counts(item, colours),
             Cell(format_value(item.bytes or None, Unit.BYTES), item.bytes),

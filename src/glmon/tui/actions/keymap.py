@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from glmon.model.errors import GlmonError
+from glmon.model.text import capitalised
 from glmon.tui.actions import commands, pages, travel
 from glmon.tui.actions.launches import go_to_launch
 from glmon.tui.dialogs.dialog import MOVES
@@ -41,7 +42,7 @@ class Entry:
 
 
 def _one(keys: str, meaning: str, run: Run, when: When = _always, written: str = "") -> Entry:
-    action = Action(tuple(keys.split()), meaning[:1].upper() + meaning[1:], run)
+    action = Action(tuple(keys.split()), capitalised(meaning), run)
     return Entry(written or action.keys[0], meaning, (action,), when)
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from glmon.analysis.kernels import OperationStats
-from glmon.analysis.wording import counted, with_uncertainty
+from glmon.analysis.wording import with_uncertainty
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import counted, format_duration, format_value
 from glmon.tui.dialogs.detail_charts import duration_charts, work_size_table
 from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
 from glmon.tui.dialogs.findings import finding_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, line_width, shorten_name
-from glmon.tui.panels.kernel_columns import COSTS, transfer_rate
+from glmon.tui.panels.kernel_columns import COSTS
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import Cost
@@ -113,7 +113,7 @@ def _amounts(stats: OperationStats, share: float | None) -> Iterator[_Figure]:
         yield "share", format_value(100 * share, Unit.PERCENT)
     if stats.bytes:
         yield "moved", format_value(stats.bytes, Unit.BYTES)
-        yield "at", format_value(transfer_rate(stats), Unit.BYTES_PER_SECOND)
+        yield "at", format_value(stats.bytes_per_second, Unit.BYTES_PER_SECOND)
 
 
 def _durations(figures: dict[str, float | None]) -> list[_Figure]:

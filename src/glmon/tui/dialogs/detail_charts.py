@@ -10,6 +10,7 @@ import numpy as np
 
 from glmon.model.metrics import Unit
 from glmon.model.quantities import format_duration
+from glmon.model.timeline import BINS_PER_OCTAVE
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Cells
 from glmon.tui.draw.glyphs import Glyphs
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _SCALE_WIDTH, _GAP = 9, 3
 _SIDE_BY_SIDE = 70
 _FEWEST_BINS = 16
-_BIN_RATIO = 2 ** (1 / 8)
+_BIN_RATIO = 2 ** (1 / BINS_PER_OCTAVE)
 #: One slow first launch must not flatten all the others.
 _HEADROOM = 2
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from glmon.analysis.wording import counted
 from glmon.model.events import Timing
 from glmon.model.metrics import Metric, Quality, Unavailable
+from glmon.model.quantities import counted
+from glmon.model.text import capitalised
 from glmon.model.timeline import HostState
 from glmon.tui.dialogs.dialog import Page, heading, paragraph
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.text import Line, capitalised
+from glmon.tui.draw.text import Line
 from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.missing import name_metrics, telling_first
 

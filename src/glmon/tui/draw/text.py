@@ -85,10 +85,6 @@ def mid_sentence(label: str) -> str:
     return label if label[1:2].isupper() or label[1:2] == "/" else label[:1].lower() + label[1:]
 
 
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def _shorten_start(name: str, width: int) -> str:
     return shorten(name[::-1], width)[::-1] if is_plain(name) else shorten(name, width)
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glmon.analysis.wording import counted
 from glmon.model.metrics import Metric
+from glmon.model.quantities import counted
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.raster import codes

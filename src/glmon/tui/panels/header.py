@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import time
 
-from glmon.analysis.wording import counted
 from glmon.model.batch import LinkState
-from glmon.model.quantities import format_duration
+from glmon.model.quantities import counted, format_duration
 from glmon.model.timeline import HostState
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect

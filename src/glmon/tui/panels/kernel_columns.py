@@ -66,12 +66,9 @@ def kernel_columns(
             if any(getattr(device.whole, kind[1]) for device in last.devices)
         ]
     if any(row.bytes for row in ranking.stats):
-        columns.append(Column("transfer", 9, _text(_rate_text), 10, order=transfer_rate))
+        rate = attrgetter("bytes_per_second")
+        columns.append(Column("transfer", 9, _text(_rate_text), 10, order=rate))
     return columns
-
-
-def transfer_rate(row: OperationStats) -> float | None:
-    return row.bytes / row.total_ns * 1e9 if row.bytes and row.total_ns else None
 
 
 def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
@@ -135,4 +132,4 @@ def _whole(number: int) -> str:
 def _rate_text(row: OperationStats) -> str:
     if row.operation.kind is Kind.KERNEL:
         return ""
-    return format_value(transfer_rate(row), Unit.BYTES_PER_SECOND)
+    return format_value(row.bytes_per_second, Unit.BYTES_PER_SECOND)

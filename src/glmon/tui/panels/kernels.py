@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from glmon.analysis.wording import counted
-from glmon.model.quantities import format_energy
+from glmon.model.quantities import counted, format_energy
+from glmon.model.text import capitalised
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Line, capitalised, line_width, shorten, wrap
+from glmon.tui.draw.text import Line, line_width, shorten, wrap
 from glmon.tui.panels.kernel_columns import kernel_columns
 from glmon.tui.panels.listing import draw_listing, draw_message
 from glmon.tui.panels.scene import Scene

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glmon.analysis.wording import counted
 from glmon.model.events import Queue, Timing
+from glmon.model.quantities import counted
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import SPACE, Canvas, Rect
 from glmon.tui.draw.lane_raster import LaneRaster

@@ -72,9 +72,5 @@ class Overlay:
 
 
 def gpu_of(queue: Queue, platform: Platform | None) -> int | None:
-    """A driver that gives no address can still only mean the one GPU that there is."""
-    if queue.device is None or queue.device.is_cpu or platform is None:
-        return None
-    if gpu := queue.device.gpu_in(platform):
-        return gpu.number
-    return platform.gpus[0].number if len(platform.gpus) == 1 else None
+    gpu = queue.device.gpu_in(platform) if queue.device and platform else None
+    return gpu.number if gpu else None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from glmon.model.metrics import Metric, Unit
 from glmon.model.quantities import format_duration
+from glmon.model.text import capitalised
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.text import Line, Span, capitalised, mid_sentence, shorten_name, width_of
+from glmon.tui.draw.text import Line, Span, mid_sentence, shorten_name, width_of
 from glmon.tui.panels.axis import draw_axis, draw_marks
 from glmon.tui.panels.charts import draw_chart
 from glmon.tui.panels.cores import draw_cores, rows_for_cores
