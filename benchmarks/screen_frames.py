@@ -6,8 +6,7 @@
 import statistics
 import time
 
-from glmon.tui.frame import draw_frame
-from glmon.tui.surface import update_of
+from glmon.tui.frame import draw_frame, update_of
 from tests.tui import hosts
 from tests.tui.driving import View
 

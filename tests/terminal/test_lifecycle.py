@@ -24,6 +24,19 @@ from glmon.history import History
 History.series = lambda *_: 1 / 0
 sys.exit(main())
 """
+# Holds up the import of Textual until a file appears.
+SLOW_TO_LOAD = """
+import os, sys, time
+from glmon.cli.main import main
+
+class Gate:
+    def find_spec(self, name, *_):
+        while name == "textual" and not os.path.exists(sys.argv[1]):
+            time.sleep(0.01)
+
+sys.meta_path.insert(0, Gate())
+sys.exit(main([]))
+"""
 
 
 def assert_restored(terminal):
@@ -47,6 +60,42 @@ def test_every_ending_restores_the_terminal(ending):
         assert terminal.attributes() != terminal.first_attributes
         terminal.send(ending) if isinstance(ending, bytes) else os.kill(terminal.pid, ending)
         assert terminal.wait_for_exit() == 0
+        assert_restored(terminal)
+
+
+@pytest.mark.parametrize("ending", [b"q", b"\x03", signal.SIGTERM, signal.SIGINT])
+def test_the_first_frame_needs_no_textual_and_what_comes_meanwhile_is_kept(ending, tmp_path):
+    with PtySession([sys.executable, "-c", SLOW_TO_LOAD, tmp_path / "gate"]) as terminal:
+        terminal.wait_for("glmon", "quit")
+        terminal.send(ending) if isinstance(ending, bytes) else os.kill(terminal.pid, ending)
+        (tmp_path / "gate").touch()
+        assert terminal.wait_for_exit() == 0
+        assert_restored(terminal)
+
+
+def test_textual_takes_over_without_a_blink_and_at_the_size_of_the_moment(tmp_path):
+    with PtySession([sys.executable, "-c", SLOW_TO_LOAD, tmp_path / "gate"]) as terminal:
+        terminal.wait_for("glmon", "quit")
+        terminal.resize(130, 44)
+        (tmp_path / "gate").touch()
+        terminal.wait_for(SAMPLED, lambda text: "quit" in text.splitlines()[43])
+        assert terminal.output.count(b"\x1b[?1049h") == 1
+        top_rows = re.findall(rb"\x1b\[(?:1|1;1)?H(.{200})", terminal.output, re.DOTALL)
+        assert len(top_rows) > 1
+        assert all(b"glmon" in row for row in top_rows)
+
+
+def test_started_in_the_background_it_waits_for_fg():
+    with PtySession([require("dash"), "-i"], env={"PS1": "ready> ", "ENV": None}) as terminal:
+        terminal.wait_for("ready>")
+        terminal.send(shlex.join(MONITOR).encode() + b" &\n")
+        glmon = wait_for(lambda: terminal.text() and terminal.descendants())[0]
+        wait_for(lambda: terminal.text() and glmon.status() == psutil.STATUS_STOPPED)
+        assert b"\x1b[?1049h" not in terminal.output
+        terminal.send(b"fg\n")
+        terminal.wait_for(SAMPLED, "quit")
+        terminal.send(b"q")
+        wait_for(lambda: terminal.text() and gone(glmon))
         assert_restored(terminal)
 
 

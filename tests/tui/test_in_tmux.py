@@ -12,7 +12,7 @@ from tests.tui import hosts
 from tests.tui.driving import View
 
 REPLAY = """
-from glmon.tui.app import run_replay
+from glmon.tui.start import run_replay
 from glmon.tui.options import ScreenOptions
 from tests.tui.hosts import vm
 raise SystemExit(run_replay([vm(name="漢字 e\\u0301")], "run.glmon", ScreenOptions()))

@@ -41,7 +41,7 @@ def screen_options(arguments: argparse.Namespace) -> ScreenOptions:
 
 
 def show(session: Session, options: ScreenOptions) -> int:
-    from glmon.tui.app import run_live
+    from glmon.tui.start import run_live
 
     try:
         with streams_on_terminal():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import sys
@@ -43,6 +42,8 @@ class TomlFile:
 
     def unknown(self, key: str, what: str, word: str, known: Collection[str]) -> GlmonError:
         """For a `word`, at `key`, that is not among the `known` of its kind."""
+        import difflib
+
         nearest = difflib.get_close_matches(word, known, 1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Use one of: {', '.join(known)}."
         return self.error(key, f"there is no {what} {word!r}\n{hint}")

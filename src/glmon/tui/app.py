@@ -3,55 +3,25 @@
 from __future__ import annotations
 
 import gc
-import sys
-from collections.abc import Sequence
 
 from textual import events
 from textual.app import App, ComposeResult
+from textual.driver import Driver
 from textual.screen import Screen
 
-from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
-from glmon.model.timeline import Timeline
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
-from glmon.tui.appearance import appearance_for
 from glmon.tui.command_palette import Commands, css_variables
+from glmon.tui.draw.canvas import Canvas
 from glmon.tui.frame import draw_frame
-from glmon.tui.options import ScreenOptions
 from glmon.tui.pacing import Pacer
 from glmon.tui.state.session import Session
 from glmon.tui.state.upkeep import Upkeep
 from glmon.tui.surface import Surface
-from glmon.tui.terminal.choice import driver_class
 
 _LEFT_BUTTON = 1
 _LONGEST_PASTE = 4096
-
-
-def run_live(monitor: Monitor, options: ScreenOptions) -> int:
-    """Runs until the user quits. Non-zero after a crash."""
-    appearance = appearance_for(options)
-    return _run(Session(monitor.timelines, appearance, panels=options.panels, monitor=monitor))
-
-
-def run_replay(timelines: Sequence[Timeline], title: str, options: ScreenOptions) -> int:
-    """The same screen over a recording, which may still be growing."""
-    return _run(Session(timelines, appearance_for(options), panels=options.panels, title=title))
-
-
-def _run(session: Session) -> int:
-    app = ScreenApp(session)
-    # Until the first frame; see `_settle_memory`.
-    gc.disable()
-    # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
-    sys.setswitchinterval(0.001)
-    try:
-        if error := app.run():
-            raise error
-    finally:
-        gc.enable()
-    return app.return_code or 0
 
 
 class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
@@ -60,9 +30,9 @@ class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
     #: The surface covers it, so Textual need not paint it first.
     BLANK = True
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, shown: Canvas) -> None:
         super().__init__()
-        self.surface = Surface(session.appearance)
+        self.surface = Surface(session.appearance, shown)
         self._session = session
         self._upkeep, self._mouse = Upkeep(session), Mouse(session)
         self._pacer = Pacer(self._draw_or_crash, self._upkeep.data_gap_s)
@@ -167,9 +137,12 @@ class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        super().__init__(driver_class(session.appearance.glyphs.only_ascii), ansi_color=True)
+    def __init__(
+        self, session: Session, driver: type[Driver] | None = None, shown: Canvas | None = None
+    ) -> None:
+        """`shown` is on the terminal already, and would blink if the app began with a blank."""
+        self.session, self._shown = session, shown or Canvas(0, 0)
+        super().__init__(driver, ansi_color=True)
         session.quit, session.open_palette = self.exit, self._open_palette
 
     def get_theme_variable_defaults(self) -> dict[str, str]:
@@ -180,5 +153,5 @@ class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
         self.push_screen(Commands(self.session))
 
     def get_default_screen(self) -> MainScreen:
-        self.main = MainScreen(self.session)
+        self.main = MainScreen(self.session, self._shown)
         return self.main

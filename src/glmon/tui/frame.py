@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from glmon.tui.actions.hints import footer_hints
+from glmon.tui.appearance import Appearance
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.panels.fleet import chart_cells, draw_fleet
@@ -50,6 +51,13 @@ def draw_frame(session: Session, width: int, height: int) -> Canvas:
         hints = session.dialog.hints if session.dialog else footer_hints(session)
         draw_footer(canvas, canvas.area.rows(height - 1, 1), hints)
     return canvas
+
+
+def update_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> str:
+    """What makes a terminal show these rows."""
+    sequence = appearance.palette.sequence
+    placed = zip(rows, canvas.runs(rows), strict=True)
+    return appearance.glyphs.spell("".join([f"\x1b[{y + 1}H{sequence(row)}" for y, row in placed]))
 
 
 def _draw_tiny(canvas: Canvas, scene: Scene) -> None:

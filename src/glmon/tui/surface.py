@@ -13,6 +13,7 @@ from textual.widget import Widget
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.canvas import Canvas
 from glmon.tui.draw.text import Span
+from glmon.tui.frame import update_of
 from glmon.tui.palette import Palette
 
 _BLANK = Strip([], 0)
@@ -52,21 +53,14 @@ def rows_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> list[Str
     return [_Row(showable(spans), canvas.width, appearance.palette) for spans in canvas.runs(rows)]
 
 
-def update_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> str:
-    """What makes a terminal show these rows."""
-    sequence = appearance.palette.sequence
-    placed = zip(rows, canvas.runs(rows), strict=True)
-    return appearance.glyphs.spell("".join([f"\x1b[{y + 1}H{sequence(row)}" for y, row in placed]))
-
-
 class Surface(Widget, inherit_css=False):
     DEFAULT_CSS = "Surface { width: 100%; height: 100%; }"
 
-    def __init__(self, appearance: Appearance) -> None:
+    def __init__(self, appearance: Appearance, canvas: Canvas) -> None:
         super().__init__()
-        self.canvas = Canvas(0, 0)
+        self.canvas = canvas
         self._appearance = appearance
-        self._palette: Palette | None = None
+        self._palette = appearance.palette
         self._rows: dict[int, Strip] = {}
 
     def show(self, canvas: Canvas, write: Callable[[str], None] | None) -> None:

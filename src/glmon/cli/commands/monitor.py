@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     plan = recording.plan_from(arguments)
     with open_feed(arguments) as feed:
         # Only now, so that the agent starts while numpy and Textual load.
-        # The screen turns the collector on again at its first frame; imports leave it no garbage.
+        # Imports leave no garbage, and the screen turns the collector on again.
         gc.disable()
         from glmon.cli.session import Session
 

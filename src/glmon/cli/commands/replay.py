@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
                 f"cannot show the screen: {obstacle}\n"
                 "'glmon report' sums up a recording as text, and 'glmon export' converts it."
             )
-        from glmon.tui.app import run_replay
+        from glmon.tui.start import run_replay
 
         title = printable(os.path.basename(arguments.file)) + " (salvaged)" * opened.damaged
         # The screen would cover them, so they wait until it closes.

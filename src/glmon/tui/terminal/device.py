@@ -46,12 +46,12 @@ class Device:
             raw[tty.IFLAG] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
             raw[tty.CC][termios.VMIN], raw[tty.CC][termios.VTIME] = 1, 0
             termios.tcsetattr(self.descriptor, termios.TCSANOW, raw)
-        self._write_all(_ENTER.encode())
+        self.write_all(_ENTER.encode())
 
     def leave(self) -> None:
         if self._attributes is None:
             return
-        self._write_all(_LEAVE.encode())
+        self.write_all(_LEAVE.encode())
         with suppress(termios.error):
             termios.tcsetattr(self.descriptor, termios.TCSANOW, self._attributes)
             # Mouse reports that are still unread would be typed at the shell.
@@ -76,14 +76,14 @@ class Device:
         except OSError:
             return b""
 
+    def write_all(self, data: bytes) -> None:
+        """Gives up on a terminal that has stalled."""
+        while data := self.write(data):
+            if not select.select([], [self.descriptor], [], _STALLED_S)[1]:
+                return
+
     def close(self) -> None:
         os.close(self.descriptor)
-
-    def _write_all(self, data: bytes) -> None:
-        while (data := self.write(data)) and select.select([], [self.descriptor], [], _STALLED_S)[
-            1
-        ]:
-            pass
 
 
 def _own_descriptor(stream: int) -> int:

@@ -17,22 +17,28 @@ from textual.app import App
 from textual.driver import Driver
 from textual.geometry import Size
 
-from glmon.tui.terminal.device import Device
+from glmon.tui.terminal.hold import ENDING, Hold
 from glmon.tui.terminal.keyboard import Keyboard
 
-_STDERR = 2
-_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+def driver_for(held: Hold) -> type[Driver]:
+    """Textual takes a class, and makes the driver itself."""
+
+    class HeldDriver(TerminalDriver):
+        hold = held
+
+    return HeldDriver
 
 
 class TerminalDriver(Driver):
-    encoding = "utf-8"
+    hold: Hold
 
     def __init__(self, app: App[Any], **options: Any) -> None:
         super().__init__(app, **options)
-        self._device = Device(_STDERR)
+        self._device = self.hold.device
         self._keyboard = Keyboard()
         self._keyboard_timer: asyncio.TimerHandle | None = None
-        self._earlier_handlers: dict[int, Any] = {}
+        self._earlier_handlers = self.hold.earlier_handlers
         self._unsent = b""
         self._missed_frames = False
         self._active = False
@@ -40,16 +46,15 @@ class TerminalDriver(Driver):
 
     def start_application_mode(self) -> None:
         handlers: dict[int, Callable[[int], None]] = {
-            **dict.fromkeys(_ENDING, self._end),
+            **dict.fromkeys(ENDING, self._end),
             signal.SIGWINCH: lambda _: self._send_size(),
             signal.SIGTSTP: lambda _: self._suspend(os.getpid()),
             signal.SIGCONT: lambda _: self._resume(),
         }
-        for number, handler in handlers.items():
-            if (earlier := signal.getsignal(number)) != signal.SIG_IGN:
-                self._earlier_handlers[number] = earlier
-                self._loop.add_signal_handler(number, handler, number)
-        self._device.enter()
+        for number in self._earlier_handlers:
+            self._loop.add_signal_handler(number, handlers[number], number)
+        for number in self.hold.waiting_signals:
+            self._loop.call_soon(handlers[number], number)
         self._active = True
         self._loop.add_reader(self._device.descriptor, self._read)
         self._send_size()
@@ -62,13 +67,9 @@ class TerminalDriver(Driver):
     def stop_application_mode(self) -> None:
         self.disable_input()
         self._leave()
-        while self._earlier_handlers:
-            number, earlier = self._earlier_handlers.popitem()
+        for number in self._earlier_handlers:
             self._loop.remove_signal_handler(number)
-            signal.signal(number, earlier)
-
-    def close(self) -> None:
-        self._device.close()
+        self.hold.restore_handlers()
 
     def write(self, data: str) -> None:
         if not self._active:
@@ -77,7 +78,7 @@ class TerminalDriver(Driver):
             # On a slow link, skip frames and then draw the latest, instead of falling behind.
             self._missed_frames = True
             return
-        self._unsent = self._device.write(data.encode(self.encoding, "replace"))
+        self._unsent = self._device.write(data.encode(self.hold.encoding, "replace"))
         if self._unsent:
             self._loop.add_writer(self._device.descriptor, self._send_rest)
 
@@ -151,7 +152,3 @@ class TerminalDriver(Driver):
         if not self._ending:
             self._ending = True
             self._app.call_later(self._app.exit)
-
-
-class AsciiTerminalDriver(TerminalDriver):
-    encoding = "ascii"
