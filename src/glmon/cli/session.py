@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from glmon.cli.heap import Heap
 from glmon.cli.probe_control import ProbeControl
 from glmon.cli.recording import command_line
 from glmon.history import History
@@ -39,6 +40,7 @@ class Session:
         """With a plan it records from the start, or raises GlmonError."""
         self.program: RunningProgram | None = None
         self._feed = feed
+        self._heap = Heap()
         share = min(1.0, _HOSTS_AT_FULL_MEMORY / len(feed.hosts))
         self._histories = {host: History(host, share) for host in feed.hosts}
         self._probe = ProbeControl(self.notice)
@@ -174,6 +176,8 @@ class Session:
                 if batch.link and batch.link.state is LinkState.LIVE and batch.link.message:
                     self.notice(f"{batch.host}: {batch.link.message}")
                 self.changed()
+                if batch.trace:
+                    self._heap.trim_if_due()
         except Exception as error:  # noqa: BLE001 - shown now, and raised again by close
             self._failure = error
             self._sampling.set()

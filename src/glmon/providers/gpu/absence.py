@@ -24,8 +24,8 @@ _SANDY_BRIDGE = Unavailable(
     Reason.HARDWARE,
     "Sandy Bridge has no such counter",
     detail="Sandy Bridge graphics cannot count GPU memory traffic or execution-unit activity. Ivy "
-    "Bridge added those counters; no BIOS setting, driver or privilege brings them here. What this "
-    "GPU does have is busy, frequency and power.",
+    "Bridge added those counters; no BIOS setting, driver or privilege brings them here. What such "
+    "a GPU does have is busy, frequency and power.",
 )
 _IVY_BRIDGE = Unavailable(
     Reason.FIRMWARE,
