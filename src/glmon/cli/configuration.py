@@ -6,13 +6,15 @@ import argparse
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from glmon.cli import options
 from glmon.config.folders import config_folder
-from glmon.config.toml_file import TomlFile
 from glmon.model.errors import GlmonError
 from glmon.tui.options import PANELS, GlyphSet
+
+if TYPE_CHECKING:
+    from glmon.config.toml_file import TomlFile
 
 
 def apply_configuration(arguments: argparse.Namespace) -> None:
@@ -20,6 +22,8 @@ def apply_configuration(arguments: argparse.Namespace) -> None:
     path = arguments.config or config_folder() / "config.toml"
     if not arguments.config and not os.path.lexists(path):
         return
+    from glmon.config.toml_file import TomlFile
+
     file = TomlFile(path)
     for key, value in file.entries.items():
         if key not in _SETTINGS:

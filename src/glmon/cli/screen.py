@@ -13,6 +13,9 @@ from glmon.tui.options import GlyphSet, ScreenOptions
 if TYPE_CHECKING:
     from glmon.cli.session import Session
 
+#: The agent is usually almost ready by then, and the frame after the first waits for Textual.
+_FIRST_FRAME_PATIENCE_S = 0.15
+
 
 def add_screen_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("screen")
@@ -43,6 +46,7 @@ def screen_options(arguments: argparse.Namespace) -> ScreenOptions:
 def show(session: Session, options: ScreenOptions) -> int:
     from glmon.tui.start import run_live
 
+    session.wait_until_sampling(_FIRST_FRAME_PATIENCE_S)
     try:
         with streams_on_terminal():
             return run_live(session, options)

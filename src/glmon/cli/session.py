@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 #: Up to this many hosts each get a whole history's memory; more share that much between them.
 _HOSTS_AT_FULL_MEMORY = 2
-_START_PATIENCE_S = 5
 #: Long enough for an ended program's last events to be read and to arrive.
 _LAST_EVENTS_NS = 750 * MILLISECOND
 
@@ -78,9 +77,8 @@ class Session:
     def now_ns(self) -> int:
         return self._feed.clock.now_ns()
 
-    def wait_until_sampling(self) -> None:
-        """So that a program started next has metrics from its first instant."""
-        self._sampling.wait(_START_PATIENCE_S)
+    def wait_until_sampling(self, patience_s: float) -> None:
+        self._sampling.wait(patience_s)
 
     def subscribe(self, changed: Callable[[], None], notice: Callable[[str], None]) -> None:
         self._on_change, self._on_notice = changed, notice

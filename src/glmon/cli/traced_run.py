@@ -20,6 +20,7 @@ from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 
 _LAST_LINES = 10
+_START_PATIENCE_S = 5
 
 
 def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
@@ -32,7 +33,8 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
         session = Session(feed, plan)
         try:
             launcher.prepare(feed, session.notice)
-            session.wait_until_sampling()
+            # So that the program has metrics from its first instant.
+            session.wait_until_sampling(_START_PATIENCE_S)
             if arguments.no_tui or streams.why_no_screen():
                 screen.print_notices(session)
                 if arguments.log:
