@@ -102,7 +102,7 @@ class Bench:
     def record(self):
         glmon, atop = self.side_by_side(
             {
-                "glmon record": [*GLMON, "record", self.folder / "idle.glmon"],
+                "glmon record": [*GLMON, "record", "--force", self.folder / "idle.glmon"],
                 # An empty ATOPACCT keeps atop from turning on the system's process accounting.
                 "atop -w": ["env", "ATOPACCT=", "atop", "-w", self.folder / "atop.raw", "1"],
             }

@@ -100,6 +100,8 @@ def use_over(seconds, programs, each_second=lambda: None):
         each_second()
         time.sleep(1)
     elapsed = time.monotonic() - started
+    ended = [name for name, p in programs.items() if p.process.status() == psutil.STATUS_ZOMBIE]
+    assert not ended, f"{ended} ended early, and would seem to cost nothing"
     return {
         name: Use(
             *((now - then) / elapsed for now, then in zip(counters(p), before[name], strict=True)),

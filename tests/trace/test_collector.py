@@ -5,11 +5,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from glmon.model.events import MAX_ID
 from glmon.trace import collector, folder
+from glmon.trace.doorbell import Doorbell
 from glmon.trace.ids import OVERFLOW_ID, IdPool
 from tests.support.tracing import run_traced, start_traced
 from tests.support.waiting import wait_for
@@ -35,6 +37,47 @@ def test_nothing_new_is_none(program, fake, watch, start_paused):
     start_paused([program, "two_bursts", 5], fake)
     assert seen.collector.poll().tallies
     assert seen.collector.poll() is None
+
+
+@pytest.fixture
+def interrupter(cleanup, monkeypatch):
+    """A pipe. Without it or a program, an idle collector would now outsleep the test's timeout."""
+    monkeypatch.setattr(collector, "_SWEEP_EVERY_NS", 10**12)
+    ends = os.pipe()
+    for end in ends:
+        cleanup.callback(os.close, end)
+    return ends
+
+
+def test_an_idle_collector_sleeps_until_a_program_starts(
+    program, fake, watch, start_paused, interrupter
+):
+    seen = watch().poll()
+    with ThreadPoolExecutor() as pool:
+        asleep = pool.submit(seen.collector.sleep_while_idle, interrupter[0])
+        assert not wait([asleep], 0.1).done
+        process = start_paused([program, "two_bursts", 5], fake)
+        assert asleep.result()
+    assert seen.poll().kernels == {"spin_0": 5}
+    assert not seen.collector.sleep_while_idle(interrupter[0])
+    process.communicate()
+    os.write(interrupter[1], b".")
+    assert seen.poll().collector.sleep_while_idle(interrupter[0])
+
+
+def test_a_program_that_came_just_before_the_sleep_ends_it(watch, run, interrupter):
+    seen = watch().poll()
+    run("launch", 7)
+    assert seen.collector.sleep_while_idle(interrupter[0])
+    assert seen.poll().kernels == {"spin_0": 7}
+
+
+def test_without_inotify_a_collector_keeps_polling(watch, run, interrupter, monkeypatch):
+    monkeypatch.setattr(folder, "Doorbell", lambda path: Doorbell(path + "/missing"))
+    seen = watch().poll()
+    assert not seen.collector.sleep_while_idle(interrupter[0])
+    run("launch", 7)
+    assert seen.poll().kernels == {"spin_0": 7}
 
 
 def test_each_monitor_sees_a_program_that_lived_between_two_polls(watch, run):

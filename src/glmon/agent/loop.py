@@ -38,6 +38,8 @@ class Agent:
         self._samples, self._traces = SampleOutbox(), TraceOutbox()
         self._clock = Clock(settings.clock_offset_ns)
         self._stopping = threading.Event()
+        # The same news, for a thread that waits on descriptors.
+        self._stop_heard, self._stop_told = os.pipe()
         self._why_untraced = ""
 
     def apply(self, settings: Settings) -> None:
@@ -46,6 +48,7 @@ class Agent:
 
     def stop(self) -> None:
         self._stopping.set()
+        os.write(self._stop_told, b".")
 
     def explain_no_tracing(self, cause: str) -> None:
         """It stands in for the collector's guesses at why no kernel has been seen."""
@@ -101,7 +104,8 @@ class Agent:
                     self._traces.put(self._clock.now_ns(), trace)
                 if last:
                     break
-                self._stopping.wait(collector.poll_interval_s)
+                if not collector.sleep_while_idle(self._stop_heard):
+                    self._stopping.wait(collector.poll_interval_s)
             collector.close()
         except Exception as error:  # noqa: BLE001 - rings are untrusted, and metrics must go on
             notice = f"Tracing stopped: {type(error).__name__}: {error}"

@@ -68,6 +68,17 @@ class Collector:
         self._sweep()
         return self._trace(news, unfollowed=len(arrivals))
 
+    def sleep_while_idle(self, interrupter: int) -> bool:
+        """Until a program starts, a sweep is due or that descriptor is readable.
+
+        False, and at once, if there is something to follow, or no way to hear of a start.
+        """
+        doorbell = self._folder and self._folder.doorbell
+        if not doorbell or self._processes or self._last != Trace():
+            return False
+        doorbell.wait(_SWEEP_EVERY_NS / SECOND, interrupter)
+        return True
+
     def close(self) -> None:
         for process in self._processes.values():
             process.ring.close()
@@ -87,7 +98,8 @@ class Collector:
             self._folder = None
         if self._folder is None:
             try:
-                self._folder = RingFolder(os.environ)
+                # A run goes on looking for why its program has made no ring.
+                self._folder = RingFolder(os.environ, doorbell=self._tag is None)
                 self._notices.tracing_is_off = ""
             except GlmonError as error:
                 self._notices.tracing_is_off = str(error).replace("\n", ". ")

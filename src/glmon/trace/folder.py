@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
+from glmon.trace.doorbell import Doorbell
 
 if sys.platform == "linux":
     import fcntl
@@ -85,7 +86,7 @@ def writer_lives(descriptor: int) -> bool:
 class RingFolder:
     """A monitor's hold on the folder. While any has one, programs leave their rings at exit."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, environ: Mapping[str, str], *, doorbell: bool = False) -> None:
         self.path = prepare_folder(environ)
         try:
             self._descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
@@ -94,6 +95,10 @@ class RingFolder:
         # Where there are no such locks, programs take it that a monitor is there.
         with contextlib.suppress(OSError):
             self._lock(fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
+        self.doorbell: Doorbell | None = None
+        if doorbell:
+            with contextlib.suppress(OSError):
+                self.doorbell = Doorbell(self.path)
 
     def is_removed(self) -> bool:
         return os.fstat(self._descriptor).st_nlink == 0
@@ -124,6 +129,8 @@ class RingFolder:
                 os.close(descriptor)
 
     def close(self) -> None:
+        if self.doorbell:
+            self.doorbell.close()
         os.close(self._descriptor)
 
     def _lock(self, command: int, kind: int) -> int:
