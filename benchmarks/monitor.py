@@ -80,6 +80,10 @@ class Bench:
             with Measured(command) as program:
                 return program.seconds_until(b"CPU")
 
+        def first_answer():
+            with Measured(GLMON) as program:
+                return program.seconds_until(b"CPU") + program.seconds_until(b"paused", keys=b" ")
+
         def to_exit(command):
             started = time.perf_counter()
             subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
@@ -88,12 +92,13 @@ class Bench:
         quiet = "--disable-check-update --disable-plugin ip,ports,cloud,containers,vms,wifi"
         trials = {
             "glmon's first frame": lambda: first_frame(GLMON),
+            "its first key's answer": first_answer,
             "glances' first frame": lambda: first_frame([self.arguments.glances, *quiet.split()]),
             "glmon --help": lambda: to_exit([*GLMON, "--help"]),
             "python -c pass": lambda: to_exit([sys.executable, "-c", "pass"]),
         }
         rounds = [[trial() for trial in trials.values()] for _ in range(9)]
-        ours, glances, helping, bare = times = list(map(median, zip(*rounds, strict=True)))
+        ours, _, glances, helping, bare = times = list(map(median, zip(*rounds, strict=True)))
         for name, seconds in zip(trials, times, strict=True):
             print(f"  {name:<22}{seconds * 1000:7.0f} ms")
         self.judge("first frame, to glances'", ours / glances, 1.5)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_value
-from glmon.model.text import printable
+from glmon.model.quantities import counted, format_value
+from glmon.model.text import capitalised, printable
 from glmon.opencl.child import Message
 
 _TIMINGS = {
@@ -89,7 +89,7 @@ def _platform(platform: Message) -> Iterator[str]:
 def _broken(kind: str, entry: Message) -> Iterator[str]:
     named = f" ({entry['library']})" if entry["library"] else ""
     yield f"Broken {kind}: {entry['source']}{named}"
-    yield f"  {entry['problem'][0].upper()}{entry['problem'][1:]}"
+    yield f"  {capitalised(entry['problem'])}"
     if entry["fatal"]:
         yield "  It will do that to any OpenCL program. Reinstall it, or remove this entry."
 
@@ -104,4 +104,4 @@ def _loader(loader: Message, platforms_exist: bool) -> Iterator[str]:
         how = "traced through glmon's shim" if loader["shim"] else "traced"
         traced = how if loader["traced"] else f"not traced: {loader['problem']}"
         layers = _LAYERS[loader["honours_layers"]]
-        yield f"  {count} platform{'' if count == 1 else 's'}; {layers}; {traced}"
+        yield f"  {counted(count, 'platform')}; {layers}; {traced}"
