@@ -39,6 +39,7 @@ from tests.support.tools import GLMON
 SIZES = [(160, 48), (80, 24), (240, 70), (30, 8), (1, 1), (120, 40)]
 #: History fills for an hour by design, and at 50 ms the samples of a small machine take this.
 SAMPLES_MIB_A_MINUTE = 0.35
+FULL_AFTER_MINUTES = 60
 SLACK_MIB = 4
 
 
@@ -113,11 +114,12 @@ def live(folder, minutes):
     print(f"{programs.started} traced programs. Medians of the third fifth, then the last:")
     print(f"{'':<16}{'MiB':>17}{'descriptors':>17}{'threads':>17}")
     flat = True
+    judged_from, judged_to = (min(minutes * share, FULL_AFTER_MINUTES) for share in (0.5, 0.9))
     for name, held in log.items():
         fifth = len(held) // 5
         parts = held[2 * fifth : 3 * fifth], held[-fifth:]
         earlier, later = ([*map(median, zip(*part, strict=True))] for part in parts)
-        filling = SAMPLES_MIB_A_MINUTE * minutes * 2 / 5 * name.endswith("screen")
+        filling = SAMPLES_MIB_A_MINUTE * (judged_to - judged_from) * name.endswith("screen")
         allowed = (earlier[0] / 4 + 4,) if name == "ring files" else (SLACK_MIB + filling, 2, 1)
         flat &= judge(name, earlier, later, allowed)
     for name in screens:
