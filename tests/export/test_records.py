@@ -121,5 +121,5 @@ def test_what_is_no_longer_held_in_full_is_owned_up_to():
     missing = 8001 - output.getvalue().count('"type": "event"')
     assert selection.omissions() == [
         f"{missing} events are not in the export: the recording holds only their summaries.",
-        "7 events were lost before they could be recorded.",
+        "7 events were lost before being recorded.",
     ]

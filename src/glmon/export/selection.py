@@ -9,6 +9,7 @@ from typing import Protocol
 from glmon.model.batch import Marker
 from glmon.model.events import Event, Flag, Kind, Queue, Timing
 from glmon.model.metrics import Sample
+from glmon.model.quantities import counted_were
 from glmon.model.timeline import Timeline
 
 TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
@@ -81,9 +82,9 @@ class Selection:
         ]
         losses = [timeline.losses(self.start_ns, self.end_ns) for timeline in self.timelines]
         if self.rows != "samples" and (lost := sum(item.lost_events for item in losses)):
-            notes.append(f"{lost} events were lost before they could be recorded.")
+            notes.append(f"{counted_were(lost, 'event')} lost before being recorded.")
         if self.rows != "events" and (dropped := sum(item.dropped_samples for item in losses)):
-            notes.append(f"{dropped} samples were dropped before they could be recorded.")
+            notes.append(f"{counted_were(dropped, 'sample')} dropped before being recorded.")
         return notes
 
     def _count(self, name: str, amount: int) -> None:

@@ -10,7 +10,7 @@ from glmon.export.explanation import explanation_lines
 from glmon.export.tables import table
 from glmon.model.events import Kind, Timing
 from glmon.model.metrics import Unit
-from glmon.model.quantities import UNKNOWN, format_duration, format_value
+from glmon.model.quantities import UNKNOWN, counted_were, format_duration, format_value
 from glmon.model.timeline import Timeline
 
 _TIMING_WORDS = {
@@ -98,11 +98,11 @@ def caveats(study: Study, *, damaged: bool = False) -> list[str]:
         notes.append(f"~ is an estimate: {timed} of those {launches} were timed. Counts are exact.")
     losses = timeline.losses(*study.limits)
     if losses.lost_events:
-        notes.append(f"{losses.lost_events} events were lost before they could be read.")
+        notes.append(f"{counted_were(losses.lost_events, 'event')} lost before being read.")
     if losses.shed_events:
-        notes.append(f"{losses.shed_events} events were kept only as summaries.")
+        notes.append(f"{counted_were(losses.shed_events, 'event')} kept only as summaries.")
     if losses.dropped_samples:
-        notes.append(f"{losses.dropped_samples} samples were dropped.")
+        notes.append(f"{counted_were(losses.dropped_samples, 'sample')} dropped.")
     clocks = {
         f"{queue.device.name}: {queue.clock_note or 'its clock could not be fitted'};"
         f" {_TIMING_WORDS[queue.timing]}."

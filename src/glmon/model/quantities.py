@@ -77,6 +77,10 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def counted_were(number: int, noun: str) -> str:
+    return f"{counted(number, noun)} {'was' if number == 1 else 'were'}"
+
+
 def parse_duration(text: str) -> int:
     """Nanoseconds in "250ms", "1h30m" or a bare number of seconds. Raises ValueError."""
     return _parse(text, _NANOSECONDS, "s", "a duration such as 250ms, 30s or 1h30m")
