@@ -22,6 +22,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from glmon import open_recording
 from tests.support import tracing
 from tests.support.machines import Tree
 from tests.support.measuring import Measured, use_over
@@ -116,8 +117,8 @@ class Bench:
 
     def flood(self):
         path, launches = self.folder / "flood.glmon", FLOOD_PER_SECOND * 20
-        # A little under a 500,000th of a second each, since the program waits between rounds.
-        program = [tracing.build_program(self.folder, "-O2"), "launch", launches, 5000, 1850]
+        # Well under a 500,000th of a second each, since the program waits between rounds.
+        program = [tracing.build_program(self.folder, "-O2"), "launch", launches, 5000, 1550]
         command = [*GLMON, "run", "--timing", "all", "--record", path, "--", *program]
         delays = []
         with Measured(command, tracing.build_fake_driver(self.folder, "-O2")) as screen:
@@ -129,7 +130,9 @@ class Bench:
             screen.seconds_until(b"finished")
         report = json.loads(subprocess.check_output([*GLMON, "report", "--json", path]))
         (kernel,) = report["kernels"]
-        print(f"  {launches / report['duration_s']:,.0f} events a second over the whole recording")
+        rate = launches / seconds_of_events(path)
+        print(f"  {rate:,.0f} events a second, from the first to the last")
+        self.judge("the rate asked for, to that", FLOOD_PER_SECOND / rate, 1)
         self.judge("events lost or shed", launches - kernel["timed"], 0, "")
         self.judge("a key's answer, median, in 30 Hz frames", median(delays) / FRAME_S, 2, "frames")
         self.judge("the same, slowest of 30", max(delays) / FRAME_S, 2, "frames")
@@ -147,6 +150,14 @@ class Bench:
         nvitop = [*self.arguments.nvitop.split(), "--monitor", "auto", "--interval", "1"]
         glmon, peer = self.side_by_side({"glmon": GLMON, "nvitop": nvitop}).values()
         self.judge("CPU, to nvitop's", glmon.cpu_share / peer.cpu_share, 1)
+
+
+def seconds_of_events(path):
+    with open_recording(path) as recording:
+        chunks = recording.timeline().events()
+        spans = [(chunk["start_ns"].min(), chunk["end_ns"].max()) for chunk in chunks if len(chunk)]
+    starts, ends = zip(*spans, strict=True)
+    return (max(ends) - min(starts)) / 1e9
 
 
 class Machine:
