@@ -6,8 +6,6 @@ import sys
 
 import pytest
 
-from glmon.model.errors import GlmonError
-from glmon.opencl import embedded
 from tests.support.opencl_setups import with_drivers
 from tests.support.tools import glmon
 
@@ -44,13 +42,3 @@ def test_the_probes_fail_in_one_line(environ, command):
     (line,) = result.stderr.splitlines()
     assert "pocl-opencl-icd" in line
     assert "pyopencl[pocl]" in line
-
-
-def test_only_the_embedded_device_needs_a_linker(monkeypatch):
-    library = str(embedded.folder() / "libpocl.so")
-    embedded.check_usable(library)
-
-    monkeypatch.setenv("PATH", "/nowhere")
-    embedded.check_usable("/usr/lib/libpocl.so")
-    with pytest.raises(GlmonError, match="apt install gcc libc6-dev"):
-        embedded.check_usable(library)

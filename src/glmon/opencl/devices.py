@@ -50,7 +50,7 @@ def choose(wanted: str = "") -> Candidate:
         listing = ", ".join(f"{c.facts['number']} ({c.facts['name']})" for c in found)
         raise UsageError(f"no OpenCL device matches {wanted!r}\nChoose from {listing}.")
     best = min(matching, key=_rank)
-    embedded.check_usable(best.library)
+    embedded.prepare(best.library, best.device.int_ptr)
     return best
 
 
@@ -69,7 +69,11 @@ def driver_errors() -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        raise GlmonError(f"the OpenCL driver refused: {str(error).splitlines()[0]}") from None
+        first, *build_log = str(error).splitlines()
+        # pyopencl says the same thing once for each level that the error passed through.
+        causes = [first.split(" - ")[0] if build_log else first]
+        causes += [line.strip() for line in build_log if "error" in line.lower()][:1]
+        raise GlmonError(f"the OpenCL driver refused: {'; '.join(causes)}") from None
 
 
 def _rank(candidate: Candidate) -> tuple[bool, int, bool, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import glob
 import importlib.util
 import os
@@ -14,6 +15,12 @@ _INSTALL_A_LINKER = (
     "the embedded OpenCL device cannot link kernels without ld, libgcc and the C library's "
     "development files: install them with 'apt install gcc libc6-dev'"
 )
+#: By CPU flag, the targets that PoCL's libraries of built-in functions were compiled for. A kernel
+#: must have the same target as the library that PoCL picks, or they pass vectors differently.
+_TARGETS = {"avx512f": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybridge"}
+_BASELINE_TARGET = b"athlon64"
+_DEVICE_BYTES_SEARCHED = 4096
+_POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 
 
 def folder() -> Path | None:
@@ -26,10 +33,47 @@ def holds(library: str | None) -> bool:
     return library is not None and Path(library).parent == folder()
 
 
-def check_usable(library: str | None) -> None:
-    """The embedded device links each kernel with the system's `ld`, and aborts if that fails."""
-    if not holds(library):
+def prepare(library: str | None, device: int) -> None:
+    """Readies a device to build kernels, if it is the embedded one. For subprocesses only."""
+    if holds(library):
+        _check_linker()
+        _name_unknown_cpu(device)
+
+
+def target_field(device: int) -> ctypes.c_char_p | None:
+    """`llvm_cpu` in PoCL's own record of a device, found as the field after the target triple."""
+    # Through this file, a word that is no pointer gives an error rather than a crash.
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+
+        def read(address: int, size: int) -> bytes:
+            try:
+                return os.pread(memory.fileno(), size, address)
+            except (OSError, OverflowError):
+                return b""
+
+        for field in range(device, device + _DEVICE_BYTES_SEARCHED, _POINTER_BYTES):
+            pointer = int.from_bytes(read(field, _POINTER_BYTES), "little")
+            if read(pointer, 32).startswith(b"x86_64-unknown-linux-gnu\0"):
+                return ctypes.c_char_p.from_address(field + _POINTER_BYTES)
+    return None
+
+
+def _name_unknown_cpu(device: int) -> None:
+    """The extra's PoCL 3.0 builds nothing on a CPU that its LLVM 14 does not know, such as Zen 5.
+
+    LLVM calls that CPU "generic", and then refuses the name as a target. This PoCL has no setting
+    for the target, and there is no later wheel, so the name is replaced in this process's memory.
+    """
+    field = target_field(device)
+    if field is None or field.value != b"generic":
         return
+    flags = Path("/proc/cpuinfo").read_text().split()
+    # These are constants, so their bytes outlive the device.
+    field.value = next((name for flag, name in _TARGETS.items() if flag in flags), _BASELINE_TARGET)
+
+
+def _check_linker() -> None:
+    """The embedded device links each kernel with the system's `ld`, and aborts if that fails."""
     gcc_folders = glob.glob("/usr/lib*/gcc*/*/*") + glob.glob("/opt/rh/*/root/usr/lib/gcc/*/*")
     command = ["ld", "-shared", "-o", os.devnull, *(f"-L{path}" for path in gcc_folders)]
     try:

@@ -76,7 +76,7 @@ def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     for platform, device in devices:
         yield {"device": api.describe_device(device)["name"]}
         try:
-            embedded.check_usable(driver_of(platform.value or 0))
+            embedded.prepare(driver_of(platform.value or 0), device.value or 0)
             return _count_on(api, device)
         except GlmonError as error:
             failure = error
