@@ -1,3 +1,4 @@
+import glob
 import os
 import shutil
 import signal
@@ -24,6 +25,10 @@ def pytest_configure():
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+    # The tests need the system's PoCL, even from a shell that hides every driver.
+    vendors = os.environ.get("OCL_ICD_VENDORS")
+    if vendors and not os.path.isfile(vendors) and not glob.glob(f"{vendors}/*.icd"):
+        del os.environ["OCL_ICD_VENDORS"]
 
 
 def pytest_addoption(parser):

@@ -177,7 +177,7 @@ def test_with_no_kernels_the_panel_says_why():
     history = hosts.vm(3)
     assert "Press p" in View(history).text
     history.add(Batch(EPOCH, trace=Trace(notice="demo's loader does not support layers")))
-    assert "Demo's loader does not support layers" in View(history).text
+    assert "demo's loader does not support layers" in View(history).text
 
 
 def test_queues_past_the_room_share_a_lane_and_namesakes_show_their_pids():

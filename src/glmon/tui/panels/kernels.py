@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from glmon.model.quantities import counted, format_energy
-from glmon.model.text import capitalised
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
@@ -127,7 +126,7 @@ def _whole_energy(costs: Attribution | None) -> list[Line]:
 def _why_none(scene: Scene) -> str:
     state, session = scene.state, scene.session
     if notice := state.trace_notice:
-        return capitalised(notice)
+        return notice  # Not capitalised, since it often starts with a program's name.
     if session.monitor is None:
         return "This recording holds no OpenCL kernels."
     if scene.stale:
