@@ -118,7 +118,7 @@ class Bench:
     def flood(self):
         path, launches = self.folder / "flood.glmon", FLOOD_PER_SECOND * 20
         # Well under a 500,000th of a second each, since the program waits between rounds.
-        program = [tracing.build_program(self.folder, "-O2"), "launch", launches, 5000, 1550]
+        program = [tracing.build_program(self.folder, "-O2"), "launch", launches, 5000, 1500]
         command = [*GLMON, "run", "--timing", "all", "--record", path, "--", *program]
         delays = []
         with Measured(command, tracing.build_fake_driver(self.folder, "-O2")) as screen:
