@@ -143,6 +143,17 @@ def test_a_slow_enqueue_call_is_placed_by_its_neighbours_and_misleads_nothing():
     assert (clock.timing, clock.note) == (ALIGNED, "")
 
 
+def test_garbage_ends_on_the_events_that_show_the_rate_do_not_change_the_units():
+    # Only the first event of each burst lies far enough from the last to show the rate.
+    clock = DeviceClock()
+    for burst in range(10):
+        events = paced(lambda ns, burst=burst: ns + 777 + burst, count=10, period_ns=70_000)
+        events = [Stamps(*(stamp + burst * SECOND for stamp in event)) for event in events]
+        placed = clock.place([events[0]._replace(end=2**64 // 3), *events[1:]])
+        assert [each.timing for each in placed] == [HOST] + [ALIGNED] * 9
+    assert (clock.timing, clock.note) == (ALIGNED, "")
+
+
 def test_commands_that_were_queued_before_a_wrap_follow_one_another_after_it():
     period = 80 << 32  # Beignet's.
     base = period - 15 * MILLISECOND

@@ -211,7 +211,7 @@ class _Rate:
         self.is_frozen = len(marks) > 1 and len({mark[1:4] for mark in marks}) == 1
         # A wrap or a step spoils one pair; wrong units spoil most of them.
         scales = sorted(
-            (later.enqueued_ns - earlier.enqueued_ns) / (later.queued - earlier.queued)
+            _scale_between(earlier, later)
             for earlier, later in zip(marks, marks[1:])
             if _shows_wrong_rate(earlier, later)
         )
@@ -220,15 +220,24 @@ class _Rate:
             self.scale = 1
             return
         scale = scales[len(scales) // 2]
-        if not 1 / _WRONG_RATE < scale / self.scale < _WRONG_RATE:
+        if not _is_near_one(scale / self.scale):
             rounded = float(f"{scale:.2g}")
             self.note = f"the device's clock counts in units of about {rounded:,g} ns"
         self.scale = scale
 
 
+def _scale_between(earlier: Stamps, later: Stamps) -> float:
+    return (later.enqueued_ns - earlier.enqueued_ns) / (later.queued - earlier.queued)
+
+
+def _is_near_one(ratio: float) -> bool:
+    return 1 / _WRONG_RATE < ratio < _WRONG_RATE
+
+
 def _shows_wrong_rate(earlier: Stamps, later: Stamps) -> bool:
     """Whether the device's time between two events cannot be the host's, whatever the delays."""
-    if later.queued <= earlier.queued:
+    # Where the queued stamps keep pace with the host, an end that does not is simply garbage.
+    if later.queued <= earlier.queued or _is_near_one(_scale_between(earlier, later)):
         return False
     least_ns, most_ns = later.enqueued_ns - earlier.seen_ns, later.seen_ns - earlier.enqueued_ns
     too_slow = (later.queued - earlier.end) * _WRONG_RATE + TOLERANCE_NS < least_ns
