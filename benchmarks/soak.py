@@ -4,7 +4,8 @@
     python benchmarks/soak.py week
 
 `live` runs two screens at 50 ms, one on this machine and one over ssh, both recording, while
-traced programs start, end and are killed and the windows change size. `week` takes history and a
+traced programs start, end and are killed and the windows change size. Their history forgets early,
+so that it is full before they are judged. `week` takes a history of the usual length and a
 recording through seven days on a simulated clock. It exits with 1 if anything keeps growing.
 """
 
@@ -37,10 +38,16 @@ from tests.support.sshd import Sshd
 from tests.support.tools import GLMON
 
 SIZES = [(160, 48), (80, 24), (240, 70), (30, 8), (1, 1), (120, 40)]
-#: History fills for an hour by design, and at 50 ms the samples of a small machine take this.
-SAMPLES_MIB_A_MINUTE = 0.35
-FULL_AFTER_MINUTES = 60
 SLACK_MIB = 4
+#: History fills for a day by design, and that would hide a leak. This glmon's ages are divided.
+FORGETFUL_GLMON = """
+import os, runpy
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from glmon.history import live
+live._HOUR //= {divisor}
+live._KEEP_NS = {{width: keep // {divisor} for width, keep in live._KEEP_NS.items()}}
+runpy.run_module("glmon", run_name="__main__")
+"""
 
 
 class Held(NamedTuple):
@@ -92,8 +99,10 @@ def live(folder, minutes):
         rings = {"local": os.environ["GLMON_RING_DIR"], "remote": sshd.rings}
         programs = Programs(folder, rings.values())
         screens = {}
+        # A day's history is then full after a quarter of the run.
+        glmon = [sys.executable, "-c", FORGETFUL_GLMON.format(divisor=int(4 * 24 * 60 / minutes))]
         for name, where in (("local", []), ("remote", sshd.options())):
-            command = [*GLMON, "-i", "50ms", "--record", folder / f"{name}.glmon", *where]
+            command = [*glmon, "-i", "50ms", "--record", folder / f"{name}.glmon", *where]
             screens[name] = stack.enter_context(Measured(command))
             screens[name].seconds_until(b"CPU load")
         time.sleep(3)
@@ -114,13 +123,11 @@ def live(folder, minutes):
     print(f"{programs.started} traced programs. Medians of the third fifth, then the last:")
     print(f"{'':<16}{'MiB':>17}{'descriptors':>17}{'threads':>17}")
     flat = True
-    judged_from, judged_to = (min(minutes * share, FULL_AFTER_MINUTES) for share in (0.5, 0.9))
     for name, held in log.items():
         fifth = len(held) // 5
         parts = held[2 * fifth : 3 * fifth], held[-fifth:]
         earlier, later = ([*map(median, zip(*part, strict=True))] for part in parts)
-        filling = SAMPLES_MIB_A_MINUTE * (judged_to - judged_from) * name.endswith("screen")
-        allowed = (earlier[0] / 4 + 4,) if name == "ring files" else (SLACK_MIB + filling, 2, 1)
+        allowed = (earlier[0] / 4 + 4,) if name == "ring files" else (SLACK_MIB, 2, 1)
         flat &= judge(name, earlier, later, allowed)
     for name in screens:
         command = [*GLMON, "report", "--json", folder / f"{name}.glmon"]
