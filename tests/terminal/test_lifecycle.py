@@ -17,12 +17,14 @@ from tests.support.waiting import wait_for
 
 MONITOR = [*GLMON, "-i", "200ms"]
 SAMPLED = re.compile(r"CPU load +[\d.]+%").search
+# Fails to draw once a file appears.
 CRASHING = """
-import sys
+import os, sys
 from glmon.cli.main import main
 from glmon.history import History
-History.series = lambda *_: 1 / 0
-sys.exit(main())
+series = History.series
+History.series = lambda *args: 1 / 0 if os.path.exists(sys.argv[1]) else series(*args)
+sys.exit(main(["-i", "200ms"]))
 """
 # Holds up the import of Textual until a file appears.
 SLOW_TO_LOAD = """
@@ -99,8 +101,10 @@ def test_started_in_the_background_it_waits_for_fg():
         assert_restored(terminal)
 
 
-def test_a_crash_restores_the_terminal_and_fails():
-    with PtySession([sys.executable, "-c", CRASHING]) as terminal:
+def test_a_crash_restores_the_terminal_and_fails(tmp_path):
+    with PtySession([sys.executable, "-c", CRASHING, tmp_path / "gate"]) as terminal:
+        terminal.wait_for(SAMPLED)
+        (tmp_path / "gate").touch()
         assert terminal.wait_for_exit() == 1
         assert_restored(terminal)
         assert b"ZeroDivisionError" in terminal.output.rpartition(b"\x1b[?1049l")[2]
