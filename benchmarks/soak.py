@@ -41,8 +41,9 @@ SIZES = [(160, 48), (80, 24), (240, 70), (30, 8), (1, 1), (120, 40)]
 SLACK_MIB = 4
 #: History fills for a day by design, and that would hide a leak. This glmon's ages are divided.
 FORGETFUL_GLMON = """
-import os, runpy
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import runpy
+from glmon.cli.environment import adjust_own_environment
+adjust_own_environment()  # It must come before numpy, which history imports.
 from glmon.history import live
 live._HOUR //= {divisor}
 live._KEEP_NS = {{width: keep // {divisor} for width, keep in live._KEEP_NS.items()}}
