@@ -102,8 +102,8 @@ def test_all_that_memory_holds_has_a_place_in_the_file():
 
 def test_stored_numbers_and_words_keep_their_meanings():
     assert [(t.name, t.value) for t in Timing] == [("ALIGNED", 0), ("ANCHORED", 1), ("HOST", 2)]
-    assert (Flag.FAILED, Flag.SUMMARY, folding.BINS_PER_OCTAVE) == (1, 2, 8)
-    assert [kind.value for kind in Kind] == ["kernel", "transfer", "other", "build", "wait"]
+    assert (Flag.FAILED, Flag.SUMMARY, Flag.INFERRED, folding.BINS_PER_OCTAVE) == (1, 2, 4, 8)
+    assert " ".join(kind.value for kind in Kind) == "kernel transfer other build wait unexplained"
     assert Running._fields == ("operation", "queue", "since_ns")
 
 

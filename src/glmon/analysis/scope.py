@@ -60,6 +60,21 @@ class Scope:
         return self.timeline.state(self.end_ns)
 
     @cached_property
+    def uncounted(self) -> list[str]:
+        """Why launches may be missing from the scope's counts. Empty if they are exact."""
+        start_ns, end_ns = self.limits
+        return [
+            gap.cause
+            for gap in self.timeline.state().uncounted
+            if gap.end_ns >= (start_ns or 0) and (end_ns is None or gap.start_ns < end_ns)
+        ]
+
+    @property
+    def unexplained_ns(self) -> float:
+        """Time for which queues were busy, and which is in no operation's total."""
+        return sum(item.total_ns or 0 for item in self.of_kind(Kind.UNEXPLAINED))
+
+    @cached_property
     def hardware(self) -> list[Hardware]:
         return hardware_of(self.timeline.queues, self.state, self._believed)
 

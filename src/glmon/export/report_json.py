@@ -11,6 +11,7 @@ from glmon.analysis.study import Study
 from glmon.export.explanation import explanation_json, kernel_json
 from glmon.export.report import Origin, energy_j, markers_in, metrics_of, sampled_ns, unavailable_in
 from glmon.export.selection import TIMING_NAMES
+from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Queue
 from glmon.model.metrics import Metric
@@ -29,7 +30,7 @@ def report_json(origin: Origin, studies: Sequence[Study]) -> dict[str, Any]:
 
 def _host(study: Study) -> dict[str, Any]:
     state, losses = study.state, study.timeline.losses(*study.limits)
-    known = study.timeline.span() is not None
+    known, latest = study.timeline.span() is not None, study.timeline.state()
     return {
         "host": study.timeline.host,
         "platform": asdict(state.platform) if state.platform else None,
@@ -39,6 +40,10 @@ def _host(study: Study) -> dict[str, Any]:
         "sampled_s": sampled_ns(study) / SECOND,
         "interval_s": state.interval_ns / SECOND if state.catalogue or study.summaries else None,
         "link": {"state": state.link.state.value, "message": state.link.message or None},
+        "programs": [_program(outcome) for outcome in filter(None, [latest.outcome])],
+        "counts_complete": not study.uncounted,
+        "uncounted": study.uncounted,
+        "unexplained_s": study.unexplained_ns / SECOND,
         "lost_events": losses.lost_events,
         "shed_events": losses.shed_events,
         "dropped_samples": losses.dropped_samples,
@@ -66,6 +71,10 @@ def _host(study: Study) -> dict[str, Any]:
         "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in markers_in(study)],
         **explanation_json(study),
     }
+
+
+def _program(outcome: Outcome) -> dict[str, Any]:
+    return {key: getattr(outcome, key) for key in ("pid", "name", "exit_status", "signal")}
 
 
 def _metric(study: Study, name: str, metric: Metric | None) -> dict[str, Any]:

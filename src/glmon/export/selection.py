@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from glmon.analysis.scope import Scope
 from glmon.model.batch import Marker
 from glmon.model.events import Event, Flag, Kind, Queue, Timing
 from glmon.model.metrics import Sample
@@ -85,6 +86,9 @@ class Selection:
             notes.append(f"{counted_were(lost, 'event')} lost before being recorded.")
         if self.rows != "events" and (dropped := sum(item.dropped_samples for item in losses)):
             notes.append(f"{counted_were(dropped, 'sample')} dropped before being recorded.")
+        for timeline in self.timelines if self.rows != "samples" else ():
+            causes = Scope(timeline, self.start_ns, self.end_ns).uncounted
+            notes += [f"Counts are incomplete: {cause}." for cause in causes]
         return notes
 
     def _count(self, name: str, amount: int) -> None:

@@ -15,7 +15,7 @@ from glmon.history.names import Names
 from glmon.history.rows import Rows
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace
+from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace, Uncounted
 from glmon.model.metrics import Burst, Sample
 
 # An event outside these bounds of its batch has a broken clock behind it. Drawn, it would stretch
@@ -24,7 +24,12 @@ _OLDEST_EVENT_NS = 30 * 86_400 * SECOND
 _LATEST_EVENT_NS = 60 * SECOND
 
 #: The fields of `HostState` whose earlier values are kept.
-REMEMBERED = ("platform", "interval_ns", "catalogue", "link", "programs", "trace_notice")
+REMEMBERED = (
+    *("platform", "interval_ns", "catalogue", "link"),
+    *("programs", "trace_notice", "uncounted", "outcome"),
+)
+#: Past this many causes of uncounted launches, the last stands for all later ones too.
+_MAX_CAUSES = 16
 
 
 class Change(NamedTuple):
@@ -95,7 +100,7 @@ class Digester:
     def _changes(self, batch: Batch) -> list[Change]:
         told = [
             Change(batch.time_ns, name, value)
-            for name in ("platform", "interval_ns", "link")
+            for name in ("platform", "interval_ns", "link", "outcome")
             if (value := getattr(batch, name)) is not None
         ]
         if batch.catalogue is not None:
@@ -108,6 +113,10 @@ class Digester:
                 told += [Change(0, "programs", ()), Change(0, "trace_notice", "")]
             told.append(Change(batch.time_ns, "programs", batch.trace.programs))
             told.append(Change(batch.time_ns, "trace_notice", batch.trace.notice))
+            if batch.trace.uncounted:
+                known = self._remembered.get("uncounted", ())
+                merged = _merged_by_cause([*known, *batch.trace.uncounted])
+                told.append(Change(batch.time_ns, "uncounted", merged))
         changes = []
         for change in told:
             if self._remembered.get(change.field) != change.value:
@@ -163,6 +172,16 @@ class Digester:
         launches["queue"] = self.names.lasting_queues(queues)
         launches["launches"], launches["bytes"] = counts, sizes
         return launches
+
+
+def _merged_by_cause(gaps: Sequence[Uncounted]) -> tuple[Uncounted, ...]:
+    merged: dict[str, Uncounted] = {}
+    for gap in gaps:
+        has_room = gap.cause in merged or len(merged) < _MAX_CAUSES
+        known = merged.get(gap.cause, gap) if has_room else next(reversed(merged.values()))
+        limits = widened((known.start_ns, known.end_ns), (gap.start_ns, gap.end_ns))
+        merged[known.cause] = Uncounted(*limits, known.cause)
+    return tuple(merged.values())
 
 
 def _plausible(events: Rows, now_ns: int) -> np.typing.NDArray[np.bool_]:

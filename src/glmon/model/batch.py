@@ -33,6 +33,23 @@ class Marker:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """What became of the program under `glmon run`. With only a name and a pid, it is running."""
+
+    name: str
+    pid: Optional[int] = None
+    #: One of these two is set once it has ended.
+    exit_status: Optional[int] = None
+    signal: Optional[int] = None
+    #: Why its end will never be known: the link to its host was lost, say.
+    loss: str = ""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.exit_status == 0
+
+
+@dataclass(frozen=True)
 class Batch:
     """News from one host. A field that is None has not changed.
 
@@ -54,6 +71,7 @@ class Batch:
     dropped_samples: int = 0
     link: Optional[Link] = None
     markers: tuple[Marker, ...] = ()
+    outcome: Optional[Outcome] = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ what folding them with numpy does.
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum, IntFlag
 from typing import NamedTuple, Optional
@@ -20,6 +21,9 @@ class Kind(str, Enum):
     OTHER = "other"  # On the device, but neither: OpenGL acquire and release, a command buffer.
     BUILD = "build"  # The host, building a program.
     WAIT = "wait"  # The host, blocked until the device is done.
+    #: A queue was busy for longer than its timed commands account for, and more than one of the
+    #: untimed ones could be the cause. `Operation.suspects` names them.
+    UNEXPLAINED = "unexplained"
 
     @property
     def on_device(self) -> bool:
@@ -37,6 +41,8 @@ class Timing(IntEnum):
 class Flag(IntFlag):
     FAILED = 1  # The driver ended the command with an error, so its duration means nothing.
     SUMMARY = 2  # Stands for `weight` shed events, and has their mean duration.
+    #: It was not timed: its place and length are what the commands and waits around it left over.
+    INFERRED = 4
 
 
 class Event(NamedTuple):
@@ -74,6 +80,8 @@ EVENT_FIELDS = [(name, "<" + code) for name, code in zip(Event._fields, EVENT_CO
 #: Ids of operations and queues in a `Trace` are below this.
 MAX_ID = 1 << 16
 
+_UNEXPLAINED = "unexplained: "
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -82,6 +90,16 @@ class Operation:
     id: int
     kind: Kind
     name: str
+
+    @classmethod
+    def unexplained(cls, number: int, suspects: Iterable[str]) -> Operation:
+        return cls(number, Kind.UNEXPLAINED, _UNEXPLAINED + ", ".join(sorted(suspects)))
+
+    @property
+    def suspects(self) -> list[str]:
+        """The operations to which unexplained time could belong."""
+        listed = self.name.removeprefix(_UNEXPLAINED) if self.kind is Kind.UNEXPLAINED else ""
+        return listed.split(", ") if listed else []
 
 
 @dataclass(frozen=True)
@@ -155,6 +173,16 @@ class Program:
 
 
 @dataclass(frozen=True)
+class Uncounted:
+    """A time from which launches are missing, or may be, from the counts."""
+
+    start_ns: int
+    end_ns: int
+    #: Follows "Counts are incomplete: ", with no full stop. Those with one cause are merged.
+    cause: str
+
+
+@dataclass(frozen=True)
 class Trace:
     """What the traced programs did since the last `Trace`."""
 
@@ -174,3 +202,5 @@ class Trace:
     shed: int = 0
     #: Why no kernel has been seen, or why some cannot be; it holds until the next trace.
     notice: str = ""
+    #: What has come to light since the last trace.
+    uncounted: tuple[Uncounted, ...] = ()

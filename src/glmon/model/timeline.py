@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from glmon.model.batch import Link, LinkState, Marker
+from glmon.model.batch import Link, LinkState, Marker, Outcome
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation, Program, Queue, Running
+from glmon.model.events import Operation, Program, Queue, Running, Uncounted
 from glmon.model.metrics import Metric, Process
 from glmon.model.platform import Platform
 
@@ -103,6 +103,10 @@ class HostState:
     programs: tuple[Program, ...] = ()
     running: tuple[Running, ...] = ()
     trace_notice: str = ""
+    #: All that is known so far: one for each cause, from its first time to its last.
+    uncounted: tuple[Uncounted, ...] = ()
+    #: None unless this is of a `glmon run`, and in recordings of format 1.
+    outcome: Outcome | None = None
 
 
 class Timeline(Protocol):

@@ -12,8 +12,8 @@ import numpy as np
 from glmon.history import rows
 from glmon.history.names import MAX_METRICS
 from glmon.history.rows import Rows
-from glmon.model.batch import Link
-from glmon.model.events import Device, Operation, Program, Queue
+from glmon.model.batch import Link, Outcome
+from glmon.model.events import Device, Operation, Program, Queue, Uncounted
 from glmon.model.metrics import Metric
 from glmon.model.platform import Gpu, Platform
 from glmon.model.text import printable
@@ -33,6 +33,8 @@ KEYS: dict[type, tuple[str, ...]] = {
         Device: "name is_cpu bus_address uuid compute_units cache_bytes local_memory_bytes",
         Link: "state message",
         Program: "pid name timing_one_in",
+        Uncounted: "start_ns end_ns cause",
+        Outcome: "name pid exit_status signal loss",
     }.items()
 }
 #: What each `field` of `states` holds. A catalogue is the ids of its rows.
@@ -43,6 +45,8 @@ STATE_TYPES: dict[str, Any] = {
     "link": Link,
     "programs": tuple[Program, ...],
     "trace_notice": str,
+    "uncounted": tuple[Uncounted, ...],
+    "outcome": Outcome,
 }
 
 _ENCODER = json.JSONEncoder(

@@ -162,7 +162,7 @@ class Source:
             self.link, self._has_been_live = news or self.link, True
             if self._uncounted and message.trace:
                 message = replace(message, trace=replace(message.trace, notice=self._uncounted))
-            self._deliver(replace(message, host=self.host, link=news, markers=()))
+            self._deliver(replace(message, host=self.host, link=news, markers=(), outcome=None))
         else:
             raise frames.WireError(f"the agent sent a {type(message).__name__} out of turn")
 
