@@ -152,3 +152,32 @@ def test_a_stuck_kernel_shows_while_it_runs_and_not_after_its_program(
 )
 def test_a_program_has_the_name_that_its_user_knows(command_line, name):
     assert program_name(command_line.split(" ")) == name
+
+
+def test_a_failed_build_is_marked_and_keeps_its_time(program, pocl):
+    built, failed = run_traced([program, "failed_build"], pocl).events["build program"]
+    assert (built.flags, failed.flags) == (0, Flag.FAILED)
+    assert failed.has_duration
+
+
+def test_a_failure_is_seen_though_a_later_command_succeeded(program, intel):
+    events = run_traced([program, "failure_then_success"], intel).events
+    assert [event.flags for event in events["spin_0"] + events["spin_1"]] == [Flag.FAILED, 0]
+
+
+def test_every_way_to_intels_usm_is_traced(program, intel):
+    seen = run_traced([program, "intel_usm"], intel)
+    assert seen.counts_of(Kind.TRANSFER) == {"fill USM": 2, "copy USM": 1}
+    assert (seen.bytes["fill USM"], seen.bytes["copy USM"]) == (3000, 4096)
+
+
+def test_work_sizes_past_32_bits_are_kept(program, fake):
+    seen = run_traced([program, "wide_launch"], fake)
+    (event,) = seen.events["spin_0"]
+    assert event.global_size == (1 << 33, 3, (5 << 32) + 1)
+    assert (event.moved, seen.bytes["spin_0"]) == (0, 0)
+
+
+def test_a_remapped_command_buffer_is_traced_on_its_new_queue(program, fake):
+    seen = run_traced([program, "remapped_command_buffer"], fake)
+    assert [seen.queues[event.queue].number for event in seen.events["command buffer"]] == [2] * 5

@@ -77,6 +77,17 @@ def test_all_that_was_waited_for_survives_a_sudden_end(program, driver, status):
     assert seen.launches["spin_0"] == len(seen.events["spin_0"]) == 1001
 
 
+def test_the_programs_callbacks_never_run_inside_its_own_waits(program, fake):
+    seen = run_traced(["timeout", 20, program, "callback_takes_lock"], fake)
+    assert (seen.stdout, len(seen.events["spin_0"])) == ("50 callbacks\n", 50)
+
+
+@pytest.mark.parametrize("timing", ["auto", "all"])
+def test_a_cancelled_thread_leaves_no_lock_held(program, fake, timing):
+    seen = run_traced(["timeout", 20, program, "cancelled_thread"], fake, timing=timing)
+    assert seen.kernels == {"spin_0": 30_001}
+
+
 def test_exit_from_a_signal_handler_does_not_deadlock(program, fake):
     for _ in range(5):
         assert run_traced([program, "exit_from_signal"], fake).launches["spin_0"] >= 1000

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from glmon.model.events import EVENT, Flag, Timing
+from glmon.model.events import EVENT, WIDE_BITS, Flag, Timing
 from glmon.trace import ring
 from glmon.trace.compiler import read_sources
 
@@ -73,7 +73,9 @@ def test_the_reader_and_the_layer_agree_on_the_ring(tmp_path):
         "sizeof(RingEvent)": EVENT.size,
         "MAX_WEIGHT": ring.MAX_WEIGHT,
         "TIMING_HOST": Timing.HOST,
-        "FLAG_FAILED": Flag.FAILED,
+        "sizeof(RingBounds)": ring.BOUNDS.size,
+        "WIDE_BITS": WIDE_BITS,
+        **{f"FLAG_{flag.name}": flag for flag in Flag},
         **{f"FACT_{fact.name}": fact for fact in ring.Fact},
     }
     checks = "".join(f'_Static_assert({c} == {value:d}, "{c}");' for c, value in expected.items())

@@ -8,7 +8,7 @@ from statistics import mean
 import pytest
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
-from glmon.model.events import Timing
+from glmon.model.events import Flag, Timing
 from glmon.trace.compiler import read_sources
 from tests.support.tracing import compile_c, run_traced
 
@@ -23,14 +23,15 @@ def simulate(tmp_path_factory):
         (folder / name).write_text(text)
     library = ctypes.CDLL(compile_c(folder / "it.so", "-shared", "-fPIC", folder / "sampling.c"))
     whole = ctypes.c_int64
-    library.sampling_weight.argtypes = [ctypes.c_void_p, whole, ctypes.c_double, whole]
+    library.sampling_weight.argtypes = [ctypes.c_void_p, whole, ctypes.c_double, whole, whole]
 
     def run(launches):
         library.sampling_start()
         samplers = {name: ctypes.create_string_buffer(128) for name, _, _ in set(launches)}
         time_ns, weights = boot_ns(), []
         for name, duration_ns, gap_ns in launches:
-            weights.append(library.sampling_weight(samplers[name], COST_NS, duration_ns, time_ns))
+            launch = samplers[name], COST_NS, duration_ns, time_ns, False
+            weights.append(library.sampling_weight(*launch))
             time_ns += gap_ns
         return weights
 
@@ -111,6 +112,7 @@ def test_nvidia_stamps_only_the_sample_of_a_program_that_asks_for_events(
     truth = tmp_path / "truth"
     variables = fake | {"FAKE_ICD_PLATFORM": platform, "FAKE_ICD_TRUTH": truth, "WANT_EVENTS": 1}
     events = run_traced([program, "launch", 50_000], variables, timing="auto").events["spin_0"]
+    events = [event for event in events if not event.flags & Flag.INFERRED]
     assert len(events) < 25_000
     assert {event.timing for event in events} == {Timing.ALIGNED}
     assert len(truth.read_text().splitlines()) == (len(events) if switches else 50_000)

@@ -26,6 +26,8 @@ SCENARIOS = [
     ("exit_without_finish", 8),
     ("launch 3 1 60000000", 3),
     ("fork 0", 11),
+    ("stalls 1 9000 2000 12000000 2000 1 2 2 700 1 3", 9000),
+    ("callback_takes_lock", 50),
     ("never_started 132000", 132_000),
 ]
 

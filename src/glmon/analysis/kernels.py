@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation
+from glmon.model.events import Kind, Operation
 from glmon.model.timeline import Timeline
 
 Rows = NDArray[np.void]
@@ -30,13 +30,18 @@ class OperationStats:
 
     @property
     def estimated(self) -> bool:
-        """Whether some launches went untimed: sampled out, lost, failed or not yet ended."""
-        return self.timed < self.launches
+        """Whether some launches went untimed: sampled out, lost, failed or not yet ended.
+
+        Then every duration is from a sample, the longest too.
+        """
+        return self.timed < self.launches or self.operation.kind is Kind.UNEXPLAINED
 
     @property
     def bytes_per_second(self) -> float | None:
         """Of a transfer, while it ran."""
-        return self.bytes / self.total_ns * SECOND if self.bytes and self.total_ns else None
+        if not (self.bytes and self.total_ns and self.operation.copies_its_bytes):
+            return None
+        return self.bytes / self.total_ns * SECOND
 
 
 def operation_stats(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
-from glmon.model.events import EVENT_FIELDS, Flag
+from glmon.model.events import EVENT_FIELDS, WIDE_BITS, Flag
 from glmon.model.timeline import Readings
 
 _MOST_KEPT = 200_000
@@ -72,7 +72,11 @@ def reading_of(launches: Launches, readings: Readings) -> NDArray[np.intp]:
 
 
 def work_items(events: Rows) -> Floats:
-    dimensions = [np.maximum(events[name], 1) for name in ("global_x", "global_y", "global_z")]
+    upper = np.where(events["flags"] & Flag.WIDE.value, events["bytes"], np.uint64(0))
+    dimensions = [
+        np.maximum(events[name] + (upper >> axis * WIDE_BITS) % (1 << WIDE_BITS) * 2.0**32, 1)
+        for axis, name in enumerate(("global_x", "global_y", "global_z"))
+    ]
     items: Floats = np.prod(dimensions, 0, dtype=np.float64)
     return items
 

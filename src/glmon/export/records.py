@@ -16,6 +16,7 @@ from glmon.export.selection import (
     Recorded,
     Selection,
     has_failed,
+    is_inferred,
     is_summary,
     kind_name,
     queue_of,
@@ -26,7 +27,7 @@ from glmon.model.events import Event
 
 _WHAT = ("type", "host", "kind", "name", "pid", "program", "queue", "device")
 _WHEN = ("start_ns", "end_ns", "duration_ns", "queued_ns")
-_HOW = ("timing", "weight", "failed", "bytes", "global_size", "local_size")
+_HOW = ("timing", "weight", "failed", "bytes", "global_size", "local_size", "inferred")
 EVENT_COLUMNS = (*_WHAT, *_WHEN, *_HOW)
 
 
@@ -90,8 +91,9 @@ def _event_lines(
             queue.device.name if queue and queue.device else None,
         )
         how = (
-            *(TIMING_NAMES[event.timing], event.weight, has_failed(event), event.bytes or None),
+            *(TIMING_NAMES[event.timing], event.weight, has_failed(event), event.moved or None),
             *(sizes or None for sizes in work_sizes(event)),
+            is_inferred(event),
         )
         return spell(_WHAT, what), spell(_HOW, how), has_failed(event)
 
@@ -99,7 +101,7 @@ def _event_lines(
         for event in events:
             start_ns, end_ns, queued_ns = event[:3]
             what, how, failed = shared(event[3:])
-            duration_ns = unknown if failed else end_ns - start_ns
+            duration_ns = unknown if failed and not event.has_duration else end_ns - start_ns
             yield layout % (what, start_ns, end_ns, duration_ns, queued_ns or unknown, how)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.study import Study
+from glmon.analysis.unexplained import Stall, longest_stalls
 from glmon.export.explanation import explanation_json, kernel_json
 from glmon.export.report import Origin, energy_j, markers_in, metrics_of, sampled_ns, unavailable_in
 from glmon.export.selection import TIMING_NAMES
@@ -15,6 +16,8 @@ from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Queue
 from glmon.model.metrics import Metric
+
+_MOST_STALLS = 100
 
 
 def report_json(origin: Origin, studies: Sequence[Study]) -> dict[str, Any]:
@@ -44,6 +47,7 @@ def _host(study: Study) -> dict[str, Any]:
         "counts_complete": not study.uncounted,
         "uncounted": study.uncounted,
         "unexplained_s": study.unexplained_ns / SECOND,
+        "unexplained": [_stall(stall) for stall in longest_stalls(study, _MOST_STALLS)],
         "lost_events": losses.lost_events,
         "shed_events": losses.shed_events,
         "dropped_samples": losses.dropped_samples,
@@ -75,6 +79,16 @@ def _host(study: Study) -> dict[str, Any]:
 
 def _program(outcome: Outcome) -> dict[str, Any]:
     return {key: getattr(outcome, key) for key in ("pid", "name", "exit_status", "signal")}
+
+
+def _stall(stall: Stall) -> dict[str, Any]:
+    return {
+        "time": stall.start_ns / SECOND,
+        "duration_s": stall.length_ns / SECOND,
+        "pid": stall.queue and stall.queue.pid,
+        "queue": stall.queue and stall.queue.number,
+        "suspects": stall.operation.suspects,
+    }
 
 
 def _metric(study: Study, name: str, metric: Metric | None) -> dict[str, Any]:
@@ -116,4 +130,4 @@ def _counted(item: OperationStats) -> dict[str, Any]:
 
 def _times(item: OperationStats, *names: str) -> dict[str, Any]:
     seconds = {f"{n}_s": getattr(item, f"{n}_ns") / SECOND if item.timed else None for n in names}
-    return {"timed": item.timed, **seconds}
+    return {"timed": item.timed, "estimated": item.estimated, **seconds}

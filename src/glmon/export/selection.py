@@ -18,7 +18,7 @@ TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
 _NEVER = 1 << 62
 _EVENTS_AT_ONCE = 1024
 # As plain integers, which are ten times quicker to test.
-_SUMMARY, _FAILED = Flag.SUMMARY.value, Flag.FAILED.value
+_SUMMARY, _FAILED, _INFERRED = Flag.SUMMARY.value, Flag.FAILED.value, Flag.INFERRED.value
 
 
 class Recorded(Timeline, Protocol):
@@ -97,7 +97,7 @@ class Selection:
 
 
 def kind_name(kind: Kind) -> str:
-    return kind.value if kind in (Kind.KERNEL, Kind.TRANSFER) else Kind.OTHER.value
+    return kind.value if kind.on_device else Kind.OTHER.value
 
 
 def queue_of(timeline: Timeline, queue_id: int) -> Queue | None:
@@ -109,12 +109,16 @@ def is_summary(event: Event) -> bool:
     return bool(event.flags & _SUMMARY)
 
 
+def is_inferred(event: Event) -> bool:
+    return bool(event.flags & _INFERRED)
+
+
 def has_failed(event: Event) -> bool:
     return bool(event.flags & _FAILED)
 
 
 def work_sizes(event: Event) -> tuple[list[int], list[int]]:
     """Global and local, each empty where it was not given."""
-    sizes = event.global_x, event.global_y, event.global_z
+    sizes = event.global_size
     local = event.local_x, event.local_y, event.local_z
     return list(filter(None, sizes)), list(filter(None, local))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.study import Study
+from glmon.export import unexplained
 from glmon.export.explanation import explanation_lines
 from glmon.export.tables import table
 from glmon.model.events import Kind, Timing
@@ -13,6 +14,7 @@ from glmon.model.metrics import Unit
 from glmon.model.quantities import UNKNOWN, counted_were, format_duration, format_value
 from glmon.model.timeline import Timeline
 
+_MOST_STALLS = 10
 _TIMING_WORDS = {
     Timing.ANCHORED: "each event is placed from its own enqueue time",
     Timing.HOST: "times are bounds seen from the host",
@@ -31,6 +33,7 @@ def study_lines(study: Study, *, damaged: bool = False) -> list[str]:
     others = study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
     blocks = [
         _kernel_table(kernels) if kernels else [],
+        _unexplained(study),
         _transfer_table(transfers) if transfers else [],
         _other_table(others) if others else [],
         caveats(study, damaged=damaged),
@@ -44,13 +47,21 @@ def _kernel_table(kernels: Sequence[OperationStats]) -> list[str]:
         (
             item.operation.name,
             str(item.launches),
-            _total(item),
+            marked(item, item.total_ns),
             f"{item.total_ns / whole_ns:.1%}" if item.total_ns else UNKNOWN,
-            *map(format_duration, (item.mean_ns, item.p95_ns, item.max_ns)),
+            *(marked(item, ns) for ns in (item.mean_ns, item.p95_ns, item.max_ns)),
         )
         for item in kernels
     ]
     return table(("Kernel", "Launches", "Total", "Share", "Mean", "p95", "Max"), rows)
+
+
+def _unexplained(study: Study) -> list[str]:
+    if not study.unexplained_ns:
+        return []
+    rows = unexplained.stall_rows(study, _MOST_STALLS)
+    listing = table(unexplained.HEADING, rows, text_columns=2) if rows else []
+    return [unexplained.introduction(study, len(rows)), *listing]
 
 
 def _transfer_table(transfers: Sequence[OperationStats]) -> list[str]:
@@ -58,7 +69,7 @@ def _transfer_table(transfers: Sequence[OperationStats]) -> list[str]:
         (
             item.operation.name,
             str(item.launches),
-            _total(item),
+            marked(item, item.total_ns),
             format_value(item.bytes or None, Unit.BYTES),
             format_value(item.bytes_per_second, Unit.BYTES_PER_SECOND),
         )
@@ -73,15 +84,16 @@ def _other_table(others: Sequence[OperationStats]) -> list[str]:
             item.operation.name,
             "device" if item.operation.kind.on_device else "host",
             str(item.launches),
-            _total(item),
+            marked(item, item.total_ns),
         )
         for item in others
     ]
     return table(("Other", "On", "Count", "Total"), rows, text_columns=2)
 
 
-def _total(item: OperationStats) -> str:
-    return ("~" if item.estimated and item.timed else "") + format_duration(item.total_ns)
+def marked(item: OperationStats, time_ns: float | None) -> str:
+    """One of the item's times, with "~" if it comes from a sample."""
+    return "~" * bool(item.estimated and item.timed) + format_duration(time_ns)
 
 
 def caveats(study: Study, *, damaged: bool = False) -> list[str]:
@@ -93,7 +105,7 @@ def caveats(study: Study, *, damaged: bool = False) -> list[str]:
         notes.append(
             "The file is damaged: counts and times are only of what survived, and may disagree."
         )
-    elif estimated := [item for item in study.stats if item.estimated and item.timed]:
+    elif estimated := [item for item in study.stats if 0 < item.timed < item.launches]:
         timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
         exact = "" if study.uncounted else " Counts are exact."
         notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")

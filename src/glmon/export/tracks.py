@@ -11,6 +11,7 @@ from glmon.export.selection import (
     Recorded,
     Selection,
     has_failed,
+    is_inferred,
     is_summary,
     kind_name,
     queue_of,
@@ -134,14 +135,13 @@ class _Queues:
             details["mean_ns"] = event.end_ns - event.start_ns
             name = f"{operation.name} (summary of {event.weight})"
             self._writer.instant(lanes.main, event.start_ns, name, details)
-        elif has_failed(event):
+        elif not event.has_duration:
             self._writer.instant(lanes.main, event.start_ns, f"{operation.name} (failed)", details)
         else:
             track = lanes.free_track(event.start_ns, event.end_ns)
             category = kind_name(operation.kind)
-            self._writer.slice(
-                track, event.start_ns, event.end_ns, operation.name, category, details
-            )
+            name = operation.name + " (failed)" * has_failed(event)
+            self._writer.slice(track, event.start_ns, event.end_ns, name, category, details)
 
     def _add_queue(self, queue_id: int) -> _Lanes:
         queue = queue_of(self._timeline, queue_id)
@@ -161,12 +161,13 @@ def _queue_name(queue: Queue | None) -> str:
 
 
 def _details(event: Event) -> dict[str, int | str]:
-    details: dict[str, int | str] = {"timing": TIMING_NAMES[event.timing]}
+    timing = "inferred" if is_inferred(event) else TIMING_NAMES[event.timing]
+    details: dict[str, int | str] = {"timing": timing}
     for name, sizes in zip(("global_size", "local_size"), work_sizes(event), strict=True):
         if sizes:
             details[name] = "x".join(map(str, sizes))
-    if event.bytes:
-        details["bytes"] = event.bytes
+    if event.moved:
+        details["bytes"] = event.moved
     if 0 < event.queued_ns <= event.start_ns:
         details["queue_delay_ns"] = event.start_ns - event.queued_ns
     if event.weight > 1:

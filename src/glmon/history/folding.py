@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from glmon.history import rows
 from glmon.history.rows import Rows
-from glmon.model.events import Flag
+from glmon.model.events import Flag, Timing
 from glmon.model.timeline import BINS_PER_OCTAVE
 
 
 def spans_of(events: Rows, width_ns: int) -> Rows:
     """Where the time went, in buckets of `width_ns`; with 0, event by event."""
-    events = _succeeded(events)
+    events = _with_duration(events)
     weights = events["weight"].astype(np.float64)
     starts = np.ascontiguousarray(events["start_ns"])
     ends = np.ascontiguousarray(events["end_ns"])
@@ -36,19 +36,20 @@ def spans_of(events: Rows, width_ns: int) -> Rows:
 
 
 def durations_of(events: Rows, width_ns: int) -> Rows:
-    events = _succeeded(events)
+    events = _with_duration(events)
     weights = events["weight"].astype(np.int64)
     starts = np.ascontiguousarray(events["start_ns"])
     lengths = events["end_ns"] - starts
     queued = events["queued_ns"]
     delays = np.where((queued > 0) & (queued < starts), starts - queued, 0)
+    wide = (events["flags"] & Flag.WIDE.value) != 0
     columns: dict[str, NDArray[Any]] = {
         "start_ns": starts,
         "end_ns": events["end_ns"],
         "bin": (np.log2(np.maximum(lengths, 1)) * BINS_PER_OCTAVE).astype(np.uint16),
         "timed": np.ones(len(events), np.int64),
         "weight": weights,
-        "bytes": events["bytes"].astype(np.int64) * weights,
+        "bytes": np.where(wide, 0, events["bytes"]).astype(np.int64) * weights,
         "max_ns": lengths,
         "total_ns": lengths.astype(np.float64) * weights,
         "delay_ns": delays.astype(np.float64) * weights,
@@ -82,6 +83,9 @@ def means_of(rollups: Rows) -> NDArray[np.float64]:
     return clipped
 
 
-def _succeeded(events: Rows) -> Rows:
+def _with_duration(events: Rows) -> Rows:
     failed = (events["flags"] & Flag.FAILED.value) != 0
-    return events.compress(~failed) if failed.any() else events
+    if not failed.any():
+        return events
+    on_host = (events["timing"] == Timing.HOST.value) & (events["end_ns"] > events["start_ns"])
+    return events.compress(on_host | ~failed)

@@ -39,10 +39,15 @@ class Timing(IntEnum):
 
 
 class Flag(IntFlag):
-    FAILED = 1  # The driver ended the command with an error, so its duration means nothing.
+    FAILED = 1  # It ended with an error. A build keeps its duration; a command has none.
     SUMMARY = 2  # Stands for `weight` shed events, and has their mean duration.
     #: It was not timed: its place and length are what the commands and waits around it left over.
     INFERRED = 4
+    #: A global size is past 32 bits. `bytes` holds 21 more bits of each, the lowest for x.
+    WIDE = 8
+
+
+WIDE_BITS = 21
 
 
 class Event(NamedTuple):
@@ -54,7 +59,7 @@ class Event(NamedTuple):
     queued_ns: int = 0
     #: Moved by a transfer; 0 for anything else, and where the size is unknown.
     bytes: int = 0
-    #: A dimension that was not used is 0. Sizes past a field's range are held at its top.
+    #: A dimension that was not used is 0. See `Flag.WIDE`.
     global_x: int = 0
     global_y: int = 0
     global_z: int = 0
@@ -69,6 +74,23 @@ class Event(NamedTuple):
     #: How many launches it stands for: 1, or more where only some are timed. The sum of
     #: weight x duration is an operation's total time.
     weight: int = 1
+
+    @property
+    def moved(self) -> int:
+        return 0 if self.flags & Flag.WIDE.value else self.bytes
+
+    @property
+    def global_size(self) -> tuple[int, ...]:
+        upper = self.bytes - self.moved
+        return tuple(
+            lower | (upper >> axis * WIDE_BITS) % (1 << WIDE_BITS) << 32
+            for axis, lower in enumerate((self.global_x, self.global_y, self.global_z))
+        )
+
+    @property
+    def has_duration(self) -> bool:
+        on_host = self.timing == Timing.HOST.value and self.end_ns > self.start_ns
+        return on_host or not self.flags & Flag.FAILED.value
 
 
 #: The `struct` code of each field of `Event`. No padding; 64 bytes.
@@ -100,6 +122,11 @@ class Operation:
         """The operations to which unexplained time could belong."""
         listed = self.name.removeprefix(_UNEXPLAINED) if self.kind is Kind.UNEXPLAINED else ""
         return listed.split(", ") if listed else []
+
+    @property
+    def copies_its_bytes(self) -> bool:
+        """A map may copy all that it covers, some or none, so it has no rate."""
+        return self.kind is Kind.TRANSFER and not self.name.startswith("map ")
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class Stamps(NamedTuple):
     start: int
     end: int
     seen_ns: int
+    #: How many commands that were not timed ran just before it.
+    untimed: int = 0
 
     @property
     def least_offset(self) -> int:
@@ -102,14 +104,18 @@ class DeviceClock:
         return placed
 
     def place_by_host(self, events: Sequence[Stamps]) -> list[Placed]:
-        """Events that were seen to end at one time share the stretch before it equally."""
+        """Commands that were seen to end at one time, timed or not, share the stretch equally."""
         placed = []
         for seen_ns, run in groupby(events, lambda event: event.seen_ns):
             together = list(run)
-            for left, event in zip(range(len(together), 0, -1), together):
+            counts = [1 + max(event.untimed, 0) for event in together]
+            left = sum(counts)
+            for count, event in zip(counts, together):
                 start_ns = min(max(event.enqueued_ns, self._last_end_ns), seen_ns)
-                self._last_end_ns = start_ns + (seen_ns - start_ns) // left
-                placed.append(Placed(start_ns, self._last_end_ns, Timing.HOST))
+                each_ns = (seen_ns - start_ns) // left
+                self._last_end_ns = start_ns + count * each_ns
+                placed.append(Placed(self._last_end_ns - each_ns, self._last_end_ns, Timing.HOST))
+                left -= count
         return placed
 
     def _judge(self, events: Sequence[Stamps]) -> list[Timing]:
@@ -124,7 +130,7 @@ class DeviceClock:
         return [timing for timing, _ in verdicts]
 
     def _verdict(self, event: Stamps) -> tuple[Timing, str]:
-        _, queued, start, end, _ = event
+        queued, start, end = event[1:4]
         scale, room_ns = self._rate.scale, event.room_ns
         if queued == start == end == 0:
             return Timing.HOST, NO_STAMPS

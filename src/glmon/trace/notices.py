@@ -40,7 +40,9 @@ class Notices:
             self._say("room", f"the ring of {process} cannot grow: its folder is full or gone")
         if header.pending and not alive:
             commands = counted(header.pending, "command")
-            self._say("unfinished", f"{process} ended with {commands} unfinished, so not timed")
+            oldest = process.oldest_unfinished()
+            which = f" (the oldest not seen to end: {oldest})" if oldest else ""
+            self._say("unfinished", f"{process} ended with {commands} unfinished{which}")
         if Kind.KERNEL in process.kinds:
             self._kernel_seen = True
             return

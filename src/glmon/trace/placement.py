@@ -20,6 +20,8 @@ _SAMPLE_EVERY = 256
 _FEWEST_TO_SAMPLE = 24
 #: Over this long, a drift of 100 ppm puts one offset out by 40 us. NVIDIA's is 5 ppm.
 _LONGEST_TO_SAMPLE_NS = 400 * MILLISECOND
+_MAX_INFERRED_WEIGHT = 1 << 30
+_FAILED, _INFERRED = Flag.FAILED.value, Flag.INFERRED.value
 
 
 def place_events(
@@ -35,6 +37,11 @@ def place_events(
     shift = starts.filled(shift_ns)
     for field, vector in ("start_ns", starts), ("end_ns", ends), ("queued_ns", times.earliest):
         set_column(block.events, field, (vector + shift).values())
+    if inferred := times.inferred():
+        enqueued = column(block.events, "queued_ns")
+        for index in inferred:
+            enqueued[index] = 0
+        set_column(block.events, "queued_ns", enqueued)
 
 
 def rename(events: bytearray, field: str, ids: Sequence[int]) -> None:
@@ -59,11 +66,11 @@ class _Times:
     def __init__(self, block: Block) -> None:
         self._events = events = block.events
         bounds = array("q", block.bounds)
-        self._enqueued, self._seen = column(events, "queued_ns"), bounds[1::2]
-        self._queued = bounds[0::2]
+        self._enqueued, self._seen = column(events, "queued_ns"), bounds[1::3]
+        self._queued, self._untimed = bounds[0::3], bounds[2::3]
         self._starts, self._ends = column(events, "start_ns"), column(events, "end_ns")
         self._lanes = byte_column(events, "queue")
-        self._timings, self._failed = byte_column(events, "timing"), byte_column(events, "flags")
+        self._timings, self._flags = byte_column(events, "timing"), byte_column(events, "flags")
         self.earliest, self._latest = Vector.of(self._enqueued), Vector.of(self._seen)
 
     def check(self, life_ns: range, lane_count: int) -> None:
@@ -72,13 +79,19 @@ class _Times:
         if any(map(Vector.is_anywhere_above, chain, chain[1:])):
             raise DamagedRingError("an event is from outside the process's life")
         weights = set(column(self._events, "weight"))
+        heaviest = _MAX_INFERRED_WEIGHT if self.inferred() else MAX_WEIGHT
         if not (
-            1 <= min(weights) <= max(weights) <= MAX_WEIGHT
+            1 <= min(weights) <= max(weights) <= heaviest
             and _all_below(self._lanes, lane_count)
             and _all_below(self._timings, len(Timing))
-            and _all_below(self._failed, Flag.FAILED + 1)
+            and _all_below(self._flags, 2 * max(Flag))
         ):
             raise DamagedRingError("an event is unreadable")
+
+    def inferred(self) -> list[int]:
+        if _all_below(self._flags, _INFERRED):
+            return []
+        return [index for index, flags in enumerate(self._flags) if flags & _INFERRED]
 
     def place_together(self, clocks: Sequence[DeviceClock]) -> tuple[Vector, Vector] | None:
         """Starts and ends by one offset for each lane, or None if that will not do."""
@@ -97,10 +110,10 @@ class _Times:
         for lane, indexes in self._by_lane(range(len(self._lanes))).items():
             stamped, unstamped = [], []
             for index in indexes:
-                if self._failed[index]:
-                    placed[index] = Placed(self._seen[index], self._seen[index], Timing.HOST)
-                elif lane == HOST_LANE:
+                if lane == HOST_LANE or self._flags[index] & _INFERRED:
                     placed[index] = Placed(self._enqueued[index], self._seen[index], Timing.HOST)
+                elif self._flags[index] & _FAILED:
+                    placed[index] = Placed(self._seen[index], self._seen[index], Timing.HOST)
                 elif self._timings[index] == Timing.HOST:
                     unstamped.append(index)
                 else:
@@ -117,7 +130,7 @@ class _Times:
             len(self._lanes) >= _FEWEST_TO_SAMPLE
             and abs(self._enqueued[-1] - self._enqueued[0]) <= _LONGEST_TO_SAMPLE_NS
             and self._timings.count(Timing.HOST) == self._lanes.count(HOST_LANE)
-            and Flag.FAILED not in self._failed
+            and _all_below(self._flags, 1)
         )
 
     def _fit_offsets(self, clocks: Sequence[DeviceClock]) -> list[int] | None:
@@ -152,5 +165,5 @@ class _Times:
         return grouped
 
     def _stamps(self, indexes: Sequence[int]) -> list[Stamps]:
-        columns = (self._enqueued, self._queued, self._starts, self._ends, self._seen)
+        columns = self._enqueued, self._queued, self._starts, self._ends, self._seen, self._untimed
         return list(map(Stamps, *(map(each.__getitem__, indexes) for each in columns)))

@@ -16,6 +16,7 @@ from glmon.trace.clocks import DeviceClock
 from glmon.trace.columns import Vector, byte_column, column
 from glmon.trace.folder import RingName
 from glmon.trace.ids import OVERFLOW_ID, IdPool
+from glmon.trace.lost import stand_ins
 from glmon.trace.placement import place_events, rename
 from glmon.trace.ring import HOST_LANE, DamagedRingError, Ring
 
@@ -50,16 +51,17 @@ class TracedProcess:
         self._operation_ids, self._queue_ids = operation_ids, queue_ids
         # These are indexed as in the ring.
         self._operations: list[int] = []
-        self._operation_kinds: list[Kind] = []
+        self._definitions: list[Operation] = []
         self._queues: list[Queue] = []
         self._clocks: list[DeviceClock] = []
         self._joined_ns = 0
+        self._read_at_ns = name.created_ns + clock.offset_ns
 
     def __str__(self) -> str:
         return f"{self.program.name} (pid {self.program.pid})"
 
     def skip_to_now(self) -> None:
-        self._joined_ns = self._clock.now_ns()
+        self._joined_ns = self._read_at_ns = self._clock.now_ns()
         self.ring.skip_to_now()
         self.kinds.add(Kind.KERNEL)  # For all that is known; its silence needs no explaining.
 
@@ -68,11 +70,24 @@ class TracedProcess:
         self._read_definitions(news)
         for operation, lane, launches, moved in self.ring.new_launches():
             news.tallies.append(Tally(*self._ids(operation, lane), launches, moved))
-            self.kinds.add(self._operation_kinds[operation])
-        self._read_events(news)
-        news.lost += self.ring.new_losses()
+            self.kinds.add(self._definitions[operation].kind)
+        period = range(self._read_at_ns, self._clock.now_ns())
+        self._read_at_ns = period.stop
+        blocks = self._read_events(news)
+        if lost := self.ring.new_losses():
+            news.lost += lost
+            self._make_up_for_losses(blocks, period, news)
         if alive:
             self._read_running(news)
+
+    def oldest_unfinished(self) -> str:
+        """The oldest command that was not seen to end, and its queue; empty if there is none."""
+        lane, operation = self.ring.oldest_unfinished() or (HOST_LANE, 0)
+        if lane == HOST_LANE or operation >= len(self._definitions):
+            return ""
+        command = self._definitions[operation]
+        name = f"one of {', '.join(command.suspects)}" if command.suspects else command.name
+        return f"{name} on queue {lane}"
 
     def release_ids(self) -> None:
         for operation in self._operations:
@@ -89,11 +104,11 @@ class TracedProcess:
         for kind, name in self.ring.new_names():
             operation, is_new = self._operation_ids.acquire((kind, name))
             self._operations.append(operation)
-            self._operation_kinds.append(kind)
+            self._definitions.append(Operation(operation, kind, name))
             if operation == OVERFLOW_ID:
                 news.operations[operation] = Operation(operation, Kind.OTHER, "(other commands)")
             elif is_new:
-                news.operations[operation] = Operation(operation, kind, name)
+                news.operations[operation] = self._definitions[-1]
         for device in self.ring.new_lanes():
             lane = len(self._queues)
             queue_id, _ = self._queue_ids.acquire((self._name, lane))
@@ -104,11 +119,11 @@ class TracedProcess:
             self._clocks.append(DeviceClock())
             news.queues[queue_id] = queue
 
-    def _read_events(self, news: News) -> None:
+    def _read_events(self, news: News) -> list[bytearray]:
         # A fork's ring is made only once its first command or wait is under way.
         life_ns = range(max(0, self._name.created_ns - _DAY_NS), boot_ns())
         queue_ids = [queue.id for queue in self._queues]
-        block = None
+        blocks = []
         for block in self.ring.new_events():
             place_events(block, self._clocks, life_ns, self._clock.offset_ns)
             lanes = byte_column(block.events, "queue")
@@ -116,18 +131,26 @@ class TracedProcess:
             rename(block.events, "queue", queue_ids)
             if self._joined_ns:
                 self._count_stragglers(block.events, news)
-            news.events.append(block.events)
-        if block is not None:
-            self._update_sampling(list(compress(column(block.events, "weight"), lanes)))
+            blocks.append(block.events)
+        if blocks:
+            news.events += blocks
+            self._update_sampling(list(compress(column(blocks[-1], "weight"), lanes)))
             self._update_clock_labels(news)
+        return blocks
+
+    def _make_up_for_losses(self, read: list[bytearray], period: range, news: News) -> None:
+        totals = [(*self._ids(*total[:2]), *total[2:]) for total in self.ring.new_totals()]
+        untrusted = {q.id for q in self._queues if q.device and q.timing is not Timing.ALIGNED}
+        news.events.append(stand_ins(totals, read, period, untrusted))
 
     def _count_stragglers(self, events: bytearray, news: News) -> None:
         """Counts commands that were under way when the monitor started, and have ended since."""
         enqueued = Vector.of(column(events, "queued_ns"))
         for index in enqueued.filled(self._joined_ns).where_above(enqueued):
             event = Event(*EVENT.unpack_from(events, index * EVENT.size))
-            if event.queue != self._queues[HOST_LANE].id:  # Those are counted as they end.
-                moved = min(event.weight * event.bytes, 1 << 62)
+            # The host's calls are counted as they end, and what is inferred has no enqueue time.
+            if event.queue != self._queues[HOST_LANE].id and event.queued_ns:
+                moved = min(event.weight * event.moved, 1 << 62)
                 news.tallies.append(Tally(event.operation, event.queue, event.weight, moved))
 
     def _update_sampling(self, weights: Sequence[int]) -> None:

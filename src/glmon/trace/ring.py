@@ -16,7 +16,7 @@ from glmon.model.events import EVENT, Device, Kind
 from glmon.model.text import printable
 from glmon.trace.folder import writer_lives
 
-MAGIC = b"glmon\0\0\1"
+MAGIC = b"glmon\0\0\2"
 MAX_LANES = 256
 MAX_TALLIES = 1 << 15
 MAX_NAME_BYTES = 1 << 21
@@ -25,9 +25,9 @@ MAX_WEIGHT = 4096
 HOST_LANE = 0
 
 HEADER = struct.Struct("<8sQQIIIIII")
-LANE = struct.Struct("<qIIQQII4I16s184s")
-TALLY = struct.Struct("<QQII")
-BOUNDS = struct.Struct("<qq")
+LANE = struct.Struct("<qqIIIIQQII4I16s184s")
+TALLY = struct.Struct("<QQIIQQ")
+BOUNDS = struct.Struct("<qqq")
 
 LANES_AT = 4096
 TALLIES_AT = LANES_AT + MAX_LANES * LANE.size
@@ -75,7 +75,7 @@ class Ring:
         self._descriptor = descriptor
         self.header = Header()
         self._cursor = self._name_bytes = self._lane_count = self._dropped = self._overrun = 0
-        self._tallies = b""
+        self._tallies = self._earlier_tallies = b""
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -88,6 +88,16 @@ class Ring:
         return text.decode("utf-8", "replace").split("\0")
 
     def refresh(self) -> None:
+        self._earlier_tallies, events_before = self._tallies, self.header.event_count
+        # The tallies' totals should be of just the events that are counted.
+        for _ in range(3):
+            self._refresh_header()
+            self._tallies = self._read(TALLIES_AT, self.header.tally_count * TALLY.size)
+            count = self.header.event_count
+            if count == events_before or count == self._read_header().event_count:
+                return
+
+    def _refresh_header(self) -> None:
         # The events are counted first, so that all that they refer to is there by the second look.
         event_count = self._read_header().event_count
         header = self._read_header()._replace(event_count=event_count)
@@ -103,7 +113,6 @@ class Ring:
     def skip_to_now(self) -> None:
         self.refresh()
         self._cursor, self._dropped = self.header.event_count, self.header.dropped
-        self._tallies = self._read(TALLIES_AT, self.header.tally_count * TALLY.size)
 
     def new_names(self) -> list[tuple[Kind, str]]:
         text = self._read(NAMES_AT + self._name_bytes, self.header.name_bytes - self._name_bytes)
@@ -120,27 +129,30 @@ class Ring:
 
     def running(self) -> list[tuple[int, int, int]]:
         """The lane, operation and start of each command that is running."""
-        lanes = LANE.iter_unpack(self._read(LANES_AT, self._lane_count * LANE.size))
-        return [(index, lane[1], lane[0]) for index, lane in enumerate(lanes) if lane[0]]
+        return [(index, lane[2], lane[0]) for index, lane in self._lanes() if lane[0]]
+
+    def oldest_unfinished(self) -> tuple[int, int] | None:
+        """The lane and operation of the oldest command that has not been seen to end."""
+        found = [(lane[1], index, lane[3]) for index, lane in self._lanes() if lane[1]]
+        return min(found)[1:] if found else None
 
     def new_launches(self) -> list[tuple[int, int, int, int]]:
         """The operation, lane, launches and bytes of each tally that has grown."""
-        tallies = self._read(TALLIES_AT, self.header.tally_count * TALLY.size)
-        earlier, self._tallies = self._tallies.ljust(len(tallies), b"\0"), tallies
-        if tallies == earlier:
-            return []
         grown = []
-        for at in range(0, len(tallies), _TALLY_PAGE):
-            page, old_page = tallies[at : at + _TALLY_PAGE], earlier[at : at + _TALLY_PAGE]
-            if page == old_page:
-                continue
-            for new, old in zip(TALLY.iter_unpack(page), TALLY.iter_unpack(old_page)):
-                launches, moved = new[0] - old[0], new[1] - old[1]
-                if not (0 <= launches < 1 << 48 and 0 <= moved < 1 << 62):
-                    raise DamagedRingError("a count of launches is impossible")
-                if launches or moved:
-                    grown.append((new[2], new[3], launches, moved))
+        for new, old in self._changed_tallies():
+            launches, moved = new[0] - old[0], new[1] - old[1]
+            if not (0 <= launches < 1 << 48 and 0 <= moved < 1 << 62):
+                raise DamagedRingError("a count of launches is impossible")
+            if launches or moved:
+                grown.append((new[2], new[3], launches, moved))
         return grown
+
+    def new_totals(self) -> list[tuple[int, int, int, int]]:
+        """For each operation and lane, the weight and the time of its new events, read or lost."""
+        return [
+            (new[2], new[3], new[4] - old[4], new[5] - old[5])
+            for new, old in self._changed_tallies()
+        ]
 
     def new_events(self) -> Iterator[Block]:
         end, capacity = self.header.event_count, self.header.capacity
@@ -162,6 +174,19 @@ class Ring:
         lost = self._overrun + self.header.dropped - self._dropped
         self._overrun, self._dropped = 0, self.header.dropped
         return lost
+
+    def _lanes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        return enumerate(LANE.iter_unpack(self._read(LANES_AT, self._lane_count * LANE.size)))
+
+    def _changed_tallies(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        tallies = self._tallies
+        earlier = self._earlier_tallies.ljust(len(tallies), b"\0")
+        if tallies == earlier:
+            return
+        for at in range(0, len(tallies), _TALLY_PAGE):
+            page, old_page = tallies[at : at + _TALLY_PAGE], earlier[at : at + _TALLY_PAGE]
+            if page != old_page:
+                yield from zip(TALLY.iter_unpack(page), TALLY.iter_unpack(old_page))
 
     def _oldest_intact(self) -> int:
         # The writer may be halfway through one more event than it has counted. A ring that is
@@ -193,7 +218,7 @@ class Ring:
 
 
 def _device(lane: bytes) -> Device:
-    units, cache, local, is_cpu, on_bus, *address, uuid, name = LANE.unpack(lane)[2:]
+    units, cache, local, is_cpu, on_bus, *address, uuid, name = LANE.unpack(lane)[5:]
     return Device(
         name=printable(name.partition(b"\0")[0].strip()),
         is_cpu=bool(is_cpu),

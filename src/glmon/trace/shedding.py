@@ -72,8 +72,8 @@ class _Events:
 
     def count_raw(self, indexes: list[int]) -> int:
         """Those that are not summaries from an earlier shedding."""
-        flags = bytes(map(self._flags.__getitem__, indexes))
-        return flags.count(0) + flags.count(Flag.FAILED)
+        summary = Flag.SUMMARY.value
+        return sum(not self._flags[index] & summary for index in indexes)
 
     def summarise(self, indexes: list[int]) -> Iterator[bytes]:
         """The summary has the mean duration, and the times of the middle event."""
@@ -86,7 +86,7 @@ class _Events:
             end_ns=middle.start_ns + (2 * total_ns + weight) // (2 * max(weight, 1)),
             queued_ns=middle.queued_ns,
             timing=middle.timing,
-            flags=middle.flags | Flag.SUMMARY,
+            flags=middle.flags & Flag.FAILED | Flag.SUMMARY,
             operation=middle.operation,
             queue=middle.queue,
         )

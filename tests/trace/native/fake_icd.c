@@ -4,12 +4,15 @@
 // ended when that time has come. It is named by clCreateKernel, whatever the source holds.
 // $FAKE_ICD_PLATFORM is its name, and $FAKE_ICD_NO_PROFILING makes it refuse profiling queues.
 // $FAKE_ICD_TRUTH names a file that gets each stamped command's true start and end.
+// $FAKE_ICD_NO_MARKERS leaves that call's slot empty. $FAKE_ICD_LAZY holds commands back until a
+// flush. As on Intel's driver, an event's callback runs on the thread that first asks about it.
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include "fake_clock.h"
 
 #include <CL/cl_icd.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -49,6 +52,8 @@ struct _cl_command_queue {
     _Atomic cl_ulong properties;
     _Atomic uint64_t busy_until_ns;
     _Atomic cl_event gate;
+    uint64_t held_ns; // The work that waits for a flush.
+    cl_event held;
 };
 
 struct _cl_kernel {
@@ -65,9 +70,15 @@ struct _cl_event {
     bool instant, stamped, written;
     cl_event gate; // The user event that it waits for. Those are never freed.
     atomic_int user_status;
+    _Atomic(void (*)(cl_event, cl_int, void *)) callback;
+    atomic_bool is_held; // Until then, its times count from when it is let go.
+    cl_event next_held;
 };
 
 static FILE *truth_file;
+static bool lazy;
+static _Thread_local bool marking;
+static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER;
 static bool counting_events; // Only when asked for: it would slow the benchmark.
 static atomic_long live_events;
 
@@ -194,7 +205,8 @@ static cl_command_queue create_queue(cl_context context, cl_device_id device, cl
         return NULL;
     }
     cl_command_queue queue = &pool[count++ % 512];
-    *queue = (struct _cl_command_queue){&table, device, properties, 0, NULL};
+    *queue =
+        (struct _cl_command_queue){.table = &table, .device = device, .properties = properties};
     return made(queue, error);
 }
 
@@ -257,8 +269,48 @@ static cl_event new_event(cl_command_queue queue)
     return event;
 }
 
+static cl_int release_event(cl_event event);
+
+static cl_int hold(cl_command_queue queue, uint64_t duration_ns, cl_event *event)
+{
+    pthread_mutex_lock(&holding);
+    if (event) {
+        cl_event made = *event = new_event(queue);
+        made->truth = (Stamps){now_ns(), now_ns(), queue->held_ns, queue->held_ns + duration_ns};
+        made->stamped = made->written = made->is_held = true;
+        made->references++;
+        made->next_held = queue->held;
+        queue->held = made;
+    }
+    queue->held_ns += duration_ns;
+    pthread_mutex_unlock(&holding);
+    return CL_SUCCESS;
+}
+
+static cl_int flush(cl_command_queue queue)
+{
+    if (!lazy)
+        return CL_SUCCESS;
+    pthread_mutex_lock(&holding);
+    uint64_t start_ns = now_ns();
+    start_ns = queue->busy_until_ns > start_ns ? queue->busy_until_ns : start_ns;
+    queue->busy_until_ns = start_ns + queue->held_ns;
+    queue->held_ns = 0;
+    for (cl_event event; (event = queue->held); release_event(event)) {
+        queue->held = event->next_held;
+        event->truth.start += start_ns;
+        event->truth.end += start_ns;
+        event->reported = event->truth;
+        event->is_held = false;
+    }
+    pthread_mutex_unlock(&holding);
+    return CL_SUCCESS;
+}
+
 static cl_int enqueue(cl_command_queue queue, uint64_t duration_ns, EVENTS)
 {
+    if (lazy)
+        return hold(queue, duration_ns, event);
     bool in_order = !(queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
     cl_event gate = wait_count ? wait_list[0] : queue->gate;
     if (in_order && wait_count)
@@ -276,7 +328,7 @@ static cl_int enqueue(cl_command_queue queue, uint64_t duration_ns, EVENTS)
     if (!event)
         return CL_SUCCESS;
     bool stamped = queue->properties & CL_QUEUE_PROFILING_ENABLE;
-    if (truth_file && stamped)
+    if (truth_file && stamped && !marking)
         fprintf(truth_file, "%lu %lu\n", truth.start, truth.end);
     *event = new_event(queue);
     (*event)->truth = truth;
@@ -301,7 +353,10 @@ static cl_int enqueue_kernel(cl_command_queue queue, cl_kernel kernel, cl_uint d
 
 static cl_int enqueue_marker(cl_command_queue queue, cl_event *event)
 {
-    return enqueue(queue, 0, 0, NULL, event);
+    marking = true;
+    enqueue(queue, 0, 0, NULL, event);
+    marking = false;
+    return CL_SUCCESS;
 }
 
 static cl_int enqueue_objects(cl_command_queue queue, cl_uint count, const cl_mem *objects, EVENTS)
@@ -311,6 +366,7 @@ static cl_int enqueue_objects(cl_command_queue queue, cl_uint count, const cl_me
 
 static cl_int finish(cl_command_queue queue)
 {
+    flush(queue);
     sleep_until(queue->busy_until_ns);
     return CL_SUCCESS;
 }
@@ -343,6 +399,8 @@ static cl_int set_user_status(cl_event event, cl_int status)
 
 static cl_int status_of(cl_event event)
 {
+    if (event->is_held)
+        return CL_QUEUED;
     cl_int gate = event->gate ? event->gate->user_status : CL_COMPLETE;
     if (gate != CL_COMPLETE)
         return gate < 0 ? gate : CL_QUEUED;
@@ -354,16 +412,36 @@ static cl_int status_of(cl_event event)
 
 static cl_int wait_for_events(cl_uint count, const cl_event *events)
 {
-    while (count--)
+    while (count--) {
+        flush(events[count]->queue);
         sleep_until(events[count]->truth.end);
+    }
     return CL_SUCCESS;
+}
+
+static cl_int set_callback(cl_event event, cl_int status,
+                           void (*callback)(cl_event, cl_int, void *), void *data)
+{
+    event->callback = callback;
+    return CL_SUCCESS;
+}
+
+static cl_int update_status(cl_event event)
+{
+    cl_int status = status_of(event);
+    if (status <= CL_COMPLETE && event->callback) {
+        void (*callback)(cl_event, cl_int, void *) = atomic_exchange(&event->callback, NULL);
+        if (callback)
+            callback(event, status, NULL);
+    }
+    return status;
 }
 
 static cl_int event_info(cl_event event, INFO)
 {
     switch (what) {
     case CL_EVENT_COMMAND_EXECUTION_STATUS:
-        return VALUE(cl_int, status_of(event));
+        return VALUE(cl_int, update_status(event));
     case CL_EVENT_COMMAND_QUEUE:
         return VALUE(cl_command_queue, event->queue);
     case CL_EVENT_REFERENCE_COUNT:
@@ -375,7 +453,7 @@ static cl_int event_info(cl_event event, INFO)
 
 static cl_int profiling_info(cl_event event, INFO)
 {
-    if (!event->stamped || status_of(event) != CL_COMPLETE)
+    if (!event->stamped || update_status(event) != CL_COMPLETE)
         return CL_PROFILING_INFO_NOT_AVAILABLE;
     if (!event->written)
         return CL_SUCCESS;
@@ -412,8 +490,33 @@ static long count_live_events(void)
     return live_events;
 }
 
+// A command buffer is a pointer to its queue.
+static void *create_command_buffer(cl_uint count, cl_command_queue *queues, void *properties,
+                                   cl_int *error)
+{
+    return made(memcpy(malloc(sizeof *queues), queues, sizeof *queues), error);
+}
+
+static void *remap_command_buffer(void *original, cl_bool automatic, cl_uint count,
+                                  cl_command_queue *queues, cl_uint handle_count, void *handles,
+                                  void *handles_out, cl_int *error)
+{
+    return create_command_buffer(count, queues, NULL, error);
+}
+
+static cl_int enqueue_command_buffer(cl_uint count, void *queues, cl_command_queue *buffer, EVENTS)
+{
+    return enqueue(*buffer, 1000, wait_count, wait_list, event);
+}
+
 static void *extension_for_platform(cl_platform_id id, const char *name)
 {
+    if (strcmp(name, "clCreateCommandBufferKHR") == 0)
+        return create_command_buffer;
+    if (strcmp(name, "clRemapCommandBufferKHR") == 0)
+        return remap_command_buffer;
+    if (strcmp(name, "clEnqueueCommandBufferKHR") == 0)
+        return enqueue_command_buffer;
     if (strcmp(name, "clEnqueueMemcpyINTEL") == 0)
         return copy_usm;
     if (strcmp(name, "clEnqueueMemFillINTEL") == 0)
@@ -447,7 +550,8 @@ __attribute__((constructor)) static void start(void)
     while (slots <= (void **)&table.clCreateFromGLTexture)
         *slots++ = refuse;
     table.clBuildProgram = (void *)succeed;
-    table.clFlush = table.clRetainCommandQueue = table.clReleaseCommandQueue = (void *)succeed;
+    table.clFlush = flush;
+    table.clRetainCommandQueue = table.clReleaseCommandQueue = (void *)succeed;
     table.clGetPlatformInfo = platform_info;
     table.clGetDeviceIDs = device_ids;
     table.clGetDeviceInfo = device_info;
@@ -462,7 +566,8 @@ __attribute__((constructor)) static void start(void)
     table.clSetKernelArg = set_argument;
     table.clGetKernelInfo = kernel_info;
     table.clEnqueueNDRangeKernel = enqueue_kernel;
-    table.clEnqueueMarker = enqueue_marker;
+    table.clEnqueueMarker = getenv("FAKE_ICD_NO_MARKERS") ? NULL : enqueue_marker;
+    table.clSetEventCallback = set_callback;
     table.clEnqueueAcquireGLObjects = table.clEnqueueReleaseGLObjects = enqueue_objects;
     table.clFinish = finish;
     table.clCreateUserEvent = create_user_event;
@@ -474,6 +579,7 @@ __attribute__((constructor)) static void start(void)
     table.clReleaseEvent = release_event;
     table.clGetExtensionFunctionAddressForPlatform = extension_for_platform;
 
+    lazy = getenv("FAKE_ICD_LAZY");
     fake_clock_choose(getenv("FAKE_ICD_CLOCK"));
     if (getenv("FAKE_ICD_TRUTH"))
         truth_file = fopen(getenv("FAKE_ICD_TRUTH"), "w");

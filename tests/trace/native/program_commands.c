@@ -155,3 +155,59 @@ SCENARIO(event_references)
     CHECK(clReleaseEvent(event));
     printf("%u %ld\n", references, count_live_events());
 }
+
+SCENARIO(failed_build)
+{
+    const char *source = "kernel void broken() { no_such_call(); }";
+    cl_program broken = MADE(clCreateProgramWithSource(context, 1, &source, NULL, &error));
+    check(clBuildProgram(broken, 0, NULL, "", NULL, NULL) == CL_SUCCESS, "the failure");
+}
+
+// The first launch is cancelled, and a later one on its queue succeeds.
+SCENARIO(failure_then_success)
+{
+    cl_event gate = MADE(clCreateUserEvent(context, &error));
+    launch_after(queue, new_kernel("spin_0", 0), gate);
+    CHECK(clSetUserEventStatus(gate, -5));
+    launch(queue, new_kernel("spin_1", 0), 1);
+    clFinish(queue);
+}
+
+SCENARIO(intel_usm)
+{
+    clDeviceMemAllocINTEL_fn allocate = extension("clDeviceMemAllocINTEL");
+    clEnqueueMemsetINTEL_fn set = extension("clEnqueueMemsetINTEL");
+    clEnqueueMemFillINTEL_fn fill = extension("clEnqueueMemFillINTEL");
+    clEnqueueMemcpyINTEL_fn copy = clGetExtensionFunctionAddress("clEnqueueMemcpyINTEL");
+    void *one = MADE(allocate(context, devices[0], NULL, 4096, 0, &error));
+    void *other = MADE(allocate(context, devices[0], NULL, 4096, 0, &error));
+    CHECK(fill(queue, one, "x", 1, 1000, NO_EVENTS));
+    CHECK(set(queue, one, 0, 2000, NO_EVENTS));
+    CHECK(copy(queue, CL_FALSE, other, one, 4096, NO_EVENTS));
+    CHECK(clFinish(queue));
+}
+
+SCENARIO(wide_launch)
+{
+    size_t global[] = {(size_t)1 << 33, 3, ((size_t)5 << 32) + 1};
+    CHECK(clEnqueueNDRangeKernel(queue, new_kernel("spin_0", 1000), 3, NULL, global, NULL,
+                                 NO_EVENTS));
+    CHECK(clFinish(queue));
+}
+
+// Enqueues a remapped command buffer 5 times, without naming its queue.
+SCENARIO(remapped_command_buffer)
+{
+    clCreateCommandBufferKHR_fn create = extension("clCreateCommandBufferKHR");
+    clEnqueueCommandBufferKHR_fn replay = extension("clEnqueueCommandBufferKHR");
+    cl_command_buffer_khr (*remap)(cl_command_buffer_khr, cl_bool, cl_uint, cl_command_queue *,
+                                   cl_uint, void *, void *, cl_int *) =
+        extension("clRemapCommandBufferKHR");
+    cl_command_queue other = new_queue(0);
+    cl_command_buffer_khr original = MADE(create(1, &queue, NULL, &error));
+    cl_command_buffer_khr remapped =
+        MADE(remap(original, CL_TRUE, 1, &other, 0, NULL, NULL, &error));
+    for (int count = 0; count < 5; count++)
+        CHECK(replay(0, NULL, remapped, NO_EVENTS));
+    CHECK(clFinish(other));
+}

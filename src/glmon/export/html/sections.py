@@ -8,17 +8,18 @@ from glmon.analysis.detail import Detail
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.study import Study
-from glmon.export import explanation
+from glmon.export import explanation, unexplained
 from glmon.export.html.charts import coloured, details_of
 from glmon.export.html.markup import Cell, Markup, table, tag, together
 from glmon.export.report import host_facts, metrics_of, unavailable_in
-from glmon.export.summary import caveats
+from glmon.export.summary import caveats, marked
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 from glmon.model.metrics import Quality, Unavailable, Unit
 from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value
 
 _MOST_ROWS = 1000
+_MOST_STALLS = 50
 _FILTER_FROM_ROWS = 12
 _CHART_HELP = "Drag to zoom, double-click to see it all. Each chart is tinted by what was running."
 
@@ -37,6 +38,7 @@ def host_section(study: Study) -> Markup:
             tag("div", class_="chooser", role="group", aria_label="Metrics to chart"),
         ],
         "Kernels": [*_kernels(study, colours), *map(_note, caveats(study))],
+        "Unexplained time": list(_unexplained(study)),
         "Energy": list(_energy(study, colours)),
         "Timings": [_detail(detail, colours) for detail in details_of(study)],
         "Transfers and host calls": list(_others(study, colours)),
@@ -64,7 +66,7 @@ def _kernels(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
         share = f"{item.total_ns / whole_ns:.1%}" if item.total_ns else UNKNOWN
         cells = [*_counts(item, colours), Cell(share, item.total_ns)]
         times_ns = (item.mean_ns, item.p50_ns, item.p95_ns, item.max_ns)
-        cells += [Cell(format_duration(ns), ns) for ns in times_ns]
+        cells += [Cell(marked(item, ns), ns) for ns in times_ns]
         if metered:
             cost = study.attribution.of(item.operation)
             estimates = (cost.energy_j, cost.watts, cost.bytes_per_second)
@@ -83,6 +85,13 @@ def _kernels(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
         yield table((*heading, *costs), map(row, kernels[:_MOST_ROWS]), "sortable kernels")
     if len(kernels) > _MOST_ROWS:
         yield _note(f"The {len(kernels) - _MOST_ROWS:,} with the least time are left out.")
+
+
+def _unexplained(study: Study) -> Iterator[Markup]:
+    if study.unexplained_ns:
+        rows = unexplained.stall_rows(study, _MOST_STALLS)
+        yield _note(unexplained.introduction(study, len(rows)))
+        yield table(unexplained.HEADING, rows)
 
 
 def _energy(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
@@ -169,11 +178,10 @@ def _missing(study: Study) -> Iterator[Markup]:
 
 
 def _counts(item: OperationStats, colours: dict[Operation, int]) -> list[Cell]:
-    about = "~" * bool(item.estimated and item.timed)
     return [
         Cell(_name(item.operation, colours)),
         Cell(f"{item.launches:,}", item.launches),
-        Cell(about + format_duration(item.total_ns), item.total_ns),
+        Cell(marked(item, item.total_ns), item.total_ns),
     ]
 
 

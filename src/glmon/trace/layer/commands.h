@@ -3,6 +3,7 @@
 
 #include "lanes.h"
 #include "operations.h"
+#include "waits.h"
 
 typedef struct {
     // The hook fills in these.
@@ -14,8 +15,10 @@ typedef struct {
 
     Lane *lane;
     Tally *tally;
+    bool timed;
     cl_event event;
     cl_event *programs_event;
+    Wait wait;
 } Command;
 
 // Field by field: compilers clear a whole struct of this size with an instruction that takes 10 ns.
@@ -32,17 +35,10 @@ static inline void commands_describe(Command *command, Kind kind, const char *la
 
 // Returns where the driver is to put the command's event: `event`, unless the command is to be
 // timed and the program wants none.
-cl_event *commands_begin(Command *command, cl_command_queue handle, cl_event *event);
+cl_event *commands_begin(Command *command, cl_command_queue handle, EVENT_PARAMETERS);
 // Counts the command if the driver took it. Returns `status`.
 cl_int commands_end(Command *command, cl_int status);
 
 // Records something that the host has been doing since `start_ns`. Needs the layer's lock.
-void commands_record_host(Kind kind, const char *label, int64_t start_ns, int64_t end_ns);
-
-// What a command's time grows with: its bytes or its work items.
-static inline double commands_work(const RingEvent *record)
-{
-    const uint32_t *global = record->global;
-    return record->bytes ? record->bytes
-                         : (double)MAX(global[0], 1) * MAX(global[1], 1) * MAX(global[2], 1);
-}
+void commands_record_host(Kind kind, const char *label, int64_t start_ns, int64_t end_ns,
+                          bool failed);

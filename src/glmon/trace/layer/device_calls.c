@@ -19,7 +19,7 @@ static uint64_t image_bytes(cl_mem image, const size_t *region)
     {                                                                                              \
         Command command;                                                                           \
         commands_describe(&command, its_kind, its_label, is_blocking, its_bytes);                  \
-        event = commands_begin(&command, queue, event);                                            \
+        event = commands_begin(&command, queue, EVENT_ARGUMENTS);                                  \
         return commands_end(&command, next.name(queue, UNWRAP arguments, EVENT_ARGUMENTS));        \
     }
 #include "calls.def"
@@ -32,10 +32,10 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_
     commands_describe(&command, KERNEL, NULL, false, 0);
     command.kernel = kernel;
     for (cl_uint axis = 0; dimensions <= 3 && axis < dimensions; axis++) {
-        command.record.global[axis] = global ? MIN(global[axis], UINT32_MAX) : 0;
+        ring_event_set_global(&command.record, axis, global ? global[axis] : 0);
         command.record.local[axis] = local ? MIN(local[axis], UINT16_MAX) : 0;
     }
-    event = commands_begin(&command, queue, event);
+    event = commands_begin(&command, queue, EVENT_ARGUMENTS);
     return commands_end(&command, next.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset,
                                                               global, local, EVENT_ARGUMENTS));
 }
@@ -43,7 +43,7 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_
 cl_int hook_clEnqueueTask(cl_command_queue queue, cl_kernel kernel, EVENT_PARAMETERS)
 {
     Command command = {.kernel = kernel, .record = {.global = {1}, .local = {1}}};
-    event = commands_begin(&command, queue, event);
+    event = commands_begin(&command, queue, EVENT_ARGUMENTS);
     return commands_end(&command, next.clEnqueueTask(queue, kernel, EVENT_ARGUMENTS));
 }
 
@@ -63,7 +63,7 @@ void *hook_clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blo
     cl_int status = CL_SUCCESS;
     error = error ? error : &status;
     commands_describe(&command, TRANSFER, "map buffer", blocking, size);
-    event = commands_begin(&command, queue, event);
+    event = commands_begin(&command, queue, EVENT_ARGUMENTS);
     void *memory = next.clEnqueueMapBuffer(queue, buffer, blocking, flags, offset, size,
                                            EVENT_ARGUMENTS, error);
     commands_end(&command, *error);
@@ -78,7 +78,7 @@ void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool block
     cl_int status = CL_SUCCESS;
     error = error ? error : &status;
     commands_describe(&command, TRANSFER, "map image", blocking, image_bytes(image, region));
-    event = commands_begin(&command, queue, event);
+    event = commands_begin(&command, queue, EVENT_ARGUMENTS);
     void *memory = next.clEnqueueMapImage(queue, image, blocking, flags, origin, region, row, slice,
                                           EVENT_ARGUMENTS, error);
     commands_end(&command, *error);

@@ -59,6 +59,7 @@ static Lane *add(cl_device_id device, const RingLane *description)
         .device = device,
         .timing_cost_ns = description->is_cpu ? CPU_TIMING_COST_NS : GPU_TIMING_COST_NS,
         .shared = shared,
+        .ledger = {.lane = lane_count, .timed_gap_ns = CPU_TIMING_COST_NS},
         .added.end = &lane->added.first,
         .reaping = PTHREAD_MUTEX_INITIALIZER,
         .watched.end = &lane->watched.first,
@@ -92,7 +93,7 @@ Lane *lanes_acquire(cl_device_id device, const RingLane *description, bool out_o
         lane = added ? added : lane; // With no room for another, queues share a lane.
     }
     if (lane) {
-        lane->out_of_order = out_of_order || !is_free(lane);
+        lane->ledger.out_of_order = out_of_order || !is_free(lane);
         lane->queue_count++;
     }
     return lane;
@@ -102,6 +103,31 @@ void lanes_show_running(Lane *lane, uint32_t operation, int64_t since_ns)
 {
     RING_STORE(lane->shared->running_operation, operation);
     RING_STORE(lane->shared->running_since_ns, since_ns);
+}
+
+void lanes_show_oldest(Lane *lane, uint32_t operation, int64_t enqueued_ns)
+{
+    RING_STORE(lane->shared->oldest_operation, operation);
+    RING_STORE(lane->shared->oldest_ns, enqueued_ns);
+}
+
+void lanes_end_batch(Lane *lane)
+{
+    uint32_t *sizes = lane->earlier_batch_sizes;
+    if (lane->batch_size) {
+        memmove(sizes + 1, sizes, sizeof lane->earlier_batch_sizes - sizeof *sizes);
+        sizes[0] = lane->batch_size;
+    }
+    lane->batch_size = 0;
+}
+
+void lanes_note_flush(Lane *lane, int64_t time_ns)
+{
+    // A prompt flush cannot have held anything up for long enough to matter.
+    if (lane->unflushed_ns && time_ns - lane->unflushed_ns > STALL_NS)
+        moments_add(&lane->ledger.late_flushes, time_ns);
+    lane->unflushed_ns = 0;
+    lane->flushed_ns = time_ns;
 }
 
 Lane *lanes_at(uint32_t index)

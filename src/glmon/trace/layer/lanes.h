@@ -2,8 +2,7 @@
 // device was released takes over its lane, so that a queue for every frame does not make thousands.
 #pragma once
 
-#include "layer.h"
-#include "ring.h"
+#include "ledger.h"
 
 typedef struct {
     struct Pending *first, **end;
@@ -15,18 +14,51 @@ typedef struct {
     cl_device_id device;
     int64_t timing_cost_ns;
     RingLane *shared;
-    atomic_bool out_of_order;
-    atomic_uint pending_count; // Changed only under the layer's lock.
+    atomic_bool reaping_wanted; // By a thread of the program's that may not do it itself.
+    atomic_uint pending_count;  // Changed only under the layer's lock.
 
     // Guarded by the layer's lock.
     uint32_t queue_count, added_since_reaping;
     PendingList added;
+    struct Queue *queue; // NULL unless there is exactly one.
+    Window open;
+    Ledger ledger;
+    uint64_t command_count;
+    cl_event last_event; // The program's for the latest command. The layer holds no reference.
+    uint32_t callers, waiters; // Threads that are in an enqueue call, and in a wait.
+    uint32_t probe_count;
+    bool refuses_probes;
+    int64_t unflushed_ns, flushed_ns;
+    // A batch is the commands up to a wait. Most programs repeat a few sizes.
+    uint32_t batch_size, earlier_batch_sizes[4];
 
     // Guarded by `reaping`, which is taken before the layer's lock.
     pthread_mutex_t reaping;
     PendingList watched;
     int64_t free_ns; // The last time at which the oldest pending command had not started.
+    bool reports_running;
 } Lane;
+
+// These need the layer's lock.
+static inline void lanes_count_command(Lane *lane, int64_t enqueued_ns)
+{
+    lane->command_count++;
+    lane->batch_size++;
+    if (!lane->unflushed_ns)
+        lane->unflushed_ns = enqueued_ns;
+}
+
+// Whether the next command is likely to be the last before a wait.
+static inline bool lanes_expects_batch_to_end(const Lane *lane)
+{
+    bool expected = false;
+    for (size_t index = 0; index < COUNT(lane->earlier_batch_sizes); index++)
+        expected |= lane->earlier_batch_sizes[index] == lane->batch_size + 1;
+    return expected;
+}
+
+void lanes_end_batch(Lane *lane);
+void lanes_note_flush(Lane *lane, int64_t time_ns);
 
 // Asks the driver, so it must be called without the layer's lock.
 void lanes_describe_device(cl_device_id device, RingLane *description);
@@ -35,6 +67,7 @@ void lanes_describe_device(cl_device_id device, RingLane *description);
 Lane *lanes_host(void);
 Lane *lanes_acquire(cl_device_id device, const RingLane *description, bool out_of_order);
 void lanes_show_running(Lane *lane, uint32_t operation, int64_t since_ns);
+void lanes_show_oldest(Lane *lane, uint32_t operation, int64_t enqueued_ns);
 
 // NULL past the last. Needs no lock.
 Lane *lanes_at(uint32_t index);

@@ -7,6 +7,7 @@
 #include "reaper.h"
 #include "ring.h"
 #include "sampling.h"
+#include "watcher.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -32,7 +33,7 @@ void layer_wait_for_lock(void)
 
 static void stop_reaper_at_exit(void)
 {
-    atexit(reaper_stop);
+    atexit(watcher_stop);
 }
 
 void layer_watch_exit(void)
@@ -118,7 +119,7 @@ EXPORT cl_int clInitLayerWithProperties(cl_uint count, const Function *target, c
 
 EXPORT cl_int clDeinitLayer(void)
 {
-    reaper_stop();
+    watcher_stop();
     return CL_SUCCESS;
 }
 

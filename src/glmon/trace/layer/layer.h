@@ -3,10 +3,13 @@
 
 #include "opencl.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #define MICROSECOND INT64_C(1000)
 #define MILLISECOND INT64_C(1000000)
@@ -27,7 +30,7 @@ extern Calls next;
 #include "calls.def"
 
 // One lock guards all of the layer's state. It is never held across a call into the driver, which
-// may call the program back, and the program the layer.
+// may call the program back, and the program the layer; nor across a cancellation point.
 // It is held for nanoseconds, twice a command, and a mutex's dearer unlock would be a tenth of the
 // layer's cost. Waiters soon sleep, so a holder of low priority can always run.
 extern atomic_bool layer_locked;
@@ -44,9 +47,13 @@ static inline void layer_unlock(void)
     atomic_store_explicit(&layer_locked, false, memory_order_release);
 }
 
+// Not a cancellation point, as the C library's sleeps are, and it leaves the program's errno alone.
 static inline void sleep_ns(int64_t nanoseconds)
 {
-    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    int error = errno;
+    syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){.tv_nsec = nanoseconds},
+            NULL);
+    errno = error;
 }
 
 static inline int64_t now_ns(void)

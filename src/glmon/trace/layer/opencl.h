@@ -25,6 +25,7 @@ typedef struct _cl_event *cl_event;
 #define CL_PLATFORM_NOT_FOUND_KHR -1001
 
 #define CL_COMPLETE 0
+#define CL_RUNNING 1
 #define CL_QUEUED 3
 
 #define CL_DEVICE_TYPE_CPU 2

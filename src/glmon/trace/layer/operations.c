@@ -122,6 +122,34 @@ Tally *operations_kernel_tally(cl_kernel kernel, uint32_t lane)
     return tally ? tally : operations_tally(KERNEL, "(other kernels)", lane);
 }
 
+Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add)
+{
+    may_add &= state.count < MAX_KERNELS && state.name_bytes < MAX_KERNEL_NAME_BYTES &&
+               state.tally_count < MAX_KERNEL_TALLIES;
+    return tally_on(find_or_add(kind, name, may_add), lane, may_add);
+}
+
+const char *operations_name(const Tally *tally)
+{
+    return operations[tally->operation].name;
+}
+
+Kind operations_kind(const Tally *tally)
+{
+    return operations[tally->operation].kind;
+}
+
+void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds)
+{
+    ring_add_event(event, bounds);
+    if (event->flags & FLAG_FAILED)
+        return;
+    uint64_t duration_ns = (uint64_t)event->end - event->start;
+    duration_ns = MIN(duration_ns, (uint64_t)(bounds.seen_ns - event->enqueued_ns));
+    RING_STORE(tally->shared->total_ns, tally->total_ns += duration_ns * event->weight);
+    RING_STORE(tally->shared->weight, tally->weight += event->weight);
+}
+
 void operations_count(Tally *tally, uint64_t bytes)
 {
     RING_STORE(tally->shared->bytes, tally->bytes += bytes);

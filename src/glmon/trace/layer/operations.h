@@ -6,13 +6,25 @@
 #include "ring.h"
 #include "sampling.h"
 
+// What the ledger has learnt of one operation on one lane.
+typedef struct {
+    double usual_ns, usual_work; // Decaying sums over the timed launches that did not stall.
+    double latest_ns, latest_work;
+    double hiccup_ns;  // The most by which one of those has lately outlasted the usual.
+    uint32_t slow_run; // How many of the latest timed launches stalled.
+    int32_t owed;      // Launches that no event stands for yet.
+    bool has_run;
+} Habit;
+
 // One operation on one lane.
 typedef struct Tally {
     struct Tally *sibling;
     uint32_t operation, lane;
-    uint64_t launches, bytes;
+    uint64_t launches, bytes, weight, total_ns;
     RingTally *shared;
     Sampler sampler;
+    Habit habit;
+    struct Share *open_share;
 } Tally;
 
 // These return NULL when there is no room, and note that in the ring.
@@ -20,7 +32,12 @@ typedef struct Tally {
 Tally *operations_tally(Kind kind, const char *label, uint32_t lane);
 // Lets go of the lock while it asks the driver for a name.
 Tally *operations_kernel_tally(cl_kernel kernel, uint32_t lane);
+// For a name that is made on the spot. It notes nothing.
+Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add);
 
+const char *operations_name(const Tally *tally);
+Kind operations_kind(const Tally *tally);
+void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds);
 void operations_count(Tally *tally, uint64_t bytes);
 // Drivers reuse a released kernel's handle for another kernel.
 void operations_forget_kernel(cl_kernel kernel);

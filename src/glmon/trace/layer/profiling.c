@@ -24,6 +24,11 @@ void profiling_switch(Queue *queue, bool on)
     state->has_user = true;
     state->wanted_off = !on && !state->has_many_users;
 
+    while (queue->borrowed && state->off != state->wanted_off) { // For some microseconds.
+        layer_unlock();
+        sleep_ns(MICROSECOND);
+        layer_lock();
+    }
     while (state->off != state->wanted_off && !state->switching) {
         bool off = state->off = state->wanted_off;
         state->switching = true;

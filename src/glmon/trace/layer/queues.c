@@ -31,9 +31,17 @@ static Queue *find_or_add(cl_command_queue handle)
 
 static void leave_lane(Queue *queue)
 {
-    if (queue->lane)
-        queue->lane->queue_count--;
+    Lane *lane = queue->lane;
     queue->lane = NULL;
+    if (!lane)
+        return;
+    lane->queue_count--;
+    lane->queue = NULL;
+    lane->last_event = NULL;
+    if (lane->open.first_ns) { // Nothing will tell when those commands end.
+        lane->open.blind = true;
+        reaper_add_wait(lane, now_ns(), 0, 0);
+    }
 }
 
 // Fails if the handle is no queue's.
@@ -66,6 +74,8 @@ Queue *queues_get(cl_command_queue handle)
     bool out_of_order = properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
     if (!queue->lane && !(queue->lane = lanes_acquire(device, &description, out_of_order)))
         ring_note(FACT_UNCOUNTED);
+    if (queue->lane)
+        queue->lane->queue = queue->lane->queue_count == 1 ? queue : NULL;
     return queue;
 }
 
@@ -93,16 +103,18 @@ cl_int hook_clRetainCommandQueue(cl_command_queue handle)
 cl_int hook_clReleaseCommandQueue(cl_command_queue handle)
 {
     Lane *left = NULL;
+    bool deferred = false;
     layer_lock();
     Queue *queue = queues_find(handle);
     if (queue && queue->references > 0 && --queue->references == 0) {
         left = queue->lane;
         leave_lane(queue);
+        deferred = queue->released_meanwhile = queue->borrowed;
     }
     layer_unlock();
     if (left) // Events that the layer holds would keep the queue and its context alive.
         reaper_reap(left);
-    return next.clReleaseCommandQueue(handle);
+    return deferred ? CL_SUCCESS : next.clReleaseCommandQueue(handle);
 }
 
 void queues_forget(void)

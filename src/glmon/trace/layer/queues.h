@@ -21,6 +21,8 @@ typedef struct Queue {
     cl_command_queue handle;
     Lane *lane; // NULL if the queue has been released, or cannot be traced.
     uint32_t references;
+    // While the watcher is using the handle, the last release is left for it to make.
+    bool borrowed, released_meanwhile;
     Profiling profiling;
 } Queue;
 

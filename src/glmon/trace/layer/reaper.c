@@ -1,103 +1,149 @@
 #include "reaper.h"
 
-#include <signal.h>
+#include "callbacks.h"
+#include "suspects.h"
+#include "watcher.h"
 
+#define OVERDUE_NS (40 * MILLISECOND)
 enum {
-    MAX_PENDING = 1 << 17,
+    MAX_TIMED = 1 << 17,
+    // The rest is for waits, and for commands that were in the driver as the limit was reached.
+    MAX_PENDING = MAX_TIMED + 4096,
     BATCH = 64,
-    TICK_MS = 10,
-    OVERDUE_MS = 40,
-    TICKS_A_SECOND = 1000 / TICK_MS,
-    STOP_TIMEOUT_MS = 500,
 };
 
 typedef struct Pending {
     struct Pending *next;
-    cl_event event;
-    Tally *tally;
-    RingEvent record;
-    int64_t queued;
+    cl_event event; // NULL for a wait.
+    Mark mark;
     int64_t running_since_ns;
+    cl_int status;
 } Pending;
 
 // The system gives the pool memory only as it is used.
 static Pending pool[MAX_PENDING], *spare;
 static uint32_t pool_used;
-static atomic_uint pending_count; // Changed only under the layer's lock.
-static atomic_bool thread_alive, stopping;
-// Releasing an event can run the program's callbacks, and those can call the layer.
-static _Thread_local bool reaping_on_this_thread;
+// These are changed only under the layer's lock.
+static atomic_uint pending_count, unfinished_count;
+static uint64_t commands_ever;
 
-static void count_pending(Lane *lane, int change)
+// Plain stores will do under the lock, and a locked add costs as much as the lock itself.
+static void change(atomic_uint *count, int by)
 {
-    // Plain stores will do under the lock, and a locked add costs as much as the lock itself.
-    atomic_store_explicit(&lane->pending_count, lane->pending_count + change, memory_order_release);
-    atomic_store_explicit(&pending_count, pending_count + change, memory_order_release);
-    ring_set_pending(pending_count);
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + by,
+                          memory_order_release);
 }
 
-static bool ask_stamp(cl_event event, cl_uint which, int64_t *stamp)
+static void count_unfinished(int by)
+{
+    change(&unfinished_count, by);
+    ring_set_pending(unfinished_count);
+}
+
+static void ask_stamp(cl_event event, cl_uint which, int64_t *stamp)
 {
     *stamp = 0; // Some drivers report success and write nothing.
-    return next.clGetEventProfilingInfo(event, which, sizeof *stamp, stamp, NULL) == CL_SUCCESS;
+    next.clGetEventProfilingInfo(event, which, sizeof *stamp, stamp, NULL);
 }
 
-static cl_int ask_status(cl_event event)
-{
-    cl_int status = CL_COMPLETE;
-    next.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
-    return status;
-}
-
-// Returns the command's status; if that is CL_COMPLETE or an error, its record is ready.
-static cl_int poll_command(Pending *pending, bool likely_ended)
+// The status comes first for every command: Intel's driver gives stamps for a failed one too.
+static bool has_ended(Pending *pending)
 {
     cl_event event = pending->event;
-    RingEvent *record = &pending->record;
-    if (!likely_ended || !ask_stamp(event, CL_PROFILING_COMMAND_END, &record->end)) {
-        cl_int status = ask_status(event);
-        if (status < CL_COMPLETE)
-            record->flags = FLAG_FAILED;
-        if (status != CL_COMPLETE)
-            return status;
-        ask_stamp(event, CL_PROFILING_COMMAND_END, &record->end);
+    Mark *mark = &pending->mark;
+    if (!event)
+        return true;
+    int64_t asked_ns = mark->tally ? 0 : now_ns();
+    cl_int status = CL_COMPLETE;
+    next.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    pending->status = status;
+    if (status > CL_COMPLETE) {
+        mark->busy_at_ns = asked_ns;
+    } else if (status < CL_COMPLETE) {
+        mark->record.flags |= FLAG_FAILED;
+    } else {
+        ask_stamp(event, CL_PROFILING_COMMAND_END, &mark->record.end);
+        ask_stamp(event, CL_PROFILING_COMMAND_START, &mark->record.start);
+        ask_stamp(event, CL_PROFILING_COMMAND_QUEUED, &mark->queued);
     }
-    ask_stamp(event, CL_PROFILING_COMMAND_START, &record->start);
-    ask_stamp(event, CL_PROFILING_COMMAND_QUEUED, &pending->queued);
-    return CL_COMPLETE;
+    return status <= CL_COMPLETE;
 }
 
-static void publish(Lane *lane, Pending **ended, int count, Pending *running)
+static void settle(Lane *lane, Pending **ended, int count)
 {
     int64_t seen_ns = now_ns();
     for (int index = 0; index < count; index++)
-        next.clReleaseEvent(ended[index]->event);
-    if (running && !running->running_since_ns)
-        running->running_since_ns =
-            count ? seen_ns : MAX(running->record.enqueued_ns, lane->free_ns);
-    if (count || !running)
-        lane->free_ns = seen_ns;
+        if (ended[index]->event)
+            next.clReleaseEvent(ended[index]->event);
 
     layer_lock();
     for (int index = 0; index < count; index++) {
         Pending *pending = ended[index];
-        const RingEvent *record = &pending->record;
-        ring_add_event(record, (RingBounds){.queued = pending->queued, .seen_ns = seen_ns});
-        double duration_ns = (double)record->end - record->start;
-        if (duration_ns > 0 && duration_ns <= seen_ns - record->enqueued_ns)
-            sampling_learn(&pending->tally->sampler, commands_work(record), duration_ns);
+        count_unfinished(-(pending->mark.before.count + (pending->mark.tally != NULL)));
+        lane->probe_count -= pending->event && !pending->mark.tally;
+        ledger_settle(&lane->ledger, &pending->mark, seen_ns);
         pending->next = spare;
         spare = pending;
     }
-    count_pending(lane, -count);
-    if (running)
-        lanes_show_running(lane, running->record.operation, running->running_since_ns);
-    else
-        lanes_show_running(lane, 0, 0);
+    change(&lane->pending_count, -count);
+    change(&pending_count, -count);
     layer_unlock();
 }
 
-static void watch_added(Lane *lane)
+// `also` is the timed command after the window, if it may be the one that is running.
+static void show_window(Lane *lane, const Window *window, Tally *also, int64_t since_ns,
+                        bool running)
+{
+    // Naming takes room in the ring, so it is kept for what lasts long enough to be seen.
+    bool lasting = running && now_ns() - since_ns > OVERDUE_NS;
+    Tally *named = lasting ? suspects_name(window, also, NO_DOUBT, lane->index) : NULL;
+    uint32_t operation = named ? named->operation : window->first_operation;
+    lanes_show_running(lane, operation, named ? since_ns : 0);
+    lanes_show_oldest(lane, operation, window->first_ns);
+}
+
+// Needs the layer's lock. `first` is the first mark that has not ended, and `running` the first
+// that the driver has taken up.
+static void show_progress(Lane *lane, Pending *first, Pending *running, bool advanced)
+{
+    bool at_window = first && first->mark.before.count && first->status != CL_RUNNING;
+    running = at_window ? first : running;
+    if (running && !running->running_since_ns) {
+        const Mark *mark = &running->mark;
+        int64_t given_ns = at_window ? mark->before.first_ns : mark->record.enqueued_ns;
+        running->running_since_ns = advanced ? now_ns() : MAX(given_ns, lane->free_ns);
+    }
+    if (advanced || (!running && !lane->open.count))
+        lane->free_ns = now_ns();
+
+    if (at_window) {
+        // Not every driver tells "submitted" from "running".
+        bool could_be_it = first->status < CL_QUEUED && !lane->reports_running;
+        show_window(lane, &first->mark.before, could_be_it ? first->mark.tally : NULL,
+                    first->running_since_ns, !first->mark.before.foreign);
+    } else if (first) {
+        lanes_show_running(lane, running ? running->mark.record.operation : 0,
+                           running ? running->running_since_ns : 0);
+        if (first->mark.tally)
+            lanes_show_oldest(lane, first->mark.record.operation, first->mark.record.enqueued_ns);
+    } else if (lane->added.first) {
+        const Mark *mark = &lane->added.first->mark;
+        lanes_show_running(lane, 0, 0);
+        if (mark->before.count)
+            lanes_show_oldest(lane, mark->before.first_operation, mark->before.first_ns);
+        else if (mark->tally)
+            lanes_show_oldest(lane, mark->record.operation, mark->record.enqueued_ns);
+    } else if (lane->open.count) {
+        int64_t since_ns = MAX(MAX(lane->open.last_ns, lane->free_ns), lane->flushed_ns);
+        show_window(lane, &lane->open, NULL, since_ns, lane->waiters && !lane->open.foreign);
+    } else {
+        lanes_show_running(lane, 0, 0);
+        lanes_show_oldest(lane, 0, 0);
+    }
+}
+
+// Returns whether the lane is out of order.
+static bool watch_added(Lane *lane)
 {
     layer_lock();
     if (lane->added.first) {
@@ -106,155 +152,203 @@ static void watch_added(Lane *lane)
         lane->added = (PendingList){.end = &lane->added.first};
     }
     lane->added_since_reaping = 0;
+    bool out_of_order = lane->ledger.out_of_order;
     layer_unlock();
+    return out_of_order;
 }
 
-static bool is_overdue(Lane *lane)
+// Gives up after `patience` marks that have not ended; on an in-order lane, after the first.
+// Needs `reaping`.
+static void reap(Lane *lane, uint32_t patience)
 {
-    if (lane->pending_count == 0 || pthread_mutex_trylock(&lane->reaping) != 0)
-        return false;
-    layer_lock();
-    Pending *oldest = lane->watched.first ? lane->watched.first : lane->added.first;
-    bool overdue = oldest && now_ns() - oldest->record.enqueued_ns > OVERDUE_MS * MILLISECOND;
-    layer_unlock();
-    pthread_mutex_unlock(&lane->reaping);
-    return overdue;
-}
-
-// One query that saves one for each command.
-static bool has_drained(const Lane *lane)
-{
-    _Static_assert(offsetof(Pending, next) == 0, "a list's end points at its last element");
-    return lane->watched.first && !lane->out_of_order &&
-           ask_status(((Pending *)lane->watched.end)->event) == CL_COMPLETE;
-}
-
-// Gives up after `patience` commands that have not ended; on an in-order lane, after the first.
-static void reap(Lane *lane, uint32_t patience, int (*acquire)(pthread_mutex_t *))
-{
-    if (lane->pending_count == 0 || reaping_on_this_thread || acquire(&lane->reaping) != 0)
-        return;
-    reaping_on_this_thread = true;
-    watch_added(lane);
-    patience = lane->out_of_order ? patience : 1;
-    bool likely_ended = has_drained(lane);
-
+    lane->reaping_wanted = false;
+    patience = watch_added(lane) ? patience : 1;
     Pending *ended[BATCH], *running = NULL, **link = &lane->watched.first;
     int count = 0;
+    bool advanced = false;
     while (*link && patience > 0) {
         Pending *pending = *link;
-        cl_int status = poll_command(pending, likely_ended);
-        if (status > CL_COMPLETE) {
-            // Not every driver tells "submitted" from "running".
-            if (!running && status < CL_QUEUED)
+        if (!has_ended(pending)) {
+            if (!running && pending->mark.tally && pending->status < CL_QUEUED)
                 running = pending;
+            lane->reports_running |= pending->mark.tally && pending->status == CL_RUNNING;
             link = &pending->next;
             patience--;
             continue;
         }
+        // Out of order, a wait can overtake a timed command whose time it would then count again.
+        pending->mark.before.blind |= link != &lane->watched.first;
         *link = pending->next;
         ended[count++] = pending;
+        advanced = true;
         if (count == BATCH) {
-            publish(lane, ended, count, running);
+            settle(lane, ended, count);
             count = 0;
         }
     }
     if (!*link)
         lane->watched.end = link;
-    publish(lane, ended, count, running);
+    if (count)
+        settle(lane, ended, count);
+    layer_lock();
+    show_progress(lane, lane->watched.first, running, advanced);
+    layer_unlock();
+}
+
+static void reap_for_program(Lane *lane, uint32_t patience, int (*acquire)(pthread_mutex_t *))
+{
+    // A driver that reports an error to the program's context calls it back, and it may call us.
+    static _Thread_local bool reaping_on_this_thread;
+    if (lane->pending_count == 0 || reaping_on_this_thread)
+        return;
+    if (!callbacks_enter()) {
+        lane->reaping_wanted = true;
+        return;
+    }
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    reaping_on_this_thread = true;
+    if (acquire(&lane->reaping) == 0) {
+        reap(lane, patience);
+        pthread_mutex_unlock(&lane->reaping);
+    }
     reaping_on_this_thread = false;
-    pthread_mutex_unlock(&lane->reaping);
+    callbacks_leave();
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 void reaper_reap(Lane *lane)
 {
-    reap(lane, BATCH, pthread_mutex_lock);
+    reap_for_program(lane, BATCH, pthread_mutex_lock);
 }
 
 void reaper_reap_if_free(Lane *lane)
 {
-    reap(lane, 1, pthread_mutex_trylock);
+    reap_for_program(lane, 1, pthread_mutex_trylock);
 }
 
-// Ends after a second with nothing to do, so that an idle program has no thread of the layer's.
-static void *reap_in_background(void *unused)
+// Needs `reaping`.
+static bool is_due(Lane *lane)
 {
-    for (uint32_t tick = 1, idle_ticks = 0;; tick++) {
-        sleep_ns(TICK_MS * MILLISECOND);
-        bool last = stopping;
-        uint32_t patience = last || tick % TICKS_A_SECOND == 0 ? MAX_PENDING : BATCH;
-        Lane *lane;
-        for (uint32_t index = 0; (lane = lanes_at(index)); index++)
-            if (last || is_overdue(lane))
-                reap(lane, patience, pthread_mutex_trylock);
-
-        layer_lock();
-        idle_ticks = pending_count ? 0 : idle_ticks + 1;
-        bool done = last || idle_ticks == TICKS_A_SECOND;
-        thread_alive = !done;
-        layer_unlock();
-        if (done)
-            return unused;
-    }
+    layer_lock();
+    const Pending *oldest = lane->watched.first ? lane->watched.first : lane->added.first;
+    int64_t since_ns = oldest ? oldest->mark.record.enqueued_ns : lane->open.first_ns;
+    bool due = lane->probe_count || (since_ns && now_ns() - since_ns > OVERDUE_NS);
+    layer_unlock();
+    return due || lane->reaping_wanted;
 }
 
-static void start_thread(void)
+void reaper_reap_in_background(Lane *lane, bool now, bool thorough)
 {
-    // The program's signals must go to the program's threads.
-    sigset_t all, before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    thread_alive = pthread_create(&thread, NULL, reap_in_background, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (thread_alive) {
-        pthread_setname_np(thread, "glmon");
-        pthread_detach(thread);
-    }
+    if (pthread_mutex_trylock(&lane->reaping) != 0)
+        return;
+    if (now || is_due(lane))
+        reap(lane, thorough ? MAX_PENDING : BATCH);
+    pthread_mutex_unlock(&lane->reaping);
 }
 
-static Pending *take_from_pool(void)
+static Pending *add_mark(Lane *lane, cl_event event, bool closes_window)
 {
     Pending *pending = spare;
-    if (!pending)
-        return pool_used < MAX_PENDING ? &pool[pool_used++] : NULL;
-    spare = pending->next;
+    if (pending)
+        spare = pending->next;
+    else if (pool_used < MAX_PENDING)
+        pending = &pool[pool_used++];
+    else
+        return NULL;
+    pending->next = NULL;
+    pending->event = event;
+    pending->running_since_ns = 0;
+    Mark *mark = &pending->mark;
+    lane->open.blind |= lane->queue_count > 1;
+    mark->before = closes_window ? windows_close(&lane->open) : (Window){0};
+    mark->tally = NULL;
+    mark->queued = mark->busy_at_ns = mark->starved_ns = 0;
+    *lane->added.end = pending;
+    lane->added.end = &pending->next;
+    lane->added_since_reaping++;
+    change(&lane->pending_count, 1);
+    change(&pending_count, 1);
+    watcher_start();
     return pending;
 }
 
-bool reaper_add(const Command *command)
+bool reaper_has_room(void)
 {
-    Pending *pending = take_from_pool();
-    if (!pending)
-        return false;
-    pending->next = NULL;
-    pending->event = command->event;
-    pending->tally = command->tally;
-    pending->record = command->record;
-    pending->running_since_ns = 0;
-    Lane *lane = command->lane;
-    *lane->added.end = pending;
-    lane->added.end = &pending->next;
-    count_pending(lane, 1);
-    if (!thread_alive && !stopping)
-        start_thread();
-    lane->added_since_reaping++;
-    return true;
+    return pending_count < MAX_TIMED;
 }
 
-// The last pass is left to the thread, and the wait for it is bounded: exit may have been called
-// from a signal handler that interrupted the driver, or the layer, with a lock held.
-void reaper_stop(void)
+void reaper_add(const Command *command)
 {
-    if (atomic_exchange(&stopping, true))
+    Lane *lane = command->lane;
+    const RingEvent *record = &command->record;
+    if (lane->pending_count == 0 && lane->open.count == 0)
+        lanes_show_oldest(lane, record->operation, record->enqueued_ns);
+    commands_ever++;
+    count_unfinished(1);
+    // Out of order, a timed command says nothing of those before it.
+    bool in_order = !lane->ledger.out_of_order;
+    Pending *pending = command->event ? add_mark(lane, command->event, in_order) : NULL;
+    if (pending) {
+        pending->mark.tally = command->tally;
+        pending->mark.record = *record;
+        if (!in_order)
+            windows_touch(&lane->open, record->enqueued_ns);
         return;
-    for (int waited = 0; thread_alive && pending_count && waited < STOP_TIMEOUT_MS; waited++)
-        sleep_ns(MILLISECOND);
+    }
+    if (record->weight)
+        ring_count_drop();
+    windows_add(&lane->open, command->tally, record);
+    watcher_start();
+}
+
+void reaper_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns)
+{
+    Pending *pending = add_mark(lane, NULL, true);
+    if (!pending)
+        return;
+    pending->mark.record = (RingEvent){.enqueued_ns = start_ns, .timing = TIMING_HOST};
+    pending->mark.busy_at_ns = busy_at_ns;
+    pending->mark.starved_ns = starved_ns;
+}
+
+bool reaper_add_probe(Lane *lane, cl_event event, int64_t asked_ns)
+{
+    Pending *pending = add_mark(lane, event, true);
+    if (pending) {
+        pending->mark.record = (RingEvent){.enqueued_ns = asked_ns};
+        lane->probe_count++;
+    }
+    return pending;
+}
+
+void reaper_give_up(Lane *lane)
+{
+    if (lane->pending_count || lane->waiters || !lane->open.count)
+        return;
+    Mark mark = {.before = windows_close(&lane->open), .record.flags = FLAG_FAILED};
+    count_unfinished(-mark.before.count);
+    ledger_settle(&lane->ledger, &mark, now_ns());
+    lanes_show_oldest(lane, 0, 0);
+}
+
+uint64_t reaper_commands_ever(void)
+{
+    return commands_ever;
+}
+
+bool reaper_has_work(void)
+{
+    return pending_count || unfinished_count;
 }
 
 void reaper_forget(void)
 {
     spare = NULL;
-    pool_used = pending_count = 0;
-    thread_alive = stopping = false;
+    pool_used = pending_count = unfinished_count = 0;
+    windows_forget();
+    suspects_forget();
+    callbacks_forget();
+    lateness_forget();
+    watcher_forget();
 }

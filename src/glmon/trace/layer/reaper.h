@@ -1,23 +1,33 @@
-// Keeps each timed command's event until it has ended, then moves its stamps to the ring.
+// Keeps each queue's marks until they have ended, then gives them to its ledger.
 //
 // Events are polled. Completion callbacks cost more on NVIDIA and Intel, can hang PoCL 7.1, and
 // never come for some failures. The best time is just after the program has waited: while a queue
-// is busy, each event costs 4 us more on NVIDIA. So a thread, and failing that the enqueue call,
+// is busy, each event costs 4 us more on NVIDIA. So the watcher, and failing that the enqueue call,
 // step in only for a program that does not wait soon.
 #pragma once
 
 #include "commands.h"
 
-// An enqueue call reaps its lane when this many commands have been added since anything did.
+// An enqueue call reaps its lane when this many marks have been added since anything did.
 enum { MAX_UNREAPED = 4096 };
 
-// Takes over the command's event, unless too many are pending. Needs the layer's lock.
-bool reaper_add(const Command *command);
+// These need the layer's lock.
+// Takes every command that the driver has accepted, with its event if it is timed.
+void reaper_add(const Command *command);
+void reaper_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns);
+// Takes over the marker's event, unless too many are pending.
+bool reaper_add_probe(Lane *lane, cl_event event, int64_t asked_ns);
+// Whether a timed command could be kept.
+bool reaper_has_room(void);
+uint64_t reaper_commands_ever(void);
+// The program is leaving in good order, and nothing more will be learnt of its last untimed work.
+void reaper_give_up(Lane *lane);
 
 // The rest must be called without it. None waits for the device.
 void reaper_reap(Lane *lane);
 // Does nothing if another thread is reaping the lane.
 void reaper_reap_if_free(Lane *lane);
-// Reaps for the last time in the background, before the driver shuts down.
-void reaper_stop(void);
+// Unless `now`, it leaves for a while what the program will soon wait for.
+void reaper_reap_in_background(Lane *lane, bool now, bool thorough);
+bool reaper_has_work(void);
 void reaper_forget(void);

@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define RING_MAGIC "glmon\0\0\1" // The last byte is the version of this layout.
+#define RING_MAGIC "glmon\0\0\2" // The last byte is the version of this layout.
 
 enum {
     MAX_LANES = 256,
@@ -21,9 +21,17 @@ enum {
     MAX_WEIGHT = 4096,
 };
 
-typedef enum { KERNEL = 'k', TRANSFER = 't', OTHER = 'o', BUILD = 'b', WAIT = 'w' } Kind;
+typedef enum {
+    KERNEL = 'k',
+    TRANSFER = 't',
+    OTHER = 'o',
+    BUILD = 'b',
+    WAIT = 'w',
+    UNEXPLAINED = 'u',
+} Kind;
 typedef enum { FACT_NO_PLATFORM = 1, FACT_NO_ROOM = 2, FACT_UNCOUNTED = 4 } Fact;
-enum { TIMING_HOST = 2, FLAG_FAILED = 1 };
+enum { TIMING_HOST = 2, FLAG_FAILED = 1, FLAG_SUMMARY = 2, FLAG_INFERRED = 4, FLAG_WIDE = 8 };
+enum { WIDE_BITS = 21 };
 
 typedef struct {
     char magic[8];
@@ -33,7 +41,7 @@ typedef struct {
     uint32_t name_bytes;
     uint32_t lane_count;
     uint32_t tally_count;
-    uint32_t pending; // Timed commands that have not ended.
+    uint32_t pending; // Commands that have not been seen to end.
     uint32_t facts;
     char command_line[4048];
 } RingHeader;
@@ -41,7 +49,10 @@ typedef struct {
 // Lane 0 holds the host's builds and waits; the others are command queues.
 typedef struct {
     int64_t running_since_ns; // 0 when nothing is running.
+    int64_t oldest_ns; // When the oldest command not seen to end was enqueued; 0 if there is none.
     uint32_t running_operation;
+    uint32_t oldest_operation;
+    uint32_t unused;
     uint32_t compute_units;
     uint64_t cache_bytes;
     uint64_t local_memory_bytes;
@@ -57,6 +68,9 @@ typedef struct {
     uint64_t bytes;
     uint32_t operation;
     uint32_t lane;
+    // Over all of its events, so that a reader that has missed some can make up for them.
+    uint64_t weight;
+    uint64_t total_ns;
 } RingTally;
 
 // Laid out as model.events.EVENT, so that the reader can correct it in place.
@@ -74,10 +88,40 @@ typedef struct {
     uint32_t weight;
 } RingEvent;
 
+// A kernel moves no bytes, so that field holds the upper bits of any size that needs them.
+static inline void ring_event_set_global(RingEvent *event, unsigned axis, uint64_t size)
+{
+    event->global[axis] = size;
+    if (size >> 32) {
+        event->flags |= FLAG_WIDE;
+        event->bytes |= (size >> 32 & ((1 << WIDE_BITS) - 1)) << axis * WIDE_BITS;
+    }
+}
+
+static inline uint64_t ring_event_bytes(const RingEvent *event)
+{
+    return event->flags & FLAG_WIDE ? 0 : event->bytes;
+}
+
+// What a command's time grows with: its bytes or its work items.
+static inline double ring_event_work(const RingEvent *event)
+{
+    if (ring_event_bytes(event))
+        return event->bytes;
+    double items = 1;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        int64_t upper = event->bytes >> axis * WIDE_BITS & ((1 << WIDE_BITS) - 1);
+        int64_t size = upper << 32 | event->global[axis];
+        items *= size ? size : 1;
+    }
+    return items;
+}
+
 // What else the reader needs to put an event on the host's clock.
 typedef struct {
     int64_t queued;  // On the device's clock.
     int64_t seen_ns; // When the command was seen to have ended.
+    int64_t untimed; // How many commands ran between the last event or wait and this one.
 } RingBounds;
 
 typedef struct {

@@ -14,11 +14,18 @@
 // full, and bounds the error from a last block that the program never finishes.
 #define MAX_BLOCK_SHARE (1.0 / 32)
 #define DECAY 0.875
+#define WANTED_SHARE 0.25
+#define MAX_WANTED_CREDIT_NS MILLISECOND
+// After a stall, the budget is this for so many times its length, up to a limit.
+#define CLOSER_BUDGET 0.1
+#define CLOSER_FACTOR 20
+#define MAX_CLOSER_NS (10 * SECOND)
 
 static struct {
     bool time_all, exceeded;
     uint64_t random;
-    double credit_ns;
+    double budget, credit_ns, wanted_credit_ns;
+    int64_t closer_until_ns, wanted_at_ns;
     // The period in progress, and what timing everything in it would have cost.
     uint32_t period, operations;
     int64_t period_start_ns;
@@ -36,6 +43,7 @@ void sampling_start(void)
     state.period = 1;
     state.period_start_ns = now_ns();
     state.random = state.period_start_ns | 1;
+    state.budget = BUDGET;
     state.credit_ns = MAX_CREDIT_NS;
 }
 
@@ -47,7 +55,7 @@ static uint32_t random_below(uint32_t limit)
 
 static double allowance_ns(int64_t time_ns)
 {
-    return BUDGET * MAX(time_ns - state.period_start_ns, MILLISECOND);
+    return state.budget * MAX(time_ns - state.period_start_ns, MILLISECOND);
 }
 
 static void start_period(int64_t time_ns)
@@ -57,6 +65,7 @@ static void start_period(int64_t time_ns)
     state.credit_ns = MAX(0, MIN(credit_ns, MAX_CREDIT_NS));
     state.last_overload = state.demand_ns / allowance_ns(time_ns);
     state.last_operations = state.operations;
+    state.budget = state.closer_until_ns - time_ns >= PERIOD_NS ? CLOSER_BUDGET : BUDGET;
     state.period++;
     state.period_start_ns = time_ns;
     state.operations = 0;
@@ -82,10 +91,11 @@ static void start_block(Sampler *sampler, int64_t cost_ns, double expected_ns, i
 {
     double interval_ns = (double)(time_ns - sampler->block_start_ns) / MAX(sampler->position, 1);
     double operations = MAX(state.operations, state.last_operations);
-    double equal_share = operations * cost_ns / BUDGET / MAX(MAX(interval_ns, expected_ns), 1);
+    double equal_share =
+        operations * cost_ns / state.budget / MAX(MAX(interval_ns, expected_ns), 1);
     double overload = MAX(state.last_overload, state.demand_ns / allowance_ns(time_ns));
     double size = operations > 1 ? 2 * MIN(equal_share, overload) : equal_share;
-    size = MIN(size, sampler->launches * MAX_BLOCK_SHARE);
+    size = MIN(size / (1 - WANTED_SHARE), sampler->launches * MAX_BLOCK_SHARE);
     size = MIN(size, MIN(2 * sampler->block_size, MAX_WEIGHT));
     sampler->block_size = size < 1 ? 1 : size + 0.5;
     sampler->block_start_ns = time_ns;
@@ -93,12 +103,33 @@ static void start_block(Sampler *sampler, int64_t cost_ns, double expected_ns, i
     sampler->drawn = random_below(sampler->block_size);
 }
 
-uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, int64_t time_ns)
+static bool can_afford_wanted(int64_t cost_ns, int64_t time_ns)
+{
+    double earned_ns = WANTED_SHARE * state.budget * MAX(0, time_ns - state.wanted_at_ns);
+    state.wanted_at_ns = MAX(state.wanted_at_ns, time_ns);
+    state.wanted_credit_ns = MIN(state.wanted_credit_ns + earned_ns, MAX_WANTED_CREDIT_NS);
+    if (state.wanted_credit_ns < cost_ns)
+        return false;
+    state.wanted_credit_ns -= cost_ns;
+    return true;
+}
+
+void sampling_look_closer(double stall_ns, int64_t time_ns)
+{
+    double until_ns = MAX(state.closer_until_ns, time_ns) + CLOSER_FACTOR * stall_ns;
+    state.closer_until_ns = MIN(until_ns, time_ns + MAX_CLOSER_NS);
+    if (state.closer_until_ns - time_ns >= PERIOD_NS)
+        state.budget = CLOSER_BUDGET;
+}
+
+uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, int64_t time_ns,
+                         bool wanted)
 {
     if (state.time_all)
         return 1;
     account(sampler, cost_ns, time_ns);
-    if (!state.exceeded || expected_ns * BUDGET >= cost_ns)
+    if (!state.exceeded || expected_ns * state.budget >= cost_ns ||
+        (wanted && can_afford_wanted(cost_ns, time_ns)))
         return 1;
     // An operation that has become rare must not wait out a block that was sized for a flood.
     bool stale = time_ns - sampler->block_start_ns > 4 * PERIOD_NS;

@@ -3,9 +3,11 @@
 // Every launch is timed until that would cost more than 2% of the program's time. Past that, an
 // operation's launches are taken in blocks, and one launch of each block, drawn at random, is timed
 // and stands for the whole block. A block's size is fixed before the draw, so the sum of weight x
-// duration is an unbiased total whatever pattern the durations follow.
+// duration is an unbiased total whatever pattern the durations follow. ledger.h deals with the
+// stalls that are too rare for that to help.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 // What timing one command is taken to cost. Most of it is spent in the driver and on the device,
@@ -22,8 +24,12 @@ typedef struct {
 
 void sampling_start(void);
 
-// How many launches this one stands for, or 0 if it is not to be timed.
-uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, int64_t time_ns);
+// How many launches this one stands for, or 0 if it is not to be timed. One that is `wanted` is
+// timed outside the sample, from a quarter of the budget.
+uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, int64_t time_ns,
+                         bool wanted);
+// Raises the budget for a while, in the hope of timing the next such stall.
+void sampling_look_closer(double stall_ns, int64_t time_ns);
 
 // Work is whatever a command's time grows with: work items, or bytes.
 void sampling_learn(Sampler *sampler, double work, double duration_ns);

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.wording import with_uncertainty
 from glmon.model.metrics import Unit
-from glmon.model.quantities import counted, format_duration, format_value
+from glmon.model.quantities import counted, format_value
 from glmon.tui.dialogs.detail_charts import duration_charts, work_size_table
 from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
 from glmon.tui.dialogs.findings import finding_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, line_width, shorten_name
-from glmon.tui.panels.kernel_columns import COSTS
+from glmon.tui.panels.kernel_columns import COSTS, marked
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import Cost
@@ -84,10 +84,10 @@ def _figures(detail: Detail, cost: Cost | None, share: float | None, width: int)
         "p95": stats.p95_ns,
         "max": stats.max_ns,
     }
-    yield from _row("Duration", _durations(spread), width)
+    yield from _row("Duration", _durations(stats, spread), width)
     if delay:
         waits = {"mean": delay.mean_ns, "median": delay.p50_ns, "p95": delay.p95_ns}
-        yield from _row("Queued for", _durations(waits), width)
+        yield from _row("Queued for", _durations(stats, waits), width)
     if cost:
         known = [
             (name, with_uncertainty(estimate, spell))
@@ -108,16 +108,17 @@ def _amounts(stats: OperationStats, share: float | None) -> Iterator[_Figure]:
     yield "", counted(stats.launches, "time")
     if stats.estimated:
         yield "timed", f"{stats.timed:,}"
-    yield "total", "≈" * stats.estimated + format_duration(stats.total_ns)
+    yield "total", marked(stats, stats.total_ns)
     if share is not None:
         yield "share", format_value(100 * share, Unit.PERCENT)
     if stats.bytes:
         yield "moved", format_value(stats.bytes, Unit.BYTES)
+    if stats.bytes_per_second:
         yield "at", format_value(stats.bytes_per_second, Unit.BYTES_PER_SECOND)
 
 
-def _durations(figures: dict[str, float | None]) -> list[_Figure]:
-    return [(name, format_duration(ns)) for name, ns in figures.items() if ns is not None]
+def _durations(stats: OperationStats, figures: dict[str, float | None]) -> list[_Figure]:
+    return [(name, marked(stats, ns)) for name, ns in figures.items() if ns is not None]
 
 
 def _row(label: str, figures: Iterable[_Figure], width: int) -> list[list[Span]]:

@@ -32,7 +32,7 @@ COSTS: tuple[tuple[str, str, Callable[[float], str], int], ...] = (
 )
 _MEASURED_NAMES = 200
 #: Of launches, total, share, mean and p95. A long name pushes out only the other columns.
-_FIGURES_WIDTH = 45
+_FIGURES_WIDTH = 47
 
 
 def kernel_columns(
@@ -91,8 +91,12 @@ def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
 
 
 def _total(row: OperationStats, _: int) -> Line:
-    about = "≈" if row.estimated and row.total_ns is not None else ""
-    return [(about + format_duration(row.total_ns), inks.TEXT | inks.BOLD)]
+    return [(marked(row, row.total_ns), inks.TEXT | inks.BOLD)]
+
+
+def marked(row: OperationStats, time_ns: float | None) -> str:
+    """One of the row's times, with "≈" if it comes from a sample."""
+    return "≈" * (row.estimated and time_ns is not None) + format_duration(time_ns)
 
 
 def _text(describe: Callable[[OperationStats], str]) -> Callable[[OperationStats, int], Line]:
@@ -101,7 +105,7 @@ def _text(describe: Callable[[OperationStats], str]) -> Callable[[OperationStats
 
 def _duration(heading: str, field: str, rank: int) -> KernelColumn:
     read = attrgetter(field)
-    return Column(heading, 7, _text(lambda row: format_duration(read(row))), rank, order=read)
+    return Column(heading, 8, _text(lambda row: marked(row, read(row))), rank, order=read)
 
 
 def _cost(

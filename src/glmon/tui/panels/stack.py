@@ -176,7 +176,8 @@ def _running(scene: Scene) -> list[Line]:
         operation = scene.timeline.operations[item.operation]
         if operation.kind.on_device:
             lead: Span = ("" if notes else "running ", inks.MUTED)
-            name = shorten_name(operation.name, 32), scene.session.legend.colour(operation)
+            title = " or ".join(operation.suspects) or operation.name
+            name = shorten_name(title, 32), scene.session.legend.colour(operation)
             age = f" for {format_duration(max(now_ns - item.since_ns, 0))}", inks.MUTED
             notes.append([lead, name, age])
     return notes

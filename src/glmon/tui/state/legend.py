@@ -27,11 +27,15 @@ class Legend:
     def colour(self, operation: Operation) -> Ink:
         if not operation.kind.on_device:
             return BUILD if operation.kind is Kind.BUILD else WAIT
+        if operation.kind is Kind.UNEXPLAINED:
+            return inks.WARNING
         return inks.kernel(self._number(operation))
 
     def letter(self, operation: Operation) -> str:
         if not operation.kind.on_device:
             return " "
+        if operation.kind is Kind.UNEXPLAINED:
+            return "?"
         return string.ascii_letters[self._number(operation) % len(string.ascii_letters)]
 
     def swatch(self, operation: Operation) -> Span:

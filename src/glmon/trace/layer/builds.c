@@ -1,7 +1,5 @@
-// Hooks for the calls in which the host's time goes: building programs, and waiting.
+// Hooks for the calls that build a program.
 #include "commands.h"
-#include "queues.h"
-#include "reaper.h"
 
 static int64_t begin_build(const char *label)
 {
@@ -15,11 +13,11 @@ static int64_t begin_build(const char *label)
     return start_ns;
 }
 
-static void end_build(const char *label, int64_t start_ns)
+static void end_build(const char *label, int64_t start_ns, cl_int status)
 {
     int64_t end_ns = now_ns();
     layer_lock();
-    commands_record_host(BUILD, label, start_ns, end_ns);
+    commands_record_host(BUILD, label, start_ns, end_ns, status != CL_SUCCESS);
     Lane *lane = lanes_host();
     if (lane)
         lanes_show_running(lane, 0, 0);
@@ -32,7 +30,7 @@ cl_int hook_clBuildProgram(cl_program program, cl_uint device_count, const cl_de
     const char *label = "build program";
     int64_t start_ns = begin_build(label);
     cl_int status = next.clBuildProgram(program, device_count, devices, options, done, data);
-    end_build(label, start_ns);
+    end_build(label, start_ns, status);
     return status;
 }
 
@@ -44,7 +42,7 @@ cl_int hook_clCompileProgram(cl_program program, cl_uint device_count, const cl_
     int64_t start_ns = begin_build(label);
     cl_int status = next.clCompileProgram(program, device_count, devices, options, count, headers,
                                           names, done, data);
-    end_build(label, start_ns);
+    end_build(label, start_ns, status);
     return status;
 }
 
@@ -53,38 +51,11 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint device_count, const cl
                               BuildCallback done, void *data, cl_int *error)
 {
     const char *label = "link program";
+    cl_int status = CL_SUCCESS;
+    error = error ? error : &status;
     int64_t start_ns = begin_build(label);
     cl_program linked = next.clLinkProgram(context, device_count, devices, options, count, programs,
                                            done, data, error);
-    end_build(label, start_ns);
+    end_build(label, start_ns, *error);
     return linked;
-}
-
-cl_int hook_clFinish(cl_command_queue queue)
-{
-    int64_t start_ns = now_ns();
-    cl_int status = next.clFinish(queue);
-    int64_t end_ns = now_ns();
-    layer_lock();
-    commands_record_host(WAIT, "finish", start_ns, end_ns);
-    Queue *known = queues_find(queue);
-    Lane *lane = known ? known->lane : NULL;
-    layer_unlock();
-    if (lane)
-        reaper_reap(lane);
-    return status;
-}
-
-cl_int hook_clWaitForEvents(cl_uint count, const cl_event *events)
-{
-    int64_t start_ns = now_ns();
-    cl_int status = next.clWaitForEvents(count, events);
-    int64_t end_ns = now_ns();
-    layer_lock();
-    commands_record_host(WAIT, "wait for events", start_ns, end_ns);
-    layer_unlock();
-    Lane *lane;
-    for (uint32_t index = 0; (lane = lanes_at(index)); index++)
-        reaper_reap_if_free(lane);
-    return status;
 }

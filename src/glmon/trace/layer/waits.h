@@ -1,0 +1,18 @@
+// The calls in which the host waits for a queue. Each tells when the queue had caught up.
+#pragma once
+
+#include "lanes.h"
+#include "lateness.h"
+
+typedef struct {
+    Lane *lane; // NULL if it tells nothing of any.
+    uint64_t command_count;
+    int64_t start_ns;
+    bool closes_window;
+    Lateness lateness;
+} Wait;
+
+// `command_count` is what the lane will have had, if no other thread enqueues meanwhile.
+// Both need the layer's lock, and may let go of it for a while.
+void waits_begin(Wait *wait, Lane *lane, uint64_t command_count, bool untimed, int64_t start_ns);
+void waits_end(Wait *wait, bool succeeded, int64_t end_ns);

@@ -1,0 +1,70 @@
+#include "windows.h"
+
+#include "layer.h"
+
+#include <string.h>
+
+enum { MAX_SHARES = 1 << 18 };
+
+// The system gives the pool memory only as it is used.
+static Share pool[MAX_SHARES], *spare;
+static uint32_t pool_used;
+
+static Share *take_from_pool(void)
+{
+    Share *share = spare;
+    if (!share)
+        return pool_used < MAX_SHARES ? &pool[pool_used++] : NULL;
+    spare = share->next;
+    return share;
+}
+
+static bool are_alike(const RingEvent *one, const RingEvent *other)
+{
+    return one->bytes == other->bytes && !memcmp(one->global, other->global, sizeof one->global) &&
+           !memcmp(one->local, other->local, sizeof one->local);
+}
+
+void windows_add(Window *open, Tally *tally, const RingEvent *record)
+{
+    if (open->count++ == 0)
+        open->first_operation = tally->operation;
+    windows_touch(open, record->enqueued_ns);
+    if (!tally->open_share && (tally->open_share = take_from_pool())) {
+        *tally->open_share = (Share){.next = open->shares, .tally = tally, .first = *record};
+        open->shares = tally->open_share;
+    }
+    Share *share = tally->open_share;
+    if (share) {
+        share->count++;
+        share->varied |= !are_alike(&share->first, record);
+        share->orphans += record->weight;
+        share->work += ring_event_work(record);
+    }
+    open->blind |= !share || record->timing == TIMING_HOST;
+}
+
+Window windows_close(Window *open)
+{
+    Window closed = *open;
+    for (Share *share = closed.shares; share; share = share->next)
+        share->tally->open_share = NULL;
+    *open = (Window){0};
+    return closed;
+}
+
+void windows_free(Window *closed)
+{
+    while (closed->shares) {
+        Share *share = closed->shares;
+        closed->shares = share->next;
+        share->next = spare;
+        spare = share;
+    }
+}
+
+void windows_forget(void)
+{
+    spare = NULL;
+    pool_used = 0;
+}

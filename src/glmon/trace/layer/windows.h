@@ -1,0 +1,38 @@
+// A window is the untimed commands that a queue was given between one mark and the next: a timed
+// command, a wait or a probe. All functions need the layer's lock.
+#pragma once
+
+#include "operations.h"
+
+// One operation's part in a window.
+typedef struct Share {
+    struct Share *next;
+    Tally *tally;
+    uint32_t count;
+    uint32_t orphans; // Launches whose timed stand-in was dropped, as too many were pending.
+    double work;
+    RingEvent first;
+    bool varied; // Not all had the sizes of the first.
+} Share;
+
+typedef struct {
+    Share *shares; // The newest first.
+    uint32_t count;
+    uint32_t first_operation;
+    int64_t first_ns, last_ns; // When its commands were enqueued; 0 if there are none.
+    bool foreign;              // It, or its mark, depends on another queue or on a user event.
+    bool blind;                // Nothing can be concluded from how long it took.
+} Window;
+
+static inline void windows_touch(Window *window, int64_t enqueued_ns)
+{
+    if (!window->first_ns)
+        window->first_ns = enqueued_ns;
+    window->last_ns = enqueued_ns;
+}
+
+void windows_add(Window *open, Tally *tally, const RingEvent *record);
+// Returns what the open window held, and empties it.
+Window windows_close(Window *open);
+void windows_free(Window *closed);
+void windows_forget(void);
