@@ -1,8 +1,12 @@
-# Shared by scripts/demo and scripts/test, which source it from the repository's root.
+# Shared by the scripts that set up, which source it from the repository's root.
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
 
 # Installs those of the named Debian packages that are missing.
 install_packages() {
-    local missing=() package as_root=()
+    local missing=() package
     if ! command -v apt-get >/dev/null; then
         echo "No apt-get here. If a step fails, install your system's form of: $*" >&2
         return
@@ -13,16 +17,15 @@ install_packages() {
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     echo "Installing ${missing[*]}" >&2
-    [ "$(id -u)" = 0 ] || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
     # Debian starts the servers that it installs. The tests start their own, on loopback.
     [ -d /run/systemd/system ] || return 0
     for package in "${missing[@]}"; do
         case $package in
-        openssh-server) "${as_root[@]}" systemctl disable --now ssh ;;
-        prometheus) "${as_root[@]}" systemctl disable --now prometheus ;;
+        openssh-server) as_root systemctl disable --now ssh ;;
+        prometheus) as_root systemctl disable --now prometheus ;;
         esac
     done
 }

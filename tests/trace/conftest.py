@@ -1,10 +1,24 @@
 import shutil
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
 from glmon.trace.loaders import default_loader
 from tests.support import tracing
+
+INTEL_DRIVER = Path(__file__).resolve().parents[2] / ".venv" / "intel-driver"
+#: The driver's own settings for running with no GPU: it writes its commands to a file, here none.
+INTEL_WITHOUT_A_GPU = {
+    "NEOReadDebugKeys": 1,
+    "SetCommandStreamReceiver": 1,
+    "ProductFamilyOverride": "skl",
+    "AUBDumpCaptureFileName": "/dev/null",
+    "UseAubStream": 0,
+    "CsrDispatchMode": 4,
+    "PerformImplicitFlushForIdleGpu": 0,
+    "PerformImplicitFlushForNewResource": 0,
+}
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +43,19 @@ def pocl(tmp_path_factory):
     """The variables that give a program PoCL, with a kernel cache for the whole session."""
     folder = tmp_path_factory.mktemp("pocl")
     return tracing.only_driver(folder, "libpocl.so.2") | {"POCL_CACHE_DIR": folder / "cache"}
+
+
+@pytest.fixture(scope="session")
+def intel(tmp_path_factory):
+    """The variables that give a program Intel's GPU driver, with no GPU.
+
+    Kernels build and commands complete at once, but nothing is computed.
+    """
+    library = next(INTEL_DRIVER.glob("usr/lib/*/intel-opencl/libigdrcl.so"), None)
+    assert library, "Intel's GPU driver is missing; scripts/test installs what the tests need"
+    folder = tmp_path_factory.mktemp("intel")
+    libraries = {"LD_LIBRARY_PATH": library.parents[1]}
+    return tracing.only_driver(folder, library) | libraries | INTEL_WITHOUT_A_GPU
 
 
 @pytest.fixture(params=["fake", "pocl"])
