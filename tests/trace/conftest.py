@@ -1,3 +1,4 @@
+import importlib.metadata
 import shutil
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -95,3 +96,16 @@ def start_paused(cleanup):
         return process
 
     return start
+
+
+@pytest.fixture(scope="session")
+def cuda_loader():
+    """The folder of NVIDIA's own loader, which ignores layers."""
+    wheel = importlib.metadata.distribution("nvidia-cuda-opencl-cu12")
+    return Path(wheel.locate_file("nvidia/cuda_opencl/lib"))
+
+
+@pytest.fixture(scope="session")
+def users_layer(tmp_path_factory):
+    output = tmp_path_factory.mktemp("layer") / "libusers-layer.so"
+    return tracing.compile_c(output, "-shared", "-fPIC", tracing.NATIVE / "users_layer.c")

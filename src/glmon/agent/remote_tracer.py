@@ -46,7 +46,7 @@ class RemoteTracer:
             library_folder=installed or self._build(environ),
         )
         shim_folder = added.get("LD_LIBRARY_PATH", "").split(":")[0]
-        if not installed and os.path.exists(os.path.join(shim_folder, compiler.REAL_LOADER)):
+        if not installed and os.path.exists(os.path.join(shim_folder, compiler.LOADERS_FOLDER)):
             self._remove_later(shim_folder)
         return added
 

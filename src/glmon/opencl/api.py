@@ -39,6 +39,13 @@ class Api:
         except AttributeError:
             raise GlmonError(f"it has no {name}") from None
 
+    def behind_shim(self) -> str | None:
+        """The file of the real loader, if this is glmon's shim."""
+        if (ask := getattr(self.library, "glmon_loader_behind_shim", None)) is None:
+            return None
+        ask.restype = ctypes.c_char_p
+        return os.path.realpath(os.fsdecode(ask()))
+
     def extension(self, name: str) -> Callable[..., int] | None:
         find: Any = self.function("clGetExtensionFunctionAddress")
         find.restype = c_void_p

@@ -39,7 +39,7 @@ def driver(name: str) -> Iterator[Message]:
 def loader(name: str) -> Iterator[Message]:
     api = Api(name)
     # Sent first, since every later call starts all the drivers.
-    yield {"path": file_of(api.function("clGetPlatformInfo"))}
+    yield {"path": api.behind_shim() or file_of(api.function("clGetPlatformInfo"))}
     yield {"platforms": [api.describe_platform(platform) for platform in api.platforms()]}
     if ask := api.extension("clGetICDLoaderInfoOCLICD"):
         yield {"name": text(query(ask, _LOADER_NAME)), "version": text(query(ask, _LOADER_VERSION))}
@@ -64,11 +64,10 @@ def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     for platform in api.platforms():
         with contextlib.suppress(GlmonError):
             devices += [(platform, device) for device in api.devices(platform)]
-    real_loader = file_of(api.function("clGetPlatformInfo"))
-    if file_of(api.function("clEnqueueNDRangeKernel")) == real_loader:
-        yield {"layer_loaded": _tracer_is_loaded()}
-    else:
+    if real_loader := api.behind_shim():
         yield {"behind_shim": real_loader}  # The shim loads the layer, whatever the loader does.
+    else:
+        yield {"layer_loaded": _tracer_is_loaded()}
     if device_number:
         devices = [devices[int(device_number)]]
     devices.sort(key=lambda pair: kind_rank(api.describe_device(pair[1])["type"]))

@@ -13,6 +13,7 @@ from pathlib import Path
 from glmon.opencl import embedded
 
 LOADER_NAME = "libOpenCL.so.1"
+_SHIM = "libglmon-shim.so"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ def loaders(environ: Mapping[str, str]) -> list[str]:
         cache = os.fsdecode(subprocess.run([ldconfig, "-p"], capture_output=True).stdout)
         # The comma leaves out 32-bit libraries: "(libc6)" against "(libc6,x86-64)".
         paths += re.findall(rf"{re.escape(LOADER_NAME)} \(libc6,.*\) => (.*)", cache)
-    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path)))
+    files = dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path))
+    return [file for file in files if os.path.basename(file) != _SHIM]
 
 
 def _listed_in(environ: Mapping[str, str], variable: str) -> list[Entry]:

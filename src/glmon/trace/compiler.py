@@ -15,14 +15,23 @@ from pathlib import Path
 
 LAYER = "libglmon-layer.so"
 SHIM = "libglmon-shim.so"
-#: The name by which the shim depends on the loader that it stands in for.
-REAL_LOADER = "libglmon-real-loader.so"
 LOADER = "libOpenCL.so.1"
+#: Beside the shim, a link to the folder of the loader that it depends on. Through a link to the
+#: file, the loader's $ORIGIN would be the shim's folder.
+LOADERS_FOLDER = "glmon-real-loader"
+_REAL_LOADER = f"{LOADERS_FOLDER}/{LOADER}"
 
 # Without nodelete, a program's dlclose would unmap code that the layer's thread is running.
 _FLAGS = (
     *("-std=gnu11", "-O2", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-fvisibility=hidden"),
     *("-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete", "-Wl,-Bsymbolic"),
+)
+# Linking a program under `glmon env` follows the shim's dependency, which ld looks for only
+# under some folder: hence the "/". shim_search.c needs $ORIGIN to come last.
+_SHIM_FLAGS = (
+    *(f'-DREAL_LOADER="{_REAL_LOADER}"', f'-DLAYER="{LAYER}"', "-static-libgcc"),
+    *("-Wl,--version-script=shim.map", "-Wl,--enable-new-dtags,-rpath,/:$ORIGIN"),
+    *("-Wl,--no-as-needed", "empty.so", "-ldl"),
 )
 
 
@@ -56,12 +65,13 @@ def build_libraries(
     with tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as scratch:
         for name, text in {**sources, "empty.c": ""}.items():
             Path(scratch, name).write_text(text, "utf-8")
-        _run([*command, "empty.c", *_output(REAL_LOADER, REAL_LOADER)], scratch, trial=True)
-        layer_files = [name for name in sources if name.endswith(".c") and name != "shim.c"]
+        soname = f"$ORIGIN/{_REAL_LOADER}"
+        _run([*command, "empty.c", *_output("empty.so", soname)], scratch, trial=True)
+        c_files = [name for name in sources if name.endswith(".c")]
+        shim_files = [name for name in c_files if name.startswith("shim")]
+        layer_files = [name for name in c_files if name not in shim_files]
         _run([*command, *layer_files, *_output(LAYER, LAYER), "-ldl"], scratch)
-        shim = [f'-DREAL_LOADER="{REAL_LOADER}"', "shim.c", "-Wl,--version-script=shim.map"]
-        needs = ["-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed", REAL_LOADER, LAYER, "-ldl"]
-        _run([*command, *shim, *_output(SHIM, LOADER), *needs], scratch)
+        _run([*command, *shim_files, *_output(SHIM, LOADER), *_SHIM_FLAGS], scratch)
         for library in (LAYER, SHIM):
             os.replace(os.path.join(scratch, library), os.path.join(folder, library))
 

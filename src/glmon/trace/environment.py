@@ -6,11 +6,11 @@ import contextlib
 import os
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from glmon.model.errors import GlmonError, UsageError
 from glmon.trace import compiler
-from glmon.trace.compiler import LAYER, LOADER, REAL_LOADER, SHIM
+from glmon.trace.compiler import LAYER, LOADER, LOADERS_FOLDER, SHIM
 from glmon.trace.folder import FOLDER_VARIABLE, TAG_VARIABLE, file_tag, prepare_folder
 from glmon.trace.loaders import default_loader, linked_loader, takes_layers
 
@@ -19,6 +19,10 @@ TIMINGS = ("auto", "all")
 #: The dynamic linker's lists, and the entries that glmon puts in them.
 _LINKER_LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 _SHIM_ENTRY = re.compile(r".*/glmon-shim-[0-9a-f]{8}(/[^/]*)?")
+#: Programs open a loader by either name, and the two may be different loaders.
+_LOADER_NAMES = (LOADER, "libOpenCL.so")
+#: A program built with AddressSanitizer otherwise refuses to start behind a preloaded library.
+_ALLOW_PRELOADING = "verify_asan_link_order=0"
 
 
 def tracing_environment(
@@ -95,22 +99,33 @@ def _shim_variables(
 
     plain = {**environ, **changed()}
     linked = linked_loader(program, plain) if program else None
-    loader = linked or default_loader(plain)
-    if loader is None or takes_layers(loader):
+    usual = {name: path for name in _LOADER_NAMES if (path := default_loader(plain, name))}
+    expected = linked or usual.get(LOADER)
+    if expected is None or all(map(takes_layers, [expected, *usual.values()])):
         return changed()
-    shim_folder = _link_shim(loader, libraries, ring_folder)
+    shim_folder = _link_shim(expected, {LOADER, *usual}, libraries, ring_folder)
     lists["LD_LIBRARY_PATH"].insert(0, shim_folder)
-    # A path built into the program (DT_RPATH) comes before LD_LIBRARY_PATH.
-    if program and linked and linked_loader(program, {**environ, **changed()}) == linked:
-        lists["LD_PRELOAD"].append(os.path.join(shim_folder, LOADER))
-    return changed()
+    # Only a path built into the program (DT_RPATH) comes before LD_LIBRARY_PATH.
+    found = linked_loader(program, {**plain, **changed()}) if program and linked else None
+    if found != expected or takes_layers(expected):
+        return changed()
+    lists["LD_PRELOAD"].append(os.path.join(shim_folder, LOADER))
+    options = dict.fromkeys([_ALLOW_PRELOADING, *_entries(environ, "ASAN_OPTIONS")])
+    return {**changed(), "ASAN_OPTIONS": ":".join(options)}
 
 
-def _link_shim(loader: str, libraries: str, ring_folder: str) -> str:
-    folder = os.path.join(ring_folder, f"glmon-shim-{_digest(loader + libraries)}")
-    shim = os.path.join(libraries, SHIM)
-    layer = os.path.join(libraries, LAYER)
-    links = {REAL_LOADER: loader, LAYER: layer, LOADER: shim, "libOpenCL.so": shim}
+def _link_shim(expected: str, names: Iterable[str], libraries: str, ring_folder: str) -> str:
+    """Makes the folder that layer/shim_search.c reads."""
+    links = {
+        LAYER: os.path.join(libraries, LAYER),
+        LOADERS_FOLDER: os.path.dirname(expected),
+    }
+    for name in sorted(names):
+        # The shim can search every place but the dynamic linker's cache for itself.
+        if in_system := default_loader({}, name):
+            links[f"system-{name}"] = in_system
+        links[name] = os.path.join(libraries, SHIM)
+    folder = os.path.join(ring_folder, f"glmon-shim-{_digest(repr(links))}")
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
         for name, target in links.items():

@@ -44,26 +44,36 @@ def mapped_files(maps: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r" (/.*)", maps)))
 
 
-def default_loader(environ: Mapping[str, str]) -> str | None:
-    """The file that dlopen would give a program with these variables."""
-    maps = _output_of(["cat", "/proc/self/maps"], {**environ, "LD_PRELOAD": LOADER})
-    return next(filter(is_loader, mapped_files(maps)), None)
+def default_loader(environ: Mapping[str, str], name: str = LOADER) -> str | None:
+    """The path that dlopen would find for a program with these variables."""
+    listing = {"LD_PRELOAD": name, "LD_TRACE_LOADED_OBJECTS": "1"}
+    return _path_in(_output_of(["true"], {**environ, **listing}), name)
 
 
 def linked_loader(program: str, environ: Mapping[str, str]) -> str | None:
     """The loader that the program is linked with, directly or through its libraries."""
     path = shutil.which(program, path=environ.get("PATH"))
-    listing = _output_of(["ldd", os.path.abspath(path)], environ) if path else ""
-    match = re.search(rf"^\s*{re.escape(LOADER)} => (.*) \(0x", listing, re.MULTILINE)
-    return os.path.realpath(match[1]) if match else None
+    return _path_in(_output_of(["ldd", os.path.abspath(path)], environ), LOADER) if path else None
 
 
 def has_drivers(environ: Mapping[str, str]) -> bool:
     """Whether any driver is registered with the system's loaders. It may still be broken."""
-    vendors = environ.get("OCL_ICD_VENDORS") or environ.get("OPENCL_VENDOR_PATH")
-    folder = Path(vendors or "/etc/OpenCL/vendors")
-    named = bool(environ.get("OCL_ICD_FILENAMES")) or os.path.isfile(folder)
-    return named or (os.path.isdir(folder) and any(folder.glob("*.icd")))
+    if environ.get("OCL_ICD_FILENAMES"):
+        return True
+    folder = environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors"
+    # A folder, an .icd file in the usual folder or anywhere, or a driver's own name or path.
+    chosen = environ.get("OCL_ICD_VENDORS") or os.path.join(folder, "")
+    if os.path.isdir(chosen):
+        return any(Path(chosen).glob("*.icd"))
+    if chosen.endswith(".icd"):
+        return os.path.isfile(os.path.join(folder, chosen)) or os.path.isfile(chosen)
+    return os.path.isfile(chosen) or "/" not in chosen or "$" in chosen
+
+
+def _path_in(listing: str, name: str) -> str | None:
+    """With its links kept: a library's $ORIGIN is the folder in which it was found."""
+    match = re.search(rf"^\s*{re.escape(name)} (?:=> (.*) )?\(0x", listing, re.MULTILINE)
+    return str(Path(match[1] or name).absolute()) if match else None
 
 
 def _output_of(command: Sequence[str], environ: Mapping[str, str]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from glmon.model.clock import SECOND, boot_ns
 from glmon.model.text import printable
-from glmon.trace.compiler import LAYER
+from glmon.trace.compiler import LAYER, SHIM
 from glmon.trace.folder import TAG_VARIABLE, file_tag
 from glmon.trace.loaders import has_drivers, is_driver, is_loader, mapped_files, takes_layers
 from glmon.trace.process import program_name
@@ -91,8 +91,9 @@ def _judge(files: Sequence[str], environ: Mapping[str, str]) -> tuple[str, bool]
     loaders, drivers = list(filter(is_loader, files)), list(filter(is_driver, files))
     if any(os.path.basename(file) == LAYER for file in files):
         return "loaded OpenCL, but has no ring: it made no call, or may not write its folder", False
+    has_shim = any(os.path.basename(file) == SHIM for file in files)
     for loader in loaders:
-        if not takes_layers(loader):
+        if not (has_shim or takes_layers(loader)):
             remedy = "run glmon with that folder in LD_LIBRARY_PATH"
             return f"has a loader that ignored the layer: {printable(loader)}; {remedy}", True
     if loaders and LAYER not in environ.get("OPENCL_LAYERS", ""):
