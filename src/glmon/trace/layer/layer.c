@@ -2,6 +2,7 @@
 #include "layer.h"
 
 #include "lanes.h"
+#include "layer_list.h"
 #include "operations.h"
 #include "queues.h"
 #include "reaper.h"
@@ -54,11 +55,12 @@ static void start_afresh_in_child(void)
 }
 
 // The reaper calls into the loader at any time, so the program's dlclose must not unmap it.
-static void pin_library_of(Function function)
+static void pin_library_at(const void *address)
 {
     Dl_info library;
-    if (dladdr((void *)function, &library) && library.dli_fname)
-        dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    if (dladdr(address, &library) && library.dli_fname &&
+        !dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+        dlerror();
 }
 
 // The first loader serves for all: each passes a call to the driver that made its first argument.
@@ -82,13 +84,16 @@ static void install_hooks(Function *table)
 #include "calls.def"
 }
 
-EXPORT cl_int clInitLayer(cl_uint count, const Function *target, cl_uint *count_out,
-                          const Function **table_out)
+// The table's functions may be another layer's, so only the `caller` tells which the loader is.
+static cl_int join_loader(const void *caller, cl_uint count, const Function *target,
+                          cl_uint *count_out, const Function **table_out)
 {
     if (!target || !count_out || !table_out || count <= FINISH_SLOT)
         return CL_INVALID_VALUE;
     count = MIN(count, MAX_SLOTS);
-    pin_library_of(target[FINISH_SLOT]);
+    pin_library_at(caller);
+    pin_library_at((void *)target[FINISH_SLOT]);
+    layer_list_restore();
 
     layer_lock();
     bool listed_twice = target[FINISH_SLOT] == (Function)hook_clFinish;
@@ -108,12 +113,18 @@ EXPORT cl_int clInitLayer(cl_uint count, const Function *target, cl_uint *count_
     return CL_SUCCESS;
 }
 
+EXPORT cl_int clInitLayer(cl_uint count, const Function *target, cl_uint *count_out,
+                          const Function **table_out)
+{
+    return join_loader(__builtin_return_address(0), count, target, count_out, table_out);
+}
+
 // Loaders from 2026 on silently skip a layer that lacks this and clDeinitLayer.
 EXPORT cl_int clInitLayerWithProperties(cl_uint count, const Function *target, cl_uint *count_out,
                                         const Function **table_out, const cl_ulong *properties)
 {
     (void)properties;
-    return clInitLayer(count, target, count_out, table_out);
+    return join_loader(__builtin_return_address(0), count, target, count_out, table_out);
 }
 
 EXPORT cl_int clDeinitLayer(void)
