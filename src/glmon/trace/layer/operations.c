@@ -2,6 +2,8 @@
 
 #include "layer.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,7 +94,20 @@ Tally *operations_tally(Kind kind, const char *label, uint32_t lane)
     return tally;
 }
 
-// Returns the name, cut to MAX_NAME, for the caller to free; or NULL.
+// Generated names can differ only far into them, so one that is cut ends in a digest of the whole.
+static void shorten(char *name)
+{
+    uint64_t digest = UINT64_C(0xCBF29CE484222325); // FNV-1a.
+    for (const char *letter = name; *letter; letter++)
+        digest = (digest ^ (unsigned char)*letter) * UINT64_C(0x100000001B3);
+    char ending[32];
+    int kept = MAX_NAME - sprintf(ending, "...%016" PRIx64, digest);
+    while (kept && (name[kept] & 0xC0) == 0x80) // Not within a character.
+        kept--;
+    strcpy(&name[kept], ending);
+}
+
+// Returns the name, of at most MAX_NAME bytes, for the caller to free; or NULL.
 static char *ask_name(cl_kernel kernel)
 {
     size_t size = 0;
@@ -103,7 +118,8 @@ static char *ask_name(cl_kernel kernel)
         free(name);
         return NULL;
     }
-    name[MIN(size, (size_t)MAX_NAME)] = '\0';
+    if (strlen(name) > MAX_NAME)
+        shorten(name);
     return name;
 }
 
