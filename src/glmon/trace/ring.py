@@ -36,6 +36,8 @@ BOUNDS_AT = NAMES_AT + MAX_NAME_BYTES
 EVENTS_AT = BOUNDS_AT + MAX_EVENTS * BOUNDS.size
 
 _KINDS = {ord(kind.value[0]): kind for kind in Kind}
+#: The layer writes at most 512 bytes, and each may be spelled out in four characters.
+_LONGEST_NAME = 4 * 512
 _BLOCK_EVENTS = 2048
 _TALLY_PAGE = 64 * TALLY.size
 
@@ -111,7 +113,7 @@ class Ring:
         entries = text.split(b"\0")[:-1]
         if not all(entry and entry[0] in _KINDS for entry in entries):
             raise DamagedRingError("a name is unreadable")
-        return [(_KINDS[entry[0]], printable(entry[1:], 512)) for entry in entries]
+        return [(_KINDS[entry[0]], printable(entry[1:], _LONGEST_NAME)) for entry in entries]
 
     def new_lanes(self) -> list[Device]:
         first, self._lane_count = self._lane_count, self.header.lane_count
