@@ -1,5 +1,54 @@
+"""The process's entry. It imports nothing before Ctrl-C can be taken quietly."""
+
 import sys
 
-from glmon.cli.main import main
+_INTERRUPTED = 130
 
-sys.exit(main())
+
+def main() -> int:
+    interruptions: list[int] = []
+    try:
+        import signal
+
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            _note_interruptions(interruptions)
+        try:
+            from glmon.cli.main import main as run_command
+
+            return run_command()
+        finally:
+            # Nothing is left to tidy, and Python would print a traceback from its own shutdown.
+            if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception:
+        # An import that is interrupted can fail with any error: numpy's is an ImportError.
+        if interruptions:
+            return _INTERRUPTED
+        raise
+
+
+def _note_interruptions(interruptions: list[int]) -> None:
+    import signal
+    import threading
+
+    def interrupt(number: int, _frame: object) -> None:
+        interruptions.append(number)
+        raise KeyboardInterrupt
+
+    def repeat_if_lost(unraisable: "sys.UnraisableHookArgs") -> None:
+        # Raised in a finaliser, of which each import runs one, it would be printed and forgotten.
+        if unraisable.exc_type is not KeyboardInterrupt:
+            sys.__unraisablehook__(unraisable)
+            return
+        again = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
+        again.daemon = True
+        again.start()
+
+    sys.unraisablehook = repeat_if_lost
+    signal.signal(signal.SIGINT, interrupt)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     environment.adjust_own_environment()
-    _fill_closed_streams()
+    _prepare_streams()
     try:
         arguments = _parse(*_split_command(sys.argv[1:] if argv is None else argv))
         if hasattr(arguments, "config"):
@@ -75,11 +76,14 @@ def build_parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _fill_closed_streams() -> None:
-    """Or the next file opened would take one's place, and `print` would use standard output."""
+def _prepare_streams() -> None:
+    # Or the next file opened would take a closed one's place, and `print` use standard output.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # The locale may lack "µ".
 
 
 def _split_command(words: Sequence[str]) -> tuple[str, Sequence[str]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import shutil
-import sys
 from typing import TYPE_CHECKING, Any
 
 from glmon.cli import options
@@ -72,6 +71,4 @@ def _print(found: list[Diagnosis], as_json: bool) -> None:
     from glmon.cli.diagnosis_text import describe
 
     width = shutil.get_terminal_size((120, 24)).columns
-    text = "\n\n\n".join("\n".join(describe(host, width)) for host in found)
-    encoding = sys.stdout.encoding or "ascii"
-    print(text.encode(encoding, "replace").decode(encoding))
+    print("\n\n\n".join("\n".join(describe(host, width)) for host in found))

@@ -8,12 +8,9 @@ live charts instead, use 'glmon --probe'.
 from __future__ import annotations
 
 import argparse
-import codecs
-import io
 import json
 import os
 import sys
-from collections.abc import Iterable
 
 from glmon.cli.messages import can_redraw
 from glmon.cli.opencl_check import watch_traced
@@ -39,8 +36,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
     if arguments.list:
         _list(arguments.json)
         return 0
@@ -49,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         if can_redraw():
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
-    print(json.dumps(result, indent=2) if arguments.json else _text(describe_probe(result)))
+    print(json.dumps(result, indent=2) if arguments.json else "\n".join(describe_probe(result)))
     sys.stdout.flush()
     if result["error"]:
         raise GlmonError(result["error"])
@@ -60,15 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _list(as_json: bool) -> None:
     devices = list_devices(os.environ)
-    lines = [f"{d['number']}  {describe_device(d)} on {d['platform']}" for d in devices]
-    print(json.dumps({"devices": devices}, indent=2) if as_json else _text(map(printable, lines)))
-
-
-def _text(lines: Iterable[str]) -> str:
-    text = "\n".join(lines)
-    if codecs.lookup(sys.stdout.encoding).name == "utf-8":
-        return text
-    return text.replace("█", "#").replace("µ", "u")
+    lines = [printable(f"{d['number']}  {describe_device(d)} on {d['platform']}") for d in devices]
+    print(json.dumps({"devices": devices}, indent=2) if as_json else "\n".join(lines))
 
 
 def _show_progress(step: str) -> None:
