@@ -14,7 +14,7 @@ from glmon.export.prometheus import Exporter
 from glmon.export.prometheus_totals import MAX_NAMES
 from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import Flag, Kind, Operation
+from glmon.model.events import Flag, Kind, Operation, Uncounted
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable, Unit
 from glmon.model.platform import Gpu, Platform
 from glmon.providers.registry import built_in_providers
@@ -179,6 +179,36 @@ def test_kernel_names_are_bounded_and_the_totals_stay_whole():
     assert (len(launches), sum(launches.values())) == (MAX_NAMES + 1, 2001)
     assert launches[names[0],] == 3
     assert sum(series_in(page, "glmon_kernel_seconds_total").values()) == 2000
+
+
+def test_long_kernel_names_stay_apart():
+    names = ["k" * 300 + ending for ending in "ab"]
+    page = page_of(trace_batch([event(0, 5), event(9, 5, operation=1)], names=names))
+    launches = series_in(page, "glmon_kernel_launches_total")
+    assert [(len(name), count) for (name,), count in launches.items()] == [(120, 1), (120, 1)]
+
+
+def test_unexplained_time_is_given_apart_from_the_kernels():
+    operations = Operation(0, Kind.KERNEL, "a"), Operation.unexplained(1, ["b", "a"])
+    events = [event(0, SECOND), event(SECOND, 3 * SECOND, operation=1, flags=Flag.INFERRED)]
+    page = page_of(trace_batch(events, operations=operations))
+    assert series_in(page_of(), "glmon_unexplained_seconds_total") == {(): 0}
+    assert series_in(page, "glmon_unexplained_seconds_total") == {(): 3}
+    assert series_in(page, "glmon_unexplained_suspects_seconds_total") == {("a, b",): 3}
+    assert series_in(page, "glmon_kernel_seconds_total") == {("a",): 1}
+    assert series_in(page, "glmon_kernel_launches_total") == {("a",): 1}
+    assert promtool_complaints(page) == ""
+
+
+def test_it_says_that_counts_are_incomplete_and_since_when_they_are_right_again():
+    whole = trace_batch([event(0, 5)])
+    gaps = [Uncounted(EPOCH, EPOCH + end * SECOND, "the folder was full") for end in (7, 2)]
+    page = page_of(replace(whole, trace=replace(whole.trace, uncounted=tuple(gaps))), whole)
+    assert series_in(page_of(whole), "glmon_counts_complete") == {(): 1}
+    assert series_in(page, "glmon_counts_complete") == {(): 0}
+    last = series_in(page, "glmon_last_uncounted_timestamp_seconds")
+    assert last == {("the folder was full",): EPOCH / SECOND + 7}
+    assert promtool_complaints(page) == ""
 
 
 def test_ids_that_collide_cannot_spoil_the_page():

@@ -25,13 +25,17 @@ _GAUGES = {
     "glmon_metric_unavailable": "1 for each metric that has no value, with the reason.",
     "glmon_metric_inexact": "1 for each metric that is an estimate or a constant.",
     "glmon_traced_programs": "Running programs that have loaded the tracer.",
+    "glmon_counts_complete": "1 until launches go uncounted; then 0 until glmon restarts.",
+    "glmon_last_uncounted_timestamp_seconds": "When launches last went uncounted, by cause.",
 }
 _COUNTERS = {
-    "glmon_kernel_launches": "OpenCL kernels launched. Exact.",
+    "glmon_kernel_launches": "OpenCL kernels launched. Exact while glmon_counts_complete is 1.",
     "glmon_kernel_seconds": "Time in OpenCL kernels. An estimate where only some are timed.",
-    "glmon_transfers": "OpenCL transfers enqueued. Exact.",
+    "glmon_transfers": "OpenCL transfers enqueued. Exact while glmon_counts_complete is 1.",
     "glmon_transfer_bytes": "Bytes moved by OpenCL transfers.",
     "glmon_transfer_seconds": "Time in OpenCL transfers. An estimate where only some are timed.",
+    "glmon_unexplained_seconds": "Device time that no one kernel or transfer accounts for.",
+    "glmon_unexplained_suspects_seconds": "The same, by the operations that it could belong to.",
     "glmon_lost_events": "Timed events that were never read. Their launches are counted.",
     "glmon_shed_events": "Events that a slow link carried as summaries. Their time is counted.",
     "glmon_dropped_samples": "Samples that were given up. Counters miss their share.",
@@ -63,6 +67,18 @@ class Exporter(Collector):
             for name, totals in self._hosts.items():
                 _add_host(page, {"host": name}, totals)
         return page.families()
+
+    def restricted_registry(self, names: Iterable[str]) -> Collector:
+        """What a request with `name[]` gets. A registry knows only names given in advance."""
+        return _Chosen(self, frozenset(names))
+
+
+class _Chosen(Collector):
+    def __init__(self, whole: Collector, names: frozenset[str]) -> None:
+        self._whole, self._names = whole, names
+
+    def collect(self) -> Iterable[Family]:
+        return [family for family in self._whole.collect() if family.samples[0].name in self._names]
 
 
 class _Page:
@@ -111,6 +127,7 @@ def _add_host(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
     for metric in totals.catalogue:
         _add_metric(page, host, metric, totals)
     _add_operations(page, host, totals)
+    _add_doubts(page, host, totals)
 
 
 def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: HostTotals) -> None:
@@ -144,3 +161,15 @@ def _add_operations(page: _Page, host: dict[str, str], totals: HostTotals) -> No
                 page.add(f"glmon_{kind.value}_seconds", labels, operation.seconds)
             if kind is Kind.TRANSFER:
                 page.add("glmon_transfer_bytes", labels, operation.bytes)
+
+
+def _add_doubts(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+    page.add("glmon_counts_complete", host, not totals.last_uncounted_ns)
+    for cause, end_ns in totals.last_uncounted_ns.items():
+        page.add("glmon_last_uncounted_timestamp_seconds", host | {"cause": cause}, end_ns / SECOND)
+    unexplained = totals.operations[Kind.UNEXPLAINED]
+    seconds = {suspects: each.seconds for suspects, each in unexplained.items() if each.seconds}
+    # There from the start, since increase() misses a series' first value, and so a first stall.
+    page.add("glmon_unexplained_seconds", host, sum(seconds.values()))
+    for suspects, share in seconds.items():
+        page.add("glmon_unexplained_suspects_seconds", host | {"suspects": suspects}, share)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import EVENT_FIELDS, MAX_ID, Flag, Kind, Trace
+from glmon.model.events import EVENT_FIELDS, MAX_ID, Flag, Kind, Operation, Trace
 from glmon.model.metrics import Metric, Sample
 from glmon.model.platform import Platform
 
@@ -36,7 +38,10 @@ class HostTotals:
         self.operations: dict[Kind, dict[str, OperationTotals]] = {
             Kind.KERNEL: {},
             Kind.TRANSFER: {},
+            Kind.UNEXPLAINED: {},
         }
+        #: By cause.
+        self.last_uncounted_ns: dict[str, int] = {}
         self.programs = 0
         self.losses: Counter[str] = Counter()
         self._bound: dict[int, OperationTotals | None] = {}
@@ -60,9 +65,12 @@ class HostTotals:
     def _add_trace(self, trace: Trace) -> None:
         self.programs = len(trace.programs)
         self.losses.update(lost_events=trace.lost, shed_events=trace.shed)
+        for gap in trace.uncounted:
+            cause = _label(gap.cause, self.last_uncounted_ns)
+            self.last_uncounted_ns[cause] = max(gap.end_ns, self.last_uncounted_ns.get(cause, 0))
         for operation in trace.operations:
             if 0 <= operation.id < MAX_ID:
-                self._bound[operation.id] = self._totals_for(operation.kind, operation.name)
+                self._bound[operation.id] = self._totals_for(operation)
         for tally in trace.tallies:
             if totals := self._bound.get(tally.operation):
                 totals.launches += max(tally.launches, 0)
@@ -71,13 +79,19 @@ class HostTotals:
             if totals := self._bound.get(number):
                 totals.seconds = (totals.seconds or 0.0) + seconds
 
-    def _totals_for(self, kind: Kind, name: str) -> OperationTotals | None:
-        if (named := self.operations.get(kind)) is None:
+    def _totals_for(self, operation: Operation) -> OperationTotals | None:
+        if (named := self.operations.get(operation.kind)) is None:
             return None
-        name = name[:MAX_NAME_LENGTH]
-        if name not in named and len(named) >= MAX_NAMES:
-            name = OTHER
-        return named.setdefault(name, OperationTotals())
+        name = ", ".join(operation.suspects) or operation.name
+        return named.setdefault(_label(name, named), OperationTotals())
+
+
+def _label(name: str, taken: Collection[str]) -> str:
+    if len(name) > MAX_NAME_LENGTH:
+        # Generated names can differ only at their ends.
+        ending = f"...{zlib.crc32(name.encode('utf-8', 'replace')):08x}"
+        name = name[: MAX_NAME_LENGTH - len(ending)] + ending
+    return name if name in taken or len(taken) < MAX_NAMES else OTHER
 
 
 def _seconds_by_operation(packed: bytes) -> dict[int, float]:

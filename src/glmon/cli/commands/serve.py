@@ -26,22 +26,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from prometheus_client import CollectorRegistry, start_http_server
-
     from glmon.cli.feed import open_feed
     from glmon.export.prometheus import Exporter
+    from glmon.export.prometheus_server import MetricsServer
 
-    exporter, registry = Exporter(__version__), CollectorRegistry()
-    registry.register(exporter)
+    exporter = Exporter(__version__)
     address, port = arguments.listen
     shown = f"[{address}]" if ":" in address else address
     try:
-        server, _ = start_http_server(port, address, registry)
+        server = MetricsServer(address, port, exporter)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise GlmonError(
             f"cannot listen on {shown}:{port}: {cause}\nChoose another address with --listen."
         ) from None
+    server.start()
     # A service starts whether or not its hosts are up yet.
     with (
         open_feed(arguments, need_a_host=False) as feed,
