@@ -13,6 +13,7 @@ from glmon.model.clock import Clock
 from glmon.model.events import EVENT, MAX_ID, Event, Flag
 from glmon.trace import collector, ring
 from glmon.trace.collector import Collector
+from glmon.trace.columns import column
 from tests.support.tools import require
 from tests.support.tracing import environment_with, run_traced, start_traced
 
@@ -36,7 +37,8 @@ def the_ring():
 
 
 def event_count(trace):
-    return len(trace.events) // EVENT.size
+    """Without those that stand in for lost ones."""
+    return column(trace.events, "flags").count(0)
 
 
 def test_a_full_ring_keeps_the_newest_and_counts_the_rest(program, fake, watch):

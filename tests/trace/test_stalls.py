@@ -8,6 +8,7 @@ import pytest
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Flag, Kind, Operation
 from tests.support.stalls import (
+    BY_SLEEPING,
     OUT_OF_ORDER,
     Mix,
     device_time_ns,
@@ -36,7 +37,7 @@ def test_totals_add_up_and_every_stall_shows(program, fake, seed):
     mix = seeded_mix(seed)
     seen, stalls = run_mix(program, fake, mix)
     assert stalls
-    assert sum(map(len, seen.events.values())) < mix.count / 2
+    assert len(seen.events["spin_0"]) < 0.95 * seen.launches["spin_0"]
     assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.05)
     assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
 
@@ -80,7 +81,7 @@ def test_an_out_of_order_queue_shows_its_stalls_too(program, fake):
     assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.1)
 
 
-@pytest.mark.parametrize(("length_ns", "count"), [(400_000, 2000), (4 * MILLISECOND, 300)])
+@pytest.mark.parametrize(("length_ns", "count"), [(400_000, 2000), (2 * MILLISECOND, 800)])
 def test_a_kernel_that_becomes_slower_has_not_stalled(program, fake, length_ns, count):
     seen = run_traced([program, "slow_down", length_ns, count], fake, timing="auto")
     assert seen.total_ns("spin_0") == pytest.approx(20_000**2 + length_ns * count, rel=0.05)
@@ -88,7 +89,7 @@ def test_a_kernel_that_becomes_slower_has_not_stalled(program, fake, length_ns, 
 
 
 def test_a_driver_that_waits_for_a_flush_has_not_stalled(program, fake):
-    mix = Mix(0, 200_000, 1000, 0, every=0, batch=20_000, waiting=3)
+    mix = Mix(0, 200_000, 1000, 0, every=0, batch=20_000, waiting=BY_SLEEPING)
     seen, _ = run_mix(program, fake | {"FAKE_ICD_LAZY": 1}, mix)
     assert device_time_ns(seen) == pytest.approx(200 * MILLISECOND, rel=0.05)
 
@@ -112,7 +113,7 @@ def test_a_stopped_program_has_not_stalled(program, fake, watch, start_paused):
     assert longest_ns(seen.poll()) < 100 * MILLISECOND
 
 
-@pytest.mark.parametrize("clock", ["constant", "ticks", "zero_start"])
+@pytest.mark.parametrize("clock", ["placeholders", "ticks", "from_zero"])
 def test_a_sample_on_an_unsound_clock_adds_up(program, fake, clock):
     mix = Mix(0, 40_000, 20_000, 0, every=0)
     seen, _ = run_mix(program, fake | {"FAKE_ICD_CLOCK": clock}, mix)

@@ -16,7 +16,7 @@ def introduction(scope: Scope, shown: int) -> str:
     count = sum(item.launches for item in scope.of_kind(Kind.UNEXPLAINED))
     return (
         f"Unexplained: ~{format_duration(scope.unexplained_ns)} in"
-        f" {counted(count, 'stall')} of untimed launches; '--timing all' would name them."
+        f" {counted(count, 'stretch', 'stretches')} that '--timing all' would explain."
     ) + " The longest:" * (shown < count)
 
 

@@ -68,7 +68,6 @@ static void claim(Ledger *ledger, double time_ns)
 {
     ledger->claimed_ns += time_ns;
     ledger->room_ns -= time_ns;
-    ledger->debt_ns -= time_ns;
 }
 
 // `share` gives the sizes, if the time is its operation's.
@@ -142,21 +141,41 @@ static void show_stall(Ledger *ledger, const Stretch *stretch, int64_t start_ns,
         sampling_look_closer(length_ns, stretch->until_ns);
 }
 
+// Nothing could start before the flush or the user event that it was waiting for.
+static int64_t released_ns(const Ledger *ledger, const Stretch *stretch)
+{
+    const Window *window = &stretch->mark->before;
+    int64_t given_ns = window->count ? window->last_ns : stretch->mark->record.enqueued_ns;
+    int64_t from_ns = stretch->from_ns, until_ns = stretch->until_ns;
+    if (ledger->lazy)
+        from_ns = MAX(from_ns, moment_between(&ledger->late_flushes, given_ns, until_ns, false));
+    if (window->foreign)
+        from_ns = MAX(from_ns, moment_between(&user_events, from_ns, until_ns, true));
+    return from_ns;
+}
+
+// An idle queue that starts only at a flush is being held back by its driver.
+static void notice_laziness(Ledger *ledger, const Stretch *stretch, double expected_ns)
+{
+    int64_t flushed_ns =
+        moment_between(&ledger->late_flushes, stretch->asked_ns, stretch->until_ns, false);
+    ledger->lazy |= stretch->from_ns > ledger->free_ns && !stretch->by_host &&
+                    flushed_ns - stretch->asked_ns > STALL_NS &&
+                    stretch->until_ns - flushed_ns < expected_ns + STALL_NS;
+}
+
 // Between two timed commands there is nothing untimed to blame, so what holds a queue up there
 // tells what else can.
 static void learn_from_empty(Ledger *ledger, const Stretch *stretch)
 {
     const Mark *mark = stretch->mark;
-    if (!mark->tally || !mark->tally->habit.has_run || mark->before.foreign)
+    if (!mark->tally || mark->before.foreign)
         return;
-    int64_t gap_ns = stretch->until_ns - stretch->from_ns;
-    int64_t flushed_ns =
-        moment_between(&ledger->late_flushes, stretch->from_ns, stretch->until_ns, true);
-    if (gap_ns > STALL_NS && stretch->until_ns - flushed_ns < STALL_NS)
-        ledger->lazy = true;
-    else if (gap_ns > STALL_NS)
+    notice_laziness(ledger, stretch, 0);
+    int64_t gap_ns = stretch->until_ns - released_ns(ledger, stretch);
+    if (gap_ns > STALL_NS && mark->tally->habit.has_run)
         ledger->contended_until_ns = stretch->until_ns + CONTENDED_NS;
-    else if (stretch->asked_ns < stretch->from_ns)
+    else if (gap_ns <= STALL_NS && stretch->asked_ns < stretch->from_ns)
         ledger->timed_gap_ns += (MAX(gap_ns, 0) - ledger->timed_gap_ns) / 64;
 }
 
@@ -179,20 +198,8 @@ static void pay_debt(Ledger *ledger, const Stretch *stretch)
     else
         infer(ledger, window->shares->tally, window->shares, stretch->from_ns, due_ns,
               window->count, FLAG_SUMMARY);
+    ledger->debt_ns -= due_ns;
     sampling_look_closer(due_ns, stretch->until_ns);
-}
-
-// Nothing could start before the flush or the user event that it was waiting for.
-static int64_t released_ns(const Ledger *ledger, const Stretch *stretch)
-{
-    const Window *window = &stretch->mark->before;
-    int64_t from_ns = stretch->from_ns, until_ns = stretch->until_ns;
-    if (ledger->lazy)
-        from_ns =
-            MAX(from_ns, moment_between(&ledger->late_flushes, window->last_ns, until_ns, false));
-    if (window->foreign)
-        from_ns = MAX(from_ns, moment_between(&user_events, from_ns, until_ns, true));
-    return from_ns;
 }
 
 static void examine(Ledger *ledger, Stretch stretch)
@@ -209,6 +216,7 @@ static void examine(Ledger *ledger, Stretch stretch)
         hiccups_ns = MAX(hiccups_ns, habit->hiccup_ns * MIN(share->count, MAX_HICCUPS));
         plausible_ns += MAX(as_usual_ns, current ? as_latest_ns : 0);
     }
+    notice_laziness(ledger, &stretch, plausible_ns);
     stretch.from_ns = released_ns(ledger, &stretch);
     double span_ns = stretch.until_ns - stretch.from_ns, gaps = window->count + 1;
     double gaps_ns = gaps * ledger->gap_ns;
@@ -223,26 +231,44 @@ static void examine(Ledger *ledger, Stretch stretch)
         held_ns > STALL_NS + pause_ns / 8;
     // With every command there before its turn came, the queue never idled.
     bool never_idle = !stretch.by_host && !ledger->out_of_order && !window->foreign &&
-                      fed_ns <= expected_ns / 2 &&
+                      window->first_ns < ledger->free_ns && fed_ns <= expected_ns / 2 &&
                       stretch.asked_ns - stretch.from_ns <= expected_ns;
 
     if (stalled) {
         // Where the host left the queue time to spare, the stall used up some of that first.
         double spare_ns = MIN(MAX(0, fed_ns - expected_ns - gaps_ns), 2 * STALL_NS);
         double length_ns = span_ns - MAX(expected_ns + gaps_ns, fed_ns) + spare_ns / 2;
-        double before_ns = ledger->debt_ns;
         show_stall(ledger, &stretch, stretch.until_ns - length_ns - expected_ns / 2, length_ns);
-        ledger->debt_ns = before_ns + expected_ns;
     } else if (never_idle) {
         learn_gap(ledger, (span_ns - expected_ns) / gaps);
-        ledger->debt_ns += span_ns - gaps * MAX(2 * ledger->timed_gap_ns, ledger->gap_ns);
+        ledger->was_busy = true;
+        ledger->debt_ns +=
+            span_ns - expected_ns - gaps * MAX(2 * ledger->timed_gap_ns, ledger->gap_ns);
         pay_debt(ledger, &stretch);
     }
 }
 
-static void adopt_orphans(Ledger *ledger, const Window *window, int64_t seen_ns)
+// The sample falls behind where a block's draw is still to come. That must not be how a queue is
+// left when it has caught up, since the program may end there.
+static void catch_up(Ledger *ledger, const Window *window, int64_t until_ns)
 {
     for (const Share *share = window->shares; share; share = share->next) {
+        Tally *tally = share->tally;
+        double each_ns = usual_ns(&tally->habit, share->work / share->count);
+        int64_t behind = MIN((int64_t)(tally->habit.settled - tally->weight), MAX_WEIGHT);
+        behind = each_ns > 0 ? MIN(behind, ledger->room_ns / each_ns) : 0;
+        if (behind * each_ns < DEBT_NS + DEBT_SHARE / 2 * ledger->claimed_ns)
+            continue;
+        infer(ledger, tally, share, until_ns - behind * each_ns, behind * each_ns, behind,
+              FLAG_SUMMARY);
+        tally->habit.owed -= behind;
+    }
+}
+
+static void count_untimed(Ledger *ledger, const Window *window, int64_t seen_ns)
+{
+    for (const Share *share = window->shares; share; share = share->next) {
+        share->tally->habit.settled += share->count;
         if (!share->orphans)
             continue;
         double each_ns = sampling_expect(&share->tally->sampler, share->work / share->count);
@@ -257,6 +283,7 @@ static bool settle_window(Ledger *ledger, const Mark *mark, const Times *times, 
 {
     const Window *window = &mark->before;
     bool known = times && !window->blind && !ledger->lost_track;
+    ledger->was_busy = false;
     if (known) {
         int64_t first_ns = window->first_ns ? window->first_ns : times->asked_ns;
         Stretch stretch = {mark, MAX(ledger->free_ns, first_ns), times->asked_ns, times->start_ns,
@@ -301,6 +328,7 @@ static void settle_command(Ledger *ledger, Mark *mark, const Times *times, int64
         learn(habit, work, duration_ns);
     }
     bool bounded = !ledger->out_of_order && settle_window(ledger, mark, times, false);
+    habit->settled += record->flags & FLAG_FAILED ? 0 : 1;
     habit->has_run = true;
     if (measured) {
         bool sampled = record->weight > 1;
@@ -310,7 +338,7 @@ static void settle_command(Ledger *ledger, Mark *mark, const Times *times, int64
         ledger->beside_ns += ledger->out_of_order ? duration_ns : 0;
     }
     if (measured && bounded) {
-        ledger->debt_ns += duration_ns;
+        ledger->debt_ns -= ledger->was_busy ? (record->weight - 1) * surprise_ns : 0;
         claim(ledger, duration_ns * record->weight);
     }
     operations_record(mark->tally, record, (RingBounds){mark->queued, seen_ns, mark->before.count});
@@ -321,7 +349,7 @@ void ledger_settle(Ledger *ledger, Mark *mark, int64_t seen_ns)
     const RingEvent *record = &mark->record;
     RingBounds bounds = {.queued = mark->queued, .seen_ns = seen_ns};
     Times times;
-    adopt_orphans(ledger, &mark->before, seen_ns);
+    count_untimed(ledger, &mark->before, seen_ns);
     bool stamped = !(record->flags & FLAG_FAILED) && record->timing != TIMING_HOST &&
                    stamps_place(&ledger->clock, record, bounds, &times);
     if (mark->tally) {
@@ -331,9 +359,11 @@ void ledger_settle(Ledger *ledger, Mark *mark, int64_t seen_ns)
         // Some drivers start a marker at once, and let it last until the queue has caught up.
         times.start_ns = times.end_ns = stamped ? times.end_ns : busy_at_ns;
         times.asked_ns = stamped ? times.asked_ns : record->enqueued_ns;
-        settle_window(ledger, mark, record->flags & FLAG_FAILED ? NULL : &times, !stamped);
+        bool failed = record->flags & FLAG_FAILED;
+        if (settle_window(ledger, mark, failed ? NULL : &times, !stamped) && !ledger->out_of_order)
+            catch_up(ledger, &mark->before, times.end_ns);
     }
     windows_free(&mark->before);
     ledger->room_ns = MAX(0, MIN(ledger->room_ns, MAX_ROOM_NS + DEBT_SHARE * ledger->claimed_ns));
-    ledger->debt_ns = MAX(ledger->debt_ns, -DEBT_NS);
+    ledger->debt_ns = MAX(ledger->debt_ns, -MAX_ROOM_NS);
 }

@@ -45,7 +45,10 @@ typedef struct {
     double gap_ns, timed_gap_ns;
     double claimed_ns;
     double room_ns; // What the queue could have been busy for, less what has been claimed.
-    double debt_ns; // What it is known to have been busy for, less the same.
+    // Over the windows in which it never idled: how much longer than usual they took, less how
+    // much of that the sample has claimed.
+    double debt_ns;
+    bool was_busy; // Throughout the last window.
 } Ledger;
 
 static inline void moments_add(Moments *moments, int64_t time_ns)

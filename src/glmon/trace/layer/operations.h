@@ -12,7 +12,8 @@ typedef struct {
     double latest_ns, latest_work;
     double hiccup_ns;  // The most by which one of those has lately outlasted the usual.
     uint32_t slow_run; // How many of the latest timed launches stalled.
-    int32_t owed;      // Launches that no event stands for yet.
+    int32_t owed;      // What the next launch drawn is to add to its weight.
+    uint64_t settled;  // Launches that have ended, timed or not.
     bool has_run;
 } Habit;
 
