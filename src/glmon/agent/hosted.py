@@ -94,7 +94,7 @@ class HostedProgram:
         tracer.remove()
         for relay in relays:
             relay.join()
-        self._uplink.send(messages.Ended(128 - status if status < 0 else status, lasted_ns))
+        self._uplink.send(messages.Ended(status, lasted_ns))
 
     def _tracing(self, tracer: RemoteTracer, timing: str, program: str) -> dict[str, str]:
         try:

@@ -15,7 +15,7 @@ from glmon.cli.environment import users_environment
 from glmon.model.batch import LinkState
 from glmon.model.errors import GlmonError, UsageError
 from glmon.sources.feed import Feed
-from glmon.sources.program import Program, find_program
+from glmon.sources.program import Program, Witness, find_program
 from glmon.trace.environment import tracing_environment
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ class Launcher(ABC):
     def prepare(self, feed: Feed, notice: Callable[[str], None]) -> None: ...
 
     @abstractmethod
-    def run_plainly(self) -> Started:
+    def run_plainly(self, witness: Witness) -> Started:
         """On this process's streams, and to its end."""
 
     @abstractmethod
-    def start_for_screen(self, log: BinaryIO) -> PtyProgram | RemoteProgram: ...
+    def start_for_screen(self, log: BinaryIO, witness: Witness) -> PtyProgram | RemoteProgram: ...
 
 
 class LocalLauncher(Launcher):
@@ -58,7 +58,7 @@ class LocalLauncher(Launcher):
         except GlmonError as error:
             notice(str(error))
 
-    def run_plainly(self) -> Program:
+    def run_plainly(self, witness: Witness) -> Program:
         program: Program | None = None
         early: list[int] = []
 
@@ -70,16 +70,16 @@ class LocalLauncher(Launcher):
                 program.signal(number)
 
         with signals.handling(forward, (*signals.ENDING, signal.SIGQUIT)):
-            program = Program(self.command, self._environment)
+            program = Program(self.command, self._environment, witness)
             for number in early:
                 program.signal(number)
             program.wait()
         return program
 
-    def start_for_screen(self, log: BinaryIO) -> PtyProgram:
+    def start_for_screen(self, log: BinaryIO, witness: Witness) -> PtyProgram:
         from glmon.sources.pty_program import PtyProgram
 
-        return PtyProgram(self.command, self._environment, streams.terminal_streams(), log)
+        return PtyProgram(self.command, self._environment, streams.terminal_streams(), log, witness)
 
 
 class RemoteLauncher(Launcher):
@@ -92,9 +92,9 @@ class RemoteLauncher(Launcher):
         (self._source,) = feed.sources.values()
         self._notice = notice
 
-    def run_plainly(self) -> RemoteProgram:
+    def run_plainly(self, witness: Witness) -> RemoteProgram:
         # With a terminal it writes a line at a time. The user's own one edits the input.
-        program = self._program(set(streams.terminal_streams()) - {streams.STDIN})
+        program = self._program(set(streams.terminal_streams()) - {streams.STDIN}, None, witness)
         with signals.handling(program.signal, (*signals.ENDING, signal.SIGQUIT)):
             program.start()
             if terminals := streams.terminal_streams():
@@ -108,17 +108,19 @@ class RemoteLauncher(Launcher):
                 was_stale = stale
         return program
 
-    def start_for_screen(self, log: BinaryIO) -> RemoteProgram:
-        program = self._program(streams.terminal_streams(), log)
+    def start_for_screen(self, log: BinaryIO, witness: Witness) -> RemoteProgram:
+        program = self._program(streams.terminal_streams(), log, witness)
         with signals.handling(program.signal):
             program.start()
         return program
 
-    def _program(self, on_terminal: Collection[int], log: BinaryIO | None = None) -> RemoteProgram:
+    def _program(
+        self, on_terminal: Collection[int], log: BinaryIO | None, witness: Witness
+    ) -> RemoteProgram:
         from glmon.sources.ssh.program import RemoteProgram
         from glmon.sources.ssh.source import SshSource
 
         assert isinstance(self._source, SshSource)
         return RemoteProgram(
-            self._source, self.command, __version__, self._timing, on_terminal, log
+            self._source, self.command, __version__, self._timing, on_terminal, log, witness
         )

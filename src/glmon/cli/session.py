@@ -14,7 +14,7 @@ from glmon.cli.heap import Heap
 from glmon.cli.probe_control import ProbeControl
 from glmon.cli.recording import command_line
 from glmon.history import History
-from glmon.model.batch import Batch, Link, LinkState, Marker
+from glmon.model.batch import Batch, Link, LinkState, Marker, Outcome
 from glmon.model.clock import MILLISECOND
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
@@ -123,6 +123,11 @@ class Session:
         markers = (Marker(time_ns, printable(note)),)
         for host in self._histories:
             self._feed.post(Batch(self.now_ns(), host, markers=markers))
+
+    def note_outcome(self, outcome: Outcome) -> None:
+        """Not through the feed, which may be behind or have failed when the recording closes."""
+        self._add(Batch(self.now_ns(), self._feed.hosts[0], outcome=outcome))
+        self.changed()
 
     def close(self) -> None:
         """Waits for the agents' last batches. Raises what stopped the feed, if anything did."""

@@ -20,6 +20,7 @@ from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 
 _LAST_LINES = 10
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _START_PATIENCE_S = 5
 
 
@@ -39,7 +40,7 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
                 screen.print_notices(session)
                 if arguments.log:
                     session.notice("There is no screen, so the output goes as it is, not to --log.")
-                program = launcher.run_plainly()
+                program = launcher.run_plainly(session.note_outcome)
             else:
                 program, remarks = _run_on_screen(session, launcher, arguments)
         finally:
@@ -62,7 +63,7 @@ def _run_on_screen(
     options = screen.screen_options(arguments)
     log = open_log(arguments.log, launcher.command[0])
     try:
-        program = launcher.start_for_screen(log)
+        program = launcher.start_for_screen(log, session.note_outcome)
         session.program, program.changed = program, session.changed
         with signals.handling(program.signal):
             screen.show(session, options)
@@ -89,7 +90,7 @@ def _describe_end(program: Started) -> str:
     if program.loss:
         return f"glmon: lost touch with {name}: {program.loss}"
     cause = ""
-    with suppress(ValueError):
-        cause = f" ({signal.Signals(status - 128).name})"
+    if number := program.outcome.signal:
+        cause = f" ({_SIGNAL_NAMES.get(number, f'signal {number}')})"
     lasted = format_duration(program.lasted_ns)
     return f"glmon: {name} ended with status {status}{cause} after {lasted}"

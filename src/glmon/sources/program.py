@@ -9,10 +9,16 @@ import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from glmon.model.batch import Outcome
 from glmon.model.clock import boot_ns
 from glmon.model.errors import GlmonError
+from glmon.model.program_names import program_name
+
+#: Hears that a program has started, and then how it ended, before anyone who waits for that.
+Witness = Callable[[Outcome], None]
 
 
 def find_program(name: str, environment: Mapping[str, str]) -> str:
@@ -32,9 +38,22 @@ def find_program(name: str, environment: Mapping[str, str]) -> str:
     raise GlmonError(f"cannot run {name!r}: {cause}")
 
 
+def ended(running: Outcome, status: int) -> Outcome:
+    """`status` is as `subprocess` gives it: a signal's number is negative."""
+    return replace(running, signal=-status) if status < 0 else replace(running, exit_status=status)
+
+
+def shell_status(status: int) -> int:
+    return 128 - status if status < 0 else status
+
+
 class Program:
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], **spawn_options: Any
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        witness: Witness = lambda _: None,
+        **spawn_options: Any,
     ) -> None:
         self.command = command
         self.exit_status: int | None = None
@@ -59,7 +78,9 @@ class Program:
             }
             cause = causes.get(error.errno or 0, error.strerror)
             raise GlmonError(f"cannot run {command[0]!r}: {cause}") from None
-        threading.Thread(target=self._watch, args=(started_ns,), daemon=True).start()
+        self.outcome = Outcome(program_name(command), self.pid)
+        witness(self.outcome)
+        threading.Thread(target=self._watch, args=(started_ns, witness), daemon=True).start()
 
     def signal(self, number: int) -> None:
         if self.exit_status is None:
@@ -71,11 +92,13 @@ class Program:
         assert self.exit_status is not None
         return self.exit_status
 
-    def _watch(self, started_ns: int) -> None:
+    def _watch(self, started_ns: int, witness: Witness) -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self.lasted_ns = boot_ns() - started_ns
+        self.outcome = ended(self.outcome, status)
+        witness(self.outcome)
         self._settle()
-        self.exit_status = 128 - status if status < 0 else status
+        self.exit_status = shell_status(status)
         self._ended.set()
         self.changed()
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import BinaryIO
 
 from glmon.sources.output import Transcript
-from glmon.sources.program import Program
+from glmon.sources.program import Program, Witness
 from glmon.wire import terminals
 from glmon.wire.frames import write_all
 
@@ -31,6 +31,7 @@ class PtyProgram(Program):
         environment: Mapping[str, str],
         streams: Collection[int],
         log: BinaryIO,
+        witness: Witness = lambda _: None,
     ) -> None:
         self.log_path: str | None = str(log.name)
         self.transcript = Transcript(log)
@@ -40,7 +41,7 @@ class PtyProgram(Program):
             # Opened by name in its new session, the terminal becomes its controlling one.
             name = os.ttyname(far_end)
             actions = [(os.POSIX_SPAWN_OPEN, stream, name, os.O_RDWR, 0) for stream in streams]
-            super().__init__(command, environment, setsid=True, file_actions=actions)
+            super().__init__(command, environment, witness, setsid=True, file_actions=actions)
         except BaseException:
             os.close(self._terminal)
             raise

@@ -81,6 +81,7 @@ class NotLaunched:
 class Ended:
     """Comes after the last of the program's output."""
 
+    #: Its exit status, or minus the number of the signal that ended it.
     status: int
     lasted_ns: int
 

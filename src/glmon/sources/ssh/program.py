@@ -8,13 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from queue import SimpleQueue
 from select import select
 from typing import BinaryIO
 
-from glmon.model.batch import LinkState
+from glmon.model.batch import LinkState, Outcome
 from glmon.model.errors import GlmonError
+from glmon.model.program_names import program_name
+from glmon.model.text import printable
 from glmon.sources.output import TerminalSafe, Transcript
+from glmon.sources.program import Witness, ended, shell_status
 from glmon.sources.ssh.failures import SSH_FAILED
 from glmon.sources.ssh.source import SshSource
 from glmon.wire import messages
@@ -40,6 +44,7 @@ class RemoteProgram:
         timing: str,
         terminal_streams: Collection[int],
         log: BinaryIO | None = None,
+        witness: Witness = lambda _: None,
     ) -> None:
         self.command = command
         self.exit_status: int | None = None
@@ -49,7 +54,8 @@ class RemoteProgram:
         self.changed: Callable[[], None] = lambda: None
         self.transcript = Transcript(log) if log else None
         self.log_path = str(log.name) if log else None
-        self._source = source
+        self.outcome = Outcome(program_name(command))
+        self._source, self._witness = source, witness
         self._launch = messages.Launch(
             version,
             timing,
@@ -57,7 +63,6 @@ class RemoteProgram:
             os.environ.get("TERM") if terminal_streams else None,
             b"\0".join(map(os.fsencode, command)),
         )
-        self._pid: int | None = None
         self._refusal: str | None = None
         self._started, self._ended = threading.Event(), threading.Event()
         self._ending = threading.Lock()
@@ -79,7 +84,7 @@ class RemoteProgram:
             self._receive(None)
         self._source.send(self._launch)
         self._started.wait()
-        if self._pid is None:
+        if self.outcome.pid is None:
             where = f"{self.command[0]!r} on {self._source.host}"
             raise GlmonError(f"cannot run {where}: {self._refusal}")
         if STDIN not in self._launch.terminal_streams:
@@ -126,15 +131,16 @@ class RemoteProgram:
             self._outputs[message.stream].add(message.data)
         elif isinstance(message, messages.Taken):
             self._input_room.release()
-        elif isinstance(message, messages.Launched):
-            self._pid = message.pid
+        elif isinstance(message, messages.Launched) and not self._started.is_set():
+            self.outcome = replace(self.outcome, pid=message.pid)
+            self._witness(self.outcome)
             self._started.set()
         elif isinstance(message, messages.NotLaunched):
             self._refusal = message.cause
-            self._end(1)
-        elif isinstance(message, messages.Ended) and 0 <= message.status <= 255:
+            self._end(1, self.outcome)
+        elif isinstance(message, messages.Ended) and -signal.NSIG < message.status <= 255:
             self.lasted_ns = message.lasted_ns
-            self._end(message.status)
+            self._end(shell_status(message.status), ended(self.outcome, message.status))
         elif message is None and self._source.failure:
             self._lose(self._source.failure.cause)
         else:
@@ -147,11 +153,12 @@ class RemoteProgram:
     def _lose(self, cause: str) -> None:
         self._refusal = self._refusal or cause
         fate = (
-            f"It may still be running there, as process {self._pid}; its output is being discarded."
+            f"It may still be running there, as process {self.outcome.pid};"
+            " its output is being discarded."
         )
-        self._end(SSH_FAILED, f"{cause}\n{fate}")
+        self._end(SSH_FAILED, replace(self.outcome, loss=printable(cause)), f"{cause}\n{fate}")
 
-    def _end(self, status: int, loss: str | None = None) -> None:
+    def _end(self, status: int, outcome: Outcome, loss: str | None = None) -> None:
         def after_its_output() -> None:
             for output in self._outputs.values():
                 output.finish()
@@ -162,6 +169,9 @@ class RemoteProgram:
 
         if self._ending.acquire(blocking=False):
             self._source.irreplaceable = False
+            self.outcome = outcome
+            if outcome.pid is not None:
+                self._witness(outcome)
             threading.Thread(target=after_its_output, daemon=True).start()
 
     def _keep(self, data: bytes) -> None:
