@@ -106,5 +106,5 @@ def test_the_log_is_never_added_to_a_recording(tmp_path):
     command = [*GLMON, "run", "--record", "same", "--log", "same", "--", "touch", "ran"]
     with Tmux(command, cwd=tmp_path) as terminal:
         assert terminal.wait_for_exit() == 1
-        terminal.wait_for("it is not a text file")
+        terminal.wait_for("a recording needs that name")
     assert not (tmp_path / "ran").exists()

@@ -54,8 +54,9 @@ def record_feed(feed: Feed, plan: Plan, duration_ns: int | None) -> int:
             feed.finish()
 
     digesters = {host: Digester() for host in feed.hosts}
-    recorder = Recorder(plan, feed.hosts, notice)
-    status.say(f"recording to {recorder.path}")
+    recorder: Recorder = Recorder(
+        plan, feed.hosts, notice, begun=lambda: status.say(f"recording to {recorder.path}")
+    )
     timer = threading.Timer((duration_ns or 0) / SECOND, feed.finish)
     try:
         for batch in feed:

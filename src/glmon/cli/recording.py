@@ -23,14 +23,22 @@ _LEAST_ROTATION_BYTES = 100_000
 _NEED_A_FILE = ("force", "max_size", "rotate_size", "rotate_every", "keep")
 
 
-def add_record_options(parser: argparse.ArgumentParser, *, always: bool = False) -> None:
-    """`always` is for a command whose whole job is to record."""
+def add_record_options(
+    parser: argparse.ArgumentParser, *, always: bool = False, of_program: bool = False
+) -> None:
+    """`always` is for a command whose whole job is to record; `of_program`, for `glmon run`."""
     group = parser.add_argument_group("recording")
     if always:
         parser.add_argument("record", metavar="FILE", help="the recording to make")
     else:
         group.add_argument("--record", metavar="FILE", help="record to FILE as well")
-    group.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    if of_program:
+        group.add_argument(
+            "--record-arguments",
+            action="store_true",
+            help="store the program's arguments in a recording (default: only its name)",
+        )
+    group.add_argument("--force", action="store_true", help="replace FILE if it is a recording")
     group.add_argument(
         "--max-size",
         type=_size,
@@ -50,7 +58,7 @@ def add_record_options(parser: argparse.ArgumentParser, *, always: bool = False)
         "--keep",
         type=options.positive_integer,
         metavar="N",
-        help="remove all but the newest N numbered files, those of earlier runs too",
+        help="remove all but the newest N files that this rotation made, in earlier runs too",
     )
 
 
@@ -64,7 +72,7 @@ def plan_from(arguments: argparse.Namespace) -> Plan | None:
 
     plan = files.Plan(
         arguments.record,
-        command_line(),
+        command_line(arguments),
         force=arguments.force,
         max_bytes=arguments.max_size,
         rotate_bytes=arguments.rotate_size,
@@ -85,8 +93,12 @@ def plan_from(arguments: argparse.Namespace) -> Plan | None:
     return plan
 
 
-def command_line() -> tuple[str, ...]:
-    return ("glmon", *sys.argv[1:])
+def command_line(arguments: argparse.Namespace) -> tuple[str, ...]:
+    """As a recording stores it. That gets passed on, and a program's arguments may be secret."""
+    words = ("glmon", *sys.argv[1:])
+    if "command" not in arguments or arguments.record_arguments:
+        return words
+    return (*words[: -len(arguments.command)], arguments.command[0])
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from glmon.cli.heap import Heap
 from glmon.cli.probe_control import ProbeControl
-from glmon.cli.recording import command_line
 from glmon.history import History
 from glmon.model.batch import Batch, Link, LinkState, Marker, Outcome
 from glmon.model.clock import MILLISECOND
@@ -30,15 +29,21 @@ if TYPE_CHECKING:
 _HOSTS_AT_FULL_MEMORY = 2
 #: Long enough for an ended program's last events to be read and to arrive.
 _LAST_EVENTS_NS = 750 * MILLISECOND
+#: How `env`, a shell or the dynamic linker says, at once, that it cannot start the real program.
+_CANNOT_START, _FALSE_START_S = (126, 127), 1.0
 
 
 class Session:
     """The `Monitor` behind every live command. Close it before its feed."""
 
-    def __init__(self, feed: Feed, plan: Plan | None = None) -> None:
-        """With a plan it records from the start, or raises GlmonError."""
+    def __init__(self, feed: Feed, command: tuple[str, ...], plan: Plan | None = None) -> None:
+        """`command` is what a recording may say of how it was made.
+
+        With a plan it records from the start, or raises GlmonError. That recording is kept only
+        after `keep_recording`.
+        """
         self.program: RunningProgram | None = None
-        self._feed = feed
+        self._feed, self._command = feed, command
         self._heap = Heap()
         share = min(1.0, _HOSTS_AT_FULL_MEMORY / len(feed.hosts))
         self._histories = {host: History(host, share) for host in feed.hosts}
@@ -55,6 +60,8 @@ class Session:
         self._sampling = threading.Event()
         self._of_the_run = self._recorders[0] if plan else None
         self._run_ended_ns: int | None = None
+        self._trial = threading.Timer(_FALSE_START_S, self.keep_recording)
+        self._trial.daemon = True
         self._pump = threading.Thread(target=self._carry, daemon=True)
         self._pump.start()
 
@@ -115,7 +122,7 @@ class Session:
                 self._stop_recording()
                 return
             backlogs = {host: history.backlog() for host, history in self._histories.items()}
-            plan = Plan(_unused_name(), command_line())
+            plan = Plan(_unused_name(), self._command)
             self._recorders.append(self._record(plan, backlogs))
         self.notice(f"Recording to {plan.path}, starting with the history so far.")
 
@@ -124,9 +131,16 @@ class Session:
         for host in self._histories:
             self._feed.post(Batch(self.now_ns(), host, markers=markers))
 
+    def keep_recording(self) -> None:
+        """Nothing can refuse to start any more, so it may take an earlier recording's place."""
+        if self._of_the_run:
+            self._of_the_run.release()
+
     def note_outcome(self, outcome: Outcome) -> None:
         """Not through the feed, which may be behind or have failed when the recording closes."""
         self._add(Batch(self.now_ns(), self._feed.hosts[0], outcome=outcome))
+        if self._of_the_run and self._of_the_run.held:
+            self._judge_start(outcome, self._of_the_run)
         self.changed()
 
     def close(self) -> None:
@@ -138,7 +152,8 @@ class Session:
         for recorder in self._recorders:
             recorder.close()
             # Perhaps for the second time, but the screen that showed it is gone.
-            self.notice(recorder.failure or f"Recorded to {recorder.where}")
+            if recorder.failure or recorder.has_begun:
+                self.notice(recorder.failure or f"Recorded to {recorder.where}")
         if self._failure:
             raise self._failure
 
@@ -146,9 +161,21 @@ class Session:
         # Most sessions never record, and SQLite would delay their first frame.
         from glmon.recording.recorder import Recorder
 
-        return Recorder(plan, self._feed.hosts, self.notice, backlogs)
+        return Recorder(plan, self._feed.hosts, self.notice, backlogs, held=backlogs is None)
+
+    def _judge_start(self, outcome: Outcome, recorder: Recorder) -> None:
+        running = outcome == Outcome(outcome.name, outcome.pid)
+        if running and recorder.displaces:
+            self._trial.start()
+        elif outcome.exit_status in _CANNOT_START and recorder.active:
+            self._trial.cancel()
+            recorder.finish()
+            self.notice(f"{outcome.name} could not start, so no earlier recording is replaced.")
+        else:
+            recorder.release()
 
     def _stop_recording(self) -> None:
+        self._recorders[-1].release()
         self._recorders[-1].finish()
         self.notice(f"Recorded to {self._recorders[-1].where}")
 
@@ -193,4 +220,4 @@ class Session:
 def _unused_name() -> str:
     stem = time.strftime("glmon-%Y%m%d-%H%M%S")
     names = (f"{stem}{f'-{number}' * (number > 1)}.glmon" for number in itertools.count(1))
-    return next(name for name in names if not os.path.lexists(name))
+    return next(name for name in names if not any(map(os.path.lexists, (name, f"{name}-wal"))))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from glmon.cli import recording, screen, signals, streams
 from glmon.cli.feed import open_feed
 from glmon.cli.launchers import Launcher, LocalLauncher, RemoteLauncher, Started
-from glmon.cli.program_log import discard_if_empty, open_log
+from glmon.cli.program_log import DefaultLog, check_chosen_log, open_log
 from glmon.cli.session import Session
 from glmon.export.summary import summary_lines
 from glmon.model.errors import GlmonError
@@ -29,9 +29,12 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
         raise GlmonError("'glmon run' needs Linux, where the tracer runs")
     launcher: Launcher = (RemoteLauncher if arguments.ssh else LocalLauncher)(command, arguments)
     plan = recording.plan_from(arguments)
+    if arguments.log:
+        check_chosen_log(arguments.log, command, plan)
     remarks: list[str] = []
-    with open_feed(arguments, run_tag=launcher.run_tag) as feed:
-        session = Session(feed, plan)
+    # Unwinding clears away the draft of a recording whose program has not started.
+    with signals.handling(signals.unwind), open_feed(arguments, run_tag=launcher.run_tag) as feed:
+        session = Session(feed, recording.command_line(arguments), plan)
         try:
             launcher.prepare(feed, session.notice)
             # So that the program has metrics from its first instant.
@@ -71,11 +74,14 @@ def _run_on_screen(
                 pass_through(program)
             program.wait()
     finally:
-        discarded = not arguments.log and discard_if_empty(log)
+        discarded = isinstance(log, DefaultLog) and log.tidy_up()
     path = printable(str(log.name))
     # The panel that showed why it failed has just gone.
     last_words = [f"| {line}" for line in program.lines()[-_LAST_LINES:]] if program.wait() else []
-    if program.transcript and (problem := program.transcript.problem):
+    problem = program.transcript and program.transcript.problem
+    if isinstance(log, DefaultLog) and log.dropped_bytes:
+        problem = problem or "it grew too long, and lacks its middle; --log FILE keeps all"
+    if problem:
         return program, [*last_words, f"Only part of its output is in {path}: {problem}"]
     return program, [] if discarded else [*last_words, f"Its output is in {path}"]
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from glmon.recording import schema
+from glmon.recording import claims, schema
 from glmon.recording.schema import DamageError, Row, Table
 
 T = TypeVar("T")
@@ -26,8 +26,9 @@ _PASSING = ("locked", "locking protocol", "readonly", "unable to open")
 class Database:
     """Safe from any thread. What cannot be read is left out, and `damaged` hears why."""
 
-    def __init__(self, path: str, damaged: Callable[[str], None]) -> None:
+    def __init__(self, path: str, damaged: Callable[[str], None], *, use_log: bool = True) -> None:
         self.damaged = damaged
+        self._use_log = use_log
         self._path = os.path.realpath(path)
         self._inode = os.stat(self._path).st_ino
         self._lock = threading.RLock()
@@ -38,7 +39,9 @@ class Database:
     @property
     def has_log(self) -> bool:
         """Whether its writer is at work, or was killed here."""
-        return all(os.path.exists(self._path + suffix) for suffix in ("-wal", "-shm"))
+        return self._use_log and all(
+            os.path.exists(self._path + suffix) for suffix in ("-wal", "-shm")
+        )
 
     def may_have_changed(self) -> bool:
         with self._lock:
@@ -107,7 +110,7 @@ class Database:
 
     def check_everything(self) -> None:
         """Reads the whole file. Raises DamageError."""
-        if not self.has_log:
+        if not claims.is_claimed(self._path):
             with self.transaction() as connection:
                 (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":

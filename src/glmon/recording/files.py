@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-import sqlite3
+import stat
 import struct
-from contextlib import closing, suppress
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from glmon.model.errors import GlmonError
+from glmon.recording import claims
 from glmon.recording.schema import APPLICATION_ID
 
-#: What SQLite keeps beside a file while it writes.
-_COMPANIONS = ("-wal", "-shm", "-journal")
+#: What SQLite keeps beside a file while it writes, and how each starts if not with zeros.
+_COMPANIONS = {
+    "-wal": (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83"),
+    "-shm": ((3007000).to_bytes(4, sys.byteorder),),
+    "-journal": (b"\xd9\xd5\x05\xf9",),
+}
 _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sHB9xI28xi4xi28x")
 HEADER_BYTES = _HEADER.size
@@ -53,6 +59,11 @@ class Header(NamedTuple):
     def is_sqlite(self) -> bool:
         return self.magic == _MAGIC
 
+    @property
+    def log_in_use(self) -> bool:
+        """It was not closed, or was copied before that."""
+        return self.write_version == 2
+
 
 def read_header(path: str) -> Header:
     """What a short file lacks reads as zeros."""
@@ -64,64 +75,85 @@ def is_recording(path: str) -> bool:
     return os.path.isfile(path) and read_header(path).application_id == APPLICATION_ID
 
 
+def is_companion(path: str) -> bool:
+    """Whether SQLite keeps, or would keep, a file of that name beside a recording."""
+    return any(path.endswith(end) and is_recording(path.removesuffix(end)) for end in _COMPANIONS)
+
+
+def is_part_of(plan: Plan, path: str) -> bool:
+    """Whether the plan will write a file of that name, which need not exist yet."""
+    stem, suffix = map(re.escape, os.path.splitext(_target(plan)))
+    number = r"\.[0-9]{4,}" if plan.rotates else ""
+    pattern = f"{stem}{number}{suffix}({'|'.join(_COMPANIONS)})?"
+    return bool(re.fullmatch(pattern, os.path.realpath(path)))
+
+
 def check(plan: Plan) -> None:
     """Raises GlmonError if the plan cannot work. Changes nothing."""
-    path = plan.path
-    folder = os.path.dirname(os.path.realpath(path))
+    path, target = plan.path, _target(plan)
+    folder = os.path.dirname(target)
     if not os.path.basename(path) or os.path.isdir(path):
         raise GlmonError(f"cannot record to {path!r}: it is a folder, not the name of a file")
     if not os.path.isdir(folder):
         raise GlmonError(f"cannot record to {path}: there is no folder {folder}")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise GlmonError(f"cannot record to {path}: the folder {folder} is not writable")
-    if plan.rotates or not os.path.exists(path):
-        return
-    if not os.path.isfile(path):
-        raise GlmonError(f"cannot record to {path}: a recording must be an ordinary file")
-    if not plan.force:
-        raise GlmonError(
-            f"{path} already exists\nChoose another name, or add --force to replace it."
-        )
-    if _in_use(os.path.realpath(path)):
-        raise GlmonError(
-            f"cannot replace {path}: another program is recording to it or has it open"
-        )
-
-
-def create_next(plan: Plan) -> str:
-    """Makes the plan's next file, empty, and returns its name."""
-    path = plan.path
     if plan.rotates:
-        stem, suffix = os.path.splitext(path)
-        path = f"{stem}.{max(numbered_files(plan), default=0) + 1:04}{suffix}"
-    target = os.path.realpath(path)
-    if plan.force or not os.path.exists(target):
-        # A log left by an earlier file of this name would be replayed into the new one.
-        remove(target, companions_only=not plan.force)
-    os.close(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-    return path
+        return
+    if is_companion(target):
+        raise GlmonError(f"cannot record to {path}: that name belongs to the recording beside it")
+    check_companions(target)
+    if os.path.exists(path):
+        _check_replaceable(plan)
 
 
-def numbered_files(plan: Plan) -> dict[int, str]:
-    """A rotating plan's files, those of earlier runs too."""
-    folder, name = os.path.split(plan.path)
-    stem, suffix = map(re.escape, os.path.splitext(name))
-    found = (re.fullmatch(rf"{stem}\.([0-9]{{4,}}){suffix}", n) for n in os.listdir(folder or "."))
-    return {int(match[1]): os.path.join(folder, match[0]) for match in found if match}
+def check_companions(path: str) -> None:
+    """SQLite overwrites and removes whatever has those names. Raises GlmonError."""
+    for suffix, openings in _COMPANIONS.items():
+        other = path + suffix
+        with suppress(FileNotFoundError):
+            if stat.S_ISREG(os.lstat(other).st_mode):
+                with open(other, "rb") as file:
+                    opening = file.read(4)
+                if opening in openings or not any(opening):
+                    continue
+            raise GlmonError(
+                f"cannot record to {path}: that would destroy {other}\nChoose another name."
+            )
 
 
-def remove(path: str, *, companions_only: bool = False) -> None:
-    for suffix in _COMPANIONS if companions_only else ("", *_COMPANIONS):
+def remove(path: str) -> None:
+    for suffix in ("", *_COMPANIONS):
         with suppress(FileNotFoundError):
             os.unlink(path + suffix)
 
 
-def _in_use(path: str) -> bool:
-    if not os.path.exists(path + "-wal"):
-        return False
-    try:
-        with closing(sqlite3.connect(path, timeout=0)) as connection:
-            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE; ROLLBACK")
-    except sqlite3.Error as error:
-        return "locked" in str(error)
-    return False
+def taken(path: str) -> GlmonError:
+    return GlmonError(f"cannot record to {path}: another program is recording to it or has it open")
+
+
+def _target(plan: Plan) -> str:
+    if not plan.rotates:
+        return os.path.realpath(plan.path)
+    folder, name = os.path.split(plan.path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _check_replaceable(plan: Plan) -> None:
+    path = plan.path
+    if not os.path.isfile(path):
+        raise GlmonError(f"cannot record to {path}: a recording must be an ordinary file")
+    # An empty file, as mktemp makes, has nothing to lose.
+    if os.path.getsize(path) and not is_recording(path):
+        raise GlmonError(
+            f"{path} already exists, and is not a recording\n"
+            "Choose another name: even --force replaces only a recording."
+        )
+    if not plan.force:
+        raise GlmonError(
+            f"{path} already exists\nChoose another name, or add --force to replace it."
+        )
+    if not os.access(path, os.W_OK):
+        raise GlmonError(f"cannot replace {path}: it is read-only")
+    if claims.is_open_elsewhere(os.path.realpath(path)):
+        raise taken(path)

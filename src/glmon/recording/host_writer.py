@@ -21,6 +21,7 @@ from glmon.model.events import Flag, Operation, Queue, Running
 from glmon.model.metrics import Metric
 from glmon.recording import chunks, documents, schema
 from glmon.recording.schema import BASES, FINE_SPANS, SECOND_SPANS
+from glmon.recording.shortlist import OVERFLOW_NOTE, Shortlist
 from glmon.recording.store import Store
 
 _DENSE_EVENTS_PER_SPAN = 8
@@ -51,6 +52,7 @@ class HostWriter:
         self._latest: dict[str, Change] = {}
         self._catalogue_rows: dict[str, tuple[Metric, int]] = {}
         self._hole: tuple[int, int] | None = None
+        self._shortlist = Shortlist()
         self._write_host()
 
     def handover(self) -> Backlog:
@@ -76,7 +78,7 @@ class HostWriter:
         self._write_host()
 
     def write(self, digests: Sequence[Digest], *, events_over: bool) -> None:
-        """`events_over` says that no more raw events will be stored."""
+        """`events_over` says that no more raw events will be stored, and few kernels' seconds."""
         gathered: dict[Level, list[Rows]] = defaultdict(list)
         unkept: list[Rows] = []
         for digest in digests:
@@ -95,22 +97,30 @@ class HostWriter:
             self._write_samples(samples, FOREVER)
             self._store.feed_outlines(self._number, levels.SAMPLES.shape, samples)
         if gathered:
-            self._write_trace(gathered)
+            self._write_trace(gathered, shortlisted=events_over)
         if unkept:
             first, last = rows.extent(rows.join(unkept))
             self._note_missing_events(first, FOREVER if events_over else last + 1)
         self._write_host()
 
-    def _write_trace(self, gathered: Mapping[Level, Sequence[Rows]]) -> None:
+    def _write_trace(self, gathered: Mapping[Level, Sequence[Rows]], *, shortlisted: bool) -> None:
         if levels.EVENTS in gathered:
             self._write_events(rows.join(gathered[levels.EVENTS]), gathered.get(FINE_SPANS[0], []))
         bases = {level: _merged(gathered[level], level) for level in BASES if level in gathered}
-        for level, base in bases.items():
+        stored = self._shortlisted(bases) if shortlisted else bases
+        for level, base in stored.items():
             outlined = level != levels.BURSTS
             self._write_chunks(level, base, FOREVER if outlined else 0)
             if outlined:
-                self._store.feed_outlines(self._number, level.shape, base)
-        self._write_seconds(bases)
+                self._store.feed_outlines(self._number, level.shape, base, bases[level])
+        self._write_seconds(stored)
+
+    def _shortlisted(self, bases: Mapping[Level, Rows]) -> Mapping[Level, Rows]:
+        already = self._shortlist.overflowed_ns
+        folded = self._shortlist.fold(bases, self._operations)
+        if not already and (time_ns := self._shortlist.overflowed_ns):
+            self._write_notes((), [Marker(time_ns, OVERFLOW_NOTE)])
+        return folded
 
     def _write_events(self, events: Rows, span_pieces: Sequence[Rows]) -> None:
         spans, feeds_ns = rows.join(span_pieces, rows.SPAN), 0

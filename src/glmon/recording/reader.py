@@ -18,7 +18,7 @@ from glmon.history import rows
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.text import printable
 from glmon.model.timeline import Readings
-from glmon.recording import documents, files, schema
+from glmon.recording import claims, documents, files, pairs, schema
 from glmon.recording.database import Database
 from glmon.recording.salvage import salvage
 from glmon.recording.schema import DamageError
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 _FOLLOW_EVERY_S = 0.5
 # A file up to this size is checked all through as it opens; a larger one, as it is read.
 _ALWAYS_CHECKED_BYTES = 8 << 20
-# In the header, it means that SQLite's log was still in use.
-_LOG_IN_USE = 2
 
 
 class RecordingWarning(UserWarning):
@@ -127,8 +125,12 @@ class Recording:
 
     def _open_or_salvage(self, check: bool) -> None:
         header, size = _identify(self.path)
+        real_path = os.path.realpath(self.path)
+        differs = not claims.is_claimed(real_path) and pairs.log_differs(real_path)
+        if fault := pairs.why_ignore_log(real_path) if differs else None:
+            self.warn(f"The -wal beside {self.path} {fault}, so only the file itself is read.")
         try:
-            self._database = Database(self.path, _raise)
+            self._database = Database(self.path, _raise, use_log=not fault)
             if not self._database.has_log:
                 if (
                     size < header.pages * schema.PAGE_BYTES
@@ -137,7 +139,9 @@ class Recording:
                     share = size / (header.pages * schema.PAGE_BYTES)
                     raise DamageError(f"it is cut short at {int(100 * share)}% of its size")
                 # Copied while it was being written, so some pages may be newer than others.
-                check |= header.write_version == _LOG_IN_USE
+                check |= header.log_in_use
+            # The same goes for a file and a log that may be of different moments.
+            check |= differs
             self._database.check_tables()
             if check or size <= _ALWAYS_CHECKED_BYTES:
                 self._database.check_everything()

@@ -9,16 +9,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+from glmon.history import levels
 from glmon.history.digest import Digest
 from glmon.history.live import Backlog
 from glmon.model.errors import GlmonError
 from glmon.recording import files
 from glmon.recording.files import Plan
 from glmon.recording.host_writer import without_events
-from glmon.recording.writer import NoRoomError, Writer, event_bytes
+from glmon.recording.new_file import NewFile
+from glmon.recording.rotation import Rotation
+from glmon.recording.writer import NoRoomError, event_bytes
 
 # Under the usual interval, so that each sample is written as it comes, with no second wake-up.
 _COMMIT_EVERY_S = 0.8
@@ -29,7 +32,11 @@ _MAX_WAITING_DIGESTS = 50_000
 
 
 class Recorder:
-    """`notice` hears of a limit reached or a failure, from the recorder's own thread."""
+    """A recording begins once a host is being sampled and, if it is `held`, it has been released.
+
+    Until then no file of the user's is replaced or removed, and closing it leaves nothing behind.
+    From the recorder's own thread, `begun` hears of that, and `notice` of a limit or a failure.
+    """
 
     def __init__(
         self,
@@ -37,15 +44,22 @@ class Recorder:
         hosts: Sequence[str],
         notice: Callable[[str], None],
         backlogs: Mapping[str, Backlog] | None = None,
+        *,
+        held: bool = False,
+        begun: Callable[[], None] = lambda: None,
     ) -> None:
         """Raises GlmonError if the file cannot be made."""
         #: Why it stopped early, if it did.
         self.failure: str | None = None
+        self.has_begun = False
         self.path = plan.path
         self.size = 0
         # Without a limit, the first is all that needs remembering.
         self._paths: deque[str] = deque(maxlen=plan.keep)
         self._plan, self._hosts, self._notice = plan, hosts, notice
+        self.held, self._begun, self._sampled = held, begun, bool(backlogs)
+        self._rotation = Rotation(plan.path) if plan.rotates else None
+        self._rotate_bytes = plan.rotate_bytes
         self._waiting: list[Digest] = []
         self._waiting_bytes = 0
         self._stalled = self._events_over = False
@@ -55,9 +69,11 @@ class Recorder:
         self._news, self._finishing = threading.Event(), threading.Event()
         files.check(plan)
         try:
-            self._start_file()
+            self._file = NewFile(plan, hosts, self._rotation)
         except (OSError, sqlite3.Error) as error:
             raise GlmonError(f"cannot record to {self.path}: {_cause(error)}") from None
+        self.path = self._file.path
+        self._news.set()
         self._thread = threading.Thread(target=self._run, args=(backlogs,), daemon=True)
         self._thread.start()
 
@@ -69,6 +85,15 @@ class Recorder:
     def where(self) -> str:
         """The file, or the first and the last of those that it has made and kept."""
         return self.path if len(self._paths) < 2 else f"{self._paths[0]} to {self.path}"
+
+    @property
+    def displaces(self) -> bool:
+        """Whether beginning could cost an earlier recording."""
+        return bool(self._plan.keep) or os.path.exists(self.path)
+
+    def release(self) -> None:
+        self.held = False
+        self._news.set()
 
     def add(self, digest: Digest) -> None:
         """Never waits for the disk. The digest is the recorder's from here on."""
@@ -99,20 +124,22 @@ class Recorder:
     def _run(self, backlogs: Mapping[str, Backlog] | None) -> None:
         try:
             if backlogs:
-                self._writer.write_backlogs(backlogs)
+                self._file.writer.write_backlogs(backlogs)
                 backlogs = None
             self._write_until_finished()
             if self._stalled:
                 self._fail("the disk could not keep up", ending="disk too slow")
+            elif not (self.has_begun or self.held):
+                self._fail("sampling never began", ending=None)
             else:
-                self._writer.close("closed")
-                self.size = os.path.getsize(self._writer.path)
+                self._file.close("closed")
+                self.size = os.path.getsize(self._file.writer.path) if self.has_begun else 0
         except NoRoomError as error:
             self._fail(_cause(error), ending="disk full")
         except Exception as error:  # noqa: BLE001 - monitoring and the program must carry on
             self._fail(_cause(error), ending=None)
         # It holds megabytes of outlines, and a session keeps its recorders.
-        del self._writer
+        del self._file
 
     def _write_until_finished(self) -> None:
         last = False
@@ -126,54 +153,79 @@ class Recorder:
             if digests:
                 self._write(digests)
                 del digests
-            if not last:
+            if self._sampled and not (self.held or self.has_begun):
+                self._file.publish()
+                self.has_begun = True
+                self._take_up_file()
+                self._begun()
+            if self.has_begun and not last:
                 self._finishing.wait(began + _COMMIT_EVERY_S - time.monotonic())
 
     def _write(self, digests: Sequence[Digest]) -> None:
-        plan, now_ns = self._plan, digests[0].batch.time_ns
-        if self._began_ns is not None and (
-            (plan.rotate_bytes and self.size >= plan.rotate_bytes)
-            or (plan.rotate_ns and now_ns - self._began_ns >= plan.rotate_ns)
-        ):
-            handover = self._writer.handover()
-            self._writer.close("rotated")
-            self._start_file()
-            self._writer.write_backlogs(handover)
+        now_ns = digests[0].batch.time_ns
+        if self._rotation_is_due(now_ns):
+            self._rotate()
         self._began_ns = self._began_ns or now_ns
-        full = plan.max_bytes is not None and self.size >= plan.max_bytes
-        if full and not self._events_over and any(map(event_bytes, digests)):
+        if not self._events_over and self._would_pass_the_limit(digests):
             self._events_over = True
             self._notice(
                 f"{self.path} has reached its size limit: only samples and summaries go on."
             )
-        self._writer.write(digests, events_over=self._events_over)
-        self.size = self._writer.size
+        self._file.writer.write(digests, events_over=self._events_over)
+        self.size = self._file.writer.size
+        self._sampled |= any(d.batch.catalogue is not None or d.batch.sample for d in digests)
 
-    def _start_file(self) -> None:
-        path = files.create_next(self._plan)
-        try:
-            self._writer = Writer(os.path.realpath(path), self._hosts, self._plan.command)
-        except sqlite3.Error:
-            files.remove(os.path.realpath(path))
-            raise
-        self.path, self.size = path, self._writer.size
+    def _would_pass_the_limit(self, digests: Sequence[Digest]) -> bool:
+        return (
+            self._plan.max_bytes is not None
+            and any(levels.EVENTS in d.rows or levels.LAUNCHES[0] in d.rows for d in digests)
+            and self._file.writer.size_after(digests) > self._plan.max_bytes
+        )
+
+    def _rotation_is_due(self, now_ns: int) -> bool:
+        if not self.has_begun or self._began_ns is None:
+            return False
+        return bool(
+            (self._rotate_bytes and self.size >= self._rotate_bytes)
+            or (self._plan.rotate_ns and now_ns - self._began_ns >= self._plan.rotate_ns)
+        )
+
+    def _rotate(self) -> None:
+        """The next file opens first, so that another recorder never takes this one for ended."""
+        earlier, following = self._file, NewFile(self._plan, self._hosts, self._rotation)
+        with ExitStack() as undo:
+            undo.callback(following.close, None)
+            empty_bytes = following.writer.size
+            following.writer.write_backlogs(earlier.writer.handover())
+            following.publish()
+            undo.pop_all()
+        self._file, self._began_ns, self._events_over = following, None, False
+        if self._plan.rotate_bytes:
+            # Or thousands of names would fill each file as it opens, and --keep would keep seconds.
+            names_bytes = following.writer.size - empty_bytes
+            self._rotate_bytes = max(self._plan.rotate_bytes, 2 * names_bytes)
+        earlier.close("rotated")
+        self._take_up_file()
+
+    def _take_up_file(self) -> None:
+        self.path, self.size = self._file.path, self._file.writer.size
         if self._plan.keep or len(self._paths) < 2:
-            self._paths.append(path)
-        self._began_ns, self._events_over = None, False
-        if keep := self._plan.keep:
-            for _, old in sorted(files.numbered_files(self._plan).items())[:-keep]:
-                if files.is_recording(old):
-                    files.remove(old)
+            self._paths.append(self.path)
+        if self._rotation and self._plan.keep:
+            self._rotation.prune(self.path, self._plan.keep)
 
     def _fail(self, cause: str, ending: str | None) -> None:
         with self._lock:
             self._finishing.set()
             self._waiting = []
         with suppress(OSError, sqlite3.Error):
-            self._writer.close(ending)
-        self.failure = f"Recording stopped: {cause}."
-        if os.path.exists(self._writer.path):
-            self.failure += f" {self.path} holds what came before."
+            self._file.close(ending)
+        if not self._file.published:
+            self.failure = f"Nothing was recorded: {cause}."
+        elif os.path.exists(self._file.writer.path):
+            self.failure = f"Recording stopped: {cause}. {self.path} holds what came before."
+        else:
+            self.failure = f"Recording stopped: {cause}."
         self._notice(self.failure)
 
 
@@ -182,6 +234,8 @@ def _cause(error: Exception) -> str:
         return "the disk is full"
     if isinstance(error, FileNotFoundError):
         return "the file was moved or removed"
+    if isinstance(error, GlmonError):
+        return str(error).splitlines()[0]
     if isinstance(error, OSError):
         return error.strerror or str(error)
     return str(error) if isinstance(error, sqlite3.Error) else f"{type(error).__name__}: {error}"

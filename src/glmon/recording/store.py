@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,20 +23,26 @@ _TOTALS_BYTES = 4 << 20
 
 class Store:
     def __init__(self, path: str) -> None:
-        self.connection = sqlite3.connect(
-            path, timeout=0, isolation_level=None, check_same_thread=False
-        )
+        self.connect(path)
         #: Of rows that the outlines do not yet take in.
         self.waiting_bytes = 0
         self._last_ids: Counter[Table] = Counter()
         self._waiting: dict[tuple[int, Shape], list[Rows]] = defaultdict(list)
+        self._waiting_totals: dict[tuple[int, Shape], list[Rows]] = defaultdict(list)
         self._unsealed: dict[tuple[int, Level], tuple[list[int], Rows]] = {}
         try:
-            self.connection.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF")
+            self.connection.execute("PRAGMA synchronous = OFF")
             schema.create(self.connection)
         except sqlite3.Error:
             self.connection.close()
             raise
+
+    def connect(self, path: str) -> None:
+        """Again, once the file has been closed and moved."""
+        self.connection = sqlite3.connect(
+            path, timeout=0, isolation_level=None, check_same_thread=False
+        )
+        self.connection.execute("PRAGMA secure_delete = OFF")
 
     def put(self, table: Table, row: Sequence[Any]) -> None:
         """Adds or replaces the row with that id."""
@@ -52,21 +59,30 @@ class Store:
         self.connection.executemany(table.insert, stored)
         self._last_ids[table] += len(stored)
 
-    def feed_outlines(self, host: int, shape: Shape, new_rows: Rows) -> None:
+    def feed_outlines(
+        self, host: int, shape: Shape, new_rows: Rows, totals: Rows | None = None
+    ) -> None:
+        """`totals` are the same work in more detail, for the level that does not grow with time."""
+        totals = new_rows if totals is None else totals
         self._waiting[host, shape].append(new_rows)
-        self.waiting_bytes += new_rows.nbytes
+        self._waiting_totals[host, shape].append(totals)
+        self.waiting_bytes += totals.nbytes
 
     def update_outlines(self, command: str, ending: str | None) -> None:
         """Takes in all that they were fed, and says so in the `recording` row."""
         for (host, shape), pieces in self._waiting.items():
-            news = rows.join(pieces)
+            news, totals = rows.join(pieces), self._waiting_totals[host, shape]
+            detailed = any(map(operator.is_not, pieces, totals))
             if shape is Shape.SAMPLES:
                 shape, news = Shape.ROLLUPS, folding.rollups_of(news)
             for level in schema.OUTLINED:
                 if level.shape is shape:
+                    if detailed and level.width_ns == FOREVER:
+                        news = rows.join(totals)
                     news = rows.merge(news, level.width_ns)
                     self._extend_outline(host, level, news)
         self._waiting.clear()
+        self._waiting_totals.clear()
         self.waiting_bytes = 0
         outlined = self._last_ids[schema.SAMPLE_ROWS], self._last_ids[schema.CHUNKS]
         (id_sum,) = self.connection.execute(schema.OUTLINE_ID_SUM).fetchone()
@@ -79,6 +95,8 @@ class Store:
         if totals:
             merged = totals_within(merged, _TOTALS_BYTES)
         sealed = not totals and merged.nbytes >= _SEAL_BYTES
+        # First, so that the new rows take their pages.
+        self.connection.executemany("DELETE FROM outlines WHERE id = ?", zip(old_ids))
         new_ids = [
             self.add(
                 schema.OUTLINES,
@@ -87,6 +105,5 @@ class Store:
             )
             for piece in chunks.pieces(merged)
         ]
-        self.connection.executemany("DELETE FROM outlines WHERE id = ?", zip(old_ids))
         if not sealed:
             self._unsealed[host, level] = new_ids, merged

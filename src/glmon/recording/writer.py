@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from glmon.history import levels
 from glmon.history.digest import Digest
@@ -26,6 +26,9 @@ _OUTLINE_EVERY_BYTES = 4 << 20
 _RESERVE_BYTES = 512 * 1024
 # A stored event takes under a quarter of its size in memory, and lies in the log as well.
 _STORED_SHARE = 0.5
+# What is stored of each byte in memory, at most: of events; of a second's summaries; of those again
+# in all the outlines together. And what a row of `operations` takes beside its name.
+_EVENT_SHARE, _SUMMARY_SHARE, _OUTLINE_SHARE, _NAME_BYTES = 0.25, 0.6, 0.75, 32
 _PATIENCE_WITH_READERS_MS, _RETRY_MS = 2000, 20
 
 
@@ -37,7 +40,6 @@ class Writer:
         self.path = os.path.abspath(path)
         self._command = documents.dumps([printable(word) for word in command])
         self._store = Store(self.path)
-        self._connection = self._store.connection
         self._outlined_ns: int | None = None
         try:
             self._hosts = {
@@ -45,12 +47,7 @@ class Writer:
             }
             self._store.update_outlines(self._command, None)
             self._connection.execute("COMMIT")
-            self._connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
-                " PRAGMA journal_size_limit = 16777216"
-            )
-            # Makes the log now: its presence tells a reader that the file may yet change.
-            self._connection.execute("SELECT * FROM recording").fetchall()
+            self._start_log()
         except sqlite3.Error:
             self._connection.close()
             raise
@@ -59,6 +56,36 @@ class Writer:
     def size(self) -> int:
         pages: int = self._connection.execute("PRAGMA page_count").fetchone()[0]
         return pages * schema.PAGE_BYTES
+
+    def size_after(self, digests: Sequence[Digest]) -> int:
+        """An estimate, on the large side, if they were written in full and the file then closed."""
+        summaries = sum(
+            found.nbytes
+            for d in digests
+            for level, found in d.rows.items()
+            if level in schema.BASES
+        )
+        return self.size + int(
+            sum(len(item.name.encode()) + _NAME_BYTES for d in digests for item in d.operations)
+            + sum(map(event_bytes, digests)) * _EVENT_SHARE
+            + summaries * _SUMMARY_SHARE
+            + (summaries + self._store.waiting_bytes) * _OUTLINE_SHARE
+        )
+
+    def label(self, field: str, value: str) -> None:
+        """Stores a fact about the whole file, as a state of its first host."""
+        self._connection.execute("BEGIN")
+        self._store.add(schema.STATES, 1, 0, field, value)
+        self._commit()
+
+    def move(self, path: str, rename: Callable[[], None]) -> None:
+        """`rename` takes the file to `path`, while it is closed and whole on the disk."""
+        self._leave_one_file()
+        self._connection.close()
+        rename()
+        self.path = path
+        self._store.connect(path)
+        self._start_log()
 
     def handover(self) -> dict[str, Backlog]:
         return {name: host.handover() for name, host in self._hosts.items()}
@@ -70,7 +97,7 @@ class Writer:
         self._commit()
 
     def write(self, digests: Sequence[Digest], *, events_over: bool = False) -> None:
-        """When it returns they are in the file itself, and not just in the log beside it."""
+        """When it returns they are on the disk, in the file itself and not just in its log."""
         by_host = defaultdict(list)
         for digest in digests:
             by_host[digest.batch.host].append(digest)
@@ -92,13 +119,25 @@ class Writer:
             if ending is None:
                 self._connection.rollback()
             else:
-                self._connection.execute("PRAGMA synchronous = FULL")
                 self._connection.execute("BEGIN")
                 self._store.update_outlines(self._command, ending)
                 self._commit()
             self._leave_one_file()
         finally:
             self._connection.close()
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        return self._store.connection
+
+    def _start_log(self) -> None:
+        # Unsynced, a power cut could leave any mixture of old and new pages in the two files.
+        self._connection.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
+            " PRAGMA journal_size_limit = 16777216"
+        )
+        # Makes the log now: its presence tells a reader that the file may yet change.
+        self._connection.execute("SELECT * FROM recording").fetchall()
 
     def _commit(self) -> None:
         self._connection.execute("COMMIT")

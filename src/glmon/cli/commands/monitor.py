@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
         gc.disable()
         from glmon.cli.session import Session
 
-        with closing(Session(feed, plan)) as session:
+        with closing(Session(feed, recording.command_line(arguments), plan)) as session:
             if arguments.probe:
                 session.toggle_probe()
+            session.keep_recording()
             return screen.show(session, screen_options)

@@ -25,15 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_sampling_options(parser)
     screen.add_screen_options(parser)
-    recording.add_record_options(parser)
+    recording.add_record_options(parser, of_program=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
+    if arguments.command[:1] == ["--"]:
+        del arguments.command[0]
+    if not arguments.command:
         raise UsageError("no program to run\nFor example: glmon run -- clpeak")
     if arguments.log and arguments.no_tui:
         raise UsageError("--log is for the screen\nWith --no-tui, redirect the output instead.")
     from glmon.cli.traced_run import run_traced
 
-    return run_traced(command, arguments)
+    return run_traced(arguments.command, arguments)

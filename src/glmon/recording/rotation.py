@@ -1,0 +1,126 @@
+"""The numbered files of `--rotate-size` and `--rotate-every`, and which `--keep` removes."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+from urllib.parse import quote
+
+from glmon.model.errors import GlmonError
+from glmon.recording import claims, documents, files, schema
+from glmon.recording.database import Database
+from glmon.recording.schema import DamageError
+
+#: Of the row of `states` that marks a member.
+FIELD = "rotation"
+_LOOKS = 3
+
+
+@dataclass(frozen=True)
+class _Mark:
+    #: The name that the rotation gave it, as a URL spells bytes. A copy or a renamed file is not
+    #: a member, since its name is another.
+    file: str
+    #: The same in all the files of one recorder.
+    recorder: str
+
+
+class _Member(NamedTuple):
+    recorder: str
+    closed: bool
+
+
+class Rotation:
+    def __init__(self, path: str) -> None:
+        self._folder, name = os.path.split(path)
+        self._stem, self._suffix = os.path.splitext(name)
+        self._recorder = os.urandom(8).hex()
+        #: Closed members by their inode and time, so that each is read once.
+        self._closed: dict[tuple[str, int, int], _Member] = {}
+
+    def claim_next(self) -> tuple[str, claims.Claim]:
+        """A name after all that are there."""
+        number = max(self._numbered(), default=0)
+        while True:
+            number += 1
+            path = os.path.join(self._folder, f"{self._stem}.{number:04}{self._suffix}")
+            with suppress(BlockingIOError):
+                files.check_companions(path)
+                claim = claims.Claim(os.path.abspath(path))
+                if not os.path.lexists(path):
+                    return path, claim
+                claim.release()
+
+    def mark(self, path: str) -> tuple[str, str]:
+        """The field and the value that make that file a member."""
+        return FIELD, documents.dumps(asdict(_Mark(_spelled(path), self._recorder)))
+
+    def prune(self, present: str, keep: int) -> None:
+        """`present` is being written, and is one of those kept."""
+        closed = self._removable(present)
+        for path in closed[: max(len(closed) - (keep - 1), 0)]:
+            # One that cannot be removed is no reason to stop recording.
+            with suppress(OSError, GlmonError):
+                files.check_companions(path)
+                if os.access(path, os.W_OK) and not claims.is_open_elsewhere(path):
+                    files.remove(path)
+
+    def _removable(self, present: str) -> list[str]:
+        """Oldest first. Another recorder's files are its own until it has ended."""
+        for _ in range(_LOOKS):
+            earlier, self._closed = self._closed, {}
+            numbered = self._numbered()
+            members = {
+                path: member
+                for _, path in sorted(numbered.items())
+                # Closing any descriptor of a file would drop this process's SQLite locks on it.
+                if path != present and (member := self._member(path, earlier))
+            }
+            at_work = {
+                member.recorder
+                for path, member in members.items()
+                if not member.closed and claims.is_claimed(path)
+            }
+            # One that moved on to a new file meanwhile would seem to have ended.
+            if self._numbered() == numbered:
+                return [p for p, m in members.items() if m.closed and m.recorder not in at_work]
+        return []
+
+    def _numbered(self) -> dict[int, str]:
+        pattern = (
+            rf"{re.escape(self._stem)}\.([0-9]{{4}}|[1-9][0-9]{{4,}}){re.escape(self._suffix)}"
+        )
+        found = (re.fullmatch(pattern, name) for name in os.listdir(self._folder or "."))
+        return {int(match[1]): os.path.join(self._folder, match[0]) for match in found if match}
+
+    def _member(self, path: str, known: dict[tuple[str, int, int], _Member]) -> _Member | None:
+        try:
+            status = os.lstat(path)
+            key = path, status.st_ino, status.st_mtime_ns
+            member = known.get(key) or _read_member(path)
+        except (OSError, DamageError):
+            return None
+        if member and member.closed:
+            self._closed[key] = member
+        return member
+
+
+def _read_member(path: str) -> _Member | None:
+    if os.path.islink(path) or not files.is_recording(path):
+        return None
+    with closing(Database(path, lambda _: None)) as database:
+        database.check_tables()
+        headings = database.rows(schema.RECORDING, "WHERE id = 1")
+        stored = database.rows(schema.STATES, "WHERE host = 1 AND field = ? LIMIT 1", FIELD)
+    if not (headings and stored):
+        return None
+    mark = documents.loads(_Mark, stored[0].value)
+    closed = headings[0].ending is not None
+    return _Member(mark.recorder, closed) if mark.file == _spelled(path) else None
+
+
+def _spelled(path: str) -> str:
+    return quote(os.fsencode(os.path.basename(path)))
