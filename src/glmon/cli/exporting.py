@@ -7,7 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from glmon.cli import signals
@@ -16,6 +16,7 @@ from glmon.export import perfetto, records, trace_events, tracks
 from glmon.export.selection import Recorded, Selection
 from glmon.model.errors import GlmonError
 from glmon.recording import files
+from glmon.recording.drafts import Draft
 
 _PROGRESS_AFTER_S = 1
 
@@ -71,23 +72,47 @@ def _output(path: str) -> Iterator[BinaryIO]:
     if path == "-":
         yield sys.stdout.buffer
         return
-    if files.is_recording(path):
-        raise GlmonError(
-            f"{path} is a recording, which the export would destroy\nChoose another name."
-        )
-    # A device, a pipe or a link such as /dev/stdout is written through, and never replaced.
-    direct = os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path))
-    draft = path if direct else f"{path}.{os.getpid()}.part"
+    target = os.path.realpath(path)
     try:
-        with open(draft, "wb") as output:
-            yield output
-        if not direct:
-            os.replace(draft, path)
+        _check_replaceable(path, target)
+        if _is_stream(path):
+            # Appending, or `-o /dev/stdout >>FILE` would empty FILE.
+            with open(path, "ab") as output:
+                yield output
+            return
+        draft = Draft(target)
+        try:
+            with open(draft.path, "wb") as output:
+                yield output
+                output.flush()
+                os.fsync(output.fileno())
+            draft.publish()
+        finally:
+            draft.discard()
     except BrokenPipeError:
         raise
     except OSError as error:
         raise GlmonError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        if not direct:
-            with suppress(OSError):
-                os.unlink(draft)
+
+
+def _check_replaceable(path: str, target: str) -> None:
+    if not os.path.basename(path):
+        raise GlmonError(f"cannot write {path!r}: it is not the name of a file")
+    if files.is_recording(path) or files.is_companion(target):
+        part = "part of " * files.is_companion(target)
+        raise GlmonError(
+            f"{path} is {part}a recording, which the export would destroy\nChoose another name."
+        )
+    # Renaming over it would ask only whether its folder may be written.
+    if os.path.isfile(path) and not os.access(path, os.W_OK):
+        raise GlmonError(f"cannot replace {path}: it is read-only")
+
+
+def _is_stream(path: str) -> bool:
+    """A device, a pipe or one of glmon's own descriptors is written through, and never replaced."""
+    folder = os.path.realpath(os.path.dirname(path))
+    return (
+        os.path.abspath(path) in ("/dev/stdout", "/dev/stderr")
+        or folder == os.path.realpath("/dev/fd")
+        or (os.path.exists(path) and not os.path.isfile(path))
+    )
