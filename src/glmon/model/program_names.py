@@ -14,11 +14,19 @@ _PYTHON_OPTION = re.compile(r"-[a-zA-Z]*?([cmWX])(.*)", re.DOTALL)
 
 def program_name(words: Sequence[str]) -> str:
     """What a user would call it: for Python, the script or the module."""
-    # A process that sets its own title has its whole command line in the first word.
-    name = os.path.basename(re.split(r"\s+(?:-|\S+=|\w+://)", words[0], maxsplit=1)[0])
+    name = os.path.basename(_without_title(words))
     if re.fullmatch(r"python[\d.]*", name):
         name = _run_by_python(words[1:]) or name
     return printable(name, 64) or "?"
+
+
+def _without_title(words: Sequence[str]) -> str:
+    """A process that sets its own title has its whole command line in the first word."""
+    first = words[0]
+    if " " not in first or os.path.isfile(first):
+        return first
+    # With words after it, it is more likely a path with spaces that cannot be seen from here.
+    return re.split(r" +(?:-|\S+=|\w+://)" if any(words[1:]) else " ", first, maxsplit=1)[0]
 
 
 def _run_by_python(arguments: Sequence[str]) -> str:
