@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from glmon.model.events import Device, Flag, Kind, Timing
-from glmon.trace.process import program_name
+from glmon.model.program_names import program_name
 from tests.support.tracing import run_traced
 from tests.support.waiting import wait_for
 

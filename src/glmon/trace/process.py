@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import EVENT, Event, Kind, Operation, Program, Queue, Running, Tally, Timing
-from glmon.model.text import printable
+from glmon.model.program_names import program_name
 from glmon.trace.clocks import DeviceClock
 from glmon.trace.columns import Vector, byte_column, column
 from glmon.trace.folder import RingName
@@ -150,19 +148,3 @@ class TracedProcess:
             if operation < len(self._operations) and 0 < since_ns <= latest_ns:
                 since_ns += self._clock.offset_ns
                 news.running.append(Running(*self._ids(operation, lane), since_ns))
-
-
-def program_name(words: Sequence[str]) -> str:
-    """What a user would call it: for Python, the script or the module."""
-    name = os.path.basename(words[0])
-    if re.fullmatch(r"python[\d.]*", name):
-        rest = iter(words[1:])
-        for word in rest:
-            if word == "-c":
-                break
-            if word in ("-W", "-X"):
-                next(rest, None)
-            elif not word.startswith("-"):
-                name = os.path.basename(word)
-                break
-    return printable(name, 64) or "?"

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glmon.model.clock import SECOND, boot_ns
+from glmon.model.program_names import program_name
 from glmon.model.text import printable
 from glmon.trace.compiler import LAYER
 from glmon.trace.folder import TAG_VARIABLE, file_tag
 from glmon.trace.loaders import has_drivers, is_driver, is_loader, mapped_files, takes_layers
-from glmon.trace.process import program_name
 
 #: A process that is met between its fork and its exec still has its parent's variables.
 _LOOKS_AT_A_STRANGER = 2
