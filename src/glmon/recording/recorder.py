@@ -169,7 +169,7 @@ class Recorder:
         if not self._events_over and self._would_pass_the_limit(digests):
             self._events_over = True
             self._notice(
-                f"{self.path} has reached its size limit: only samples and summaries go on."
+                f"{self.path} would pass its size limit: only samples and summaries go on."
             )
         self._file.writer.write(digests, events_over=self._events_over)
         self.size = self._file.writer.size
