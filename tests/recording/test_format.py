@@ -2,11 +2,12 @@
 
 import json
 import re
+import shutil
 import sqlite3
 import struct
 import zlib
 from contextlib import closing
-from dataclasses import fields
+from dataclasses import asdict, astuple, fields
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,12 @@ import pytest
 from glmon.history import folding, levels, rows
 from glmon.history.digest import REMEMBERED
 from glmon.history.levels import Shape
+from glmon.model.batch import Outcome
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.events import Event, Flag, Kind, Operation, Queue, Running, Timing
+from glmon.model.events import Event, Flag, Kind, Operation, Queue, Running, Timing, Uncounted
 from glmon.model.metrics import Metric, Unavailable
 from glmon.model.timeline import Window
-from glmon.recording import chunks, documents, schema
+from glmon.recording import chunks, documents, rotation, schema
 from tests.support.recordings import all_events, record, whole, work
 from tests.support.scenes import EPOCH
 from tests.support.tools import REPOSITORY
@@ -35,7 +37,12 @@ def contents(timeline):
         window = Window(first_ns // column_ns * column_ns, column_ns, 500)
         return round(timeline.activity(window).busy.sum() * column_ns / MILLISECOND, 3)
 
-    return {
+    since_format_2 = {
+        "uncounted": [list(astuple(gap)) for gap in state.uncounted],
+        "outcome": state.outcome and asdict(state.outcome),
+        "suspects": [item.suspects for item in timeline.operations.values() if item.suspects],
+    }
+    return {key: value for key, value in since_format_2.items() if value} | {
         "span": [first_ns, last_ns],
         "cpu": state.platform.cpu,
         "gpus": [gpu.name for gpu in state.platform.gpus],
@@ -71,6 +78,12 @@ def test_a_recording_of_each_version_still_reads_the_same(path):
     with whole(path) as recording:
         found = {timeline.host: contents(timeline) for timeline in recording.timelines}
     assert found == json.loads(path.with_suffix(".json").read_text())
+
+
+def test_keep_knows_a_rotations_file_of_format_2(tmp_path):
+    shutil.copy(SAMPLES[0].with_name("2-simulated.0001.glmon"), tmp_path)
+    rotation.Rotation(str(tmp_path / "2-simulated.glmon")).prune("", keep=1)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_new_file_has_the_schema_of_its_versions_sample(tmp_path):
@@ -136,6 +149,8 @@ def test_a_chunk_can_be_read_by_following_the_manual(tmp_path):
 def test_the_manual_names_every_table_and_column():
     manual = (REPOSITORY / "docs" / "format.md").read_text()
     names = {name for table in schema.TABLES for name in (table.name, *table.columns)}
+    names |= {*documents.STATE_TYPES, rotation.FIELD, *(kind.value for kind in Kind)}
+    names |= {*documents.KEYS[Uncounted], *documents.KEYS[Outcome]}
     assert {name for name in names if f"`{name}`" not in manual} == set()
 
 

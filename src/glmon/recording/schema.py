@@ -18,7 +18,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 
 #: "glmn"
 APPLICATION_ID = 0x676C6D6E
-VERSION = 1
+VERSION = 2
 # A second of moderate work is a chunk of a few kB, and leaves a larger page a third empty.
 PAGE_BYTES = 2048
 MAX_HOSTS = 4096
