@@ -7,7 +7,8 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-int fsync(int file) {
+int fsync(int file)
+{
     char link[64], path[PATH_MAX] = "", copy_path[2 * PATH_MAX];
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     if (readlink(link, path, sizeof path - 1) < 0)
@@ -20,6 +21,7 @@ int fsync(int file) {
     return close(copy);
 }
 
-int fdatasync(int file) {
+int fdatasync(int file)
+{
     return fsync(file);
 }

@@ -29,3 +29,4 @@ def test_a_lost_link_leaves_its_end_unknown_and_no_argument(sshd, link, tmp_path
     last = outcomes(tmp_path / "r")[1]
     assert last.loss
     assert replace(last, loss="") == started
+    assert b"hunter2" not in (tmp_path / "r").read_bytes()
