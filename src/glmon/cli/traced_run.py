@@ -11,7 +11,7 @@ from contextlib import suppress
 from glmon.cli import recording, screen, signals, streams
 from glmon.cli.feed import open_feed
 from glmon.cli.launchers import Launcher, LocalLauncher, RemoteLauncher, Started
-from glmon.cli.program_log import discard_if_empty, open_log
+from glmon.cli.program_log import DefaultLog, check_chosen_log, open_log
 from glmon.cli.session import Session
 from glmon.export.summary import summary_lines
 from glmon.model.errors import GlmonError
@@ -20,6 +20,7 @@ from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 
 _LAST_LINES = 10
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _START_PATIENCE_S = 5
 
 
@@ -28,9 +29,12 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
         raise GlmonError("'glmon run' needs Linux, where the tracer runs")
     launcher: Launcher = (RemoteLauncher if arguments.ssh else LocalLauncher)(command, arguments)
     plan = recording.plan_from(arguments)
+    if arguments.log:
+        check_chosen_log(arguments.log, command, plan)
     remarks: list[str] = []
-    with open_feed(arguments, run_tag=launcher.run_tag) as feed:
-        session = Session(feed, plan)
+    # Unwinding clears away the draft of a recording whose program has not started.
+    with signals.handling(signals.unwind), open_feed(arguments, run_tag=launcher.run_tag) as feed:
+        session = Session(feed, recording.command_line(arguments), plan)
         try:
             launcher.prepare(feed, session.notice)
             # So that the program has metrics from its first instant.
@@ -39,7 +43,7 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
                 screen.print_notices(session)
                 if arguments.log:
                     session.notice("There is no screen, so the output goes as it is, not to --log.")
-                program = launcher.run_plainly()
+                program = launcher.run_plainly(session.note_outcome)
             else:
                 program, remarks = _run_on_screen(session, launcher, arguments)
         finally:
@@ -62,7 +66,7 @@ def _run_on_screen(
     options = screen.screen_options(arguments)
     log = open_log(arguments.log, launcher.command[0])
     try:
-        program = launcher.start_for_screen(log)
+        program = launcher.start_for_screen(log, session.note_outcome)
         session.program, program.changed = program, session.changed
         with signals.handling(program.signal):
             screen.show(session, options)
@@ -70,11 +74,14 @@ def _run_on_screen(
                 pass_through(program)
             program.wait()
     finally:
-        discarded = not arguments.log and discard_if_empty(log)
+        discarded = isinstance(log, DefaultLog) and log.tidy_up()
     path = printable(str(log.name))
     # The panel that showed why it failed has just gone.
     last_words = [f"| {line}" for line in program.lines()[-_LAST_LINES:]] if program.wait() else []
-    if program.transcript and (problem := program.transcript.problem):
+    problem = program.transcript and program.transcript.problem
+    if isinstance(log, DefaultLog) and log.dropped_bytes:
+        problem = problem or "it grew too long, and lacks its middle; --log FILE keeps all"
+    if problem:
         return program, [*last_words, f"Only part of its output is in {path}: {problem}"]
     return program, [] if discarded else [*last_words, f"Its output is in {path}"]
 
@@ -89,7 +96,7 @@ def _describe_end(program: Started) -> str:
     if program.loss:
         return f"glmon: lost touch with {name}: {program.loss}"
     cause = ""
-    with suppress(ValueError):
-        cause = f" ({signal.Signals(status - 128).name})"
+    if number := program.outcome.signal:
+        cause = f" ({_SIGNAL_NAMES.get(number, f'signal {number}')})"
     lasted = format_duration(program.lasted_ns)
     return f"glmon: {name} ended with status {status}{cause} after {lasted}"
