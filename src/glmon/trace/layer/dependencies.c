@@ -83,7 +83,7 @@ cl_int hook_clSetUserEventStatus(cl_event event, cl_int status)
 {
     int64_t time_ns = now_ns();
     layer_lock();
-    ledger_note_user_event(time_ns);
+    stalls_note_user_event(time_ns);
     layer_unlock();
     return next.clSetUserEventStatus(event, status);
 }

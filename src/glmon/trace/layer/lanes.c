@@ -59,7 +59,7 @@ static Lane *add(cl_device_id device, const RingLane *description)
         .device = device,
         .timing_cost_ns = description->is_cpu ? CPU_TIMING_COST_NS : GPU_TIMING_COST_NS,
         .shared = shared,
-        .ledger = {.lane = lane_count, .timed_gap_ns = CPU_TIMING_COST_NS},
+        .ledger = {.lane = lane_count, .manners.timed_gap_ns = CPU_TIMING_COST_NS},
         .added.end = &lane->added.first,
         .reaping = PTHREAD_MUTEX_INITIALIZER,
         .watched.end = &lane->watched.first,
@@ -125,7 +125,7 @@ void lanes_note_flush(Lane *lane, int64_t time_ns)
 {
     // A prompt flush cannot have held anything up for long enough to matter.
     if (lane->unflushed_ns && time_ns - lane->unflushed_ns > STALL_NS)
-        moments_add(&lane->ledger.late_flushes, time_ns);
+        moments_add(&lane->ledger.manners.late_flushes, time_ns);
     lane->unflushed_ns = 0;
     lane->flushed_ns = time_ns;
 }

@@ -6,22 +6,13 @@
 // than there was. Nothing here calls the driver. All functions need the layer's lock.
 #pragma once
 
-#include "layer.h"
+#include "stalls.h"
 #include "stamps.h"
-#include "windows.h"
 
-// A command that outlasts its like by this much has stalled. Less is left to the sample.
-#define STALL_NS MILLISECOND
-
-// The last few times at which something happened.
-typedef struct {
-    int64_t at_ns[8];
-    uint32_t count;
-} Moments;
-
+// A timed command, a wait or a probe, with the window before it.
 typedef struct {
     Window before;
-    Tally *tally; // Of a timed command; NULL for a wait or a probe.
+    Tally *tally; // Of a timed command; otherwise NULL.
     // A wait and a probe have only `enqueued_ns`, and the probe whatever stamps the driver gave it.
     RingEvent record;
     int64_t queued;
@@ -33,29 +24,17 @@ typedef struct {
 typedef struct {
     uint32_t lane;
     bool out_of_order;
-    Moments late_flushes;
-
+    Manners manners;
     DeviceClock clock;
     bool lost_track;   // The last mark could not be placed.
-    bool lazy;         // The driver has been seen to hold commands back until a flush.
     int64_t free_ns;   // When the last mark ended.
     int64_t beside_ns; // Out of order: the time of the timed commands since then.
-    int64_t contended_until_ns;
-    // Between one command and the next on a busy queue: typically, and on average when timed.
-    double gap_ns, timed_gap_ns;
-    double claimed_ns;
-    double room_ns; // What the queue could have been busy for, less what has been claimed.
-    // Over the windows in which it never idled: how much longer than usual they took, less how
-    // much of that the sample has claimed.
-    double debt_ns;
-    bool was_busy; // Throughout the last window.
+
+    double claimed_ns; // By all of its events.
+    double to_come_ns; // The sum of its habits'.
+    double room_ns;    // What the queue could have been busy for, less what has been claimed.
+    double debt_ns;    // What it is known to have been busy for, less that and what is to come.
 } Ledger;
 
-static inline void moments_add(Moments *moments, int64_t time_ns)
-{
-    moments->at_ns[moments->count++ % COUNT(moments->at_ns)] = time_ns;
-}
-
-void ledger_note_user_event(int64_t time_ns);
 // Takes a queue's marks in order, once each has ended, and writes their events to the ring.
 void ledger_settle(Ledger *ledger, Mark *mark, int64_t seen_ns);

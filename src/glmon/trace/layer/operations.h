@@ -2,20 +2,9 @@
 // All functions but operations_forget need the layer's lock.
 #pragma once
 
-#include "opencl.h"
+#include "habits.h"
 #include "ring.h"
 #include "sampling.h"
-
-// What the ledger has learnt of one operation on one lane.
-typedef struct {
-    double usual_ns, usual_work; // Decaying sums over the timed launches that did not stall.
-    double latest_ns, latest_work;
-    double hiccup_ns;  // The most by which one of those has lately outlasted the usual.
-    uint32_t slow_run; // How many of the latest timed launches stalled.
-    int32_t owed;      // What the next launch drawn is to add to its weight.
-    uint64_t settled;  // Launches that have ended, timed or not.
-    bool has_run;
-} Habit;
 
 // One operation on one lane.
 typedef struct Tally {
@@ -37,7 +26,6 @@ Tally *operations_kernel_tally(cl_kernel kernel, uint32_t lane);
 Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add);
 
 const char *operations_name(const Tally *tally);
-Kind operations_kind(const Tally *tally);
 void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds);
 void operations_count(Tally *tally, uint64_t bytes);
 // Drivers reuse a released kernel's handle for another kernel.

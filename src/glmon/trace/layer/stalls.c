@@ -1,0 +1,148 @@
+#include "stalls.h"
+
+// A wait can return this late with no trace of why: a hypervisor's pause, for one.
+#define HOST_JITTER_NS (5 * MILLISECOND)
+#define CONTENDED_NS (10 * SECOND)
+// So many hiccups may fall in one window by chance. The sample stands for those.
+enum { MAX_HICCUPS = 4 };
+
+typedef struct {
+    double usual_ns;
+    double plausible_ns; // If they were like the latest timed launch, and that was slower.
+    double hiccups_ns;
+} Expectation;
+
+static Moments user_events;
+
+void stalls_note_user_event(int64_t time_ns)
+{
+    moments_add(&user_events, time_ns);
+}
+
+// The first or the last of the moments that lie between two times, or 0.
+static int64_t moment_between(const Moments *moments, int64_t from_ns, int64_t to_ns, bool last)
+{
+    int64_t found_ns = 0;
+    for (size_t index = 0; index < COUNT(moments->at_ns); index++) {
+        int64_t at_ns = moments->at_ns[index];
+        if (from_ns <= at_ns && at_ns <= to_ns && (!found_ns || (at_ns > found_ns) == last))
+            found_ns = at_ns;
+    }
+    return found_ns;
+}
+
+static Expectation expect(const Stretch *stretch)
+{
+    Expectation all = {.usual_ns = stretch->beside_ns, .plausible_ns = stretch->beside_ns};
+    for (const Share *share = stretch->window->shares; share; share = share->next) {
+        const Habit *habit = &share->tally->habit;
+        double usual_ns = habits_usual_ns(habit, share->work);
+        double latest_ns =
+            habit->latest_ns * MIN(share->count, share->work / MAX(habit->latest_work, 1));
+        all.usual_ns += usual_ns;
+        all.plausible_ns += MAX(usual_ns, habit->slow_run ? 0 : latest_ns);
+        all.hiccups_ns = MAX(all.hiccups_ns, habit->hiccup_ns * MIN(share->count, MAX_HICCUPS));
+    }
+    return all;
+}
+
+// An idle queue that starts only at a flush is being held back by its driver.
+static bool shows_laziness(const Manners *manners, const Stretch *stretch, double expected_ns)
+{
+    int64_t flushed_ns =
+        moment_between(&manners->late_flushes, stretch->asked_ns, stretch->until_ns, false);
+    return stretch->from_idle && !stretch->by_host && flushed_ns - stretch->asked_ns > STALL_NS &&
+           stretch->until_ns - flushed_ns < expected_ns + STALL_NS;
+}
+
+// Nothing could start before the flush or the user event that it was waiting for.
+static int64_t released_ns(const Manners *manners, const Stretch *stretch)
+{
+    const Window *window = stretch->window;
+    int64_t given_ns = window->count ? window->last_ns : stretch->given_ns;
+    int64_t from_ns = stretch->from_ns, until_ns = stretch->until_ns;
+    if (manners->lazy)
+        from_ns = MAX(from_ns, moment_between(&manners->late_flushes, given_ns, until_ns, false));
+    if (window->foreign)
+        from_ns = MAX(from_ns, moment_between(&user_events, from_ns, until_ns, true));
+    return from_ns;
+}
+
+// Between two timed commands there is nothing untimed to blame, so what holds a queue up there
+// tells what else can.
+static void learn_from_empty(Manners *manners, const Stretch *stretch)
+{
+    if (!stretch->closer || stretch->window->foreign)
+        return;
+    int64_t gap_ns = stretch->until_ns - stretch->from_ns;
+    if (gap_ns > STALL_NS && stretch->closer->habit.has_run)
+        manners->contended_until_ns = stretch->until_ns + CONTENDED_NS;
+    else if (gap_ns <= STALL_NS && !stretch->from_idle)
+        manners->timed_gap_ns += (MAX(gap_ns, 0) - manners->timed_gap_ns) / 64;
+}
+
+// Steps towards the median, which stalls that are too short to be found one by one cannot sway.
+static void learn_gap(Manners *manners, double gap_ns)
+{
+    double step_ns = MAX(manners->gap_ns / 16, 10);
+    manners->gap_ns = MAX(0, manners->gap_ns + (gap_ns > manners->gap_ns ? step_ns : -step_ns));
+    // Timing lengthens a gap, if anything. More than that is hiccups in most windows.
+    manners->gap_ns = MIN(manners->gap_ns, 2 * manners->timed_gap_ns);
+}
+
+static Doubt doubt_about(const Manners *manners, const Stretch *stretch, int64_t length_ns)
+{
+    if (stretch->window->foreign)
+        return ANOTHER_QUEUE;
+    // Drivers compile and load a kernel at its first launch.
+    if (stretch->until_ns < manners->contended_until_ns ||
+        (stretch->closer && !stretch->closer->habit.has_run))
+        return OTHER_WORK;
+    return stretch->by_host && length_ns < HOST_JITTER_NS ? THE_HOST : NO_DOUBT;
+}
+
+// A mark that came after a pause is always a little slow to start. That says nothing of the pause,
+// unless it was held up for a fair share of it.
+static bool was_held_up(const Stretch *stretch)
+{
+    int64_t pause_ns = stretch->asked_ns - MAX(stretch->window->last_ns, stretch->from_ns);
+    return stretch->until_ns - stretch->asked_ns > STALL_NS + MAX(0, pause_ns) / 8;
+}
+
+// Whether every command was there well before its turn came.
+static bool never_idled(const Stretch *stretch)
+{
+    return !stretch->from_idle && !stretch->by_host && !stretch->out_of_order &&
+           !stretch->window->foreign &&
+           stretch->asked_ns - stretch->from_ns <= (stretch->until_ns - stretch->from_ns) / 8;
+}
+
+Verdict stalls_judge(Manners *manners, Stretch stretch)
+{
+    const Window *window = stretch.window;
+    Expectation expected = expect(&stretch);
+    Verdict verdict = {.expected_ns = expected.usual_ns};
+    manners->lazy |= !window->foreign && shows_laziness(manners, &stretch, expected.plausible_ns);
+    stretch.from_ns = released_ns(manners, &stretch);
+    if (!window->count) {
+        learn_from_empty(manners, &stretch);
+        return verdict;
+    }
+
+    double span_ns = stretch.until_ns - stretch.from_ns, fed_ns = window->last_ns - stretch.from_ns;
+    double gaps = window->count + 1, gaps_ns = gaps * manners->gap_ns;
+    double late_ns = span_ns - MAX(expected.plausible_ns + gaps_ns, fed_ns);
+    double allowed_ns = MAX(STALL_NS + expected.usual_ns / 4, expected.hiccups_ns);
+    if (late_ns > allowed_ns + stretch.starved_ns && was_held_up(&stretch)) {
+        // Where the host left the queue time to spare, the stall used up some of that first.
+        double spare_ns = MIN(MAX(0, fed_ns - expected.usual_ns - gaps_ns), 2 * STALL_NS);
+        verdict.stall_ns = span_ns - MAX(expected.usual_ns + gaps_ns, fed_ns) + spare_ns / 2;
+        verdict.stall_start_ns = stretch.until_ns - verdict.stall_ns - expected.usual_ns / 2;
+        verdict.doubt = doubt_about(manners, &stretch, verdict.stall_ns);
+    } else if (never_idled(&stretch)) {
+        learn_gap(manners, (span_ns - expected.usual_ns) / gaps);
+        // Gaps are no command's time, and it is safer to overrate them.
+        verdict.busy_ns = MAX(1, span_ns - gaps * 2 * manners->timed_gap_ns);
+    }
+    return verdict;
+}

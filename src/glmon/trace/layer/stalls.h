@@ -1,0 +1,53 @@
+// Judges from the mark after a window whether its untimed commands held the queue up.
+// Nothing here calls the driver or writes to the ring. All functions need the layer's lock.
+#pragma once
+
+#include "suspects.h"
+
+// A stall that may be no command's fault is worth showing from this length.
+#define LONG_STALL_NS (10 * MILLISECOND)
+
+// The last few times at which something happened.
+typedef struct {
+    int64_t at_ns[8];
+    uint32_t count;
+} Moments;
+
+// What has been learnt of one queue and its driver.
+typedef struct {
+    Moments late_flushes;
+    bool lazy; // The driver has been seen to hold commands back until a flush.
+    int64_t contended_until_ns;
+    // Between one command and the next on a busy queue: typically, and on average when timed.
+    double gap_ns, timed_gap_ns;
+} Manners;
+
+// A window, and when the queue had it. All times are the host's.
+typedef struct {
+    const Window *window;
+    const Tally *closer; // The timed command that is its mark, or NULL.
+    int64_t from_ns;     // It could have started,
+    int64_t until_ns;    // and had ended.
+    int64_t given_ns;    // The program enqueued the mark,
+    int64_t asked_ns;    // and the driver had it.
+    bool from_idle;
+    bool out_of_order;
+    bool by_host;       // `until_ns` is when the host saw it, with no stamp to go by.
+    int64_t beside_ns;  // Out of order: the time of the timed commands among them.
+    int64_t starved_ns; // For so long the host's waiting thread had no CPU.
+} Stretch;
+
+typedef struct {
+    double expected_ns; // What its commands usually take.
+    double busy_ns;     // The least that they took, if the queue never idled; otherwise 0.
+    int64_t stall_start_ns, stall_ns;
+    Doubt doubt;
+} Verdict;
+
+static inline void moments_add(Moments *moments, int64_t time_ns)
+{
+    moments->at_ns[moments->count++ % COUNT(moments->at_ns)] = time_ns;
+}
+
+void stalls_note_user_event(int64_t time_ns);
+Verdict stalls_judge(Manners *manners, Stretch stretch);
