@@ -14,6 +14,7 @@ from glmon.export.summary import study_lines
 from glmon.export.tables import table
 from glmon.model.batch import Marker
 from glmon.model.clock import SECOND
+from glmon.model.endings import describe_outcome
 from glmon.model.metrics import ONE_CPU, Metric, Quality, Unavailable, Unit
 from glmon.model.quantities import counted, format_duration, format_energy, format_value
 from glmon.model.text import printable
@@ -104,6 +105,8 @@ def host_facts(study: Study) -> list[tuple[str, str]]:
         count = f", {counted(platform.cpu_count, 'CPU')}" if platform.cpu_count else ""
         facts.append(("CPU", platform.cpu + count))
         facts += [(f"GPU {gpu.number}", gpu.name) for gpu in platform.gpus]
+    if outcome := study.timeline.state().outcome:
+        facts.append(("Program", describe_outcome(outcome)))
     if study.length_ns:
         began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(study.start_ns // SECOND))
         every = format_duration(state.interval_ns)

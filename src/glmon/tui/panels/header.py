@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 
-from glmon.model.batch import LinkState
+from glmon.model.batch import LinkState, Outcome
+from glmon.model.endings import signal_name
 from glmon.model.quantities import counted, format_duration
 from glmon.model.timeline import HostState
 from glmon.tui.draw import ink as inks
@@ -75,6 +76,9 @@ def _status(session: Session, state: HostState) -> list[Line]:
     viewport, monitor = session.viewport, session.monitor
     parts: list[Line] = [[_motion(session, state)], [(clock_label(viewport.edge_ns), inks.TEXT)]]
     if monitor is None:
+        # Wherever the view is: whoever opens a run that crashed should not have to seek its end.
+        if session.host is not None and (outcome := session.timeline.state().outcome):
+            parts.append([(shorten_name(outcome.name, 20) + " ", inks.TEXT), _ending(outcome)])
         day = time.strftime("%Y-%m-%d", local_time(viewport.edge_ns))
         done_ns = min(viewport.edge_ns, viewport.extent.last_ns) - viewport.extent.first_ns
         whole_ns = viewport.extent.last_ns - viewport.extent.first_ns
@@ -91,6 +95,16 @@ def _status(session: Session, state: HostState) -> list[Line]:
         *parts,
         [("every " + format_duration(state.interval_ns).replace(".00", ""), inks.MUTED)],
     ]
+
+
+def _ending(outcome: Outcome) -> Span:
+    if outcome.succeeded:
+        return "finished", inks.ACCENT
+    if outcome.signal is not None:
+        return f"ended by {signal_name(outcome.signal)}", inks.BAD
+    if outcome.exit_status is not None:
+        return f"exited with {outcome.exit_status}", inks.BAD
+    return "not seen to end", inks.WARNING
 
 
 def _motion(session: Session, state: HostState) -> Span:
