@@ -1,12 +1,14 @@
 """Whatever ran and whatever range is asked about, the answers hold together."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glmon.analysis.comparison import compare
+from glmon.analysis.gate import judge
 from glmon.analysis.profile import profile_of
 from glmon.analysis.study import Study
 from glmon.export.comparison import comparison_json, comparison_lines
@@ -62,8 +64,11 @@ def test_any_run(steps, device, periods_ms, timed_one_in, limits):
     assert host_section(study).count('class="timings"') == len(host_charts(study)["details"])
 
     itself, whole = profile_of(study), profile_of(Study(history))
-    assert compare([itself], [itself]).failures(0) == []
+    assert judge(compare([itself], [itself]), 0).failures == []
     comparison = compare([itself], [whole])
-    assert comparison_lines(comparison, 0.1)
-    shown = explanation_json(study), host_charts(study), comparison_json(comparison, 0.1)
+    judgement = judge(comparison, 0.1)
+    assert not {"nan", "inf"} & set(
+        re.findall("[a-z]+", str(comparison_lines(comparison, judgement)))
+    )
+    shown = explanation_json(study), host_charts(study), comparison_json(comparison, judgement)
     json.dumps(shown, allow_nan=False)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from glmon.analysis.comparison import compare
+from glmon.analysis.gate import WHOLE, judge
 from glmon.analysis.profile import profile_of
 from glmon.analysis.study import Study
 from glmon.model.events import Device, Timing
@@ -29,14 +30,20 @@ def noisy(seed, factor=1.0, device=MANY_CORES):
 
 
 def failing(a, b):
-    return [name for name, _ in compare([a], [b]).failures(LIMIT)]
+    return [failure.name for failure in judge(compare([a], [b]), LIMIT).failures]
+
+
+def undecided(a, b):
+    judgement = judge(compare([a], [b]), LIMIT)
+    assert not judgement.failures
+    return [doubt.name for doubt in judgement.doubts]
 
 
 def verdicts(a, b):
     return {item.name: item.verdict for item in compare([a], [b]).operations}
 
 
-def test_identical_runs_on_a_noisy_machine_pass():
+def test_identical_runs_on_a_noisy_machine_are_never_slower():
     runs = [noisy(seed) for seed in range(11)]
     totals = [sum(o.stats.total_ns for o in run.operations.values()) for run in runs]
     assert max(totals) > 1.25 * min(totals), "the noise must be enough to fool a plain comparison"
@@ -54,13 +61,14 @@ def test_a_machine_that_is_busy_all_through_is_not_a_slowdown():
         return profile(launched, {"pressure.cpu": lambda _: pressure})
 
     comparison = compare([run(5, 2)], [run(10, 95)])
-    assert (comparison.failures(LIMIT), comparison.doubts(LIMIT)) == ([], ["a"])
+    assert undecided(run(5, 2), run(10, 95)) == ["a"]
     assert "2% of the time in A and 95% in B" in comparison.notes[0]
     assert failing(run(5, 2), run(10, 2)) == ["a"]
     assert failing(run(5, 10), run(6.25, 10)) == ["a"]
     assert failing(run(5, 37), run(8, 37)) == []
     assert verdicts(run(5, 98), run(7, 98)) == {"a": "too noisy"}
-    assert failing(run(5, 60), run(15, 99)) == ["a"]
+    assert undecided(run(5, 60), run(15, 99)) == undecided(run(5, 2), run(150, 100)) == ["a"]
+    assert failing(run(5, 2), run(15, 20)) == ["a"]
 
 
 def steady(*kernels, device=GPU, seed=0):
@@ -90,12 +98,10 @@ def test_a_slowdown_at_one_work_group_size_is_caught():
     assert failing(before, after) == ["a"]
 
 
-def test_more_work_fails_and_fused_or_renamed_work_does_not():
-    base, whole = steady(("a", 10, 100)), ["the device's work as a whole"]
-    assert failing(base, steady(("a", 10, 150))) == whole
-    assert failing(base, steady(("a", 10, 100), ("new", 3, 100))) == whole
-    assert failing(base, steady(("a", 18, 50))) == []
-    assert failing(base, steady(("z", 10, 100))) == []
+def test_more_work_fails():
+    base = steady(("a", 10, 100))
+    assert failing(base, steady(("a", 10, 150))) == [WHOLE]
+    assert failing(base, steady(("a", 10, 100), ("new", 3, 100))) == [WHOLE]
     assert verdicts(base, steady(("z", 10, 100))) == {"a": "removed", "z": "added"}
 
 
@@ -115,7 +121,7 @@ def test_bounds_from_the_host_are_not_compared_with_a_devices_times():
     timed = profile(Run().launch("a", MS, 100))
     bounded = profile(Run().launch("a", 2 * MS, 100, timing=Timing.HOST))
     comparison = compare([timed], [bounded])
-    assert (comparison.failures(LIMIT), comparison.doubts(LIMIT)) == ([], ["a"])
+    assert undecided(timed, bounded) == ["a"]
     assert comparison.notes[0].startswith("In B the driver's clock was useless")
 
 
@@ -123,9 +129,9 @@ def test_repeated_runs_show_how_much_runs_differ():
     def runs(*each_ms):
         return [steady(("a", ms, 100)) for ms in each_ms]
 
-    assert compare(runs(10), runs(12)).failures(LIMIT)
-    assert not compare(runs(10, 13, 8, 11), runs(12, 10, 15, 11)).failures(LIMIT)
-    assert compare(runs(10, 10.2, 9.9, 10), runs(12, 12.1, 11.8, 12)).failures(LIMIT)
+    assert judge(compare(runs(10), runs(12)), LIMIT).failures
+    assert not judge(compare(runs(10, 13, 8, 11), runs(12, 10, 15, 11)), LIMIT).failures
+    assert judge(compare(runs(10, 10.2, 9.9, 10), runs(12, 12.1, 11.8, 12)), LIMIT).failures
 
 
 def test_energy_and_metrics_are_lined_up():

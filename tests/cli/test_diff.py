@@ -53,18 +53,25 @@ def test_a_folder_is_repeated_runs(tmp_path, capsys):
         for each_ms in times_ms:
             recorded(tmp_path / side / f"{each_ms}.glmon", each_ms)
     words = ["diff", str(tmp_path / "a"), str(tmp_path / "b"), "--fail-over", "10%"]
-    assert main(words) == 0
+    assert main(words) == main([*words, "--fail-undecided"]) == 1
+    capsys.readouterr()
+    assert main([*words, "--no-fail-undecided"]) == 0
     printed = capsys.readouterr()
     assert "UNDECIDED: cannot tell whether saxpy is over 10% slower." in printed.out
+    assert "To decide it: Record 5 or more runs" in printed.out
     assert printed.err.startswith("glmon: undecided: could not judge saxpy")
-    assert main([*words, "--fail-undecided"]) == 1
+    for option, failed in (("--fail-undecided", True), ("--no-fail-undecided", False)):
+        main([*words, option, "--json"])
+        result = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+        assert (result["failed"], result["undecided"]) == (failed, ["saxpy"])
+        assert "the runs of A disagree" in result["undecided_reasons"][0]["why"]
 
 
 def test_a_gate_with_nothing_to_judge_does_not_pass(pair, tmp_path, capsys):
     empty = str(record(tmp_path / "empty.glmon", []))
     assert main(["diff", empty, empty]) == 0
     assert main(["diff", pair[0], empty, "--fail-over", "10%"]) == 1
-    assert "empty.glmon has a run with no timed kernel" in capsys.readouterr().err
+    assert "empty.glmon: it is a run with no timed kernel" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -74,6 +81,7 @@ def test_a_gate_with_nothing_to_judge_does_not_pass(pair, tmp_path, capsys):
         (["."], 1, ". is a folder with no *.glmon recording in it"),
         (["B", "--fail-over", "soon"], 2, "'soon' is not a percentage"),
         (["B", "--fail-undecided"], 2, "needs --fail-over"),
+        (["B", "--no-fail-undecided"], 2, "--no-fail-undecided needs --fail-over"),
         (["B", "--fail-over", "nan"], 2, "'nan' is not a percentage"),
         (["B", "--fail-over", "0.1"], 2, "write 10% or 0.1%, not 0.1"),
     ],
@@ -85,7 +93,7 @@ def test_bad_input(pair, tmp_path, monkeypatch, capsys, words, status, message):
     assert message in capsys.readouterr().err
 
 
-def test_real_runs_pass_ten_pairs_and_a_quarter_slower_fails(tmp_path):
+def test_identical_real_runs_are_never_slower_and_a_quarter_slower_is(tmp_path):
     # One core and launches shorter than a time slice, so that this holds on a loaded machine.
     environ = os.environ | {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1"}
     program = [sys.executable, REPOSITORY / "tests/analysis/steady_kernel.py"]
@@ -95,5 +103,7 @@ def test_real_runs_pass_ten_pairs_and_a_quarter_slower_fails(tmp_path):
         assert result.returncode == 0, result.stderr
     *identical, slower = paths
     pairs = itertools.combinations(identical, 2)
-    assert [main(["diff", *pair, "--fail-over", "10%"]) for pair in pairs] == [0] * 10
-    assert [main(["diff", path, slower, "--fail-over", "10%"]) for path in identical] == [1] * 5
+    # On a loaded machine the answer may rightly be undecided, but never wrong.
+    gate = ["--fail-over", "10%", "--no-fail-undecided"]
+    assert [main(["diff", *pair, *gate]) for pair in pairs] == [0] * 10
+    assert [main(["diff", path, slower, *gate]) for path in identical] == [1] * 5

@@ -7,46 +7,74 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmon.analysis.detail import local_keys
-from glmon.analysis.kernels import OperationStats
+from glmon.analysis.kernels import OperationStats, Rows
 from glmon.analysis.launches import Launches, reading_of, work_items
 from glmon.analysis.metering import Estimate
 from glmon.analysis.readings import Floats
 from glmon.analysis.study import Study
 from glmon.model.clock import MILLISECOND
-from glmon.model.events import Kind, Timing
+from glmon.model.events import Device, Flag, Kind, Operation, Timing
 from glmon.model.metrics import Unit
 from glmon.model.timeline import Window
 
-#: Past this many, operations are counted and totalled but not judged.
-_MOST_JUDGED = 100
+Key = tuple[Kind, str]
+
+#: Past this many, operations are judged by their means alone.
+_MOST_READ = 100
 _MOST_SHAPES = 256
 _BLOCKS = 5
 #: The share of launches taken to have run undisturbed.
 _FASTEST = 0.1
-#: What differs between runs and never shows within one: where memory landed, heat, neighbours.
-_BETWEEN_RUNS_GPU = 0.02
-_BETWEEN_RUNS_CPU = 0.04
-#: The host does much of a transfer. Identical runs on an H200 differed by 19%.
-_BETWEEN_RUNS_TRANSFER = 0.15
+
+
+class _BetweenRuns(NamedTuple):
+    """What differs between runs and never shows within one: where memory landed, heat."""
+
+    most: float
+    usual: float
+
+
+_GPU_KERNEL = _BetweenRuns(0.02, 0.01)
+_CPU_KERNEL = _BetweenRuns(0.04, 0.02)
+#: The host does much of a transfer. Identical runs on an H200 differed by up to 19%.
+_TRANSFER = _BetweenRuns(0.15, 0.05)
 _MOST_LUCK = 0.3
 _FEW_LAUNCHES = 0.1
+_THIN_SAMPLE = 0.05
 _TIMER_NS = 1000
 _HITCH_GPU_NS = MILLISECOND // 5
 _HITCH_CPU_NS = 5 * MILLISECOND
 #: A thread that needs less than this usually gets it in one piece, however busy the machine.
-_TIME_SLICE_NS = 2 * MILLISECOND
+TIME_SLICE_NS = 2 * MILLISECOND
 _METRIC_COLUMNS = 8
 
 
-class LaunchTime(NamedTuple):
-    """Nanoseconds a launch."""
+class Figure(NamedTuple):
+    """Nanoseconds a launch, and how far another run on as busy a machine could be from that."""
 
-    #: The mean if each had been as quick as the fastest tenth of those like it.
-    best: Estimate
-    mean: Estimate
-    #: Whether other work on the CPU can slow even the fastest launches.
+    value: float
+    above: float
+    below: float
+    #: The usual error either way, for which a pass must leave room.
+    margin: float
+    #: What few launches may have added. In a baseline, it hides a slowdown.
+    hitch: float
+
+
+class LaunchTime(NamedTuple):
+    #: The mean if each had been as quick as the fastest tenth of those like it. None where too
+    #: few single launches were kept to tell.
+    best: Figure | None
+    mean: Figure
+    #: The mean in each fifth of the run, the least first. Empty if `best` is None.
+    fifths: tuple[float, ...]
+    #: Whether another sample of the same launches could have had a quite different mean.
+    thinly_sampled: bool
+    #: Whether other work on the CPU can slow some launches; and whether even the fastest.
+    on_host: bool
     exposed: bool
     #: The driver's clock was useless, so these are bounds that take in the launch's overheads.
     from_host: bool
@@ -63,7 +91,10 @@ class Contention(NamedTuple):
 @dataclass(frozen=True)
 class OperationProfile:
     stats: OperationStats
+    #: None if no launch was timed.
     timing: LaunchTime | None
+    #: While it ran. None where the host does not tell.
+    contention: Contention | None
     energy_j: Estimate | None
 
 
@@ -77,44 +108,91 @@ class MetricProfile(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
+    #: Of its recording.
+    path: str
     length_ns: int
     #: From the first command to the last.
     working_ns: int
+    #: For which the host was blocked on the device.
+    waited_ns: float
     devices: frozenset[str]
     contention: Contention | None
-    operations: dict[tuple[Kind, str], OperationProfile]
+    #: All that took the device's time, `Kind.UNEXPLAINED` too.
+    operations: dict[Key, OperationProfile]
+    lost_events: int
+    #: For how long each operation that never ended had run.
+    unfinished_ns: dict[Key, int]
     energy_j: dict[str, Estimate]
     metrics: dict[str, MetricProfile]
 
     @property
     def host_timed(self) -> bool:
-        return any(p.timing.from_host for p in self.operations.values() if p.timing)
+        return any(
+            p.timing and p.timing.from_host and kind is not Kind.UNEXPLAINED
+            for (kind, _), p in self.operations.items()
+        )
+
+    @property
+    def device_ns(self) -> float:
+        return sum(p.stats.total_ns or 0 for p in self.operations.values())
 
 
-def profile_of(study: Study) -> Profile:
-    stats = study.of_kind(Kind.KERNEL, Kind.TRANSFER, Kind.OTHER)
+def profile_of(study: Study, path: str = "") -> Profile:
+    stats = study.of_kind(*(kind for kind in Kind if kind.on_device))
     commands = study.durations[study.on_device(study.durations["operation"])]
     working_ns = int(commands["end_ns"].max() - commands["start_ns"].min()) if len(commands) else 0
-    contention = _contention(study)
+    ran = study.launches.where(study.on_device(study.launches.events["operation"]))
+    overall, unread = _contention(study, ran), ran.where(np.zeros(len(ran.events), np.bool_))
+    homes = _home_queues(commands)
+    hardware = study.hardware_index(np.array(list(homes.values()), np.int64)).tolist()
+    devices = {number: study.hardware[i].device for number, i in zip(homes, hardware, strict=True)}
+    shed = study.timeline.losses(*study.limits).shed_events > 0
     operations = {}
     for rank, item in enumerate(stats):
-        timing = _timing(study, item, contention) if rank < _MOST_JUDGED else None
+        number = item.operation.id
+        launches = ran.of(number) if rank < _MOST_READ else unread
+        # Shedding keeps the longest events, so the fastest of those kept are not the fastest.
+        if shed and launches.events["weight"].sum() < (1 - _FASTEST) * item.launches:
+            launches = unread
+        timing = None
+        if number in homes:
+            queue = study.timeline.queues.get(homes[number])
+            bounded = queue is not None and queue.timing is Timing.HOST
+            timing = _timing(item, launches, devices[number], bounded=bounded)
         energy = study.attribution.of(item.operation).energy_j
         if energy and timing:
-            energy = _widened(energy, timing.mean.uncertainty / timing.mean.value)
-        operations[item.operation.kind, item.operation.name] = OperationProfile(
-            item, timing, energy
-        )
-    devices = [device.whole for device in study.attribution.devices]
+            energy = _widened(energy, timing.mean.above / timing.mean.value)
+        contention = _contention(study, launches) if len(launches.events) else overall
+        operations[_key(item.operation)] = OperationProfile(item, timing, contention, energy)
+    wholes = [device.whole for device in study.attribution.devices]
     return Profile(
+        path,
         study.length_ns,
         working_ns,
-        frozenset(whole.name for whole in devices),
-        contention,
+        sum(item.total_ns or 0 for item in study.of_kind(Kind.WAIT)),
+        frozenset(whole.name for whole in wholes),
+        overall,
         operations,
-        {w.name: _widened(w.energy_j, _BETWEEN_RUNS_CPU) for w in devices if w.energy_j},
+        study.timeline.losses(*study.limits).lost_events,
+        {
+            _key(study.timeline.operations[item.operation]): study.end_ns - item.since_ns
+            for item in sorted(study.state.running, key=lambda item: -item.since_ns)
+        },
+        {w.name: _widened(w.energy_j, _CPU_KERNEL.most) for w in wholes if w.energy_j},
         _metrics(study),
     )
+
+
+def _key(operation: Operation) -> Key:
+    return operation.kind, operation.name
+
+
+def _home_queues(durations: Rows) -> dict[int, int]:
+    """For each operation that was timed, the queue on which most of its time went."""
+    keys = durations["operation"].astype(np.int64) << 32 | durations["queue"]
+    pairs, pair_of_row = np.unique(keys, return_inverse=True)
+    busiest_last = pairs[np.argsort(np.bincount(pair_of_row, durations["total_ns"]))]
+    return dict(divmod(pair, 1 << 32) for pair in busiest_last.tolist())
 
 
 def _widened(estimate: Estimate, share: float) -> Estimate:
@@ -122,71 +200,108 @@ def _widened(estimate: Estimate, share: float) -> Estimate:
 
 
 def _timing(
-    study: Study, stats: OperationStats, contention: Contention | None
+    stats: OperationStats, launches: Launches, device: Device, *, bounded: bool
 ) -> LaunchTime | None:
-    launches = study.launches.of(stats.operation.id)
-    count = len(launches.events)
-    if not count or not stats.mean_ns:
+    """`launches` may be none, or only some: the mean comes from totals, which leave out nothing."""
+    if not stats.mean_ns:
         return None
-    # Rows: the fastest tenth, and the mean. Columns: all launches, then each block of them.
-    figures = np.zeros((2, 1 + _BLOCKS))
-    shapes = _by_shape(launches)
-    for share, durations in shapes:
-        blocks = (
-            np.array_split(durations, _BLOCKS)
-            if len(durations) >= _BLOCKS
-            else [durations] * _BLOCKS
-        )
-        for column, part in enumerate((durations, *blocks)):
-            figures[:, column] += share * np.array((np.quantile(part, _FASTEST), part.mean()))
-    (best_ns, *block_bests), (_, *block_means) = figures.tolist()
+    measured = launches.events["flags"] & Flag.INFERRED.value == 0
+    if measured.any():
+        bounded = bool(np.mean(launches.events["timing"][measured] == Timing.HOST.value) > 0.5)
+    kind = stats.operation.kind
+    shapes = _by_shape(launches, measured) if kind is not Kind.UNEXPLAINED else []
+    on_host = device.is_cpu or bounded or kind in (Kind.TRANSFER, Kind.OTHER)
+    between = _TRANSFER if kind is not Kind.KERNEL else _CPU_KERNEL if on_host else _GPU_KERNEL
 
-    device = study.hardware_running(stats.operation.id).device
-    on_cpu, floor = device.is_cpu, _BETWEEN_RUNS_CPU if device.is_cpu else _BETWEEN_RUNS_GPU
-    if stats.operation.kind is not Kind.KERNEL:
-        on_cpu, floor = True, _BETWEEN_RUNS_TRANSFER
     # With few launches of each size, even the fastest may have met with a hitch.
-    scarcity = len(shapes) / count
-    floor += _FEW_LAUNCHES * scarcity
-    least_ns = _TIMER_NS + (_HITCH_CPU_NS if on_cpu else _HITCH_GPU_NS) * scarcity**3
+    count, sizes = len(launches.events) if shapes else stats.timed, max(len(shapes), 1)
+    scarcity = sizes / count
+    hitch_ns = (_HITCH_CPU_NS if on_host else _HITCH_GPU_NS) * scarcity**3
+
+    def figure(value_ns: float, error_ns: float, *, above: float, below: float) -> Figure:
+        few_ns = _FEW_LAUNCHES * scarcity * value_ns
+        noise = math.hypot(between.most * value_ns + few_ns + hitch_ns + _TIMER_NS, error_ns)
+        # A coarse timer rounds launches both ways, so their mean is finer than it is.
+        margin = math.hypot(between.usual * value_ns + _TIMER_NS / count**0.5, error_ns)
+        hitch = (few_ns + hitch_ns / sizes) / 2
+        return Figure(value_ns, math.hypot(noise, above), math.hypot(noise, below), margin, hitch)
+
+    if not shapes:
+        mean = figure(stats.mean_ns, 0, above=0, below=0)
+        exposed = on_host and kind is not Kind.UNEXPLAINED
+        return LaunchTime(None, mean, (), False, on_host, exposed, bounded)
+
+    # Of all launches, and then of each block of them.
+    bests, block_means, sampling_variance = np.zeros(1 + _BLOCKS), np.zeros(_BLOCKS), 0.0
+    total_weight = sum(weights.sum() for _, weights in shapes)
+    for durations, weights in shapes:
+        share = weights.sum() / total_weight
+        blocks = np.array_split(durations, _BLOCKS) if len(durations) >= _BLOCKS else []
+        parts = durations, *(blocks or [durations] * _BLOCKS)
+        bests += share * np.array([np.quantile(part, _FASTEST) for part in parts])
+        block_means += share * _block_means(durations, weights)
+        deviations = durations - np.average(durations, weights=weights)
+        sampling_variance += float(np.sum(weights * (weights - 1) * deviations**2))
+    best_ns, *block_bests = bests.tolist()
+
     # A speed that most of the run never reached again may not be reached by the next run at all.
-    luck_ns = np.clip(np.median(block_bests) - best_ns, 0, _MOST_LUCK * best_ns)
-    best_noise = math.hypot(floor * best_ns + least_ns, luck_ns)
-    mean_noise = math.hypot(floor * stats.mean_ns + least_ns, 2 * np.std(block_means, ddof=1))
-    if on_cpu:
-        # All that lies above the best may be the machine's doing, unless it is known to be calm.
-        excess_ns = max(stats.mean_ns - best_ns, 0)
-        suspect = 1 if contention is None else min(5 * contention.mean, 1)
-        mean_noise += suspect * excess_ns
-    exposed = on_cpu and (device.compute_units != 1 or best_ns > _TIME_SLICE_NS)
-    from_host = bool(np.mean(launches.events["timing"] == Timing.HOST.value) > 0.5)
-    best, mean = Estimate(best_ns, best_noise), Estimate(stats.mean_ns, mean_noise)
-    return LaunchTime(best, mean, exposed, from_host)
+    luck_ns = float(np.clip(np.median(block_bests) - best_ns, 0, _MOST_LUCK * best_ns))
+    uneven_ns = 2 * float(np.std(block_means, ddof=1))
+    sampling_ns = 2 * math.sqrt(sampling_variance) / float(total_weight)
+    return LaunchTime(
+        figure(best_ns, 0, above=luck_ns, below=luck_ns),
+        # A stall makes a run uneven, and on a GPU that must not be its own excuse.
+        figure(stats.mean_ns, sampling_ns, above=uneven_ns, below=uneven_ns * on_host),
+        tuple(sorted(block_means.tolist())),
+        sampling_ns > _THIN_SAMPLE * stats.mean_ns,
+        on_host,
+        on_host and (device.compute_units != 1 or best_ns > TIME_SLICE_NS),
+        bounded,
+    )
 
 
-def _by_shape(launches: Launches) -> list[tuple[float, Floats]]:
-    """Each work size's share of the launches, and its durations in time order."""
+def _block_means(durations: Floats, weights: Floats) -> Floats:
+    """Each block stands for as many launches, however many of them were timed."""
+    launches, times = (np.append(0, np.cumsum(part)) for part in (weights, weights * durations))
+    edges = np.linspace(0, launches[-1], _BLOCKS + 1)
+    means: Floats = np.diff(np.interp(edges, launches, times)) / np.diff(edges)
+    return means
+
+
+def _by_shape(launches: Launches, measured: NDArray[np.bool_]) -> list[Floats]:
+    """For each work size, a row of its durations in time order and a row of their weights."""
     events = launches.events
+    if not measured.any():
+        return []
     amounts = np.rint(4 * np.log2(work_items(events) + events["bytes"])).astype(np.int64)
     for keys in (local_keys(events) << 10 | amounts, amounts):
-        shapes, shape_of_event = np.unique(keys, return_inverse=True)
+        shapes, shape_of_measured, counts = np.unique(
+            keys[measured], return_inverse=True, return_counts=True
+        )
         if len(shapes) <= _MOST_SHAPES:
             break
-    shares = np.bincount(shape_of_event, events["weight"]) / events["weight"].sum()
-    durations = np.maximum(launches.durations_ns, 1)
-    return [(share, durations[shape_of_event == i]) for i, share in enumerate(shares.tolist())]
+    # Nobody saw the size of an inferred launch.
+    shape_of_event = np.full(len(events), counts.argmax())
+    shape_of_event[measured] = shape_of_measured
+    rows = np.stack((np.maximum(launches.durations_ns, 1), np.maximum(events["weight"], 1)))
+    return [rows[:, shape_of_event == i] for i in range(len(shapes))]
 
 
-def _contention(study: Study) -> Contention | None:
-    launches = study.launches.where(study.on_device(study.launches.events["operation"]))
-    if "pressure.cpu" not in study.summaries or not len(launches.events):
+def _contention(study: Study, launches: Launches) -> Contention | None:
+    if "pressure.cpu" not in study.summaries:
         return None
+    metric_ids = {"pressure.cpu", "cpu.steal"} & set(study.summaries)
+    if not len(launches.events):
+        share = min(sum(study.summaries[metric_id].mean for metric_id in metric_ids) / 100, 1)
+        return Contention(share, share)
     shares = np.zeros(len(launches.events))
-    for metric_id in {"pressure.cpu", "cpu.steal"} & set(study.summaries):
+    for metric_id in metric_ids:
         readings = study.readings(metric_id)
         percents = np.append(readings.values, study.summaries[metric_id].mean)
         shares += percents[reading_of(launches, readings)] / 100
-    return Contention(min(float(np.quantile(shares, 0.25)), 1), min(float(shares.mean()), 1))
+    times = np.maximum(launches.durations_ns * launches.events["weight"], 1)
+    best, mean = np.clip((np.quantile(shares, 0.25), np.average(shares, weights=times)), 0, 1)
+    return Contention(float(best), float(mean))
 
 
 def _metrics(study: Study) -> dict[str, MetricProfile]:

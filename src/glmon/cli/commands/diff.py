@@ -13,10 +13,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glmon.analysis.wording import listed
-from glmon.cli.messages import say
+from glmon.cli.messages import complain, say
 from glmon.cli.recording import opened
 from glmon.model.errors import GlmonError, UsageError
+from glmon.model.text import printable
 
 if TYPE_CHECKING:
     from glmon.analysis.profile import Profile
@@ -34,51 +34,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fail-over",
         type=_share,
         metavar="PERCENT",
-        help="exit with 1 if a kernel or transfer is slower in B by more than this, such as 10%%,"
-        " and by more than noise",
+        help="exit with 1 unless both runs are whole, and B's kernels and transfers are shown to be"
+        " slower by no more than this, such as 10%%",
     )
     parser.add_argument(
         "--fail-undecided",
-        action="store_true",
-        help="with --fail-over, also exit with 1 if there is too much noise to tell",
+        action=argparse.BooleanOptionalAction,
+        help="with --fail-over, exit with 1 where it cannot tell (the default), or with 0",
     )
     parser.add_argument("--host", help="which host, in recordings of several")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from glmon.analysis.comparison import compare
-    from glmon.export.comparison import comparison_json, comparison_lines, describe_failures
+    from glmon.analysis.gate import judge
+    from glmon.export.comparison import comparison_json, comparison_lines, objection
 
-    limit = arguments.fail_over
-    if arguments.fail_undecided and limit is None:
-        raise UsageError("--fail-undecided needs --fail-over")
-    a, b = (_profiles(path, arguments.host) for path in (arguments.a, arguments.b))
-    comparison = compare(a, b)
+    limit, fail_undecided = arguments.fail_over, arguments.fail_undecided
+    if fail_undecided is not None and limit is None:
+        raise UsageError(f"--{'' if fail_undecided else 'no-'}fail-undecided needs --fail-over")
+    faults: list[str] = []
+    comparison = compare(*(_read(p, arguments.host, faults) for p in (arguments.a, arguments.b)))
+    judgement = None
+    if limit is not None:
+        judgement = judge(comparison, limit, faults, fail_undecided=fail_undecided is not False)
     if arguments.json:
-        print(json.dumps(comparison_json(comparison, limit), indent=2))
+        print(json.dumps(comparison_json(comparison, judgement), indent=2))
     else:
-        print("\n".join(comparison_lines(comparison, limit)))
+        print("\n".join(comparison_lines(comparison, judgement)))
     sys.stdout.flush()
-    if limit is None:
-        return 0
-    for path, side in ((arguments.a, a), (arguments.b, b)):
-        if not all(run.working_ns for run in side):
-            raise GlmonError(
-                f"{path} has a run with no timed kernel or transfer, so --fail-over cannot judge it"
-                "\n'glmon report' on that recording says why."
-            )
-    if failures := comparison.failures(limit):
-        raise GlmonError(f"slower by over {100 * limit:g}%: {describe_failures(failures)}")
-    if doubts := comparison.doubts(limit):
-        undecided = f"undecided: could not judge {listed(doubts)}"
-        if arguments.fail_undecided:
-            raise GlmonError(undecided)
-        say(f"{undecided}; --fail-undecided would exit with 1")
+    if judgement is None:
+        for fault in faults:
+            say(fault)
+    elif judgement.failed:
+        raise GlmonError(objection(judgement))
+    elif judgement.doubts:
+        complain(objection(judgement))
     return 0
 
 
-def _profiles(path: str, host: str | None) -> list[Profile]:
+def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
+    """Adds what is wrong with each run to `faults`."""
     from glmon.analysis.profile import profile_of
+    from glmon.analysis.run_faults import run_faults
     from glmon.analysis.study import Study
 
     files = sorted(map(str, Path(path).glob(f"*{_SUFFIX}"))) if Path(path).is_dir() else [path]
@@ -87,7 +85,12 @@ def _profiles(path: str, host: str | None) -> list[Profile]:
     profiles = []
     for file in files:
         with opened(file) as recording:
-            profiles.append(profile_of(Study(recording.timeline(host))))
+            study, name = Study(recording.timeline(host)), printable(file)
+            profiles.append(profile_of(study, name))
+            found = run_faults(study, recording.ending)
+            # Last, since reading may find damage.
+            found = ["it is damaged"] if recording.damaged else found
+            faults += [f"{name}: {fault}" for fault in found]
     return profiles
 
 
