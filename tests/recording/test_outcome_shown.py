@@ -37,7 +37,7 @@ def test_even_in_a_view_of_the_start(tmp_path, capsys, end, in_report, in_header
     with whole(path) as recording:
         view = View(recording.timeline(), size=(80, 24), replay=True).press("+", "+", "home")
         assert view.viewport.edge_ns < EPOCH + 30 * SECOND
-        assert f"fluid {in_header}" in view.text.splitlines()[0]
+        assert f"fluid {in_header}" in view.line("run.glmon")
 
 
 def test_a_recording_with_no_program_names_none(tmp_path, capsys):

@@ -59,7 +59,7 @@ def judge(
     comparison: Comparison, limit: float, faults: Sequence[str] = (), *, fail_undecided: bool = True
 ) -> Judgement:
     """`faults` are those of single runs."""
-    faults = list(faults) or _nothing_in_common(comparison)
+    faults = list(dict.fromkeys(faults)) or _nothing_in_common(comparison)
     major = [item for item in comparison.operations if item.share >= LEAST_SHARE]
     failures = [found for item in major if (found := _failure(item, limit))]
     failures += _stalls(comparison, limit)

@@ -22,6 +22,8 @@ _LINK_INKS = {
     LinkState.STALE: inks.WARNING,
     LinkState.DOWN: inks.BAD,
 }
+#: In fewer columns, a program's ending takes the room of the day, not of the file's name.
+_ROOM_FOR_ALL = 110
 _LINK_MARKS = {LinkState.LIVE: "●", LinkState.DOWN: "×"}
 
 
@@ -33,7 +35,7 @@ def link_status(state: HostState) -> Span:
 def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -> None:
     canvas.fill(row, " ", _ON_BAR)
     x = canvas.put(row.x, row.y, " glmon ", inks.badge(inks.ACCENT) | inks.BOLD) + 1
-    facts, status = _facts(session, state, row.width), _status(session, state)
+    facts, status = _facts(session, state, row.width), _status(session, state, row.width)
     room = row.width - x - min(line_width(facts[0]), row.width // 4) - 2
     right = row.right - 1
     for part in status:
@@ -71,7 +73,7 @@ def _facts(session: Session, state: HostState, width: int) -> list[Line]:
     return facts
 
 
-def _status(session: Session, state: HostState) -> list[Line]:
+def _status(session: Session, state: HostState, width: int) -> list[Line]:
     """From the right, and in order of need."""
     viewport, monitor = session.viewport, session.monitor
     parts: list[Line] = [[_motion(session, state)], [(clock_label(viewport.edge_ns), inks.TEXT)]]
@@ -79,6 +81,8 @@ def _status(session: Session, state: HostState) -> list[Line]:
         # Wherever the view is: whoever opens a run that crashed should not have to seek its end.
         if session.host is not None and (outcome := session.timeline.state().outcome):
             parts.append([(shorten_name(outcome.name, 20) + " ", inks.TEXT), _ending(outcome)])
+            if width < _ROOM_FOR_ALL:
+                return parts
         day = time.strftime("%Y-%m-%d", local_time(viewport.edge_ns))
         done_ns = min(viewport.edge_ns, viewport.extent.last_ns) - viewport.extent.first_ns
         whole_ns = viewport.extent.last_ns - viewport.extent.first_ns
