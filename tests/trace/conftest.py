@@ -1,10 +1,25 @@
+import importlib.metadata
 import shutil
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
 from glmon.trace.loaders import default_loader
 from tests.support import tracing
+
+INTEL_DRIVER = Path(__file__).resolve().parents[2] / ".venv" / "intel-driver"
+#: The driver's own settings for running with no GPU: it writes its commands to a file, here none.
+INTEL_WITHOUT_A_GPU = {
+    "NEOReadDebugKeys": 1,
+    "SetCommandStreamReceiver": 1,
+    "ProductFamilyOverride": "skl",
+    "AUBDumpCaptureFileName": "/dev/null",
+    "UseAubStream": 0,
+    "CsrDispatchMode": 4,
+    "PerformImplicitFlushForIdleGpu": 0,
+    "PerformImplicitFlushForNewResource": 0,
+}
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +44,19 @@ def pocl(tmp_path_factory):
     """The variables that give a program PoCL, with a kernel cache for the whole session."""
     folder = tmp_path_factory.mktemp("pocl")
     return tracing.only_driver(folder, "libpocl.so.2") | {"POCL_CACHE_DIR": folder / "cache"}
+
+
+@pytest.fixture(scope="session")
+def intel(tmp_path_factory):
+    """The variables that give a program Intel's GPU driver, with no GPU.
+
+    Kernels build and commands complete at once, but nothing is computed.
+    """
+    library = next(INTEL_DRIVER.glob("usr/lib/*/intel-opencl/libigdrcl.so"), None)
+    assert library, "Intel's GPU driver is missing; scripts/test installs what the tests need"
+    folder = tmp_path_factory.mktemp("intel")
+    libraries = {"LD_LIBRARY_PATH": library.parents[1]}
+    return tracing.only_driver(folder, library) | libraries | INTEL_WITHOUT_A_GPU
 
 
 @pytest.fixture(params=["fake", "pocl"])
@@ -68,3 +96,16 @@ def start_paused(cleanup):
         return process
 
     return start
+
+
+@pytest.fixture(scope="session")
+def cuda_loader():
+    """The folder of NVIDIA's own loader, which ignores layers."""
+    wheel = importlib.metadata.distribution("nvidia-cuda-opencl-cu12")
+    return Path(wheel.locate_file("nvidia/cuda_opencl/lib"))
+
+
+@pytest.fixture(scope="session")
+def users_layer(tmp_path_factory):
+    output = tmp_path_factory.mktemp("layer") / "libusers-layer.so"
+    return tracing.compile_c(output, "-shared", "-fPIC", tracing.NATIVE / "users_layer.c")
