@@ -186,7 +186,7 @@ def test_unexplained_stalls(gate):
         return sampled_run(with_stalls(UNEXPLAINED, stall_ns, kernels="ab"))
 
     said = gate(run(0), run(200 * MS))
-    assert re.match(r"slower by over 10%: [ab] or [ab] \(\+(99|10[01])%: \S+ s went in", said)
+    assert re.match(r"slower by over 10%: a or b \(\+(99|10[01])%: \S+ s went in", said)
     assert gate(run(50 * MS), run(200 * MS)).startswith("slower")
     # It is 8% of the two together, and would be 16% of either.
     assert "a: time that no timed launch accounts for could be its own" in gate(
@@ -295,6 +295,16 @@ def test_a_damaged_recording(gate, save):
 def test_commands_that_failed(gate):
     after = rounds(("k", MS, 99), ("k", US, 1, {"flags": Flag.FAILED}))
     assert gate(steady(), after).endswith("10 commands failed, of k")
+
+
+def test_a_build_that_failed_is_no_fault(gate):
+    after = sampled_run(with_stalls("k", 0).launch("build program", 2 * MS, flags=Flag.FAILED))
+    assert gate(with_stalls("k", 0), after) == "pass"
+
+
+def test_one_transfer_that_took_twice_as_long_is_undecided(gate):
+    before, after = (steady().launch("write buffer", ms * MS) for ms in (654, 1310))
+    assert gate(before, after).startswith("undecided: could not judge write buffer")
 
 
 def test_less_work_with_no_outcome_to_tell_why(gate):

@@ -109,7 +109,7 @@ def _stalls(comparison: Comparison, limit: float) -> Iterator[Failure]:
     grown_ns = min((unexplained.b or 0) - (unexplained.a or 0), after_ns - before_ns)
     least_ns = max(limit * before_ns, LEAST_SHARE * (comparison.device_total.change.b or 0))
     if before_ns and grown_ns > max(least_ns, unexplained.noise):
-        name = listed([item.name for item in suspects], 3, "or")
+        name = listed(sorted(item.name for item in suspects), 3, "or")
         detail = f"{format_duration(unexplained.b)} went in launches that were not timed"
         yield Failure(name, grown_ns / before_ns, detail)
 

@@ -28,6 +28,7 @@ _MOST_SHAPES = 256
 _BLOCKS = 5
 #: The share of launches taken to have run undisturbed.
 _FASTEST = 0.1
+_FEW_LAUNCHES = 0.1
 
 
 class _BetweenRuns(NamedTuple):
@@ -35,14 +36,18 @@ class _BetweenRuns(NamedTuple):
 
     most: float
     usual: float
+    #: Added to `most` for a lone launch.
+    alone: float = _FEW_LAUNCHES
 
 
 _GPU_KERNEL = _BetweenRuns(0.02, 0.01)
 _CPU_KERNEL = _BetweenRuns(0.04, 0.02)
-#: The host does much of a transfer. Identical runs on an H200 differed by up to 19%.
-_TRANSFER = _BetweenRuns(0.15, 0.05)
+#: The host does much of a transfer. Identical runs on an H200 differed by up to 19%; and
+#: clpeak's one write, which faults its pages in, took 0.65 s in one run and 1.31 s in the next.
+_TRANSFER = _BetweenRuns(0.15, 0.05, alone=0.5)
+#: It takes in the driver's own gaps.
+_UNEXPLAINED = _BetweenRuns(0.15, 0.05)
 _MOST_LUCK = 0.3
-_FEW_LAUNCHES = 0.1
 _THIN_SAMPLE = 0.05
 _TIMER_NS = 1000
 _HITCH_GPU_NS = MILLISECOND // 5
@@ -211,7 +216,9 @@ def _timing(
     kind = stats.operation.kind
     shapes = _by_shape(launches, measured) if kind is not Kind.UNEXPLAINED else []
     on_host = device.is_cpu or bounded or kind in (Kind.TRANSFER, Kind.OTHER)
-    between = _TRANSFER if kind is not Kind.KERNEL else _CPU_KERNEL if on_host else _GPU_KERNEL
+    between = _CPU_KERNEL if on_host else _GPU_KERNEL
+    if kind is not Kind.KERNEL:
+        between = _UNEXPLAINED if kind is Kind.UNEXPLAINED else _TRANSFER
 
     # With few launches of each size, even the fastest may have met with a hitch.
     count, sizes = len(launches.events) if shapes else stats.timed, max(len(shapes), 1)
@@ -219,11 +226,11 @@ def _timing(
     hitch_ns = (_HITCH_CPU_NS if on_host else _HITCH_GPU_NS) * scarcity**3
 
     def figure(value_ns: float, error_ns: float, *, above: float, below: float) -> Figure:
-        few_ns = _FEW_LAUNCHES * scarcity * value_ns
-        noise = math.hypot(between.most * value_ns + few_ns + hitch_ns + _TIMER_NS, error_ns)
+        share = between.most + between.alone * scarcity
+        noise = math.hypot(share * value_ns + hitch_ns + _TIMER_NS, error_ns)
         # A coarse timer rounds launches both ways, so their mean is finer than it is.
         margin = math.hypot(between.usual * value_ns + _TIMER_NS / count**0.5, error_ns)
-        hitch = (few_ns + hitch_ns / sizes) / 2
+        hitch = (_FEW_LAUNCHES * scarcity * value_ns + hitch_ns / sizes) / 2
         return Figure(value_ns, math.hypot(noise, above), math.hypot(noise, below), margin, hitch)
 
     if not shapes:

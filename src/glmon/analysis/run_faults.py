@@ -37,6 +37,8 @@ def _failed_commands(scope: Scope) -> Counter[str]:
     # A failed command is counted and not timed, so most runs need not be read through.
     if any(item.estimated for item in scope.stats):
         for chunk in scope.timeline.events(*scope.limits):
-            numbers = chunk["operation"][chunk["flags"] & Flag.FAILED.value != 0].tolist()
+            numbers = chunk["operation"][chunk["flags"] & Flag.FAILED.value != 0]
+            # Not builds: a program may try one that fails, to learn what the compiler can do.
+            numbers = numbers[scope.on_device(numbers)].tolist()
             failed.update(scope.timeline.operations[number].name for number in numbers)
     return failed
