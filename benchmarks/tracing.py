@@ -105,7 +105,7 @@ def on_fake_driver(bench):
 def on_device(bench):
     variants = ["untraced", "auto", "all", "cliloader -d"]
     ns = bench.compare("100,000 tiny launches", [100_001, 1000, 0], variants)
-    bench.judge("auto over untraced", ns["auto"] / ns["untraced"], 1.10)
+    bench.judge("auto over untraced", ns["auto"] / ns["untraced"], 1.05)
     if bench.cliloader:
         bench.judge("all over cliloader -d", ns["all"] / ns["cliloader -d"], 1.0)
     bench.compare("30,000, each with an event", [30_001, 1000, 0], variants, WANT_EVENTS=1)

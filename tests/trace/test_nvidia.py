@@ -3,10 +3,12 @@
 import ctypes
 import subprocess
 from itertools import pairwise
+from statistics import median
 
 import pytest
 
 from glmon.model.events import Timing
+from tests.support.stalls import device_time_ns, run_mix, seeded_mix, shown_ns
 from tests.support.tracing import environment_with, only_driver, run_traced
 from tests.support.waiting import wait_for
 
@@ -77,3 +79,41 @@ def test_a_program_prints_the_same_as_untraced(program, nvidia, scenario):
     seen = run_traced([program, scenario], nvidia)
     assert seen.stdout == plain
     assert {name: len(seen.events[name]) for name in seen.launches} == seen.launches
+
+
+@pytest.fixture
+def loops_a_nanosecond(program, nvidia):
+    events = run_traced([program, "launch", 9, 1, 1_000_000], nvidia).events["spin_0"]
+    return 1_000_000 / median(event.end_ns - event.start_ns for event in events)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_totals_add_up_and_every_stall_shows(program, nvidia, loops_a_nanosecond, seed):
+    mix = seeded_mix(seed)
+    # Timing itself changes how long the shortest kernels take, so there is no truth for those.
+    in_loops = mix._replace(
+        length=round(max(mix.length, 20_000) * loops_a_nanosecond),
+        stall=round(mix.stall * loops_a_nanosecond),
+    )
+    exact, _ = run_mix(program, nvidia, in_loops, timing="all")
+    seen, stalls = run_mix(program, nvidia, in_loops)
+    assert len(seen.events["spin_0"]) < 0.95 * seen.launches["spin_0"]
+    assert device_time_ns(seen) == pytest.approx(device_time_ns(exact), rel=0.05)
+    assert stalls
+    assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
+
+
+@pytest.mark.parametrize(("more", "ending"), [(0, 0), (0, 1), (300, 0)])
+def test_a_long_launch_shows_though_it_was_not_timed(
+    program, nvidia, watch, start_paused, more, ending
+):
+    seen = watch()
+    start_paused([program, "hang", 1, 500_000_000, more, ending], nvidia, timing="auto")
+    assert wait_for(lambda: seen.poll().running, 20)[0][0] == "spin_0"
+
+
+@pytest.mark.parametrize("scenario", ["callback_takes_lock", "cancelled_thread"])
+def test_a_program_with_callbacks_or_cancellation_ends(program, nvidia, scenario):
+    plain = subprocess.run(["timeout", "20", program, scenario], env=environment_with(nvidia))
+    traced = ["timeout", 20, program, scenario]
+    assert run_traced(traced, nvidia, timing="auto", status=plain.returncode).kernels

@@ -83,7 +83,8 @@ static void show_stall(Ledger *ledger, const Mark *mark, Verdict verdict, int64_
         start_ns += part_ns;
         length_ns -= part_ns;
     }
-    if (length_ns < (verdict.doubt == ANOTHER_QUEUE ? LONG_STALL_NS : STALL_NS))
+    bool commonplace = verdict.doubt == ANOTHER_QUEUE || verdict.doubt == OTHER_WORK;
+    if (length_ns < (commonplace ? LONG_STALL_NS : STALL_NS))
         return;
     Tally *tally = suspects_name(&mark->before, NULL, verdict.doubt, ledger->lane);
     if (first && tally == first->tally)
@@ -169,7 +170,10 @@ static uint32_t settle_weight(const Ledger *ledger, Mark *mark, double duration_
     int64_t drawn = mark->record.weight;
     if (drawn == 1 || !duration_ns)
         return drawn;
-    int64_t due = drawn + habit->owed, weight = habit->slow_run ? 1 : MIN(due, MAX_WEIGHT);
+    // It stands only for itself if its like would have been found among the untimed.
+    bool contended = ledger->free_ns < ledger->manners.contended_until_ns;
+    bool alone = habit->slow_run && (!contended || duration_ns >= LONG_STALL_NS);
+    int64_t due = drawn + habit->owed, weight = alone ? 1 : MIN(due, MAX_WEIGHT);
     if (bounded)
         weight = MIN(weight, ledger->room_ns / duration_ns);
     weight = MAX(weight, 1);
