@@ -16,7 +16,7 @@ from glmon.model.events import EVENT, Device, Kind
 from glmon.model.text import printable
 from glmon.trace.folder import writer_lives
 
-MAGIC = b"glmon\0\0\1"
+MAGIC = b"glmon\0\0\2"
 MAX_LANES = 256
 MAX_TALLIES = 1 << 15
 MAX_NAME_BYTES = 1 << 21
@@ -24,7 +24,7 @@ MAX_EVENTS = 1 << 18
 MAX_WEIGHT = 4096
 HOST_LANE = 0
 
-HEADER = struct.Struct("<8sQQIIIIII")
+HEADER = struct.Struct("<8sQQIIIIIIQ")
 LANE = struct.Struct("<qIIQQII4I16s184s")
 TALLY = struct.Struct("<QQII")
 BOUNDS = struct.Struct("<qq")
@@ -59,6 +59,7 @@ class Header(NamedTuple):
     tally_count: int = 0
     pending: int = 0
     facts: int = 0
+    oldest_event: int = 0
 
 
 class Block(NamedTuple):
@@ -168,7 +169,7 @@ class Ring:
         # exactly full has not wrapped yet: it grows first, if it can.
         now = self._read_header()
         can_grow = now.capacity < MAX_EVENTS and not now.facts & Fact.NO_ROOM
-        return 0 if can_grow else now.event_count + 1 - now.capacity
+        return 0 if can_grow else max(now.oldest_event, now.event_count + 1 - now.capacity)
 
     def _pass_over(self, index: int) -> None:
         if index > self._cursor:

@@ -204,6 +204,7 @@ static void start_thread(void)
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); // See truncation.h. Blocked, it would kill the process.
     pthread_sigmask(SIG_SETMASK, &all, &before);
     thread_alive = pthread_create(&thread, NULL, reap_in_background, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define RING_MAGIC "glmon\0\0\1" // The last byte is the version of this layout.
+#define RING_MAGIC "glmon\0\0\2" // The last byte is the version of this layout.
 
 enum {
     MAX_LANES = 256,
@@ -29,13 +29,14 @@ typedef struct {
     char magic[8];
     uint64_t event_count; // Ever written. Event N is at N modulo the capacity.
     uint64_t dropped;     // Commands that were due to be timed, when too many were pending.
-    uint32_t capacity;    // Grows only until the ring first wraps.
+    uint32_t capacity;    // Only ever grows.
     uint32_t name_bytes;
     uint32_t lane_count;
     uint32_t tally_count;
     uint32_t pending; // Timed commands that have not ended.
     uint32_t facts;
-    char command_line[4048];
+    uint64_t oldest_event; // Those before it were overwritten before the capacity last grew.
+    char command_line[4040];
 } RingHeader;
 
 // Lane 0 holds the host's builds and waits; the others are command queues.
@@ -98,7 +99,7 @@ bool ring_open(void);
 void ring_leave(void);
 void ring_forget(void);
 
-// These fail, with NULL or false, when the area or the file system is full.
+// These fail, with NULL or false, when the area is full.
 RingLane *ring_add_lane(const RingLane *lane);
 RingTally *ring_add_tally(uint32_t operation, uint32_t lane);
 bool ring_add_name(Kind kind, const char *name);
