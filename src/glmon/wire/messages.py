@@ -48,6 +48,27 @@ class Received:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """How far the rings have been read. `bookmarks` explains it."""
+
+    serial: int = 0
+    #: Until that trace has come, what this says is not yet so.
+    trace_follows: bool = False
+    #: Events that it counts as read, and that come in later traces.
+    events_to_come: int = 0
+    #: Nothing is left to send.
+    last: bool = False
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The monitor has all traces up to that `Progress`."""
+
+    serial: int
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something that the user must be told."""
 
@@ -127,7 +148,7 @@ class _PlanarBatch:
 
 
 _KINDS: tuple[type, ...] = (
-    *(Batch, _PlanarBatch, Settings, Finish, Ping, Pong, Received, Notice),
+    *(Batch, _PlanarBatch, Settings, Finish, Ping, Pong, Received, Progress, Kept, Notice),
     *(Launch, Launched, NotLaunched, Ended, Chunk, Taken, Unwanted, Signal, Resize),
 )
 _HEADER = struct.Struct("<BH")
