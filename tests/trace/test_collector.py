@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from glmon.model.events import MAX_ID
-from glmon.trace import collector, folder
+from glmon.trace import collector
 from glmon.trace.doorbell import Doorbell
 from glmon.trace.ids import OVERFLOW_ID, IdPool
 from tests.support.tracing import run_traced, start_traced
@@ -73,7 +73,7 @@ def test_a_program_that_came_just_before_the_sleep_ends_it(watch, run, interrupt
 
 
 def test_without_inotify_a_collector_keeps_polling(watch, run, interrupter, monkeypatch):
-    monkeypatch.setattr(folder, "Doorbell", lambda path: Doorbell(path + "/missing"))
+    monkeypatch.setattr(collector, "Doorbell", lambda path: Doorbell(path + "/missing"))
     seen = watch().poll()
     assert not seen.collector.sleep_while_idle(interrupter[0])
     run("launch", 7)
@@ -132,17 +132,16 @@ def test_with_no_monitor_the_next_program_removes_a_killed_ones_ring(
     assert [name.split("-")[0] for name in rings()] == [str(living.pid)]
 
 
-def test_a_monitor_removes_dead_rings_in_time_and_nothing_else(
-    program, fake, watch, run, start_paused, monkeypatch
+def test_a_monitor_removes_a_dead_ring_as_soon_as_it_is_read_and_nothing_else(
+    program, fake, watch, run, start_paused
 ):
-    monkeypatch.setattr(folder, "GRACE_NS", 0)
-    monkeypatch.setattr(collector, "_SWEEP_EVERY_NS", 0)
     with open(os.path.join(os.environ["GLMON_RING_DIR"], "notes.txt"), "w"):
         seen = watch()
     living = start_paused([program, "two_bursts"], fake)
     run("launch", 4)
     assert seen.poll().kernels == {"spin_0": 4}
-    assert sorted(name.split("-")[0] for name in rings()) == [str(living.pid), "notes.txt"]
+    left = [name for name in rings() if not name.endswith(("claim", "reserve"))]
+    assert sorted(name.split("-")[0] for name in left) == [str(living.pid), "notes.txt"]
 
 
 def test_the_last_monitor_to_close_removes_dead_rings(program, fake, watch, run):
@@ -191,14 +190,26 @@ def test_a_thousand_short_programs_leave_nothing_behind(program, fake, watch):
     assert rings() == []
 
 
-def test_programs_past_the_limit_wait_their_turn(program, fake, watch, start_paused, monkeypatch):
-    monkeypatch.setattr(collector, "MAX_PROCESSES", 2)
+def test_more_live_programs_than_open_rings_are_all_followed(program, fake, watch, cleanup):
+    seen, count = watch(), 300
+    descriptors = len(os.listdir("/proc/self/fd"))
+    loop = f'for i in $(seq {count}); do "$0" two_bursts 4 6 <&3 & done 3<&0; wait'
+    workers = cleanup.enter_context(start_traced(["sh", "-c", loop, program], fake))
+    assert [workers.stdout.readline() for _ in range(count)] == ["paused\n"] * count
+    assert seen.poll().kernels == {"spin_0": 4 * count}
+    assert len(os.listdir("/proc/self/fd")) <= descriptors + 3 + collector.MAX_OPEN_RINGS
+    workers.communicate()
+    assert (seen.poll().kernels, seen.programs) == ({"spin_0": 10 * count}, ())
+
+
+def test_more_counts_than_a_message_holds_come_in_several_traces(watch, run):
     seen = watch()
-    processes = [start_paused([program, "two_bursts", 1], fake) for _ in range(3)]
-    assert seen.poll().kernels == {"spin_0": 2}
-    assert "1 wait to be followed" in seen.notice
-    processes[0].communicate()
-    assert (seen.poll().kernels, seen.notice) == ({"spin_0": 3}, "")
+    for _ in range(3):
+        run("many_names", 5000)
+    assert sum(seen.poll().kernels.values()) == 5000
+    while seen.collector.has_more:
+        seen.poll()
+    assert sum(seen.kernels.values()) == 15_000
 
 
 def test_ten_thousand_names(program, fake):

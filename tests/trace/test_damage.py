@@ -12,6 +12,7 @@ import pytest
 from glmon.model.clock import Clock
 from glmon.model.events import EVENT, MAX_ID, Event, Flag
 from glmon.trace import collector, ring
+from glmon.trace.claims import Claim
 from glmon.trace.collector import Collector
 from tests.support.tools import require
 from tests.support.tracing import environment_with, run_traced, start_traced
@@ -99,8 +100,9 @@ def test_a_program_does_not_mind_its_ring_being_overwritten(program, fake, watch
     assert run_traced([program, "launch", 3], fake).kernels == seen.poll().kernels | {"spin_0": 3}
 
 
-def test_whatever_bytes_change_the_reader_gives_only_sound_events(program, fake):
+def test_whatever_bytes_change_the_reader_gives_only_sound_events(program, fake, monkeypatch):
     start_traced([program, "launch", 60, 20, 100], fake, run_tag="tag").communicate()
+    monkeypatch.setattr(Claim, "remove_unwanted", lambda *_: None)  # It is read again and again.
     chance, outcomes = random.Random(4), set()
     with the_ring().open("r+b", buffering=0) as file:
         for _ in range(600):
@@ -112,10 +114,9 @@ def test_whatever_bytes_change_the_reader_gives_only_sound_events(program, fake)
             trace = reader.poll()
             assert_sound(trace)
             outcomes.add("cannot be read" in trace.notice)
+            assert trace.uncounted or "cannot be read" not in trace.notice
             os.pwrite(file.fileno(), original, offset)
-            with pytest.MonkeyPatch.context() as patch:  # Closing would remove the file.
-                patch.setattr(os, "unlink", lambda *_, **__: None)
-                reader.close()
+            reader.close()
     assert outcomes == {True, False}
 
 
@@ -136,7 +137,8 @@ def assert_sound(trace):
 def test_a_ring_that_was_cut_short(program, fake, watch, size):
     start_traced([program, "launch", 60], fake, run_tag="tag").communicate()
     os.truncate(the_ring(), size)
-    assert "cannot be read: it has been cut short" in watch("tag").poll().notice
+    trace = watch("tag").collector.poll()
+    assert ("cut" in trace.notice, len(trace.uncounted)) == (True, 1)
 
 
 def test_a_ring_from_another_version(program, fake, watch):

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
@@ -16,10 +16,12 @@ from glmon.agent.sampler import Sampler
 from glmon.agent.uplink import Uplink
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
-from glmon.model.events import EVENT, Trace
+from glmon.model.events import EVENT, Trace, Uncounted
 from glmon.trace.collector import Collector
+from glmon.trace.gaps import TRACING_WAS_OFF
 from glmon.wire import frames
-from glmon.wire.messages import Decoder, Finish, Notice, Ping, Pong, Received
+from glmon.wire.bookmarks import BookmarkChanges, Bookmarks, Place, progress_messages
+from glmon.wire.messages import Decoder, Finish, Kept, Notice, Ping, Pong, Progress, Received
 
 if TYPE_CHECKING:
     from glmon.agent.hosted import HostedProgram
@@ -29,11 +31,16 @@ _SHORTEST_LAST_SAMPLE_NS = 50 * MILLISECOND
 _FAREWELL_S = 10
 # Events that a slow link has not taken in this long go as summaries.
 _OVERDUE_NS = 2 * SECOND
+_NEVER_NS = (1 << 62) - 1
 
 
 class Agent:
-    def __init__(self, settings: Settings, uplink: Uplink) -> None:
+    def __init__(self, settings: Settings, uplink: Uplink, bookmarks: Mapping[str, bytes]) -> None:
+        """`bookmarks` are those of the agent before this one, if there was one."""
         self.settings = settings
+        self._earlier_bookmarks = bookmarks
+        self._collector: Collector | None = None
+        self._has_polled = self._successor_expected = False
         self._uplink = uplink
         self._samples, self._traces = SampleOutbox(), TraceOutbox()
         self._clock = Clock(settings.clock_offset_ns)
@@ -50,11 +57,24 @@ class Agent:
         self._stopping.set()
         os.write(self._stop_told, b".")
 
+    def lose_link(self) -> None:
+        """A distant monitor connects again, unless it ran a program. A local one has died."""
+        if not self._stopping.is_set():
+            is_distant = self.settings.round_trip_ns is not None
+            self._successor_expected = is_distant and not self.settings.run_tag
+        self.stop()
+
+    def note_kept(self, serial: int) -> None:
+        if self._collector:
+            self._collector.note_kept(serial)
+
     def explain_no_tracing(self, cause: str) -> None:
         """It stands in for the collector's guesses at why no kernel has been seen."""
         self._why_untraced = cause
         self._uplink.send(Notice(cause))
-        self._traces.put(self._clock.now_ns(), Trace(notice=cause))
+        now_ns = self._clock.now_ns()
+        gap = Uncounted(now_ns, _NEVER_NS, TRACING_WAS_OFF)
+        self._traces.put(now_ns, Trace(notice=cause, uncounted=(gap,)))
 
     def run(self) -> NoReturn:
         """Ends the process after `stop`, once all that was seen up to then is sent."""
@@ -93,24 +113,42 @@ class Agent:
         sampler.close()
 
     def _trace(self) -> None:
+        settings, polled_ns = self.settings, self._clock.now_ns()
         try:
-            collector = Collector(
-                self._clock, self.settings.run_tag, from_now=self.settings.restarted
+            self._collector = collector = Collector(
+                self._clock, settings.run_tag, settings.restarted, self._earlier_bookmarks
             )
+            changes = BookmarkChanges(self._earlier_bookmarks)
             while True:
                 last = self._stopping.is_set()
-                if (last or self._traces.has_room) and (trace := collector.poll()):
-                    trace = replace(trace, notice=self._why_untraced or trace.notice)
-                    self._traces.put(self._clock.now_ns(), trace)
+                if last or self._traces.has_room:
+                    self._poll(collector, changes, last)
+                    polled_ns = self._clock.now_ns()
+                    if collector.has_more:
+                        continue
                 if last:
                     break
                 if not collector.sleep_while_idle(self._stop_heard):
                     self._stopping.wait(collector.poll_interval_s)
-            collector.close()
+            collector.close(for_good=not self._successor_expected)
         except Exception as error:  # noqa: BLE001 - rings are untrusted, and metrics must go on
-            notice = f"Tracing stopped: {type(error).__name__}: {error}"
-            self._traces.put(self._clock.now_ns(), Trace(notice=notice))
+            cause = f"{type(error).__name__}: {error}"
+            gap = Uncounted(polled_ns, _NEVER_NS, f"tracing stopped ({cause})")
+            trace = Trace(notice=f"Tracing stopped: {cause}", uncounted=(gap,))
+            self._traces.put(self._clock.now_ns(), trace)
         self._traces.close()
+
+    def _poll(self, collector: Collector, changes: BookmarkChanges, last: bool) -> None:
+        trace = collector.poll(last)
+        if trace or not self._has_polled:
+            place = Place(collector.serial, changes.since_last(collector.take_bookmarks()))
+            if trace:
+                trace = replace(trace, notice=self._why_untraced or trace.notice)
+                self._traces.put(self._clock.now_ns(), trace, place)
+            else:
+                for message in progress_messages(Progress(place.serial), place.pages):
+                    self._uplink.send(message)
+        self._has_polled = True
 
     def _send_samples(self) -> None:
         while self._samples.wait():
@@ -122,9 +160,12 @@ class Agent:
             max_events = self._uplink.wait_for_room() // bytes_per_event
             paced = self.settings.round_trip_ns is not None
             batch = self._traces.take(max_events, paced * (self._clock.now_ns() - _OVERDUE_NS))
+            for message in self._traces.take_progress():
+                self._uplink.send(message)
             size = self._uplink.send(batch)
             if batch.trace and (count := len(batch.trace.events) // EVENT.size):
                 bytes_per_event = min(size // count + 1, EVENT.size)
+        self._uplink.send(Progress(last=True))
 
 
 def main() -> NoReturn:
@@ -133,16 +174,22 @@ def main() -> NoReturn:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     agent: Agent | None = None
     program: HostedProgram | None = None
+    bookmarks = Bookmarks()
     for message in _read_messages(sys.stdin.fileno()):
         if isinstance(message, Ping):
             # Not from this thread: it must go on reading while the link is full.
             threads.start(uplink.send, Pong(message.sent_ns, boot_ns()))
         elif isinstance(message, Received):
             uplink.note_receipt(message.total_bytes)
+        elif isinstance(message, Progress):
+            bookmarks.expect(message)
+        elif isinstance(message, Kept):
+            if agent:
+                agent.note_kept(message.serial)
         elif isinstance(message, Settings):
             uplink.pace(message.round_trip_ns)
             if agent is None:
-                agent, program = _start_agent(message, uplink)
+                agent, program = _start_agent(message, uplink, bookmarks.take())
             agent.apply(message)
         elif isinstance(message, Finish):
             if agent is None:
@@ -152,15 +199,17 @@ def main() -> NoReturn:
             program.handle(message)
     if agent:
         uplink.pace(None)
-        agent.stop()
+        agent.lose_link()
         time.sleep(_FAREWELL_S)
     _leave()
 
 
-def _start_agent(settings: Settings, uplink: Uplink) -> tuple[Agent, HostedProgram | None]:
+def _start_agent(
+    settings: Settings, uplink: Uplink, bookmarks: Mapping[str, bytes]
+) -> tuple[Agent, HostedProgram | None]:
     if settings.sysroot and not os.path.isdir(settings.sysroot):
         sys.exit(f"--sysroot {settings.sysroot!r} is not a folder there")
-    agent, program = Agent(settings, uplink), None
+    agent, program = Agent(settings, uplink, bookmarks), None
     if settings.run_tag and settings.round_trip_ns is not None:
         from glmon.agent import hosted
 

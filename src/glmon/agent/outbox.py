@@ -13,6 +13,8 @@ from dataclasses import replace
 from glmon.model.batch import Batch
 from glmon.model.events import EVENT, Tally, Trace
 from glmon.trace.shedding import shed
+from glmon.wire.bookmarks import Pages, Place, progress_messages
+from glmon.wire.messages import Progress
 
 MAX_SAMPLE_VALUES = 100_000
 MAX_RAW_EVENTS = 250_000
@@ -75,17 +77,23 @@ class TraceOutbox(_Outbox):
     def __init__(self) -> None:
         super().__init__()
         self._bytes = 0
+        #: One for each batch.
+        self._places: deque[Place | None] = deque()
+        # Of what has been taken since `take_progress`.
+        self._serial, self._events_to_come = 0, 0
+        self._pages: Pages = {}
 
     @property
     def has_room(self) -> bool:
         """When it has not, leave events in their rings, whose counters stay exact."""
         return len(self._batches) < MAX_TRACES and self._bytes < 2 * MAX_RAW_EVENTS * EVENT.size
 
-    def put(self, time_ns: int, trace: Trace) -> None:
+    def put(self, time_ns: int, trace: Trace, place: Place | None = None) -> None:
         if self._bytes > MAX_RAW_EVENTS * EVENT.size:
             trace = shed(trace, _EVENTS_AFTER_SHEDDING)
         with self._changed:
             self._batches.append(Batch(time_ns, trace=trace))
+            self._places.append(place)
             self._bytes += len(trace.events)
             self._changed.notify()
 
@@ -102,9 +110,19 @@ class TraceOutbox(_Outbox):
                 traces.append(trace)
         return Batch(time_ns, trace=shed(_joined(traces), max_events))
 
+    def take_progress(self) -> list[Progress]:
+        """To be sent before the batch that was just taken."""
+        progress = Progress(self._serial, True, self._events_to_come)
+        pages, self._pages = self._pages, {}
+        return progress_messages(progress, pages)
+
     def _pop(self) -> tuple[int, Trace]:
         batch = self._batches.popleft()
         assert batch.trace
+        if place := self._places.popleft():
+            self._serial = place.serial
+            self._pages.update(place.pages)
+        self._events_to_come = 0
         self._bytes -= len(batch.trace.events)
         return batch.time_ns, batch.trace
 
@@ -113,7 +131,9 @@ class TraceOutbox(_Outbox):
         if rest := trace.events[size:]:
             state = Trace(running=trace.running, programs=trace.programs, notice=trace.notice)
             self._batches.appendleft(Batch(time_ns, trace=replace(state, events=rest)))
+            self._places.appendleft(None)
             self._bytes += len(rest)
+            self._events_to_come = len(rest) // EVENT.size
         return replace(trace, events=trace.events[:size])
 
 
@@ -141,4 +161,5 @@ def _joined(traces: Sequence[Trace]) -> Trace:
         tallies=tuple(Tally(*key, count, moved[key]) for key, count in launches.items()),
         lost=sum(trace.lost for trace in traces),
         shed=sum(trace.shed for trace in traces),
+        uncounted=tuple(gap for trace in traces for gap in trace.uncounted),
     )

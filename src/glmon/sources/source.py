@@ -11,10 +11,11 @@ from dataclasses import replace
 from glmon.model.batch import Batch, Link, LinkState, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
-from glmon.model.events import Trace
+from glmon.model.events import Trace, Uncounted
 from glmon.sources.child import Child
 from glmon.wire import frames
-from glmon.wire.messages import Decoder, Encoder, Finish, Notice
+from glmon.wire.bookmarks import Bookmarks
+from glmon.wire.messages import Decoder, Encoder, Finish, Kept, Notice, Progress
 
 GIVE_UP_S = 20.0
 _STALE_INTERVALS = 2.5
@@ -42,7 +43,9 @@ class Source:
         #: Whether the agent has had its settings.
         self._configured = False
         self._has_been_live = False
-        self._uncounted = ""
+        self._bookmarks = Bookmarks()
+        #: What the last trace said that holds until the next, and its time.
+        self._trace_state, self._traced_ns = Trace(), clock.now_ns()
         self._encoder = Encoder()
         self._lock = threading.RLock()
         self._finishing = threading.Event()
@@ -54,15 +57,16 @@ class Source:
         retry_s = _FIRST_RETRY_S
         while True:
             started_ns = self._clock.now_ns()
+            is_last = self._finishing.is_set()
             cause = self._follow_one_agent()
-            if not (self._finishing.is_set() and self.link.state is LinkState.LIVE):
-                self._admit_uncounted(cause)
-            if self._finishing.is_set():
-                return
-            lasted_s = (self._clock.now_ns() - started_ns) / SECOND
-            if self.link.state is not LinkState.DOWN and lasted_s > _LAST_RETRY_S:
-                retry_s = _FIRST_RETRY_S
-            if self._finishing.wait(self._report_end(cause, retry_s)):
+            if not self._finishing.is_set():
+                lasted_s = (self._clock.now_ns() - started_ns) / SECOND
+                if self.link.state is not LinkState.DOWN and lasted_s > _LAST_RETRY_S:
+                    retry_s = _FIRST_RETRY_S
+                self._finishing.wait(self._report_end(cause, retry_s))
+            is_last = is_last or (self._finishing.is_set() and not self._wants_one_more_agent())
+            self._account_for_agent(cause, is_last=is_last)
+            if is_last:
                 return
             with self._lock:
                 self._settings = replace(self._settings, restarted=self._has_been_live)
@@ -93,16 +97,24 @@ class Source:
             if self._agent:
                 self._agent.kill()
 
-    def _admit_uncounted(self, cause: str) -> None:
-        """A run's counts are taken for exact, so from now on each of its traces says otherwise."""
-        if self._settings.run_tag and self._has_been_live:
-            self._uncounted = (
-                f"The counts are incomplete: the agent stopped during the run ({cause}), "
-                "and what was launched without it is missing."
-            )
-            self._deliver(
-                Batch(self._clock.now_ns(), self.host, trace=Trace(notice=self._uncounted))
-            )
+    def _wants_one_more_agent(self) -> bool:
+        """To fetch the last counts from the rings. A distant one would take too long to start."""
+        unfinished = self._bookmarks.is_usable and not self._bookmarks.is_finished
+        return unfinished and not (self.remote or self._killed)
+
+    def _account_for_agent(self, cause: str, *, is_last: bool) -> None:
+        """Tells of what an agent that has ended never sent, and no other will."""
+        if not (self._settings.trace and self._has_been_live):
+            return
+        now_ns = self._clock.now_ns()
+        gaps: tuple[Uncounted, ...] = ()
+        if not self._bookmarks.is_finished and (is_last or not self._bookmarks.is_usable):
+            # Rings are read late under overload, so samples say nothing of how far they were.
+            why = f"the agent was lost before it had sent them all ({cause[:100]})"
+            gaps = (Uncounted(self._traced_ns, now_ns, why),)
+        if (lost := self._bookmarks.end_connection()) or gaps:
+            trace = replace(self._trace_state, lost=lost, uncounted=gaps)
+            self._deliver(Batch(now_ns, self.host, trace=trace))
 
     def _follow_one_agent(self) -> str:
         """Returns why it ended."""
@@ -149,6 +161,9 @@ class Source:
 
     def _configure(self) -> None:
         with self._lock:
+            if not self._configured:
+                for message in self._bookmarks.hand_over():
+                    self.send(message)
             self._configured = True
             self.send(self._settings)
             if self._finishing.is_set():
@@ -160,9 +175,13 @@ class Source:
         elif isinstance(message, Batch):
             news = None if self.link.state is LinkState.LIVE else Link(LinkState.LIVE)
             self.link, self._has_been_live = news or self.link, True
-            if self._uncounted and message.trace:
-                message = replace(message, trace=replace(message.trace, notice=self._uncounted))
             self._deliver(replace(message, host=self.host, link=news, markers=(), outcome=None))
+            if trace := message.trace:
+                self._trace_state = Trace(programs=trace.programs, notice=trace.notice)
+                self._traced_ns = message.time_ns
+                self.send(Kept(self._bookmarks.confirm()))
+        elif isinstance(message, Progress):
+            self._bookmarks.expect(message)
         else:
             raise frames.WireError(f"the agent sent a {type(message).__name__} out of turn")
 

@@ -1,7 +1,4 @@
-"""The private folder that holds the rings, and when a dead process's ring may be removed.
-
-layer/ring_file.c follows the same rules, for machines on which no monitor runs.
-"""
+"""The private folder that holds the rings. claims.py says when one may be removed."""
 
 from __future__ import annotations
 
@@ -9,25 +6,17 @@ import contextlib
 import os
 import re
 import stat
-import struct
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
-from glmon.trace.doorbell import Doorbell
 
 if sys.platform == "linux":
     import fcntl
 
 FOLDER_VARIABLE = "GLMON_RING_DIR"
 TAG_VARIABLE = "GLMON_RUN_TAG"
-
-#: A dead process's ring is kept until it is this old, so that every monitor has opened it.
-GRACE_NS = 10 * SECOND
-#: The monitor of `glmon run` may start after its program has ended.
-TAGGED_GRACE_NS = 60 * SECOND
 
 _NAME = re.compile(r"(\d{1,9})-(\d{1,18})-([\w-]*)\.ring", re.ASCII)
 
@@ -37,10 +26,6 @@ class RingName(NamedTuple):
     pid: int
     created_ns: int
     tag: str
-
-    def is_past_grace(self, now_ns: int) -> bool:
-        # A folder on a disk can hold rings from before the last boot, which seem to be from later.
-        return abs(now_ns - self.created_ns) >= (TAGGED_GRACE_NS if self.tag else GRACE_NS)
 
 
 def parse_name(file: str) -> RingName | None:
@@ -83,57 +68,60 @@ def writer_lives(descriptor: int) -> bool:
     return False
 
 
-class RingFolder:
-    """A monitor's hold on the folder. While any has one, programs leave their rings at exit."""
+class Room(NamedTuple):
+    """In the folder's file system. A total of 0 is one that states no limit."""
 
-    def __init__(self, environ: Mapping[str, str], *, doorbell: bool = False) -> None:
+    total_bytes: int
+    free_bytes: int
+    out_of_files: bool
+
+    @property
+    def is_full(self) -> bool:
+        return self.out_of_files or (self.total_bytes > 0 and self.free_bytes == 0)
+
+    @property
+    def is_crowded(self) -> bool:
+        return 2 * self.free_bytes < self.total_bytes
+
+
+class RingFolder:
+    def __init__(self, environ: Mapping[str, str]) -> None:
         self.path = prepare_folder(environ)
         try:
-            self._descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            self.descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise GlmonError(f"tracing is off: {self.path}: {error.strerror}") from error
-        # Where there are no such locks, programs take it that a monitor is there.
-        with contextlib.suppress(OSError):
-            self._lock(fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
-        self.doorbell: Doorbell | None = None
-        if doorbell:
-            with contextlib.suppress(OSError):
-                self.doorbell = Doorbell(self.path)
 
     def is_removed(self) -> bool:
-        return os.fstat(self._descriptor).st_nlink == 0
+        return os.fstat(self.descriptor).st_nlink == 0
 
-    def is_full(self) -> bool:
-        space = os.fstatvfs(self._descriptor)
-        return space.f_blocks > 0 and space.f_bavail == 0
-
-    def has_other_monitors(self) -> bool:
-        try:
-            return self._lock(fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
-        except OSError:
-            return True
+    def room(self) -> Room:
+        space = os.fstatvfs(self.descriptor)
+        out_of_files = space.f_files > 0 and space.f_favail == 0
+        return Room(space.f_blocks * space.f_frsize, space.f_bavail * space.f_frsize, out_of_files)
 
     def files(self) -> list[str]:
-        return os.listdir(self._descriptor)
+        return os.listdir(self.descriptor)
 
     def open(self, file: str) -> int:
-        return os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._descriptor)
+        return os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.descriptor)
 
-    def remove_if_dead(self, file: str) -> None:
-        with contextlib.suppress(OSError):  # Another monitor, or a program, was quicker.
+    def create(self, file: str) -> int:
+        return os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self.descriptor)
+
+    def is_dead(self, file: str) -> bool:
+        try:
             descriptor = self.open(file)
-            try:
-                if not writer_lives(descriptor):
-                    os.unlink(file, dir_fd=self._descriptor)
-            finally:
-                os.close(descriptor)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        try:
+            return not writer_lives(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def remove(self, file: str) -> None:
+        with contextlib.suppress(OSError):  # Another monitor, or a program, was quicker.
+            os.unlink(file, dir_fd=self.descriptor)
 
     def close(self) -> None:
-        if self.doorbell:
-            self.doorbell.close()
-        os.close(self._descriptor)
-
-    def _lock(self, command: int, kind: int) -> int:
-        # A struct flock starts with the kind; the zeros after it mean the whole file.
-        answer = fcntl.fcntl(self._descriptor, command, struct.pack("h62x", kind))
-        return int(struct.unpack_from("h", answer)[0])
+        os.close(self.descriptor)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from glmon.model.clock import SECOND, boot_ns
 from glmon.model.events import Kind
 from glmon.model.quantities import counted
-from glmon.trace.folder import RingFolder
+from glmon.trace.folder import RingFolder, Room
 from glmon.trace.ring import Fact
 
 if TYPE_CHECKING:
@@ -21,9 +21,10 @@ _LIFETIME_NS = 60 * SECOND
 class Notices:
     def __init__(self, tag: str | None) -> None:
         self.tracing_is_off = ""
+        self.kernel_seen = False
         self._tag = tag
-        self._kernel_seen = False
         self._lost = 0
+        self._waiting = ""
         #: The latest sentence on each topic, and when it was last true.
         self._topics: dict[str, tuple[str, int]] = {}
         #: Why the process that got furthest has shown no kernel, and how far that was.
@@ -35,14 +36,14 @@ class Notices:
         if self._watch:
             self._watch.acquit(process.program.pid)
         if header.facts & Fact.UNCOUNTED:
-            self._say("room", f"some commands of {process} went uncounted: its ring has no room")
+            self.no_room(str(process), alive)
         elif header.facts & Fact.NO_ROOM:
-            self._say("room", f"the ring of {process} cannot grow: its folder is full or gone")
+            self._say("events", f"the ring of {process} could not grow: its folder was too full")
         if header.pending and not alive:
             commands = counted(header.pending, "command")
             self._say("unfinished", f"{process} ended with {commands} unfinished, so not timed")
         if Kind.KERNEL in process.kinds:
-            self._kernel_seen = True
+            self.kernel_seen = True
             return
         silence = _explain_silence(process)
         if self._tag is None:
@@ -50,30 +51,41 @@ class Notices:
         elif silence[0] >= self._silence[0]:
             self._silence = silence
 
+    def no_room(self, who: str, alive: bool) -> None:
+        if alive:
+            self._waiting = f"the counts of {who} wait for room in its ring"
+        else:
+            self._say("room", f"the ring of {who} lacks counts: its folder was full, or it was cut")
+
     def unreadable(self, who: str, cause: object) -> None:
         self._say("unreadable", f"the ring of {who} cannot be read: {cause}")
 
     def count_lost(self, count: int) -> None:
         if count:
             self._lost += count
-            self._say("lost", f"{self._lost:,} events were dropped; launch counts are still exact")
+            self._say(
+                "lost", f"{self._lost:,} events were dropped, though their launches are counted"
+            )
 
-    def text(self, folder: RingFolder | None, unfollowed: int) -> str:
-        """Call once at the end of each poll."""
-        if folder is None:
-            return self.tracing_is_off
+    def bypass(self) -> str:
+        """Says so, if a process of the run was seen to use OpenCL behind the layer's back."""
+        return self._watch.bypass() if self._watch else ""
+
+    def text(self, folder: RingFolder, room: Room) -> str:
+        """Call once each time that all rings have been read."""
         if self._tag is None:
-            if self._kernel_seen:
+            if self.kernel_seen:
                 self._topics.pop("silence", None)
-            self._kernel_seen = False
+            self.kernel_seen = False
             oldest_ns = boot_ns() - _LIFETIME_NS
             self._topics = {key: said for key, said in self._topics.items() if said[1] > oldest_ns}
         sentences = [sentence for sentence, _ in self._topics.values()]
-        if unfollowed:
-            sentences.append(f"too many traced programs: {unfollowed:,} wait to be followed")
-        if folder.is_full():
-            sentences.append(f"{folder.path} is full, so programs that start now run untraced")
-        elif self._tag and not self._kernel_seen and "unreadable" not in self._topics:
+        waiting, self._waiting = self._waiting, ""
+        sentences += filter(None, [waiting])
+        explained = waiting or self._topics.keys() & {"room", "unreadable"}
+        if room.is_full:
+            sentences.append(f"{folder.path} is full, so programs that start now are not timed")
+        elif self._tag and not self.kernel_seen and not explained:
             sentences.insert(0, self._explain_run(self._tag))
         return "; ".join(sentences)
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND, Clock
-from glmon.model.events import EVENT, Trace
+from glmon.model.events import EVENT, Trace, Uncounted
 from glmon.model.metrics import Burst, Metric, Sample
 from glmon.wire import plain
 from glmon.wire.frames import WireError
@@ -23,6 +23,7 @@ MAX_LIST_ITEMS = 1024
 MAX_PROCESSES = 32_768
 MAX_RUNNING = 4096
 MAX_BURST_VALUES = 65_536
+MAX_CAUSE_LENGTH = 300
 #: History remembers this many changes of the catalogue, the platform and the list of programs.
 _REMEMBERED = 256
 #: As JSON: the entries of all those catalogues together, and any one of the others.
@@ -127,7 +128,15 @@ class Guard:
             running=tuple(running),
             lost=_count(trace.lost) + (len(trace.events) - len(events)) // EVENT.size,
             shed=_count(trace.shed),
+            uncounted=tuple(_believable(gap, ends) for gap in trace.uncounted),
         )
+
+
+def _believable(gap: Uncounted, times: range) -> Uncounted:
+    """Never dropped: with wild times it still says that counts are incomplete."""
+    start_ns = gap.start_ns if gap.start_ns in times else times.start
+    end_ns = gap.end_ns if gap.end_ns >= start_ns else times.stop
+    return Uncounted(start_ns, end_ns, gap.cause[:MAX_CAUSE_LENGTH])
 
 
 def _json_size(value: object) -> int:

@@ -17,7 +17,7 @@ from glmon.sources.ssh.guard import Guard
 from glmon.sources.ssh.login import Login
 from glmon.sources.ssh.shipment import Shipment
 from glmon.wire import frames
-from glmon.wire.messages import RECEIPT_BYTES, Notice, Ping, Pong, Received
+from glmon.wire.messages import RECEIPT_BYTES, Notice, Ping, Pong, Progress, Received
 
 _PING_EVERY_NS = 10 * SECOND
 # At the start, up to this many round trips in about this long.
@@ -104,7 +104,7 @@ class SshSource(source.Source):
             if self._notices < _MAX_NOTICES:
                 self._notices += 1
                 super()._receive(message, size)
-        elif self.on_program_news:
+        elif self.on_program_news and not isinstance(message, Progress):
             self.on_program_news(message)
         else:
             super()._receive(message, size)

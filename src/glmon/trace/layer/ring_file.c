@@ -1,155 +1,154 @@
 #include "ring_file.h"
 
 #include "layer.h"
+#include "ring_folder.h"
 
-#include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-// A dead process's ring is kept until it is this old, so that every monitor has opened it.
-#define GRACE_NS (10 * SECOND)
-// The monitor of `glmon run` may start after its program has ended.
-#define TAGGED_GRACE_NS (60 * SECOND)
+static struct {
+    char *memory;
+    size_t size;
+    bool has_size, published;
+    char stem[128], name[NAME_MAX];
+} file;
 
-// No descriptor is kept: a program may close them all, and reuse their numbers.
-static char folder_path[PATH_MAX];
-static char name[NAME_MAX];
-
-static int open_folder(void)
+static void *map(void *address, size_t size, int descriptor)
 {
-    struct stat status;
-    int folder = open(folder_path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder < 0)
-        return -1;
-    if (fstat(folder, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & 022))
-        return folder;
-    close(folder);
-    return -1;
-}
-
-// Each monitor holds a read lock on the folder.
-static bool is_monitored(int folder)
-{
-    struct flock lock = {.l_type = F_WRLCK};
-    return fcntl(folder, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
-}
-
-static bool may_be_wanted(const char *ring_name, bool monitored)
-{
-    long long created_ns;
-    int tag_at = 0;
-    if (sscanf(ring_name, "%*u-%lld-%n", &created_ns, &tag_at) != 1 || !tag_at || created_ns < 0)
-        return true;
-    const char *suffix = strchr(ring_name, '.');
-    if (!suffix || (strcmp(suffix, ".ring") != 0 && strcmp(suffix, ".new") != 0))
-        return true;
-    long long age_ns = llabs(now_ns() - created_ns);
-    if (strcmp(ring_name + tag_at, ".ring") != 0)
-        return age_ns < TAGGED_GRACE_NS;
-    return monitored && age_ns < GRACE_NS;
-}
-
-static void remove_dead_rings(int folder)
-{
-    DIR *listing = opendir(folder_path);
-    if (!listing)
-        return;
-    bool monitored = is_monitored(folder);
-    for (struct dirent *entry; (entry = readdir(listing));) {
-        if (may_be_wanted(entry->d_name, monitored))
-            continue;
-        int file = openat(folder, entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-        if (file < 0)
-            continue;
-        if (flock(file, LOCK_SH | LOCK_NB) == 0)
-            unlinkat(folder, entry->d_name, 0);
-        close(file);
-    }
-    closedir(listing);
-}
-
-// The mapping keeps the lock after the descriptor is closed, until the process ends or execs.
-static void *lock_and_map(int file, const void *header, size_t header_size, size_t size)
-{
-    if (flock(file, LOCK_EX | LOCK_NB) != 0 ||
-        write(file, header, header_size) != (ssize_t)header_size || ftruncate(file, size) != 0)
-        return NULL;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    int flags = MAP_SHARED | (address ? MAP_FIXED : 0);
+    void *memory = mmap(address, size, PROT_READ | PROT_WRITE, flags, descriptor, 0);
     if (memory == MAP_FAILED)
         return NULL;
     madvise(memory, size, MADV_DONTFORK);
     return memory;
 }
 
-// Going past the limit would end the program with SIGXFSZ.
-static bool fits_file_size_limit(size_t size)
+void *ring_file_create(size_t size)
 {
-    struct rlimit limit;
-    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= size;
-}
-
-void *ring_file_create(const void *header, size_t header_size, size_t size)
-{
-    const char *path = getenv("GLMON_RING_DIR"), *tag = getenv("GLMON_RUN_TAG");
-    if (!path || !fits_file_size_limit(size))
-        return NULL;
-    snprintf(folder_path, sizeof folder_path, "%s", path);
-    mkdir(folder_path, 0700);
-    int folder = open_folder();
+    int folder = ring_folder_open(true);
     if (folder < 0)
         return NULL;
-    remove_dead_rings(folder);
+    ring_folder_remove_dead(folder);
 
-    // Readers must not meet it before it is locked and has its header.
-    char stem[128], draft[NAME_MAX];
-    snprintf(stem, sizeof stem, "%d-%lld-%.64s", getpid(), (long long)now_ns(), tag ? tag : "");
-    snprintf(draft, sizeof draft, "%s.new", stem);
-    snprintf(name, sizeof name, "%s.ring", stem);
-    void *memory = NULL;
-    int file = openat(folder, draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file >= 0) {
-        memory = lock_and_map(file, header, header_size, size);
-        if (!memory || renameat(folder, draft, folder, name) != 0)
-            unlinkat(folder, draft, 0);
-        close(file);
+    const char *tag = getenv("GLMON_RUN_TAG");
+    snprintf(file.stem, sizeof file.stem, "%d-%lld-%.64s", getpid(), (long long)now_ns(),
+             tag ? tag : "");
+    snprintf(file.name, sizeof file.name, "%s.new", file.stem);
+    file.size = size;
+    file.has_size = file.published = false;
+    file.memory = NULL;
+    int flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
+    int descriptor = openat(folder, file.name, flags, 0600);
+    if (descriptor < 0 && errno == ENOSPC && ring_folder_spend_reserve(folder))
+        descriptor = openat(folder, file.name, flags, 0600);
+    if (descriptor >= 0) {
+        // The mapping keeps the lock once the descriptor is closed, until the process ends or
+        // execs.
+        if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 ||
+            !(file.memory = map(NULL, size, descriptor)))
+            unlinkat(folder, file.name, 0);
+        close(descriptor);
     }
     close(folder);
-    return memory;
+    return file.memory;
 }
 
-bool ring_file_back(size_t offset, size_t size)
+bool ring_file_publish(void)
 {
-    int folder = open_folder();
+    int folder = ring_folder_open(false);
     if (folder < 0)
         return false;
-    int file = openat(folder, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%s.ring", file.stem);
+    if (!file.published && renameat(folder, file.name, folder, name) == 0) {
+        snprintf(file.name, sizeof file.name, "%s", name);
+        file.published = true;
+    }
+    bool named = faccessat(folder, file.name, F_OK, 0) == 0;
     close(folder);
-    if (file < 0)
+    return named;
+}
+
+static int open_file(int folder)
+{
+    return folder < 0 ? -1 : openat(folder, file.name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static void close_both(int descriptor, int folder)
+{
+    if (descriptor >= 0)
+        close(descriptor);
+    if (folder >= 0)
+        close(folder);
+}
+
+static bool has_full_size(int descriptor)
+{
+    // Going past this limit would end the program with SIGXFSZ.
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < file.size)
         return false;
-    bool backed = fits_file_size_limit(offset + size) && posix_fallocate(file, offset, size) == 0;
-    close(file);
+    if (!file.has_size)
+        return file.has_size = ftruncate(descriptor, file.size) == 0;
+    // One that was cut short stays so, or a reader would take the zeros in it for counts.
+    struct stat status;
+    return fstat(descriptor, &status) == 0 && (size_t)status.st_size == file.size;
+}
+
+// One call is cheaper than a fault for each page, and it fails where a fault would be a SIGBUS.
+static bool populate(void *start, size_t size)
+{
+    enum { POPULATE_WRITE = 23 }; // MADV_POPULATE_WRITE, of Linux 5.14, which older headers lack.
+    size_t into_page = (uintptr_t)start % sysconf(_SC_PAGESIZE);
+    return madvise((char *)start - into_page, size + into_page, POPULATE_WRITE) == 0;
+}
+
+static bool allocate(int descriptor, int folder, off_t offset, size_t size)
+{
+    int error = posix_fallocate(descriptor, offset, size);
+    if ((error == ENOSPC || error == EDQUOT) && ring_folder_spend_reserve(folder))
+        error = posix_fallocate(descriptor, offset, size);
+    return error == 0;
+}
+
+bool ring_file_back(void *start, size_t size)
+{
+    int folder = ring_folder_open(false), descriptor = open_file(folder);
+    bool backed = descriptor >= 0 && has_full_size(descriptor) &&
+                  allocate(descriptor, folder, (char *)start - file.memory, size);
+    close_both(descriptor, folder);
+    // The file may have lost its name, or the program be out of descriptors, while readers go on.
+    if (backed || descriptor < 0)
+        backed |= populate(start, size);
     return backed;
+}
+
+bool ring_file_map_at(void *address, size_t size)
+{
+    int folder = ring_folder_open(false), descriptor = open_file(folder);
+    bool mapped = descriptor >= 0 && map(address, size, descriptor);
+    close_both(descriptor, folder);
+    return mapped;
 }
 
 void ring_file_leave(void)
 {
-    int folder = name[0] ? open_folder() : -1;
+    int folder = file.memory ? ring_folder_open(false) : -1;
     if (folder < 0)
         return;
-    if (!may_be_wanted(name, is_monitored(folder)))
-        unlinkat(folder, name, 0);
+    ring_folder_remove_unclaimed(folder, file.name);
     close(folder);
 }
 
 void ring_file_forget(void)
 {
-    name[0] = '\0';
+    file.memory = NULL;
 }

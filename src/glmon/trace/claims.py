@@ -1,0 +1,174 @@
+"""When a dead process's ring may be removed: as soon as every monitor that wants it has read it.
+
+Each monitor has a claim, an empty file ID-TAG.claim among the rings, on those of its tag, or with
+no tag on all. A file outlasts a killed agent, and an empty one needs no room. Its times are on
+CLOCK_MONOTONIC, so that a suspend does not age it:
+
+- modified: the monitor needs no ring whose process had ended by then;
+- accessed: the serial of the last trace whose rings were given up before the trace was known to
+  have arrived.
+
+A claim that stops moving lapses, so that a stopped monitor cannot fill the folder. Whoever removes
+a ring in spite of one removes the claim first, and so its monitor learns that it has missed some.
+While no claim stands, programs remove rings themselves: layer/ring_folder.c.
+
+The file "reserve" holds back some room. A program that finds the folder full removes it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from glmon.model.clock import SECOND, boot_ns
+from glmon.trace.folder import RingFolder, RingName, Room, parse_name
+
+#: Longer than it takes to give up a dead link and make it again.
+CLAIM_LASTS_NS = 120 * SECOND
+CROWDED_CLAIM_LASTS_NS = 10 * SECOND
+#: The monitor of `glmon run` may start after its program has ended.
+TAGGED_GRACE_NS = 60 * SECOND
+_ABANDONED_NS = 86_400 * SECOND
+
+RESERVE = "reserve"
+#: For about 30 short programs at once.
+RESERVE_BYTES = 1 << 20
+
+_NAME = re.compile(r"[0-9a-f]{16}-([\w-]*)\.claim", re.ASCII)
+
+
+class DeadRing(NamedTuple):
+    name: RingName
+    #: By when it had died.
+    seen_ns: int
+    #: The start of the round in which this monitor read the last of it; 0 if it has no use for it.
+    read_ns: int = 0
+
+
+class _Round(NamedTuple):
+    start_ns: int
+    serial: int
+
+
+class _Other(NamedTuple):
+    file: str
+    tag: str
+    read_to_ns: int
+
+
+class Claim:
+    def __init__(self, folder: RingFolder, tag: str | None) -> None:
+        self.file = f"{os.urandom(8).hex()}-{tag or ''}.claim"
+        self._folder, self._tag = folder, tag or ""
+        self._read_to_ns = time.monotonic_ns()
+        self._risked_serial = 0
+        self._unconfirmed: deque[_Round] = deque()
+
+    def stake(self) -> None:
+        names = filter(None, map(parse_name, self._folder.files())) if self._tag else ()
+        if any(name.tag == self._tag for name in names):
+            self._read_to_ns = max(self._read_to_ns - TAGGED_GRACE_NS, 1)
+        self._make()
+
+    def take_over(self, file: str, kept_serial: int) -> bool:
+        """From a dead agent. False if rings may have gone that its monitor has not heard of."""
+        place = self._folder.descriptor
+        if _NAME.fullmatch(file):
+            with suppress(OSError):
+                # Renamed, since beyond a dead link that agent may still be running.
+                os.rename(file, self.file, src_dir_fd=place, dst_dir_fd=place)
+                status = os.stat(self.file, dir_fd=place)
+                self._read_to_ns = status.st_mtime_ns
+                return status.st_atime_ns <= kept_serial
+        self._make()
+        return False
+
+    def note_round(self, start_ns: int, serial: int) -> None:
+        """All rings have been read since `start_ns`. Those that ended wait for that trace."""
+        self._unconfirmed.append(_Round(start_ns, serial))
+
+    def advance(self, kept_serial: int, room: Room) -> bool:
+        """False if the claim had gone. Room comes before the chance that the agent may yet die."""
+        overdue_ns = time.monotonic_ns() - (0 if room.is_crowded else CLAIM_LASTS_NS // 2)
+        while self._unconfirmed:
+            oldest = self._unconfirmed[0]
+            if oldest.serial > kept_serial:
+                if oldest.start_ns > overdue_ns:
+                    break
+                self._risked_serial = oldest.serial
+            self._read_to_ns = self._unconfirmed.popleft().start_ns
+        try:
+            self._stamp(self.file)
+        except OSError:
+            self._make()
+            return False
+        return True
+
+    def remove_unwanted(self, rings: Iterable[DeadRing], files: Sequence[str], room: Room) -> None:
+        others, now_ns = self._others(files), time.monotonic_ns()
+        lasts_ns = CROWDED_CLAIM_LASTS_NS if room.is_crowded else CLAIM_LASTS_NS
+        claimed_tags = {"", self._tag, *(other.tag for other in others)}
+        for name, seen_ns, read_ns in rings:
+            # A folder on a disk can hold files from before the last boot, which seem to be later.
+            is_young = abs(boot_ns() - name.created_ns) < TAGGED_GRACE_NS
+            awaited = is_young and name.tag not in claimed_tags and not room.is_crowded
+            if awaited or read_ns > self._read_to_ns:
+                continue
+            behind = [
+                other
+                for other in others
+                if other.tag in ("", name.tag) and other.read_to_ns < seen_ns
+            ]
+            if all(now_ns - other.read_to_ns >= lasts_ns for other in behind):
+                for other in behind:
+                    self._folder.remove(other.file)
+                self._folder.remove(name.file)
+
+    def tend(self, files: Sequence[str], room: Room) -> None:
+        """Makes the reserve if there is none, and removes claims that nobody will come back for."""
+        for other in self._others(files):
+            if abs(time.monotonic_ns() - other.read_to_ns) > _ABANDONED_NS:
+                self._folder.remove(other.file)
+        if RESERVE not in files and room.free_bytes >= 2 * RESERVE_BYTES:
+            with suppress(OSError), open(self._folder.create(RESERVE), "wb") as reserve:
+                os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
+
+    def give_up(self, *, for_good: bool) -> None:
+        """Otherwise it is left for the next agent of this monitor."""
+        folder = self._folder
+        if for_good:
+            folder.remove(self.file)
+        files = folder.files()
+        if not self._others(files):
+            folder.remove(RESERVE)
+        if for_good:
+            dead = [name for name in map(parse_name, files) if name and folder.is_dead(name.file)]
+            now_ns = time.monotonic_ns()
+            self.remove_unwanted((DeadRing(name, now_ns) for name in dead), files, folder.room())
+
+    def _make(self) -> None:
+        # With the times of a new file it would seem to have lapsed.
+        draft, place = f"{self.file}.new", self._folder.descriptor
+        try:
+            os.close(self._folder.create(draft))
+            self._stamp(draft)
+            os.rename(draft, self.file, src_dir_fd=place, dst_dir_fd=place)
+        except OSError:  # `advance` will find it missing.
+            self._folder.remove(draft)
+
+    def _stamp(self, file: str) -> None:
+        os.utime(file, ns=(self._risked_serial, self._read_to_ns), dir_fd=self._folder.descriptor)
+
+    def _others(self, files: Iterable[str]) -> list[_Other]:
+        others = []
+        for match in filter(None, map(_NAME.fullmatch, files)):
+            if match[0] != self.file:
+                with suppress(OSError):
+                    status = os.stat(match[0], dir_fd=self._folder.descriptor)
+                    others.append(_Other(match[0], match[1], status.st_mtime_ns))
+        return others

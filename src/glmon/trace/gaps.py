@@ -1,0 +1,50 @@
+"""The times from which launches are missing from the counts, and why."""
+
+from __future__ import annotations
+
+from glmon.model.clock import SECOND, Clock
+from glmon.model.events import Uncounted
+
+NO_ROOM = "a program's ring had no room for some of them"
+EMPTY_RING = "a program's ring stayed empty: its folder was full, or its files are limited in size"
+DAMAGED = "a program's ring was damaged or could not be read"
+REMOVED = "rings may have been removed before they were read"
+OUT_OF_FILES = "no file could be made in the ring folder"
+STILL_RUNNING = "a program of the run was still running when glmon stopped"
+TRACING_WAS_OFF = "tracing was off"
+
+#: A recording may be cut at any time, so a gap that lasts is told this often, not only at its end.
+_RETELL_NS = 30 * SECOND
+
+
+class Gaps:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        #: For each cause, the start of what has not been told yet.
+        self._untold: dict[str, int] = {}
+        #: For each ring that is short of counts now: why, since when, and when that was last told.
+        self._open: dict[str, tuple[str, int, int]] = {}
+
+    def add(self, cause: str, since_ns: int) -> None:
+        """From then to now."""
+        self._untold[cause] = min(since_ns, self._untold.get(cause, since_ns))
+
+    def open(self, file: str, cause: str, since_ns: int) -> None:
+        """It lasts until `close`, unless the missing counts turn up."""
+        self._open.setdefault(file, (cause, since_ns, self._clock.now_ns()))
+
+    def withdraw(self, file: str) -> None:
+        self._open.pop(file, None)
+
+    def close(self, file: str) -> None:
+        if gap := self._open.pop(file, None):
+            self.add(*gap[:2])
+
+    def take(self, last: bool) -> tuple[Uncounted, ...]:
+        now_ns = self._clock.now_ns()
+        for file, (cause, since_ns, told_ns) in self._open.items():
+            if last or now_ns - told_ns >= _RETELL_NS:
+                self.add(cause, since_ns)
+                self._open[file] = cause, since_ns, now_ns
+        untold, self._untold = self._untold, {}
+        return tuple(Uncounted(min(since, now_ns), now_ns, why) for why, since in untold.items())
