@@ -76,7 +76,7 @@ def test_a_child_that_outlives_the_program_is_named(tmp_path):
     assert re.search(rf"Still running.*pid {pid}", result.stderr)
 
 
-def test_counts_are_not_passed_off_as_whole_after_the_agent_died():
+def test_counts_stay_whole_after_the_agent_died():
     command = [*GLMON, "run", "--", "sh", "-c", "echo ready; read _"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as run:
@@ -89,7 +89,9 @@ def test_counts_are_not_passed_off_as_whole_after_the_agent_died():
         (first,) = agents()
         first.kill()
         wait_for(lambda: agents() - {first})
-        assert "The counts are incomplete" in run.communicate("\n")[1]
+        summary = run.communicate("\n")[1]
+    assert "ended with status 0" in summary
+    assert "incomplete" not in summary
 
 
 def test_a_closed_standard_error_does_not_put_the_summary_in_the_output():
