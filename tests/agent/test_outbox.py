@@ -4,7 +4,9 @@ from glmon.agent import outbox
 from glmon.agent.outbox import SampleOutbox, TraceOutbox
 from glmon.analysis.kernels import operation_stats
 from glmon.model.clock import SECOND
+from glmon.model.events import Trace, Uncounted
 from glmon.model.metrics import ALWAYS_LISTED
+from glmon.wire.bookmarks import Bookmarks, Place
 from tests.support.scenes import EPOCH, event, history_of, sample_batch, trace_batch
 
 
@@ -62,3 +64,21 @@ def test_overdue_traces_become_one_summary_unless_an_id_changes_its_meaning():
     assert totals == {"early": (1500, 1_500_000), "late": (1500, 1_500_000)}
     assert (len(batches), history.losses().lost_events) == (2, 6)
     assert sum(map(len, history.events())) <= 40
+
+
+@pytest.mark.parametrize("overdue_ns", [0, EPOCH + 9 * SECOND])
+def test_uncounted_launches_are_told_once_whether_traces_are_split_or_joined(overdue_ns):
+    box, gaps = TraceOutbox(), [Uncounted(n, n + 1, f"cause {n}") for n in range(3)]
+    for gap in gaps:
+        box.put(EPOCH, Trace(events=trace_batch([event(0, 5)] * 50).trace.events, uncounted=(gap,)))
+    assert [gap for batch in emptied(box, 30, overdue_ns) for gap in batch.trace.uncounted] == gaps
+
+
+def test_events_that_a_dead_agent_still_held_are_lost_and_their_bookmark_stands():
+    box, kept = TraceOutbox(), Bookmarks()
+    batch = trace_batch([event(n * 10, 5) for n in range(100)])
+    box.put(batch.time_ns, batch.trace, Place(7, {(b"ring", 0): b"read to 100"}))
+    box.take(30)
+    for message in box.take_progress():
+        kept.expect(message)
+    assert (kept.confirm(), kept.end_connection(), kept.take()) == (7, 70, {"ring": b"read to 100"})

@@ -7,7 +7,7 @@ import pytest
 
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND, Clock
-from glmon.model.events import Program, Running, Trace
+from glmon.model.events import Program, Running, Trace, Uncounted
 from glmon.model.metrics import Burst, Metric, Unit
 from glmon.sources.ssh import guard
 from glmon.sources.ssh.guard import Guard
@@ -82,6 +82,7 @@ send(Batch(now, "other", Platform(bad, bad, bad), None, catalogue, Sample(now - 
         ("os.write(1, b'\\xff' * 99)", "damaged header"),
         ("send(messages.Chunk(1, b'text'))", "out of turn"),
         ("send(messages.Pong(1, 1))", "never sent"),
+        ("send(messages.Progress(data=b'\\xff' * 99))", "bookmarks are malformed"),
         ("send(Batch(now, sample=Sample(1, now, {str(n): 1 for n in range(9999)})))", "limit"),
     ],
 )
@@ -148,3 +149,11 @@ def test_a_flood_is_slowed_and_a_burst_is_not():
     delays = [watch.delay_s(100) for _ in range(10 * guard.MESSAGES_PER_SECOND)]
     assert delays[4 * guard.MESSAGES_PER_SECOND] == 0
     assert delays[-1] == pytest.approx(5, abs=0.1)
+
+
+def test_uncounted_launches_are_kept_whatever_their_times():
+    gaps = (Uncounted(EPOCH - SECOND, EPOCH, "plain"), Uncounted(1 << 61, -5, "wild" * 999))
+    history = history_of([Guard(StillClock()).admit(Batch(EPOCH, trace=Trace(uncounted=gaps)))])
+    plain, wild = history.state().uncounted
+    assert (plain, len(wild.cause)) == (gaps[0], guard.MAX_CAUSE_LENGTH)
+    assert wild.start_ns < EPOCH < wild.end_ns

@@ -1,12 +1,11 @@
 """When a dead process's ring may be removed: as soon as every monitor that wants it has read it.
 
-Each monitor has a claim, an empty file ID-TAG.claim among the rings, on those of its tag, or with
-no tag on all. A file outlasts a killed agent, and an empty one needs no room. Its times are on
-CLOCK_MONOTONIC, so that a suspend does not age it:
+Each monitor has a claim, an empty file MONITOR-AGENT-TAG.claim among the rings, on those of its
+tag, or with no tag on all. A file outlasts a killed agent, and an empty one needs no room. Its
+times are on CLOCK_MONOTONIC, so that a suspend does not age it:
 
 - modified: the monitor needs no ring whose process had ended by then;
-- accessed: the serial of the last trace whose rings were given up before the trace was known to
-  have arrived.
+- accessed: a trace's serial. A monitor that did not get that trace has missed rings that are gone.
 
 A claim that stops moving lapses, so that a stopped monitor cannot fill the folder. Whoever removes
 a ring in spite of one removes the claim first, and so its monitor learns that it has missed some.
@@ -39,7 +38,7 @@ RESERVE = "reserve"
 #: For about 30 short programs at once.
 RESERVE_BYTES = 1 << 20
 
-_NAME = re.compile(r"[0-9a-f]{16}-([\w-]*)\.claim", re.ASCII)
+_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}-([\w-]*)\.claim", re.ASCII)
 
 
 class DeadRing(NamedTuple):
@@ -62,8 +61,11 @@ class _Other(NamedTuple):
 
 
 class Claim:
-    def __init__(self, folder: RingFolder, tag: str | None) -> None:
-        self.file = f"{os.urandom(8).hex()}-{tag or ''}.claim"
+    def __init__(self, folder: RingFolder, tag: str | None, monitor: bytes) -> None:
+        """`monitor` is 8 bytes that all of one monitor's agents share."""
+        self._prefix = monitor.hex()
+        self.file = f"{self._prefix}-{os.urandom(4).hex()}-{tag or ''}.claim"
+        self._is_superseded = False
         self._folder, self._tag = folder, tag or ""
         self._read_to_ns = time.monotonic_ns()
         self._risked_serial = 0
@@ -75,17 +77,17 @@ class Claim:
             self._read_to_ns = max(self._read_to_ns - TAGGED_GRACE_NS, 1)
         self._make()
 
-    def take_over(self, file: str, kept_serial: int) -> bool:
+    def take_over(self, kept_serial: int) -> bool:
         """From a dead agent. False if rings may have gone that its monitor has not heard of."""
         place = self._folder.descriptor
-        if _NAME.fullmatch(file):
+        if sibling := self._sibling():
             with suppress(OSError):
                 # Renamed, since beyond a dead link that agent may still be running.
-                os.rename(file, self.file, src_dir_fd=place, dst_dir_fd=place)
+                os.rename(sibling, self.file, src_dir_fd=place, dst_dir_fd=place)
                 status = os.stat(self.file, dir_fd=place)
-                self._read_to_ns = status.st_mtime_ns
-                return status.st_atime_ns <= kept_serial
-        self._make()
+                self._risked_serial, self._read_to_ns = status.st_atime_ns, status.st_mtime_ns
+                return self._risked_serial <= kept_serial
+        self._replace_lost()
         return False
 
     def note_round(self, start_ns: int, serial: int) -> None:
@@ -105,11 +107,15 @@ class Claim:
         try:
             self._stamp(self.file)
         except OSError:
-            self._make()
+            self._is_superseded = self._is_superseded or bool(self._sibling())
+            if not self._is_superseded:
+                self._replace_lost()
             return False
         return True
 
     def remove_unwanted(self, rings: Iterable[DeadRing], files: Sequence[str], room: Room) -> None:
+        if self._is_superseded:
+            return
         others, now_ns = self._others(files), time.monotonic_ns()
         lasts_ns = CROWDED_CLAIM_LASTS_NS if room.is_crowded else CLAIM_LASTS_NS
         claimed_tags = {"", self._tag, *(other.tag for other in others)}
@@ -150,6 +156,14 @@ class Claim:
             dead = [name for name in map(parse_name, files) if name and folder.is_dead(name.file)]
             now_ns = time.monotonic_ns()
             self.remove_unwanted((DeadRing(name, now_ns) for name in dead), files, folder.room())
+
+    def _sibling(self) -> str | None:
+        files = (match[0] for match in map(_NAME.fullmatch, self._folder.files()) if match)
+        return next((f for f in files if f.startswith(self._prefix) and f != self.file), None)
+
+    def _replace_lost(self) -> None:
+        self._risked_serial = time.monotonic_ns()  # The next trace tells of the loss.
+        self._make()
 
     def _make(self) -> None:
         # With the times of a new file it would seem to have lapsed.

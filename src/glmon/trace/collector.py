@@ -47,9 +47,9 @@ _SWEEP_EVERY_NS = 2 * SECOND
 
 #: The bookmark of a ring that has been read to its end.
 _FINISHED = b"."
-#: The collector's own bookmark: the last serial, the time up to which all was read, and whether a
-#: kernel has been seen. Its claim's name follows.
-_OWN, _OWN_BOOKMARK = "", struct.Struct("<qq?")
+#: The collector's own bookmark: the last serial, the time up to which all was read, whether a
+#: kernel has been seen, and the monitor's name in its claims.
+_OWN, _OWN_BOOKMARK = "", struct.Struct("<qq?8s")
 _ALL_KEPT = 1 << 62
 
 
@@ -80,6 +80,7 @@ class Collector:
         self._notices, self._gaps = Notices(self._tag), Gaps(clock)
         self._operation_ids, self._queue_ids = IdPool(), IdPool()
         self._held: tuple[RingFolder, Claim] | None = None
+        self._monitor = os.urandom(8)
         self._doorbell: Doorbell | None = None
         self._keeps_bookmarks = bookmarks is not None
         self._kept_serial = 0 if self._keeps_bookmarks else _ALL_KEPT
@@ -124,20 +125,18 @@ class Collector:
             process.release_ids()
         self._notices.count_lost(news.lost)
         self.has_more = bool(self._unread) or last != self._round_is_last
-        serial = time.monotonic_ns()
         if not self._unread:
-            self._end_round(serial)
+            self._end_round()
         trace = self._trace(news, last and not self.has_more)
         if trace:
-            self.serial = serial
+            self.serial = time.monotonic_ns()
         return trace
 
     def take_bookmarks(self) -> dict[str, bytes]:
         """Those that have changed since the last call. An empty one has gone."""
-        own = _OWN_BOOKMARK.pack(self.serial, self._read_to_ns, self._notices.kernel_seen)
-        claim = self._held[1].file if self._held else ""
+        own = self.serial, self._read_to_ns, self._notices.kernel_seen, self._monitor
         changed, self._changed_bookmarks = self._changed_bookmarks, {}
-        return {**changed, _OWN: own + claim.encode()}
+        return {**changed, _OWN: _OWN_BOOKMARK.pack(*own)}
 
     def note_kept(self, serial: int) -> None:
         """The traces up to that one have arrived. Safe from any thread."""
@@ -162,7 +161,7 @@ class Collector:
             self._held[1].give_up(for_good=for_good)
         self._let_go_of_folder()
 
-    def _hold_folder(self, earlier_claim: str = "") -> bool:
+    def _hold_folder(self, *, resuming: bool = False) -> bool:
         if self._held and self._held[0].is_removed():
             self._let_go_of_folder()
             self._gaps.add(gaps.REMOVED, self._read_to_ns)
@@ -174,10 +173,10 @@ class Collector:
             self._notices.tracing_is_off = str(error).replace("\n", ". ")
             return False
         self._notices.tracing_is_off = ""
-        claim = Claim(folder, self._tag)
-        if not earlier_claim:
+        claim = Claim(folder, self._tag, self._monitor)
+        if not resuming:
             claim.stake()
-        elif not claim.take_over(earlier_claim, self.serial):
+        elif not claim.take_over(self.serial):
             self._gaps.add(gaps.REMOVED, self._read_to_ns)
         claim.tend(folder.files(), folder.room())
         self._held = folder, claim
@@ -194,9 +193,10 @@ class Collector:
         self._held = self._doorbell = None
 
     def _resume(self, own: bytes) -> None:
-        self.serial, self._read_to_ns, self._notices.kernel_seen = _OWN_BOOKMARK.unpack_from(own)
+        self.serial, self._read_to_ns, kernel_seen, self._monitor = _OWN_BOOKMARK.unpack(own)
+        self._notices.kernel_seen = kernel_seen
         self._kept_serial, self._last = self.serial, None
-        self._hold_folder(own[_OWN_BOOKMARK.size :].decode())
+        self._hold_folder(resuming=True)
         present = {name.file: name for name in self._list_wanted()}
         for file, bookmark in list(self._earlier_bookmarks.items()):
             if file not in present:
@@ -247,13 +247,13 @@ class Collector:
         self._hold_folder()
         self._unread.extend(self._list_wanted())
 
-    def _end_round(self, serial: int) -> None:
+    def _end_round(self) -> None:
         self._notice = self._notices.tracing_is_off
         if self._held:
             folder, claim = self._held
             room = folder.room()
             # Only the last of a ring must have arrived before it goes, and that is always a trace.
-            claim.note_round(self._round_ns, serial if self._endings else 0)
+            claim.note_round(self._round_ns, time.monotonic_ns() if self._endings else 0)
             if not claim.advance(self._kept_serial, room):
                 self._gaps.add(gaps.REMOVED, self._read_to_ns)
             if time.monotonic_ns() - self._swept_ns >= _SWEEP_EVERY_NS:
