@@ -29,7 +29,8 @@ from glmon.trace.folder import RingFolder, RingName, Room, parse_name
 
 #: Longer than it takes to give up a dead link and make it again.
 CLAIM_LASTS_NS = 120 * SECOND
-CROWDED_CLAIM_LASTS_NS = 10 * SECOND
+#: While the folder is short of room. A local agent is replaced sooner.
+CROWDED_CLAIM_LASTS_NS = 3 * SECOND
 #: The monitor of `glmon run` may start after its program has ended.
 TAGGED_GRACE_NS = 60 * SECOND
 _ABANDONED_NS = 86_400 * SECOND

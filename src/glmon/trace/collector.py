@@ -266,6 +266,8 @@ class Collector:
             if room.out_of_files:
                 self._gaps.add(gaps.OUT_OF_FILES, self._read_to_ns)
             self._notice = self._notices.text(folder, room)
+        elif self._tag and (self._round_is_last or not self.serial):
+            self._gaps.add(gaps.TRACING_WAS_OFF, 0)
         if self._round_is_last and self._tag:
             self._judge_the_run()
         self._read_to_ns = self._round_began_ns
@@ -280,8 +282,6 @@ class Collector:
     def _judge_the_run(self) -> None:
         if self._processes:
             self._gaps.add(gaps.STILL_RUNNING, self._round_began_ns)
-        if not self._held:
-            self._gaps.add(gaps.TRACING_WAS_OFF, 0)
         if bypass := self._notices.bypass():
             self._gaps.add(bypass, 0)
 

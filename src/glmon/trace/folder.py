@@ -18,6 +18,9 @@ if sys.platform == "linux":
 FOLDER_VARIABLE = "GLMON_RING_DIR"
 TAG_VARIABLE = "GLMON_RUN_TAG"
 
+#: Room for eleven of the largest rings.
+_AMPLE_BYTES = 256 << 20
+
 _NAME = re.compile(r"(\d{1,9})-(\d{1,18})-([\w-]*)\.ring", re.ASCII)
 
 
@@ -81,7 +84,7 @@ class Room(NamedTuple):
 
     @property
     def is_crowded(self) -> bool:
-        return 2 * self.free_bytes < self.total_bytes
+        return self.free_bytes < min(self.total_bytes // 2, _AMPLE_BYTES)
 
 
 class RingFolder:
