@@ -1,7 +1,7 @@
 // The ring: one file in shared memory for each traced process. ../ring.py reads it.
 //
 // The file is sparse, and each area below is backed by memory only as it fills. The process holds
-// an flock on it for life, which is how readers tell that it lives. It writes and never reads, so
+// an flock on it for life, which is how readers tell that it lives. It acts on nothing in it, so
 // no damage to the file can mislead it, and it never waits for a reader. A count is stored after
 // what it counts. Host times are CLOCK_BOOTTIME.
 //
@@ -22,6 +22,7 @@ enum {
 };
 
 typedef enum { KERNEL = 'k', TRANSFER = 't', OTHER = 'o', BUILD = 'b', WAIT = 'w' } Kind;
+// FACT_UNCOUNTED is taken back if the counts were only waiting for room.
 typedef enum { FACT_NO_PLATFORM = 1, FACT_NO_ROOM = 2, FACT_UNCOUNTED = 4 } Fact;
 enum { TIMING_HOST = 2, FLAG_FAILED = 1 };
 
