@@ -86,6 +86,18 @@ def test_a_ring_goes_when_the_last_monitor_has_read_it(watch, run):
     assert of_another_run.poll().kernels == {}
 
 
+def test_a_runs_ring_waits_for_its_monitor_to_start_but_not_to_come_back(watch, run):
+    of_all = watch()
+    run("launch", 7, run_tag="tag")
+    of_all.poll()
+    of_the_run = watch("tag")
+    of_all.poll()
+    assert of_the_run.poll().kernels == {"spin_0": 7}
+    run("launch", 2, run_tag="tag")
+    of_the_run.close()
+    assert (of_all.poll().kernels, files(".ring")) == ({"spin_0": 9}, [])
+
+
 @pytest.mark.parametrize("remover", ["monitor", "program"])
 def test_a_stopped_monitor_holds_rings_only_so_long_and_then_knows_it(watch, run, remover):
     stopped = watch()

@@ -70,6 +70,8 @@ class Claim:
         self._folder, self._tag = folder, tag or ""
         self._read_to_ns = time.monotonic_ns()
         self._risked_serial = 0
+        #: When each tag was last seen in a claim. Its rings need not wait for a monitor to start.
+        self._claimed_tags: dict[str, int] = {}
         self._unconfirmed: deque[_Round] = deque()
 
     def stake(self) -> None:
@@ -119,7 +121,7 @@ class Claim:
             return
         others, now_ns = self._others(files), time.monotonic_ns()
         lasts_ns = CROWDED_CLAIM_LASTS_NS if room.is_crowded else CLAIM_LASTS_NS
-        claimed_tags = {"", self._tag, *(other.tag for other in others)}
+        claimed_tags = {"", self._tag, *self._claimed_tags}
         for name, seen_ns, read_ns in rings:
             # A folder on a disk can hold files from before the last boot, which seem to be later.
             is_young = abs(boot_ns() - name.created_ns) < TAGGED_GRACE_NS
@@ -141,6 +143,8 @@ class Claim:
         for other in self._others(files):
             if abs(time.monotonic_ns() - other.read_to_ns) > _ABANDONED_NS:
                 self._folder.remove(other.file)
+        oldest_ns = time.monotonic_ns() - TAGGED_GRACE_NS
+        self._claimed_tags = {tag: ns for tag, ns in self._claimed_tags.items() if ns > oldest_ns}
         if RESERVE not in files and room.free_bytes >= 2 * RESERVE_BYTES:
             with suppress(OSError), open(self._folder.create(RESERVE), "wb") as reserve:
                 os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
@@ -186,4 +190,5 @@ class Claim:
                 with suppress(OSError):
                     status = os.stat(match[0], dir_fd=self._folder.descriptor)
                     others.append(_Other(match[0], match[1], status.st_mtime_ns))
+        self._claimed_tags.update((other.tag, time.monotonic_ns()) for other in others)
         return others
