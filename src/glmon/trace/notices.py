@@ -41,7 +41,9 @@ class Notices:
             self._say("events", f"the ring of {process} could not grow: its folder was too full")
         if header.pending and not alive:
             commands = counted(header.pending, "command")
-            self._say("unfinished", f"{process} ended with {commands} unfinished, so not timed")
+            oldest = process.oldest_unfinished()
+            which = f" (the oldest not seen to end: {oldest})" if oldest else ""
+            self._say("unfinished", f"{process} ended with {commands} unfinished{which}")
         if Kind.KERNEL in process.kinds:
             self.kernel_seen = True
             return
