@@ -1,7 +1,7 @@
 // The ring: one file in shared memory for each traced process. ../ring.py reads it.
 //
 // The file is sparse, and each area below is backed by memory only as it fills. The process holds
-// an flock on it for life, which is how readers tell that it lives. It writes and never reads, so
+// an flock on it for life, which is how readers tell that it lives. It acts on nothing in it, so
 // no damage to the file can mislead it, and it never waits for a reader. A count is stored after
 // what it counts. Host times are CLOCK_BOOTTIME.
 //
@@ -29,6 +29,7 @@ typedef enum {
     WAIT = 'w',
     UNEXPLAINED = 'u',
 } Kind;
+// FACT_UNCOUNTED is taken back if the counts were only waiting for room.
 typedef enum { FACT_NO_PLATFORM = 1, FACT_NO_ROOM = 2, FACT_UNCOUNTED = 4 } Fact;
 enum { TIMING_HOST = 2, FLAG_FAILED = 1, FLAG_SUMMARY = 2, FLAG_INFERRED = 4, FLAG_WIDE = 8 };
 enum { WIDE_BITS = 21 };
@@ -37,13 +38,14 @@ typedef struct {
     char magic[8];
     uint64_t event_count; // Ever written. Event N is at N modulo the capacity.
     uint64_t dropped;     // Commands that were due to be timed, when too many were pending.
-    uint32_t capacity;    // Grows only until the ring first wraps.
+    uint32_t capacity;    // Only ever grows.
     uint32_t name_bytes;
     uint32_t lane_count;
     uint32_t tally_count;
     uint32_t pending; // Commands that have not been seen to end.
     uint32_t facts;
-    char command_line[4048];
+    uint64_t oldest_event; // Those before it were overwritten before the capacity last grew.
+    char command_line[4040];
 } RingHeader;
 
 // Lane 0 holds the host's builds and waits; the others are command queues.
@@ -142,7 +144,7 @@ bool ring_open(void);
 void ring_leave(void);
 void ring_forget(void);
 
-// These fail, with NULL or false, when the area or the file system is full.
+// These fail, with NULL or false, when the area is full.
 RingLane *ring_add_lane(const RingLane *lane);
 RingTally *ring_add_tally(uint32_t operation, uint32_t lane);
 bool ring_add_name(Kind kind, const char *name);

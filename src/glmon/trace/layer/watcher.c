@@ -119,6 +119,7 @@ void watcher_start(void)
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); // See truncation.h. Blocked, it would kill the process.
     pthread_sigmask(SIG_SETMASK, &all, &before);
     alive = pthread_create(&thread, NULL, run, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
