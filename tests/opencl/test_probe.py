@@ -44,7 +44,7 @@ def test_wrong_results_fail_every_section(tmp_path):
     assert run.stderr.endswith("wrong results in: launch, transfer, memory, compute, sweep\n")
     assert run.stdout.count("WRONG RESULTS") == 5
     assert "were right" not in run.stdout
-    assert "ns #" in run.stdout
+    assert "ns ?" in run.stdout  # A bar, in a locale that lacks its blocks.
 
 
 @pytest.mark.slow
