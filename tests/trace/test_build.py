@@ -52,7 +52,7 @@ def test_a_wheel_holds_the_libraries_and_their_source(checkout):
     name, installed = unpack(checkout)
     assert "-py3-none-linux_" in name
     assert (installed / "glmon/trace/layer/calls.def").exists()
-    assert (installed / "glmon/trace/libglmon-shim.so").exists()
+    assert (installed / "glmon/trace/libglmon-shim-2.so").exists()
     assert (
         f"{installed}/glmon/trace/libglmon-layer.so" in glmon_env(installed, **NO_COMPILER).stdout
     )

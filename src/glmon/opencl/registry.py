@@ -13,7 +13,7 @@ from pathlib import Path
 from glmon.opencl import embedded
 
 LOADER_NAME = "libOpenCL.so.1"
-_SHIM = "libglmon-shim.so"
+_SHIM = "libglmon-shim"
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def loaders(environ: Mapping[str, str]) -> list[str]:
         # The comma leaves out 32-bit libraries: "(libc6)" against "(libc6,x86-64)".
         paths += re.findall(rf"{re.escape(LOADER_NAME)} \(libc6,.*\) => (.*)", cache)
     files = dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path))
-    return [file for file in files if os.path.basename(file) != _SHIM]
+    return [file for file in files if not os.path.basename(file).startswith(_SHIM)]
 
 
 def _listed_in(environ: Mapping[str, str], variable: str) -> list[Entry]:

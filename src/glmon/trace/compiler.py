@@ -14,7 +14,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 LAYER = "libglmon-layer.so"
-SHIM = "libglmon-shim.so"
+#: Numbered by the layout of its folder. In a shell that ran an older `glmon env`, the link to the
+#: shim then leads nowhere and is passed over, where a shim of another layout would fail to load.
+SHIM = "libglmon-shim-2.so"
 LOADER = "libOpenCL.so.1"
 #: Beside the shim, a link to the folder of the loader that it depends on. Through a link to the
 #: file, the loader's $ORIGIN would be the shim's folder.
