@@ -36,7 +36,7 @@ TAGGED_GRACE_NS = 60 * SECOND
 _ABANDONED_NS = 86_400 * SECOND
 
 RESERVE = "reserve"
-#: For about 30 short programs at once.
+#: For the counts of about 40 programs at once, and the first events of a dozen.
 RESERVE_BYTES = 1 << 20
 
 _NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}-([\w-]*)\.claim", re.ASCII)

@@ -170,7 +170,7 @@ static void grow_events(void)
     if (growth == 0 || from + growth > MAX_EVENTS || now_ns() < state.grow_due_ns)
         return;
     SHIELD_THREAD();
-    if ((from > 0 && !ring_folder_can_spare(growth * (sizeof(RingEvent) + sizeof(RingBounds)))) ||
+    if (!ring_folder_can_spare(growth * (sizeof(RingEvent) + sizeof(RingBounds)), from == 0) ||
         !ring_file_back(&state.file->events[from], growth * sizeof(RingEvent)) ||
         !ring_file_back(&state.file->bounds[from], growth * sizeof(RingBounds))) {
         state.grow_due_ns = now_ns() + RETRY_NS;

@@ -18,7 +18,7 @@
 #define TAGGED_GRACE_NS (60 * SECOND)
 #define RESERVE "reserve"
 // The folder's file system is the program's too: PyTorch passes its batches through /dev/shm.
-enum { SPARE_SHARE = 8, MAX_SPARE_BYTES = 64 << 20 };
+enum { SPARE_SHARE = 8, MAX_SPARE_BYTES = 64 << 20, SPARE_FROM_FIRST_EVENTS = 512 << 10 };
 
 typedef enum { NO_CLAIM, LAPSED_CLAIMS, STANDING_CLAIM } Claims;
 
@@ -45,12 +45,13 @@ int ring_folder_open(bool may_make)
     return -1;
 }
 
-bool ring_folder_can_spare(size_t size)
+bool ring_folder_can_spare(size_t size, bool for_first_events)
 {
     struct statvfs space;
     if (statvfs(path, &space) != 0 || space.f_blocks == 0)
         return true;
-    uint64_t spare = MIN((uint64_t)space.f_blocks * space.f_frsize / SPARE_SHARE, MAX_SPARE_BYTES);
+    uint64_t most = for_first_events ? SPARE_FROM_FIRST_EVENTS : MAX_SPARE_BYTES;
+    uint64_t spare = MIN((uint64_t)space.f_blocks * space.f_frsize / SPARE_SHARE, most);
     return (uint64_t)space.f_bavail * space.f_frsize >= size + spare;
 }
 

@@ -9,8 +9,9 @@ bool ring_folder_choose(void);
 // Returns a descriptor, or -1. No descriptor is kept: a program may close them all.
 int ring_folder_open(bool may_make);
 
-// Whether that much can be taken and still leave room for other programs' counts.
-bool ring_folder_can_spare(size_t size);
+// Whether that much can be taken and still leave room for other programs' counts. A ring's
+// first events may take more of that room than later ones.
+bool ring_folder_can_spare(size_t size, bool for_first_events);
 // Frees the room that monitors hold back for a full folder. False if there was none.
 bool ring_folder_spend_reserve(int folder);
 
