@@ -109,7 +109,9 @@ def test_whatever_bytes_change_the_reader_gives_only_sound_events(program, fake,
     with the_ring().open("r+b", buffering=0) as file:
         for _ in range(600):
             area = chance.randrange(len(AREAS))
-            offset = AREAS[area] + chance.randrange((48, 512, 72, 32, 1024, 4096)[area])
+            offset = AREAS[area] + chance.randrange(
+                (ring.HEADER.size, 512, 72, 32, 1024, 4096)[area]
+            )
             original = os.pread(file.fileno(), 8, offset)
             os.pwrite(file.fileno(), chance.randbytes(chance.choice([1, 1, 8])), offset)
             reader = Collector(Clock(), "tag")
@@ -128,6 +130,9 @@ def assert_sound(trace):
     assert all(0 <= each < MAX_ID for each in operations | queues)
     assert all(operation.name.isprintable() for operation in trace.operations)
     for event in map(Event._make, EVENT.iter_unpack(trace.events)):
+        # One that stands in for lost events has no enqueue time.
+        if trace.lost and event.flags == Flag.SUMMARY:
+            event = event._replace(queued_ns=event.start_ns, flags=0)
         assert 0 < event.queued_ns <= event.start_ns <= event.end_ns <= Clock().now_ns() + 10**9
         assert (event.operation in operations, event.queue in queues) == (True, True)
         assert (event.weight > 0, event.flags & ~Flag.FAILED, event.timing < 3) == (True, 0, True)
