@@ -1,14 +1,15 @@
 """NVIDIA's driver, through whichever loader the machine gives a program."""
 
 import ctypes
+import functools
+import json
 import subprocess
 from itertools import pairwise
-from statistics import median
 
 import pytest
 
 from glmon.model.events import Timing
-from tests.support.stalls import device_time_ns, run_mix, seeded_mix, shown_ns
+from tests.support.stalls import Mix, device_time_ns, run_mix, seeded_mix, shown_ns
 from tests.support.tracing import environment_with, only_driver, run_traced
 from tests.support.waiting import wait_for
 
@@ -17,13 +18,13 @@ pytestmark = pytest.mark.gpu
 DRIVER = "libnvidia-opencl.so.1"
 
 
-@pytest.fixture
-def nvidia(tmp_path):
+@pytest.fixture(scope="module")
+def nvidia(tmp_path_factory):
     try:
         ctypes.CDLL(DRIVER)
     except OSError:
         pytest.skip("needs an NVIDIA GPU")
-    return only_driver(tmp_path / "vendors", DRIVER)
+    return only_driver(tmp_path_factory.mktemp("vendors"), DRIVER)
 
 
 @pytest.mark.parametrize("timing", ["auto", "all"])
@@ -81,26 +82,37 @@ def test_a_program_prints_the_same_as_untraced(program, nvidia, scenario):
     assert {name: len(seen.events[name]) for name in seen.launches} == seen.launches
 
 
-@pytest.fixture
-def loops_a_nanosecond(program, nvidia):
-    events = run_traced([program, "launch", 9, 1, 1_000_000], nvidia).events["spin_0"]
-    return 1_000_000 / median(event.end_ns - event.start_ns for event in events)
+@functools.cache
+def untraced_ns(program, loops, vendors):
+    """The time that a launch takes on a queue that is kept full, by the program's own clock."""
+    count = 1 + min(5000, 100_000_000 // loops)
+    command = [program, "launch", str(count), str(count), str(loops)]
+    environ = environment_with({"OCL_ICD_VENDORS": vendors, "OCL_ICD_FILENAMES": None})
+    return json.loads(subprocess.check_output(command, env=environ))["wall_s"] * 1e9 / (count - 1)
+
+
+def check_mix(program, nvidia, mix):
+    vendors = nvidia["OCL_ICD_VENDORS"]
+    loop_ns = untraced_ns(program, 1_000_000, vendors) / 1_000_000
+    in_loops = mix._replace(length=round(mix.length / loop_ns), stall=round(mix.stall / loop_ns))
+    seen, stalls = run_mix(program, nvidia, in_loops)
+    usual_ns = untraced_ns(program, in_loops.length, vendors)
+    truth_ns = mix.count * usual_ns + len(stalls) * (mix.stall - usual_ns)
+    print(f"total over truth: {device_time_ns(seen) / truth_ns:.3f}")
+    assert len(seen.events["spin_0"]) < 0.95 * seen.launches["spin_0"]
+    assert device_time_ns(seen) == pytest.approx(truth_ns, rel=0.05)
+    assert stalls
+    assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
+
+
+def test_a_stalling_kernel_gets_its_true_total(program, nvidia):
+    check_mix(program, nvidia, Mix(0, 100_000, 20_000, 200_000_000, every=10_000))
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_totals_add_up_and_every_stall_shows(program, nvidia, loops_a_nanosecond, seed):
-    mix = seeded_mix(seed)
-    # Timing itself changes how long the shortest kernels take, so there is no truth for those.
-    in_loops = mix._replace(
-        length=round(max(mix.length, 20_000) * loops_a_nanosecond),
-        stall=round(mix.stall * loops_a_nanosecond),
-    )
-    exact, _ = run_mix(program, nvidia, in_loops, timing="all")
-    seen, stalls = run_mix(program, nvidia, in_loops)
-    assert len(seen.events["spin_0"]) < 0.95 * seen.launches["spin_0"]
-    assert device_time_ns(seen) == pytest.approx(device_time_ns(exact), rel=0.05)
-    assert stalls
-    assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
+def test_totals_add_up_and_every_stall_shows(program, nvidia, seed):
+    # Timing a launch lengthens it by 2 us, which must be well within the 5%.
+    check_mix(program, nvidia, seeded_mix(seed)._replace(length=60_000))
 
 
 @pytest.mark.parametrize(("more", "ending"), [(0, 0), (0, 1), (300, 0)])
