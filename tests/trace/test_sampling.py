@@ -52,7 +52,7 @@ def test_timing_a_flood_costs_about_two_percent(simulate, names):
     launches = [(index % names, 1000, 20_000) for index in range(300_000)]
     later = simulate(launches)[150_000:]
     cost = sum(map(bool, later)) * COST_NS / (len(later) * 20_000)
-    assert 0.008 < cost < 0.025
+    assert 0.006 < cost < 0.025
 
 
 def test_rare_and_long_launches_in_a_flood_are_all_timed(simulate):

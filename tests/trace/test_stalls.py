@@ -95,6 +95,12 @@ def test_a_driver_that_waits_for_a_flush_has_not_stalled(program, fake):
     assert device_time_ns(seen) == pytest.approx(200 * MILLISECOND, rel=0.05)
 
 
+def test_a_stall_that_ends_at_a_flush_is_still_one(program, fake):
+    # Each batch starts with a stall, and the program's next call comes as that ends.
+    seen = run_traced([program, "stall_until_flush", 15 * MILLISECOND], fake, timing="auto")
+    assert device_time_ns(seen) == pytest.approx(10 * 15 * MILLISECOND + 45_000 * 1000, rel=0.1)
+
+
 def test_waiting_for_the_host_or_a_user_event_is_no_kernels_time(program, pocl):
     seen = run_traced([program, "held_back"], pocl, timing="auto")
     assert seen.launches["spin_0"] > len(seen.events["spin_0"])

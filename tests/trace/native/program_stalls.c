@@ -146,3 +146,18 @@ SCENARIO(held_back)
         CHECK(clFinish(queue));
     }
 }
+
+// 30 batches. The last 10 start with a stall of LENGTH, and are waited for just before it ends.
+SCENARIO(stall_until_flush)
+{
+    cl_kernel kernel = new_kernel("spin_0", 0);
+    long length = next_number(0);
+    for (int batch = 0; batch < 30; batch++) {
+        long until_ns = now_ns() + length;
+        for (int index = 0; index < 1500; index++)
+            launch_for(queue, kernel, batch >= 20 && index == 0 ? length : 1000, NULL);
+        while (now_ns() < until_ns)
+            usleep(100);
+        CHECK(clFinish(queue));
+    }
+}

@@ -39,6 +39,7 @@ cl_event *commands_begin(Command *command, cl_command_queue handle, EVENT_PARAME
                              : operations_kernel_tally(command->kernel, lane->index);
     if (command->tally) {
         lane->callers++;
+        profiling_wait_for_probe(queue);
         if (wait_count)
             dependencies_note(lane, wait_count, wait_list);
         record->operation = command->tally->operation;

@@ -126,6 +126,7 @@ void lanes_note_flush(Lane *lane, int64_t time_ns)
     // A prompt flush cannot have held anything up for long enough to matter.
     if (lane->unflushed_ns && time_ns - lane->unflushed_ns > STALL_NS)
         moments_add(&lane->ledger.manners.late_flushes, time_ns);
+    moments_add(&lane->ledger.manners.flushes, time_ns);
     lane->unflushed_ns = 0;
     lane->flushed_ns = time_ns;
 }

@@ -7,12 +7,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-// A reading costs about 10 us, so a program that waits often shares one among its waits.
-#define READING_LIFE_NS (4 * MILLISECOND)
 // On a busy machine a sleep overruns by this much with no stop.
 #define USUAL_OVERRUN_NS (20 * MILLISECOND)
 
-static _Atomic int64_t stopped_ns, due_ns;
+static _Atomic int64_t due_ns, stop_start_ns, stop_end_ns;
 static _Thread_local int64_t starved_ns, read_at_ns;
 
 static void read_starvation(int64_t time_ns)
@@ -32,34 +30,30 @@ static void read_starvation(int64_t time_ns)
     errno = error;
 }
 
-static int64_t overrun_ns(int64_t time_ns)
+int64_t lateness_starved_ns(int64_t time_ns, int64_t oldest_reading_ns)
 {
-    int64_t wake_ns = due_ns;
-    return wake_ns && time_ns - wake_ns > USUAL_OVERRUN_NS ? time_ns - wake_ns : 0;
-}
-
-Lateness lateness_so_far(int64_t time_ns)
-{
-    if (time_ns - read_at_ns > READING_LIFE_NS)
+    if (read_at_ns < oldest_reading_ns)
         read_starvation(time_ns);
-    return (Lateness){stopped_ns, starved_ns};
+    return starved_ns;
 }
 
-Lateness lateness_since(Lateness before, int64_t time_ns)
+int64_t lateness_stopped_ns(int64_t from_ns, int64_t to_ns)
 {
-    read_starvation(time_ns);
-    // In this order, a sleep that ends meanwhile is counted twice rather than missed.
-    int64_t unrecorded_ns = overrun_ns(time_ns);
-    return (Lateness){unrecorded_ns + stopped_ns - before.stopped_ns,
-                      starved_ns - before.starved_ns};
+    // In this order, a stop that the watcher records meanwhile is not missed.
+    int64_t beat_ns = due_ns, start_ns = stop_start_ns, end_ns = stop_end_ns;
+    if (beat_ns && to_ns - beat_ns > USUAL_OVERRUN_NS)
+        return to_ns - MAX(from_ns, beat_ns);
+    return MAX(0, MIN(to_ns, end_ns) - MAX(from_ns, start_ns));
 }
 
-void lateness_sleep(int64_t duration_ns)
+void lateness_expect_beat(int64_t within_ns)
 {
-    due_ns = now_ns() + duration_ns;
-    sleep_ns(duration_ns);
-    stopped_ns += overrun_ns(now_ns());
-    due_ns = 0;
+    int64_t time_ns = now_ns(), beat_ns = due_ns;
+    if (beat_ns && time_ns - beat_ns > USUAL_OVERRUN_NS) {
+        stop_start_ns = beat_ns;
+        stop_end_ns = time_ns;
+    }
+    due_ns = within_ns ? time_ns + within_ns : 0;
 }
 
 void lateness_forget(void)

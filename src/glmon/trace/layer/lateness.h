@@ -1,18 +1,15 @@
 // A wait that returns late looks like a stall of the device, but the host can be to blame.
-// These must be called without the layer's lock.
 #pragma once
 
 #include <stdint.h>
 
-typedef struct {
-    int64_t stopped_ns; // The whole process stood still: SIGSTOP, a debugger, a frozen container.
-    int64_t starved_ns; // This thread could have run, but had no CPU.
-} Lateness;
+// For how long this thread could have run, but had no CPU: ever, as read at most a moment ago.
+// Must be called without the layer's lock.
+int64_t lateness_starved_ns(int64_t time_ns, int64_t oldest_reading_ns);
 
-// Call the first before a wait, and give its result to the second on the same thread.
-Lateness lateness_so_far(int64_t time_ns);
-Lateness lateness_since(Lateness before, int64_t time_ns);
-
-// For the layer's own thread. A sleep that overruns is how a stop is noticed.
-void lateness_sleep(int64_t duration_ns);
+// For how much of that time the whole process stood still: SIGSTOP, a debugger, a frozen container.
+int64_t lateness_stopped_ns(int64_t from_ns, int64_t to_ns);
+// The watcher says when it will next call this, and a stop is noticed by its being late. With 0 it
+// makes no promise, as before a call that the driver may hold up.
+void lateness_expect_beat(int64_t within_ns);
 void lateness_forget(void);

@@ -13,6 +13,28 @@ static bool can_switch(cl_device_id device)
     return next.clSetCommandQueueProperty && strcmp(name, "NVIDIA CUDA") == 0;
 }
 
+// It needs some microseconds.
+static void let_watcher_finish(void)
+{
+    layer_unlock();
+    sleep_ns(MICROSECOND);
+    layer_lock();
+}
+
+static void apply(Queue *queue)
+{
+    Profiling *state = &queue->profiling;
+    cl_command_queue handle = queue->handle;
+    while (state->off != state->wanted_off && !state->switching) {
+        bool off = state->off = state->wanted_off;
+        state->switching = true;
+        layer_unlock();
+        next.clSetCommandQueueProperty(handle, CL_QUEUE_PROFILING_ENABLE, !off, NULL);
+        layer_lock();
+        state->switching = false;
+    }
+}
+
 void profiling_switch(Queue *queue, bool on)
 {
     Profiling *state = &queue->profiling;
@@ -24,19 +46,22 @@ void profiling_switch(Queue *queue, bool on)
     state->has_user = true;
     state->wanted_off = !on && !state->has_many_users;
 
-    while (queue->borrowed && state->off != state->wanted_off) { // For some microseconds.
-        layer_unlock();
-        sleep_ns(MICROSECOND);
-        layer_lock();
-    }
-    while (state->off != state->wanted_off && !state->switching) {
-        bool off = state->off = state->wanted_off;
-        state->switching = true;
-        layer_unlock();
-        next.clSetCommandQueueProperty(queue->handle, CL_QUEUE_PROFILING_ENABLE, !off, NULL);
-        layer_lock();
-        state->switching = false;
-    }
+    while (queue->borrowed && state->off != state->wanted_off)
+        let_watcher_finish();
+    apply(queue);
+}
+
+void profiling_switch_for_probe(Queue *queue)
+{
+    queue->profiling.wanted_off = false;
+    if (queue->profiling.switchable)
+        apply(queue);
+}
+
+void profiling_wait_for_probe(const Queue *queue)
+{
+    while (queue->borrowed && queue->profiling.switching)
+        let_watcher_finish();
 }
 
 static bool should_force(cl_ulong properties)

@@ -13,3 +13,8 @@ cl_command_queue profiling_create_queue(CreateQueue create, cl_context context, 
 // stamping each such command, read or not, and pyopencl asks for an event with every one.
 // Needs the layer's lock, and may let go of it for a while.
 void profiling_switch(Queue *queue, bool on);
+
+// A probe needs its stamps: NVIDIA's driver may not say that it has ended until another queue's
+// command has. The program's calls on the queue keep out of the way of that switch.
+void profiling_switch_for_probe(Queue *queue);
+void profiling_wait_for_probe(const Queue *queue);

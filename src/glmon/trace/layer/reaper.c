@@ -1,6 +1,7 @@
 #include "reaper.h"
 
 #include "callbacks.h"
+#include "lateness.h"
 #include "suspects.h"
 #include "watcher.h"
 
@@ -242,8 +243,10 @@ void reaper_reap_in_background(Lane *lane, bool now, bool thorough)
 {
     if (pthread_mutex_trylock(&lane->reaping) != 0)
         return;
-    if (now || is_due(lane))
+    if (now || is_due(lane)) {
+        lateness_expect_beat(0);
         reap(lane, thorough ? MAX_PENDING : BATCH);
+    }
     pthread_mutex_unlock(&lane->reaping);
 }
 

@@ -5,6 +5,7 @@
 #define CONTENDED_NS (10 * SECOND)
 // So many hiccups may fall in one window by chance. The sample stands for those.
 enum { MAX_HICCUPS = 4 };
+enum { MAX_LAZINESS = 64 };
 
 typedef struct {
     double usual_ns;
@@ -46,13 +47,22 @@ static Expectation expect(const Stretch *stretch)
     return all;
 }
 
-// An idle queue that starts only at a flush is being held back by its driver.
-static bool shows_laziness(const Manners *manners, const Stretch *stretch, double expected_ns)
+// An idle queue that starts only at a flush is being held back by its driver. A stall can end just
+// there by chance, so it takes more of that than of starts with no flush.
+static void learn_laziness(Manners *manners, const Stretch *stretch, double expected_ns)
 {
+    if (!stretch->from_idle || stretch->by_host || stretch->window->foreign)
+        return;
+    const Moments *all = &manners->flushes;
+    int64_t oldest_ns = all->at_ns[all->count % COUNT(all->at_ns)];
     int64_t flushed_ns =
         moment_between(&manners->late_flushes, stretch->asked_ns, stretch->until_ns, false);
-    return stretch->from_idle && !stretch->by_host && flushed_ns - stretch->asked_ns > STALL_NS &&
-           stretch->until_ns - flushed_ns < expected_ns + STALL_NS;
+    if (oldest_ns < stretch->given_ns &&
+        !moment_between(all, stretch->given_ns, stretch->until_ns + STALL_NS / 4, false))
+        manners->laziness = MAX(manners->laziness - 1, -MAX_LAZINESS);
+    else if (flushed_ns - stretch->asked_ns > STALL_NS &&
+             stretch->until_ns - flushed_ns < expected_ns + STALL_NS)
+        manners->laziness = MIN(manners->laziness + 1, MAX_LAZINESS);
 }
 
 // Nothing could start before the flush or the user event that it was waiting for.
@@ -61,7 +71,7 @@ static int64_t released_ns(const Manners *manners, const Stretch *stretch)
     const Window *window = stretch->window;
     int64_t given_ns = window->count ? window->last_ns : stretch->given_ns;
     int64_t from_ns = stretch->from_ns, until_ns = stretch->until_ns;
-    if (manners->lazy)
+    if (manners->laziness > 0)
         from_ns = MAX(from_ns, moment_between(&manners->late_flushes, given_ns, until_ns, false));
     if (window->foreign)
         from_ns = MAX(from_ns, moment_between(&user_events, from_ns, until_ns, true));
@@ -122,7 +132,7 @@ Verdict stalls_judge(Manners *manners, Stretch stretch)
     const Window *window = stretch.window;
     Expectation expected = expect(&stretch);
     Verdict verdict = {.expected_ns = expected.usual_ns};
-    manners->lazy |= !window->foreign && shows_laziness(manners, &stretch, expected.plausible_ns);
+    learn_laziness(manners, &stretch, expected.plausible_ns);
     stretch.from_ns = released_ns(manners, &stretch);
     if (!window->count) {
         learn_from_empty(manners, &stretch);

@@ -15,8 +15,8 @@ typedef struct {
 
 // What has been learnt of one queue and its driver.
 typedef struct {
-    Moments late_flushes;
-    bool lazy; // The driver has been seen to hold commands back until a flush.
+    Moments flushes, late_flushes;
+    int laziness; // Above 0, the driver has been seen to hold commands back until a flush.
     int64_t contended_until_ns;
     // Between one command and the next on a busy queue: typically, and on average when timed.
     double gap_ns, timed_gap_ns;

@@ -1,8 +1,12 @@
 #include "waits.h"
 
 #include "commands.h"
+#include "lateness.h"
 #include "queues.h"
 #include "reaper.h"
+
+// A reading costs about 10 us, so a program that waits often shares one among its waits.
+#define READING_LIFE_NS (4 * MILLISECOND)
 
 void waits_begin(Wait *wait, Lane *lane, uint64_t command_count, bool untimed, int64_t start_ns)
 {
@@ -14,7 +18,7 @@ void waits_begin(Wait *wait, Lane *lane, uint64_t command_count, bool untimed, i
     wait->closes_window = untimed || lane->open.count;
     if (wait->closes_window) {
         layer_unlock();
-        wait->lateness = lateness_so_far(start_ns);
+        wait->starved_ns = lateness_starved_ns(start_ns, start_ns - READING_LIFE_NS);
         layer_lock();
     }
 }
@@ -24,10 +28,11 @@ void waits_end(Wait *wait, bool succeeded, int64_t end_ns)
     Lane *lane = wait->lane;
     if (!lane)
         return;
-    Lateness late = {0};
+    int64_t starved_ns = 0, stopped_ns = 0;
     if (wait->closes_window && end_ns - wait->start_ns > STALL_NS) {
         layer_unlock();
-        late = lateness_since(wait->lateness, end_ns);
+        stopped_ns = lateness_stopped_ns(wait->start_ns, end_ns);
+        starved_ns = lateness_starved_ns(end_ns, end_ns) - wait->starved_ns;
         layer_lock();
     }
     lane->waiters--;
@@ -36,7 +41,7 @@ void waits_end(Wait *wait, bool succeeded, int64_t end_ns)
     lanes_end_batch(lane);
     lane->open.blind |= !succeeded;
     if (lane->open.first_ns)
-        reaper_add_wait(lane, wait->start_ns, end_ns - late.stopped_ns, late.starved_ns);
+        reaper_add_wait(lane, wait->start_ns, end_ns - stopped_ns, starved_ns);
     lane->open.blind = lane->open.foreign = false;
 }
 

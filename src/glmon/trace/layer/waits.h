@@ -2,14 +2,13 @@
 #pragma once
 
 #include "lanes.h"
-#include "lateness.h"
 
 typedef struct {
     Lane *lane; // NULL if it tells nothing of any.
     uint64_t command_count;
     int64_t start_ns;
     bool closes_window;
-    Lateness lateness;
+    int64_t starved_ns;
 } Wait;
 
 // `command_count` is what the lane will have had, if no other thread enqueues meanwhile.

@@ -1,7 +1,7 @@
 #include "watcher.h"
 
 #include "lateness.h"
-#include "queues.h"
+#include "profiling.h"
 #include "reaper.h"
 
 #include <signal.h>
@@ -40,6 +40,8 @@ static void probe(Lane *lane)
     cl_command_queue handle = queue->handle;
     uint64_t command_count = lane->command_count;
     queue->borrowed = true;
+    lateness_expect_beat(0);
+    profiling_switch_for_probe(queue);
     layer_unlock();
     cl_event event = NULL;
     int64_t asked_ns = now_ns();
@@ -91,7 +93,9 @@ static void *run(void *unused)
     int64_t busy_ns = now_ns(), thorough_ns = busy_ns, untimed_ns = busy_ns;
     uint64_t noted = 0;
     for (bool done = false; !done;) {
-        lateness_sleep(now_ns() - untimed_ns < SECOND / 10 ? QUICK_TICK_NS : TICK_NS);
+        int64_t tick_ns = now_ns() - untimed_ns < SECOND / 10 ? QUICK_TICK_NS : TICK_NS;
+        lateness_expect_beat(tick_ns);
+        sleep_ns(tick_ns);
         int64_t time_ns = now_ns();
         bool last = stopping, thorough = time_ns - thorough_ns >= SECOND;
         Activity activity = {0};
@@ -105,6 +109,8 @@ static void *run(void *unused)
         busy_ns = activity.busy || noted != reaper_commands_ever() ? time_ns : busy_ns;
         noted = reaper_commands_ever();
         done = last || time_ns - busy_ns >= SECOND;
+        if (done)
+            lateness_expect_beat(0);
         alive = !done;
         layer_unlock();
     }
