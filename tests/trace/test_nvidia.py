@@ -111,8 +111,8 @@ def test_a_stalling_kernel_gets_its_true_total(program, nvidia):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_totals_add_up_and_every_stall_shows(program, nvidia, seed):
-    # Timing a launch lengthens it by 2 us, which must be well within the 5%.
-    check_mix(program, nvidia, seeded_mix(seed)._replace(length=60_000))
+    # A timed launch reads 2 to 4 us longer than one takes untraced, which must fit in the 5%.
+    check_mix(program, nvidia, seeded_mix(seed)._replace(length=90_000))
 
 
 @pytest.mark.parametrize(("more", "ending"), [(0, 0), (0, 1), (300, 0)])

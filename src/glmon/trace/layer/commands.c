@@ -18,6 +18,8 @@ static bool would_close_well(const Lane *lane, int64_t time_ns)
 
 static uint32_t choose_weight(const Command *command)
 {
+    if (sampling_times_all())
+        return 1;
     Sampler *sampler = &command->tally->sampler;
     int64_t cost_ns = command->lane->timing_cost_ns, time_ns = command->record.enqueued_ns;
     double expected_ns = sampling_expect(sampler, ring_event_work(&command->record));

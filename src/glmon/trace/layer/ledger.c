@@ -155,8 +155,10 @@ static double learn_from_command(Mark *mark, int64_t seen_ns)
     if (record->flags & FLAG_FAILED || record->timing == TIMING_HOST || duration_ns <= 0 ||
         duration_ns > seen_ns - record->enqueued_ns + STALL_NS)
         return 0;
-    double surprise_ns = duration_ns - habits_usual_ns(&mark->tally->habit, work);
     sampling_learn(&mark->tally->sampler, work, duration_ns);
+    if (sampling_times_all())
+        return duration_ns;
+    double surprise_ns = duration_ns - habits_usual_ns(&mark->tally->habit, work);
     habits_learn(&mark->tally->habit, work, duration_ns);
     if (record->weight > 1 && surprise_ns * record->weight > LONG_STALL_NS)
         sampling_look_closer(surprise_ns * record->weight, seen_ns);
@@ -245,6 +247,12 @@ void ledger_settle(Ledger *ledger, Mark *mark, int64_t seen_ns)
     count_untimed(ledger, &mark->before, seen_ns);
     double accounted_ns = ledger->claimed_ns + ledger->to_come_ns;
     double duration_ns = mark->tally ? learn_from_command(mark, seen_ns) : 0;
+    if (sampling_times_all()) { // There is nothing to infer.
+        if (mark->tally)
+            record_command(ledger, mark, duration_ns, false, seen_ns);
+        windows_free(&mark->before);
+        return;
+    }
     // Out of order, a timed command says nothing of those before it.
     bool beside = mark->tally && ledger->out_of_order;
     ledger->beside_ns += beside ? duration_ns : 0;

@@ -111,6 +111,11 @@ static inline double ring_event_work(const RingEvent *event)
     if (ring_event_bytes(event))
         return event->bytes;
     double items = 1;
+    if (!event->bytes) {
+        for (unsigned axis = 0; axis < 3; axis++)
+            items *= event->global[axis] ? event->global[axis] : 1;
+        return items;
+    }
     for (unsigned axis = 0; axis < 3; axis++) {
         int64_t upper = event->bytes >> axis * WIDE_BITS & ((1 << WIDE_BITS) - 1);
         int64_t size = upper << 32 | event->global[axis];

@@ -47,6 +47,11 @@ void sampling_start(void)
     state.credit_ns = MAX_CREDIT_NS;
 }
 
+bool sampling_times_all(void)
+{
+    return state.time_all;
+}
+
 static uint32_t random_below(uint32_t limit)
 {
     state.random = state.random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);

@@ -23,6 +23,7 @@ typedef struct {
 } Sampler;
 
 void sampling_start(void);
+bool sampling_times_all(void);
 
 // How many launches this one stands for, or 0 if it is not to be timed. One that is `wanted` is
 // timed outside the sample, from a quarter of the budget.

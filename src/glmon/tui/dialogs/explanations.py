@@ -16,7 +16,11 @@ from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.missing import name_metrics, telling_first
 
 _MOST_QUEUES = 20
-_SAMPLED = "Counts are exact and totals are estimates; glmon run --timing all times every one."
+_UNEXPLAINED = (
+    "Bars marked ? are time for which a queue was held up among launches that were not timed."
+    " Each is named after what it could be."
+)
+_SAMPLED = "All are counted, and times are estimates; glmon run --timing all times every one."
 _CLOCKS = {
     Timing.ALIGNED: "aligned: the device's clock was fitted to the host's",
     Timing.ANCHORED: "anchored: each command is placed from its own enqueue time",
@@ -53,10 +57,13 @@ class Explanations(Page):
         ranking = self.session.inspection.ranking(timeline)
         if not sampled and ranking and ranking.timing_one_in > 1:
             sampled = [f"Launches came so often that 1 in {ranking.timing_one_in:,} was timed."]
-        sentences = [f"{text} {_SAMPLED}" for text in sampled]
+        sentences = [f"Counts are incomplete: {gap.cause}." for gap in timeline.state().uncounted]
+        sentences += [f"{text} {_SAMPLED}" for text in sampled]
+        if any(operation.suspects for operation in timeline.operations.values()):
+            sentences.append(_UNEXPLAINED)
         lost, shed, dropped = timeline.losses()
         for number, noun, fate in (
-            (lost, "event", "lost before glmon could read them. Their launches are still counted."),
+            (lost, "event", "lost before glmon could read them. They still count in the totals."),
             (shed, "event", "shed to keep up. Totals are exact, but their bars are averages."),
             (dropped, "sample", "dropped because glmon fell behind. They are gaps."),
         ):

@@ -144,6 +144,8 @@ def _why_none(scene: Scene) -> str:
 def _caveats(scene: Scene, ranking: Ranking | None) -> list[Line]:
     """Whatever makes the table less than exact."""
     notes: list[Line] = []
+    if scene.timeline.state().uncounted:
+        notes.append([("counts incomplete", inks.BAD)])
     if ranking and (lost := ranking.losses.lost_events):
         notes.append([(f"{counted(lost, 'event')} lost", inks.BAD)])
     if ranking and (shed := ranking.losses.shed_events):
