@@ -124,7 +124,7 @@ def main():
     parser.add_argument("where", choices=("fake", "device"))
     parser.add_argument("--cliloader", help="its path; without it, it is not compared")
     parser.add_argument("--driver", help="the one driver library to offer the program")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=15)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))

@@ -8,7 +8,7 @@
 
 #define BUDGET 0.02
 // Unspent budget is saved up to this, so a burst in a quiet program is timed in full.
-#define MAX_CREDIT_NS (BUDGET * SECOND)
+#define MAX_CREDIT_NS (BUDGET * SECOND / 2)
 #define PERIOD_NS (100 * MILLISECOND)
 // A block is at most this share of an operation's launches so far. That times a rare operation in
 // full, and bounds the error from a last block that the program never finishes.
