@@ -59,6 +59,7 @@ def test_json_lines_follow_the_contract():
         "bytes": None,
         "global_size": [64, 8],
         "local_size": None,
+        "inferred": False,
     }
 
 

@@ -163,6 +163,7 @@ def test_rotated_files_each_open_alone_and_together_hold_everything(tmp_path, st
         with whole(tmp_path / name) as recording:
             timeline = recording.timeline()
             assert recording.ending == ("closed" if name == names[-1] else "rotated")
+            assert recording.continues == (name != names[0])
             assert timeline.state().catalogue == live.state().catalogue
             assert timeline.state().platform == live.state().platform
             assert (timeline.operations, timeline.queues) == (live.operations, live.queues)

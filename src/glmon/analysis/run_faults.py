@@ -17,9 +17,11 @@ _ENDINGS = {
 }
 
 
-def run_faults(scope: Scope, ending: str | None) -> list[str]:
-    """`ending` is the recording's. Each fault is a clause, with no full stop."""
+def run_faults(scope: Scope, ending: str | None, continues: bool) -> list[str]:
+    """`ending` and `continues` are the recording's. Each fault is a clause, with no full stop."""
     cut_off = _ENDINGS.get(ending, f"its recording stopped early: {ending}")
+    if continues and not cut_off:
+        cut_off = "it holds only the last part of a run, which began in an earlier numbered file"
     faults, outcome = [cut_off], scope.timeline.state().outcome
     # Of a recording that was cut off, "still running" would be the same fault again.
     if outcome and not outcome.succeeded and (outcome.signal or outcome.exit_status or not cut_off):

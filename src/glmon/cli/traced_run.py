@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,13 +13,13 @@ from glmon.cli.launchers import Launcher, LocalLauncher, RemoteLauncher, Started
 from glmon.cli.program_log import DefaultLog, check_chosen_log, open_log
 from glmon.cli.session import Session
 from glmon.export.summary import summary_lines
+from glmon.model.endings import signal_name
 from glmon.model.errors import GlmonError
 from glmon.model.events import Program
 from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 
 _LAST_LINES = 10
-_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _START_PATIENCE_S = 5
 
 
@@ -97,6 +96,6 @@ def _describe_end(program: Started) -> str:
         return f"glmon: lost touch with {name}: {program.loss}"
     cause = ""
     if number := program.outcome.signal:
-        cause = f" ({_SIGNAL_NAMES.get(number, f'signal {number}')})"
+        cause = f" ({signal_name(number)})"
     lasted = format_duration(program.lasted_ns)
     return f"glmon: {name} ended with status {status}{cause} after {lasted}"

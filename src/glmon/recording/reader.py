@@ -18,7 +18,7 @@ from glmon.history import rows
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.text import printable
 from glmon.model.timeline import Readings
-from glmon.recording import claims, documents, files, pairs, schema
+from glmon.recording import claims, documents, files, pairs, rotation, schema
 from glmon.recording.database import Database
 from glmon.recording.salvage import salvage
 from glmon.recording.schema import DamageError
@@ -93,6 +93,11 @@ class Recording:
         """Why it ends: "closed", "rotated", "disk full". None if it goes on, or was cut off."""
         ending = self._moment.heading.ending
         return None if ending is None else printable(ending)
+
+    @property
+    def continues(self) -> bool:
+        """Whether it is a later file of a rotation, and so lacks the start of its run."""
+        return rotation.continues_another(self._database)
 
     def timeline(self, host: str | None = None) -> RecordedTimeline:
         """`host` may be left out when there is only one."""

@@ -26,6 +26,8 @@ class _Mark:
     file: str
     #: The same in all the files of one recorder.
     recorder: str
+    #: Whether that recorder had filled another file before it.
+    continues: bool = False
 
 
 class _Member(NamedTuple):
@@ -38,6 +40,7 @@ class Rotation:
         self._folder, name = os.path.split(path)
         self._stem, self._suffix = os.path.splitext(name)
         self._recorder = os.urandom(8).hex()
+        self._marked = False
         #: Closed members by their inode and time, so that each is read once.
         self._closed: dict[tuple[str, int, int], _Member] = {}
 
@@ -56,7 +59,8 @@ class Rotation:
 
     def mark(self, path: str) -> tuple[str, str]:
         """The field and the value that make that file a member."""
-        return FIELD, documents.dumps(asdict(_Mark(_spelled(path), self._recorder)))
+        mark, self._marked = _Mark(_spelled(path), self._recorder, self._marked), True
+        return FIELD, documents.dumps(asdict(mark))
 
     def prune(self, present: str, keep: int) -> None:
         """`present` is being written, and is one of those kept."""
@@ -108,16 +112,25 @@ class Rotation:
         return member
 
 
+def continues_another(database: Database) -> bool:
+    mark = _read_mark(database)
+    return mark is not None and mark.continues
+
+
+def _read_mark(database: Database) -> _Mark | None:
+    stored = database.rows(schema.STATES, "WHERE host = 1 AND field = ? LIMIT 1", FIELD)
+    return documents.loads(_Mark, stored[0].value) if stored else None
+
+
 def _read_member(path: str) -> _Member | None:
     if os.path.islink(path) or not files.is_recording(path):
         return None
     with closing(Database(path, lambda _: None)) as database:
         database.check_tables()
         headings = database.rows(schema.RECORDING, "WHERE id = 1")
-        stored = database.rows(schema.STATES, "WHERE host = 1 AND field = ? LIMIT 1", FIELD)
-    if not (headings and stored):
+        mark = _read_mark(database)
+    if not (headings and mark):
         return None
-    mark = documents.loads(_Mark, stored[0].value)
     closed = headings[0].ending is not None
     return _Member(mark.recorder, closed) if mark.file == _spelled(path) else None
 
