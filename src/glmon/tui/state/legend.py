@@ -28,7 +28,7 @@ class Legend:
         if not operation.kind.on_device:
             return BUILD if operation.kind is Kind.BUILD else WAIT
         if operation.kind is Kind.UNEXPLAINED:
-            return inks.TEXT  # Unlike any kernel's colour, in every theme.
+            return inks.BAD
         return inks.kernel(self._number(operation))
 
     def letter(self, operation: Operation) -> str:
