@@ -73,7 +73,8 @@ def gate(save, capsys):
         words = ["diff", *paths, "--fail-over", "10%"]
         status, (table, said) = main(words), capsys.readouterr()
         assert status == bool(said)
-        assert ("Nothing is over 10% slower." in table) == (not said)
+        passed = "Nothing is over 10% slower." in table or "work is not over 10% slower" in table
+        assert passed == (not said)
         assert ("To decide it: " in table) == said.startswith("glmon: undecided")
         for change, noise in re.findall(r"([-+]\d+)% ±(\d+)%", table):
             assert int(noise) < 100
@@ -370,3 +371,17 @@ def test_a_real_program_that_aborts_after_all_its_work(gate, tmp_path):
     program = [sys.executable, REPOSITORY / "tests/analysis/steady_kernel.py", 100]
     glmon("run", "--record", tmp_path / "r", "--", "sh", "-c", '"$@"; kill -9 $$', "sh", *program)
     assert gate(tmp_path / "r", tmp_path / "r").endswith("r: sh was ended by SIGKILL")
+
+
+def test_a_pass_names_a_slower_kernel_that_is_too_small_to_fail(save, capsys):
+    a, b = (save(rounds(("k", MS, 100), ("small", us * US, 3))) for us in (100, 500))
+    assert main(["diff", str(a), str(b), "--fail-over", "10%"]) == 0
+    assert re.search(r"each has under 2% of its time: small .*\d+%", capsys.readouterr().out)
+
+
+def test_exports_hold_the_reason_why_counts_are_incomplete(save, tmp_path):
+    path = save(steady(), uncounted=(Uncounted(EPOCH, EPOCH + MS, "no room at all"),))
+    for name in "out.jsonl", "out.json", "out.pftrace", "out.csv":
+        rows = ["--rows", "events"] * name.endswith("csv")
+        assert main(["export", str(path), "-o", str(tmp_path / name), *rows]) == 0
+        assert b"no room at all" in (tmp_path / name).read_bytes()

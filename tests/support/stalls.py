@@ -7,7 +7,7 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.events import Kind, Operation
 from tests.support.tracing import run_traced
 
-BY_FINISH, BY_EVENT, BY_POLLING, BY_SLEEPING, OUT_OF_ORDER = range(5)
+BY_FINISH, BY_EVENT, BY_POLLING, BY_SLEEPING, OUT_OF_ORDER, OUT_OF_ORDER_POLLING = range(6)
 
 
 class Mix(NamedTuple):

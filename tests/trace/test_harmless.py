@@ -89,8 +89,16 @@ def test_a_cancelled_thread_leaves_no_lock_held(program, fake, timing):
 
 
 def test_exit_from_a_signal_handler_does_not_deadlock(program, fake):
-    for _ in range(5):
-        assert run_traced([program, "exit_from_signal"], fake).launches["spin_0"] >= 1000
+    for timing in ["all", "auto"] * 8:
+        seen = run_traced(["timeout", 20, program, "exit_from_signal"], fake, timing=timing)
+        assert seen.launches["spin_0"] >= 1000
+
+
+def test_what_was_waited_for_is_finished_though_the_program_has_callbacks(program, fake):
+    runs = [run_traced([program, "callback_and_die"], fake) for _ in range(3)]
+    assert [seen.notice for seen in runs] == [""] * 3
+    # The program waits only a moment for the layer's thread, which a busy machine may hold up.
+    assert max(len(seen.events["spin_0"]) for seen in runs) == 20
 
 
 def test_the_layers_thread_does_not_keep_a_program_alive(program, fake):

@@ -65,6 +65,20 @@ def test_the_gate_fails_on_stalls_that_were_not_timed(record, fake):
     assert (verdict.returncode, "slower" in verdict.stderr) == (1, True)
 
 
+def test_the_gate_refuses_a_crash_that_a_wrapper_hides(program, fake, tmp_path):
+    path, script = tmp_path / "run.glmon", '"$0" hang 1 3600000000000 0 2; true'
+    glmon("run", "--record", path, "--", "sh", "-c", script, program, env=environment_with(fake))
+    verdict = glmon("diff", path, path, "--fail-over", "10%")
+    assert (verdict.returncode, "1 command unfinished" in verdict.stderr) == (1, True)
+
+
+def test_a_stall_is_not_time_that_the_device_waited(record, fake):
+    path, _ = record(
+        fake, "stalls", *Mix(0, 40_000, 20_000, 100 * MILLISECOND, every=3001, batch=500)
+    )
+    assert "waited for the host" not in glmon("report", path).stdout
+
+
 def test_the_gate_refuses_the_last_file_of_a_rotation(program, fake, tmp_path):
     options = "--record", tmp_path / "run.glmon", "--rotate-every", "1s", "-i", "100ms"
     glmon("run", *options, "--", program, "launch", 250, 10, 10**7, env=environment_with(fake))

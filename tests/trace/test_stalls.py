@@ -10,6 +10,7 @@ from glmon.model.events import Flag, Kind, Operation
 from tests.support.stalls import (
     BY_SLEEPING,
     OUT_OF_ORDER,
+    OUT_OF_ORDER_POLLING,
     Mix,
     device_time_ns,
     run_mix,
@@ -80,6 +81,28 @@ def test_an_out_of_order_queue_shows_its_stalls_too(program, fake):
     seen, stalls = run_mix(program, fake, mix)
     assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
     assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.1)
+
+
+def test_an_out_of_order_queue_that_is_never_waited_for_shows_its_stalls(program, fake):
+    mix = Mix(0, 30_000, 20_000, 50 * MILLISECOND, every=5003, waiting=OUT_OF_ORDER_POLLING)
+    seen, stalls = run_mix(program, fake | {"FAKE_ICD_SERIAL": 1, "FAKE_ICD_NO_MARKERS": 1}, mix)
+    assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
+    assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.05)
+
+
+def test_queues_that_share_a_lane_show_their_stalls(program, fake):
+    # Each stall is on the last queue, which has no lane of its own.
+    mix = Mix(0, 90_000, 1000, 100 * MILLISECOND, every=15_000, queues=300, batch=3000)
+    seen, stalls = run_mix(program, fake, mix)
+    assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.1)
+
+
+@pytest.mark.parametrize("queues", [1, 4])
+def test_hiccups_between_frequent_waits_add_up(program, fake, queues):
+    mix = Mix(0, 150_000, 2000, 900_000, every=501, queues=queues, batch=100)
+    seen, stalls = run_mix(program, fake, mix)
+    # The hiccups are 47% of it. A busy machine delays waits by as much, which blurs them.
+    assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.2)
 
 
 @pytest.mark.parametrize(("length_ns", "count"), [(400_000, 2000), (2 * MILLISECOND, 800)])

@@ -161,5 +161,6 @@ def _joined(traces: Sequence[Trace]) -> Trace:
         tallies=tuple(Tally(*key, count, moved[key]) for key, count in launches.items()),
         lost=sum(trace.lost for trace in traces),
         shed=sum(trace.shed for trace in traces),
+        abandoned=sum(trace.abandoned for trace in traces),
         uncounted=tuple(gap for trace in traces for gap in trace.uncounted),
     )

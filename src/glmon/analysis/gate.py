@@ -49,6 +49,8 @@ class Judgement:
     #: What could be.
     doubts: list[Doubt]
     fail_undecided: bool
+    #: What is slower by more than the limit, but has too little of the device's time to fail.
+    spared: Sequence[Failure] = ()
 
     @property
     def failed(self) -> bool:
@@ -75,7 +77,9 @@ def judge(
     if not failures and not doubts:
         doubts += _doubts_of_whole(comparison, limit)
     doubts += _blind_spots(comparison, limit)
-    return Judgement(limit, faults, failures, [] if faults else doubts, fail_undecided)
+    minor = (item for item in comparison.operations if item.share < LEAST_SHARE)
+    spared = [found for item in minor if (found := _failure(item, limit))]
+    return Judgement(limit, faults, failures, [] if faults else doubts, fail_undecided, spared)
 
 
 def _nothing_in_common(comparison: Comparison) -> list[str]:

@@ -27,6 +27,8 @@ def run_faults(scope: Scope, ending: str | None, continues: bool) -> list[str]:
     if outcome and not outcome.succeeded and (outcome.signal or outcome.exit_status or not cut_off):
         faults.append(describe_outcome(outcome))
     faults += [f"its counts are incomplete: {cause}" for cause in scope.uncounted]
+    if abandoned := scope.timeline.state().abandoned:
+        faults.append(f"a program ended with {counted(abandoned, 'command')} unfinished")
     if failed := _failed_commands(scope):
         faults.append(f"{counted(failed.total(), 'command')} failed, of {listed(list(failed))}")
     if not any(item.total_ns and item.operation.kind.on_device for item in scope.stats):

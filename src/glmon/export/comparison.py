@@ -196,6 +196,11 @@ def _conclusion(comparison: Comparison, judgement: Judgement | None) -> list[str
         names = listed(_names(judgement.doubts), 3, "or")
         lines.append(f"UNDECIDED: cannot tell whether {names} is {over} slower.")
         lines += _reasons(judgement.doubts)
+    elif judgement.spared and not judgement.faults:
+        lines.append(
+            f"The device's work is not {over} slower. These are, but each has under"
+            f" {LEAST_SHARE:.0%} of its time: {_describe_failures(judgement.spared)}."
+        )
     elif not judgement.faults:
         lines.append(f"Nothing is {over} slower.")
     return lines

@@ -97,6 +97,10 @@ def _event_lines(
         )
         return spell(_WHAT, what), spell(_HOW, how), has_failed(event)
 
+    for gap in selection.uncounted(timeline):
+        what = spell(_WHAT, ("uncounted", timeline.host, None, gap.cause, *[None] * 4))
+        when = gap.start_ns, gap.end_ns, unknown, unknown
+        yield layout % (what, *when, spell(_HOW, [None] * len(_HOW)))
     for events in selection.events(timeline):
         for event in events:
             start_ns, end_ns, queued_ns = event[:3]

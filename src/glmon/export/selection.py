@@ -8,7 +8,7 @@ from typing import Protocol
 
 from glmon.analysis.scope import Scope
 from glmon.model.batch import Marker
-from glmon.model.events import Event, Flag, Kind, Queue, Timing
+from glmon.model.events import Event, Flag, Kind, Queue, Timing, Uncounted
 from glmon.model.metrics import Sample
 from glmon.model.quantities import counted_were
 from glmon.model.timeline import Timeline
@@ -75,6 +75,12 @@ class Selection:
         wanted = () if self.rows else timeline.markers()
         return [marker for marker in wanted if marker.time_ns in self._range]
 
+    def uncounted(self, timeline: Recorded) -> list[Uncounted]:
+        if self.rows == "samples":
+            return []
+        causes = Scope(timeline, self.start_ns, self.end_ns).uncounted
+        return [gap for gap in timeline.state().uncounted if gap.cause in causes]
+
     def omissions(self) -> list[str]:
         """What a reader of the export would otherwise not know that it lacks. Ask it last."""
         notes = [
@@ -86,9 +92,8 @@ class Selection:
             notes.append(f"{counted_were(lost, 'event')} lost before being recorded.")
         if self.rows != "events" and (dropped := sum(item.dropped_samples for item in losses)):
             notes.append(f"{counted_were(dropped, 'sample')} dropped before being recorded.")
-        for timeline in self.timelines if self.rows != "samples" else ():
-            causes = Scope(timeline, self.start_ns, self.end_ns).uncounted
-            notes += [f"Counts are incomplete: {cause}." for cause in causes]
+        for timeline in self.timelines:
+            notes += [f"Counts are incomplete: {gap.cause}." for gap in self.uncounted(timeline)]
         return notes
 
     def _count(self, name: str, amount: int) -> None:

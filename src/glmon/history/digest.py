@@ -26,7 +26,7 @@ _LATEST_EVENT_NS = 60 * SECOND
 #: The fields of `HostState` whose earlier values are kept.
 REMEMBERED = (
     *("platform", "interval_ns", "catalogue", "link"),
-    *("programs", "trace_notice", "uncounted", "outcome"),
+    *("programs", "trace_notice", "uncounted", "abandoned", "outcome"),
 )
 #: Past this many causes of uncounted launches, the last stands for all later ones too.
 _MAX_CAUSES = 16
@@ -117,6 +117,11 @@ class Digester:
                 known = self._remembered.get("uncounted", ())
                 merged = _merged_by_cause([*known, *batch.trace.uncounted])
                 told.append(Change(batch.time_ns, "uncounted", merged))
+            if batch.trace.abandoned > 0:
+                if "abandoned" not in self._remembered:
+                    told.append(Change(0, "abandoned", 0))
+                count = self._remembered.get("abandoned", 0) + batch.trace.abandoned
+                told.append(Change(batch.time_ns, "abandoned", count))
         changes = []
         for change in told:
             if self._remembered.get(change.field) != change.value:

@@ -231,3 +231,5 @@ class Trace:
     notice: str = ""
     #: What has come to light since the last trace.
     uncounted: tuple[Uncounted, ...] = ()
+    #: Commands that programs which have ended since then were not seen to finish.
+    abandoned: int = 0

@@ -105,6 +105,8 @@ class HostState:
     trace_notice: str = ""
     #: All that is known so far: one for each cause, from its first time to its last.
     uncounted: tuple[Uncounted, ...] = ()
+    #: Commands that programs had not been seen to finish when they ended, so far.
+    abandoned: int = 0
     #: None unless this is of a `glmon run`, and in recordings of format 1.
     outcome: Outcome | None = None
 

@@ -46,6 +46,7 @@ STATE_TYPES: dict[str, Any] = {
     "programs": tuple[Program, ...],
     "trace_notice": str,
     "uncounted": tuple[Uncounted, ...],
+    "abandoned": int,
     "outcome": Outcome,
 }
 

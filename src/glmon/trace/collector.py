@@ -402,6 +402,7 @@ class Collector:
             tallies=tuple(news.tallies),
             lost=news.lost,
             shed=news.shed,
+            abandoned=news.abandoned,
             uncounted=self._gaps.take(last),
         )
         unchanged, self._last = trace == self._last and not self._endings, state

@@ -34,6 +34,7 @@ class News:
     running: list[Running] = field(default_factory=list)
     lost: int = 0
     shed: int = 0
+    abandoned: int = 0
 
 
 class TracedProcess:
@@ -77,6 +78,8 @@ class TracedProcess:
             self._make_up_for_losses(blocks, period, news)
         if alive:
             self._read_running(news)
+        else:
+            news.abandoned += self.ring.header.pending
 
     def oldest_unfinished(self) -> str:
         """The oldest command that was not seen to end, and its queue; empty if there is none."""

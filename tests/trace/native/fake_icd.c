@@ -4,6 +4,7 @@
 // ended when that time has come. It is named by clCreateKernel, whatever the source holds.
 // $FAKE_ICD_PLATFORM is its name, and $FAKE_ICD_NO_PROFILING makes it refuse profiling queues.
 // $FAKE_ICD_TRUTH names a file that gets each stamped command's true start and end.
+// $FAKE_ICD_SERIAL runs an out-of-order queue's commands in order, as a chain of events would.
 // $FAKE_ICD_NO_MARKERS leaves that call's slot empty. $FAKE_ICD_LAZY holds commands back until a
 // flush. As on Intel's driver, an event's callback runs on the thread that first asks about it.
 #define CL_TARGET_OPENCL_VERSION 300
@@ -76,7 +77,7 @@ struct _cl_event {
 };
 
 static FILE *truth_file;
-static bool lazy;
+static bool lazy, serial;
 static _Thread_local bool marking;
 static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER;
 static bool counting_events; // Only when asked for: it would slow the benchmark.
@@ -311,7 +312,7 @@ static cl_int enqueue(cl_command_queue queue, uint64_t duration_ns, EVENTS)
 {
     if (lazy)
         return hold(queue, duration_ns, event);
-    bool in_order = !(queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    bool in_order = serial || !(queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
     cl_event gate = wait_count ? wait_list[0] : queue->gate;
     if (in_order && wait_count)
         queue->gate = gate;
@@ -579,6 +580,7 @@ __attribute__((constructor)) static void start(void)
     table.clReleaseEvent = release_event;
     table.clGetExtensionFunctionAddressForPlatform = extension_for_platform;
 
+    serial = getenv("FAKE_ICD_SERIAL");
     lazy = getenv("FAKE_ICD_LAZY");
     fake_clock_choose(getenv("FAKE_ICD_CLOCK"));
     if (getenv("FAKE_ICD_TRUTH"))

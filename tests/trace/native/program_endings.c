@@ -47,11 +47,17 @@ static void exit_at_once(int number)
     exit(0);
 }
 
+static void release_queue(void)
+{
+    clReleaseCommandQueue(queue);
+}
+
 // The signal mostly finds the program inside the layer.
 SCENARIO(exit_from_signal)
 {
     cl_kernel kernel = new_kernel("spin_0", 0);
     launch(queue, kernel, 1000);
+    atexit(release_queue);
     signal(SIGALRM, exit_at_once);
     setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 3000}, NULL);
     launch(queue, kernel, -1);

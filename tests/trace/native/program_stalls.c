@@ -6,8 +6,15 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_KERNELS = 4, MAX_QUEUES = 4 };
-typedef enum { BY_FINISH, BY_EVENT, BY_POLLING, BY_SLEEPING, OUT_OF_ORDER } Waiting;
+enum { MAX_KERNELS = 4, MAX_QUEUES = 300 };
+typedef enum {
+    BY_FINISH,
+    BY_EVENT,
+    BY_POLLING,
+    BY_SLEEPING,
+    OUT_OF_ORDER,
+    OUT_OF_ORDER_POLLING
+} Waiting;
 
 static long now_ns(void)
 {
@@ -27,10 +34,10 @@ static void wait_for(cl_command_queue on, cl_event last, Waiting waiting)
     cl_int status = CL_QUEUED;
     if (waiting == BY_EVENT) {
         CHECK(clWaitForEvents(1, &last));
-    } else if (waiting == BY_POLLING || waiting == BY_SLEEPING) {
+    } else if (waiting == BY_POLLING || waiting == BY_SLEEPING || waiting == OUT_OF_ORDER_POLLING) {
         CHECK(clFlush(on));
         while (status != CL_COMPLETE) {
-            usleep(waiting == BY_POLLING ? 100 : 25000);
+            usleep(waiting == BY_SLEEPING ? 25000 : 100);
             CHECK(clGetEventInfo(last, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status,
                                  NULL));
         }
@@ -55,7 +62,7 @@ SCENARIO(stalls)
     for (int index = 0; index < kernel_count; index++)
         kernels[index] = new_kernel((char[]){'s', 'p', 'i', 'n', '_', '0' + index, 0}, 0);
     for (int index = 0; index < queue_count; index++)
-        queues[index] = new_queue(waiting == OUT_OF_ORDER);
+        queues[index] = new_queue(waiting >= OUT_OF_ORDER);
 
     for (long done = 0; done < count;) {
         long end = done + (vary ? 1 + rand_r(&seed) % batch : batch);

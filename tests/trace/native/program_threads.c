@@ -58,3 +58,14 @@ SCENARIO(cancelled_thread)
     launch(queue, kernel, 1);
     CHECK(clFinish(queue));
 }
+
+SCENARIO(callback_and_die)
+{
+    cl_event event;
+    cl_kernel kernel = new_kernel("spin_0", 1000000);
+    CHECK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &(size_t){1}, NULL, 0, NULL, &event));
+    CHECK(clSetEventCallback(event, CL_COMPLETE, take_mutex, NULL));
+    launch(queue, kernel, 19);
+    CHECK(clFinish(queue));
+    _exit(0);
+}

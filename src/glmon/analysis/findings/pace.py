@@ -12,7 +12,7 @@ from glmon.analysis.kernels import Rows
 from glmon.analysis.launches import Launches
 from glmon.analysis.readings import Floats, amount_within
 from glmon.analysis.scope import Scope
-from glmon.model.events import Kind, Timing
+from glmon.model.events import Flag, Kind, Timing
 from glmon.model.timeline import Readings
 
 _MOST_PROGRAMS = 8
@@ -46,7 +46,8 @@ def paces_of(scope: Scope, launches: Launches) -> Iterator[Pace]:
     pid_of_event = pids[queue_of_event]
     devices = scope.hardware_index(ids)[queue_of_event]
     on_device = scope.on_device(events["operation"])
-    usable = on_device & (events["timing"] != Timing.HOST.value) & (pid_of_event != 0)
+    placed = (events["timing"] != Timing.HOST.value) | (events["flags"] & Flag.INFERRED.value != 0)
+    usable = on_device & placed & (pid_of_event != 0)
     keys = pid_of_event * len(scope.hardware) + devices
     found, counts = np.unique(keys[usable], return_counts=True)
     build_ids = [item.operation.id for item in scope.of_kind(Kind.BUILD)]
@@ -64,7 +65,8 @@ def _gaps(commands: Launches, builds: Rows) -> tuple[Floats, Floats, float]:
     reach = np.maximum.accumulate(ends)
     first_of_run = np.diff(commands.runs, prepend=-1) != 0
     free_from = np.minimum(np.where(first_of_run, starts, np.roll(reach, 1)), starts)
-    fed_at = np.clip(queued, free_from, starts)
+    # An inferred event has no enqueue time. It was fed no later than it started.
+    fed_at = np.clip(np.where(queued, queued, starts), free_from, starts)
     building = Readings(builds["start_ns"], builds["end_ns"], np.ones(len(builds)))
     unfed = fed_at - free_from - amount_within(building, free_from, fed_at)
     span_ns = (reach[np.roll(first_of_run, -1)] - starts[first_of_run]).sum()

@@ -128,6 +128,7 @@ class Guard:
             running=tuple(running),
             lost=_count(trace.lost) + (len(trace.events) - len(events)) // EVENT.size,
             shed=_count(trace.shed),
+            abandoned=_count(trace.abandoned),
             uncounted=tuple(_believable(gap, ends) for gap in trace.uncounted),
         )
 

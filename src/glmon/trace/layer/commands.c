@@ -11,9 +11,8 @@
 static bool would_close_well(const Lane *lane, int64_t time_ns)
 {
     const Window *open = &lane->open;
-    return !lane->ledger.out_of_order &&
-           (open->foreign || lanes_expects_batch_to_end(lane) ||
-            (open->count && time_ns - open->first_ns > MAX_WINDOW_NS));
+    return open->foreign || lanes_expects_batch_to_end(lane) ||
+           (open->count && time_ns - open->first_ns > MAX_WINDOW_NS);
 }
 
 static uint32_t choose_weight(const Command *command)
@@ -89,14 +88,16 @@ cl_int commands_end(Command *command, cl_int status)
         commands_record_host(WAIT, "blocking transfer", command->record.enqueued_ns, returned_ns,
                              false);
     if (command->blocking)
-        waits_end(&command->wait, taken && !lane->ledger.out_of_order, returned_ns);
+        waits_end(&command->wait, taken, false, returned_ns);
     bool reaping_due = lane->added_since_reaping >= MAX_UNREAPED;
     layer_unlock();
 
-    if (command->blocking)
+    if (command->blocking) {
         reaper_reap(lane);
-    else if (reaping_due)
+        reaper_hand_over(lane, returned_ns - command->record.enqueued_ns);
+    } else if (reaping_due) {
         reaper_reap_if_free(lane);
+    }
     return status;
 }
 

@@ -22,8 +22,10 @@ typedef struct {
     PendingList added;
     struct Queue *queue; // NULL unless there is exactly one.
     Window open;
+    Loose loose;
     Ledger ledger;
-    uint64_t command_count;
+    // Of its commands: all, those that have been reaped, and those that a wait has seen out.
+    uint64_t command_count, settled_count, drained_count;
     cl_event last_event; // The program's for the latest command. The layer holds no reference.
     uint32_t callers, waiters; // Threads that are in an enqueue call, and in a wait.
     uint32_t probe_count;
@@ -46,6 +48,12 @@ static inline void lanes_count_command(Lane *lane, int64_t enqueued_ns)
     lane->batch_size++;
     if (!lane->unflushed_ns)
         lane->unflushed_ns = enqueued_ns;
+}
+
+// Whether a wait or a probe could tell something of commands that were not timed.
+static inline bool lanes_has_untimed(const Lane *lane)
+{
+    return lane->open.count || lane->loose.tally;
 }
 
 // Whether the next command is likely to be the last before a wait.

@@ -17,7 +17,7 @@
 enum { MAX_SPINS = 10000, MAX_LOADERS = 8, MAX_SLOTS = 256, PLATFORMS_SLOT = 0, FINISH_SLOT = 47 };
 
 Calls next;
-atomic_bool layer_locked;
+_Atomic uintptr_t layer_holder;
 
 // A process can hold several loaders: pyopencl's wheel brings its own. Each gets its own table.
 static Function tables[MAX_LOADERS][MAX_SLOTS];
@@ -25,7 +25,12 @@ static unsigned loader_count;
 
 void layer_wait_for_lock(void)
 {
-    for (int spins = 0; atomic_load_explicit(&layer_locked, memory_order_relaxed);)
+    // A signal handler has interrupted the holder and called exit, whose handlers use OpenCL. The
+    // holder will never go on, so the lock passes to them.
+    if (layer_holder == (uintptr_t)pthread_self())
+        return;
+    for (int spins = 0;
+         atomic_load_explicit(&layer_holder, memory_order_relaxed) || !layer_try_lock();)
         if (spins < MAX_SPINS)
             spins++;
         else

@@ -33,18 +33,26 @@ extern Calls next;
 // may call the program back, and the program the layer; nor across a cancellation point.
 // It is held for nanoseconds, twice a command, and a mutex's dearer unlock would be a tenth of the
 // layer's cost. Waiters soon sleep, so a holder of low priority can always run.
-extern atomic_bool layer_locked;
+extern _Atomic uintptr_t layer_holder;
 void layer_wait_for_lock(void);
+
+static inline bool layer_try_lock(void)
+{
+    uintptr_t nobody = 0;
+    return atomic_compare_exchange_strong_explicit(&layer_holder, &nobody,
+                                                   (uintptr_t)pthread_self(), memory_order_acquire,
+                                                   memory_order_relaxed);
+}
 
 static inline void layer_lock(void)
 {
-    while (atomic_exchange_explicit(&layer_locked, true, memory_order_acquire))
+    if (!layer_try_lock())
         layer_wait_for_lock();
 }
 
 static inline void layer_unlock(void)
 {
-    atomic_store_explicit(&layer_locked, false, memory_order_release);
+    atomic_store_explicit(&layer_holder, 0, memory_order_release);
 }
 
 // Not a cancellation point, as the C library's sleeps are, and it leaves the program's errno alone.

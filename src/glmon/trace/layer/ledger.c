@@ -38,14 +38,14 @@ static void revalue(Ledger *ledger, Tally *tally, double work)
     habit->to_come_ns = to_come_ns;
 }
 
-// Records time that was not measured. If it is `share`'s, so many of its launches leave the sample.
+// Records time that was not measured. If it is an operation's, so many launches leave its sample.
 static void infer(Ledger *ledger, Tally *tally, const Share *share, int64_t start_ns,
                   int64_t length_ns, uint32_t weight, uint8_t flags)
 {
     if (!tally || length_ns < weight)
         return;
-    bool own = share && share->tally == tally;
-    RingEvent record = own && !share->varied ? share->first : (RingEvent){0};
+    bool sized = share && share->tally == tally && !share->varied;
+    RingEvent record = sized ? share->first : (RingEvent){0};
     // What stands for several launches is drawn back from its end.
     record.end = start_ns + length_ns;
     record.start = record.enqueued_ns = record.end - length_ns / weight;
@@ -54,7 +54,7 @@ static void infer(Ledger *ledger, Tally *tally, const Share *share, int64_t star
     record.operation = tally->operation;
     record.lane = ledger->lane;
     record.weight = weight;
-    if (own)
+    if (operations_kind(tally) != UNEXPLAINED)
         tally->habit.owed = MAX(-MAX_WEIGHT, (int64_t)tally->habit.owed - weight);
     else
         operations_count(tally, 0);
@@ -115,6 +115,21 @@ static void pay_debt(Ledger *ledger, const Stretch *stretch, double expected_ns)
     sampling_look_closer(due_ns, stretch->until_ns);
 }
 
+// Where the queue does idle, a hiccup is less sure than a stall. They are shown once they add up
+// to more than the sample and the host's own can account for.
+static void weigh_hiccup(Ledger *ledger, const Mark *mark, Verdict verdict, int64_t until_ns)
+{
+    if (verdict.hiccup_ns || ledger->debt_ns > 0)
+        ledger->debt_ns += verdict.hiccup_ns - verdict.hosts_hiccup_ns;
+    if (!verdict.hiccup_ns || ledger->debt_ns < tolerated_ns(ledger))
+        return;
+    Tally *tally = suspects_name(&mark->before, NULL, verdict.doubt, ledger->lane);
+    int64_t length_ns = MIN(verdict.hiccup_ns, until_ns - verdict.stall_start_ns);
+    infer(ledger, tally, mark->before.shares, verdict.stall_start_ns, length_ns, 1, 0);
+    ledger->debt_ns -= length_ns;
+    sampling_look_closer(length_ns, until_ns);
+}
+
 // The sample falls behind where a block's draw is still to come. That must not be how a queue is
 // left when it has caught up, since the program may end there.
 static void catch_up(Ledger *ledger, const Window *window, int64_t until_ns)
@@ -148,7 +163,7 @@ static void count_untimed(Ledger *ledger, const Window *window, int64_t seen_ns)
 }
 
 // Returns the command's duration, or 0 if its stamps give none.
-static double learn_from_command(Mark *mark, int64_t seen_ns)
+static double learn_from_command(Mark *mark, int64_t seen_ns, double *surprise_ns)
 {
     const RingEvent *record = &mark->record;
     double duration_ns = (double)record->end - record->start, work = ring_event_work(record);
@@ -158,15 +173,16 @@ static double learn_from_command(Mark *mark, int64_t seen_ns)
     sampling_learn(&mark->tally->sampler, work, duration_ns);
     if (sampling_times_all())
         return duration_ns;
-    double surprise_ns = duration_ns - habits_usual_ns(&mark->tally->habit, work);
+    *surprise_ns = duration_ns - habits_usual_ns(&mark->tally->habit, work);
     habits_learn(&mark->tally->habit, work, duration_ns);
-    if (record->weight > 1 && surprise_ns * record->weight > LONG_STALL_NS)
-        sampling_look_closer(surprise_ns * record->weight, seen_ns);
+    if (record->weight > 1 && *surprise_ns * record->weight > LONG_STALL_NS)
+        sampling_look_closer(*surprise_ns * record->weight, seen_ns);
     return duration_ns;
 }
 
 // The launches that this one cannot stand for are left to the next of its kind.
-static uint32_t settle_weight(const Ledger *ledger, Mark *mark, double duration_ns, bool bounded)
+static uint32_t settle_weight(const Ledger *ledger, Mark *mark, double duration_ns,
+                              double surprise_ns, bool bounded)
 {
     Habit *habit = &mark->tally->habit;
     int64_t drawn = mark->record.weight;
@@ -176,6 +192,9 @@ static uint32_t settle_weight(const Ledger *ledger, Mark *mark, double duration_
     bool contended = ledger->free_ns < ledger->manners.contended_until_ns;
     bool alone = habit->slow_run && (!contended || duration_ns >= LONG_STALL_NS);
     int64_t due = drawn + habit->owed, weight = alone ? 1 : MIN(due, MAX_WEIGHT);
+    // So with a hiccup that is long enough to show, but for those that are yet to be claimed.
+    if (bounded && !contended && surprise_ns > HICCUP_NS + 2 * ledger->manners.unseen_ns)
+        weight = MIN(weight, 1 + (ledger->debt_ns + tolerated_ns(ledger)) / surprise_ns);
     if (bounded)
         weight = MIN(weight, ledger->room_ns / duration_ns);
     weight = MAX(weight, 1);
@@ -184,13 +203,13 @@ static uint32_t settle_weight(const Ledger *ledger, Mark *mark, double duration_
     return weight;
 }
 
-static void record_command(Ledger *ledger, Mark *mark, double duration_ns, bool bounded,
-                           int64_t seen_ns)
+static void record_command(Ledger *ledger, Mark *mark, double duration_ns, double surprise_ns,
+                           bool bounded, int64_t seen_ns)
 {
     RingEvent *record = &mark->record;
-    record->weight = settle_weight(ledger, mark, duration_ns, bounded);
-    if (bounded)
-        claim(ledger, duration_ns * record->weight);
+    record->weight = settle_weight(ledger, mark, duration_ns, surprise_ns, bounded);
+    ledger->claimed_ns += duration_ns * record->weight;
+    ledger->room_ns -= bounded ? duration_ns * record->weight : 0;
     mark->tally->habit.settled += record->flags & FLAG_FAILED ? 0 : 1;
     mark->tally->habit.has_run = true;
     operations_record(mark->tally, record, (RingBounds){mark->queued, seen_ns, mark->before.count});
@@ -230,7 +249,6 @@ static bool place(Ledger *ledger, const Mark *mark, int64_t seen_ns, Stretch *st
         .from_idle = first_ns >= ledger->free_ns,
         .out_of_order = ledger->out_of_order,
         .by_host = !stamped,
-        .beside_ns = ledger->beside_ns,
         .starved_ns = mark->starved_ns,
     };
     bool placed = stamped || (!mark->tally && !failed);
@@ -238,7 +256,6 @@ static bool place(Ledger *ledger, const Mark *mark, int64_t seen_ns, Stretch *st
     ledger->room_ns += known ? MAX(0, times.end_ns - stretch->from_ns) : 0;
     ledger->free_ns = placed ? MAX(ledger->free_ns, times.end_ns) : ledger->free_ns;
     ledger->lost_track = !placed;
-    ledger->beside_ns = 0;
     return known;
 }
 
@@ -246,19 +263,19 @@ void ledger_settle(Ledger *ledger, Mark *mark, int64_t seen_ns)
 {
     count_untimed(ledger, &mark->before, seen_ns);
     double accounted_ns = ledger->claimed_ns + ledger->to_come_ns;
-    double duration_ns = mark->tally ? learn_from_command(mark, seen_ns) : 0;
+    double surprise_ns = 0;
+    double duration_ns = mark->tally ? learn_from_command(mark, seen_ns, &surprise_ns) : 0;
     if (sampling_times_all()) { // There is nothing to infer.
         if (mark->tally)
-            record_command(ledger, mark, duration_ns, false, seen_ns);
+            record_command(ledger, mark, duration_ns, surprise_ns, false, seen_ns);
         windows_free(&mark->before);
         return;
     }
-    // Out of order, a timed command says nothing of those before it.
-    bool beside = mark->tally && ledger->out_of_order;
-    ledger->beside_ns += beside ? duration_ns : 0;
     Stretch stretch;
-    bool known = !beside && place(ledger, mark, seen_ns, &stretch);
+    bool known = place(ledger, mark, seen_ns, &stretch);
     Verdict verdict = known ? stalls_judge(&ledger->manners, stretch) : (Verdict){0};
+    // Commands that overlap can have more time than their queue.
+    bool bounded = known && !ledger->out_of_order;
 
     if (verdict.stall_ns)
         show_stall(ledger, mark, verdict, stretch.until_ns);
@@ -266,11 +283,16 @@ void ledger_settle(Ledger *ledger, Mark *mark, int64_t seen_ns)
         claim(ledger, duration_ns); // Its room must not go to the debt.
         pay_debt(ledger, &stretch, verdict.expected_ns);
         claim(ledger, -duration_ns);
+    } else if (known) {
+        weigh_hiccup(ledger, mark, verdict, stretch.until_ns);
     }
     if (mark->tally)
-        record_command(ledger, mark, duration_ns, known, seen_ns);
-    else if (known && !ledger->out_of_order)
+        record_command(ledger, mark, duration_ns, surprise_ns, bounded, seen_ns);
+    else if (bounded)
         catch_up(ledger, &mark->before, stretch.until_ns);
+    // A hiccup that the sample hit stands for its like.
+    if (mark->tally && !verdict.busy_ns && surprise_ns > HICCUP_NS)
+        ledger->debt_ns -= surprise_ns * (mark->record.weight - 1);
     revalue_all(ledger, mark);
     windows_free(&mark->before);
 

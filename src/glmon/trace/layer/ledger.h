@@ -26,9 +26,8 @@ typedef struct {
     bool out_of_order;
     Manners manners;
     DeviceClock clock;
-    bool lost_track;   // The last mark could not be placed.
-    int64_t free_ns;   // When the last mark ended.
-    int64_t beside_ns; // Out of order: the time of the timed commands since then.
+    bool lost_track; // The last mark could not be placed.
+    int64_t free_ns; // When the last mark ended.
 
     double claimed_ns; // By all of its events.
     double to_come_ns; // The sum of its habits'.

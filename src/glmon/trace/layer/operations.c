@@ -150,6 +150,11 @@ const char *operations_name(const Tally *tally)
     return operations[tally->operation].name;
 }
 
+Kind operations_kind(const Tally *tally)
+{
+    return operations[tally->operation].kind;
+}
+
 void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds)
 {
     ring_add_event(event, bounds);

@@ -26,6 +26,7 @@ Tally *operations_kernel_tally(cl_kernel kernel, uint32_t lane);
 Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add);
 
 const char *operations_name(const Tally *tally);
+Kind operations_kind(const Tally *tally);
 void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds);
 void operations_count(Tally *tally, uint64_t bytes);
 // Drivers reuse a released kernel's handle for another kernel.

@@ -38,7 +38,8 @@ static void leave_lane(Queue *queue)
     lane->queue_count--;
     lane->queue = NULL;
     lane->last_event = NULL;
-    if (lane->open.first_ns) { // Nothing will tell when those commands end.
+    if (lane->queue_count == 0 &&
+        lanes_has_untimed(lane)) { // Nothing will tell when those commands end.
         lane->open.blind = true;
         reaper_add_wait(lane, now_ns(), 0, 0);
     }

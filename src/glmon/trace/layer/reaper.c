@@ -5,6 +5,8 @@
 #include "suspects.h"
 #include "watcher.h"
 
+// Waiting for the watcher takes some 50 us.
+#define WORTH_HANDING_OVER_NS (5 * MILLISECOND)
 #define OVERDUE_NS (40 * MILLISECOND)
 enum {
     MAX_TIMED = 1 << 17,
@@ -39,6 +41,18 @@ static void count_unfinished(int by)
 {
     change(&unfinished_count, by);
     ring_set_pending(unfinished_count);
+}
+
+static int64_t unfinished_on(const Lane *lane)
+{
+    return lane->command_count - MAX(lane->settled_count, lane->drained_count);
+}
+
+static void count_settled(Lane *lane, const Mark *mark)
+{
+    int64_t before = unfinished_on(lane);
+    lane->settled_count += mark->before.count + (mark->tally != NULL);
+    count_unfinished(unfinished_on(lane) - before);
 }
 
 static void ask_stamp(cl_event event, cl_uint which, int64_t *stamp)
@@ -80,7 +94,7 @@ static void settle(Lane *lane, Pending **ended, int count)
     layer_lock();
     for (int index = 0; index < count; index++) {
         Pending *pending = ended[index];
-        count_unfinished(-(pending->mark.before.count + (pending->mark.tally != NULL)));
+        count_settled(lane, &pending->mark);
         lane->probe_count -= pending->event && !pending->mark.tally;
         ledger_settle(&lane->ledger, &pending->mark, seen_ns);
         pending->next = spare;
@@ -139,8 +153,9 @@ static void show_progress(Lane *lane, Pending *first, Pending *running, bool adv
         show_window(lane, &lane->open, NULL, since_ns, lane->waiters && !lane->open.foreign);
     } else {
         lanes_show_running(lane, 0, 0);
-        lanes_show_oldest(lane, 0, 0);
     }
+    if (!unfinished_on(lane))
+        lanes_show_oldest(lane, 0, 0);
 }
 
 // Returns whether the lane is out of order.
@@ -177,7 +192,7 @@ static void reap(Lane *lane, uint32_t patience)
             patience--;
             continue;
         }
-        // Out of order, a wait can overtake a timed command whose time it would then count again.
+        // Out of order, a mark can overtake a timed command whose time it would then count again.
         pending->mark.before.blind |= link != &lane->watched.first;
         *link = pending->next;
         ended[count++] = pending;
@@ -223,6 +238,12 @@ void reaper_reap(Lane *lane)
     reap_for_program(lane, BATCH, pthread_mutex_lock);
 }
 
+void reaper_hand_over(Lane *lane, int64_t waited_ns)
+{
+    if (lane->reaping_wanted && waited_ns >= WORTH_HANDING_OVER_NS)
+        watcher_run_now();
+}
+
 void reaper_reap_if_free(Lane *lane)
 {
     reap_for_program(lane, 1, pthread_mutex_trylock);
@@ -250,7 +271,7 @@ void reaper_reap_in_background(Lane *lane, bool now, bool thorough)
     pthread_mutex_unlock(&lane->reaping);
 }
 
-static Pending *add_mark(Lane *lane, cl_event event, bool closes_window)
+static Pending *add_mark(Lane *lane, cl_event event, Tally *tally, const RingEvent *record)
 {
     Pending *pending = spare;
     if (pending)
@@ -263,10 +284,13 @@ static Pending *add_mark(Lane *lane, cl_event event, bool closes_window)
     pending->event = event;
     pending->running_since_ns = 0;
     Mark *mark = &pending->mark;
-    lane->open.blind |= lane->queue_count > 1;
-    mark->before = closes_window ? windows_close(&lane->open) : (Window){0};
-    mark->tally = NULL;
+    mark->before = windows_close(&lane->open);
+    mark->tally = tally;
+    mark->record = *record;
     mark->queued = mark->busy_at_ns = mark->starved_ns = 0;
+    if (lane->ledger.out_of_order)
+        windows_overlap(&lane->loose, &mark->before, !tally, lane->queue_count <= 1);
+    atomic_signal_fence(memory_order_release); // Whole before it is listed: see layer_lock.
     *lane->added.end = pending;
     lane->added.end = &pending->next;
     lane->added_since_reaping++;
@@ -285,20 +309,12 @@ void reaper_add(const Command *command)
 {
     Lane *lane = command->lane;
     const RingEvent *record = &command->record;
-    if (lane->pending_count == 0 && lane->open.count == 0)
+    if (unfinished_on(lane) == 1)
         lanes_show_oldest(lane, record->operation, record->enqueued_ns);
     commands_ever++;
     count_unfinished(1);
-    // Out of order, a timed command says nothing of those before it.
-    bool in_order = !lane->ledger.out_of_order;
-    Pending *pending = command->event ? add_mark(lane, command->event, in_order) : NULL;
-    if (pending) {
-        pending->mark.tally = command->tally;
-        pending->mark.record = *record;
-        if (!in_order)
-            windows_touch(&lane->open, record->enqueued_ns);
+    if (command->event && add_mark(lane, command->event, command->tally, record))
         return;
-    }
     if (record->weight)
         ring_count_drop();
     windows_add(&lane->open, command->tally, record);
@@ -307,22 +323,26 @@ void reaper_add(const Command *command)
 
 void reaper_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns)
 {
-    Pending *pending = add_mark(lane, NULL, true);
+    Pending *pending =
+        add_mark(lane, NULL, NULL, &(RingEvent){.enqueued_ns = start_ns, .timing = TIMING_HOST});
     if (!pending)
         return;
-    pending->mark.record = (RingEvent){.enqueued_ns = start_ns, .timing = TIMING_HOST};
     pending->mark.busy_at_ns = busy_at_ns;
     pending->mark.starved_ns = starved_ns;
 }
 
 bool reaper_add_probe(Lane *lane, cl_event event, int64_t asked_ns)
 {
-    Pending *pending = add_mark(lane, event, true);
-    if (pending) {
-        pending->mark.record = (RingEvent){.enqueued_ns = asked_ns};
-        lane->probe_count++;
-    }
-    return pending;
+    bool added = add_mark(lane, event, NULL, &(RingEvent){.enqueued_ns = asked_ns});
+    lane->probe_count += added;
+    return added;
+}
+
+void reaper_note_drained(Lane *lane)
+{
+    count_unfinished(-unfinished_on(lane));
+    lane->drained_count = lane->command_count;
+    lanes_show_oldest(lane, 0, 0);
 }
 
 void reaper_give_up(Lane *lane)
@@ -330,7 +350,7 @@ void reaper_give_up(Lane *lane)
     if (lane->pending_count || lane->waiters || !lane->open.count)
         return;
     Mark mark = {.before = windows_close(&lane->open), .record.flags = FLAG_FAILED};
-    count_unfinished(-mark.before.count);
+    count_settled(lane, &mark);
     ledger_settle(&lane->ledger, &mark, now_ns());
     lanes_show_oldest(lane, 0, 0);
 }

@@ -17,6 +17,8 @@ void reaper_add(const Command *command);
 void reaper_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns);
 // Takes over the marker's event, unless too many are pending.
 bool reaper_add_probe(Lane *lane, cl_event event, int64_t asked_ns);
+// A wait has shown that all of its commands have ended, whenever they are reaped.
+void reaper_note_drained(Lane *lane);
 // Whether a timed command could be kept.
 bool reaper_has_room(void);
 uint64_t reaper_commands_ever(void);
@@ -25,6 +27,9 @@ void reaper_give_up(Lane *lane);
 
 // The rest must be called without it. None waits for the device.
 void reaper_reap(Lane *lane);
+// After a wait in which this thread was not allowed to reap: has the watcher do it now, if there is
+// much to lose should the program end abruptly.
+void reaper_hand_over(Lane *lane, int64_t waited_ns);
 // Does nothing if another thread is reaping the lane.
 void reaper_reap_if_free(Lane *lane);
 // Unless `now`, it leaves for a while what the program will soon wait for.

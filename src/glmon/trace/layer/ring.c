@@ -210,7 +210,7 @@ bool ring_open(void)
 static bool try_layer_lock(void)
 {
     for (int tries = 0; tries < LOCK_TRIES_AT_EXIT; tries++) {
-        if (!atomic_exchange_explicit(&layer_locked, true, memory_order_acquire))
+        if (layer_try_lock())
             return true;
         sleep_ns(20 * MICROSECOND);
     }

@@ -34,7 +34,7 @@ static int64_t moment_between(const Moments *moments, int64_t from_ns, int64_t t
 
 static Expectation expect(const Stretch *stretch)
 {
-    Expectation all = {.usual_ns = stretch->beside_ns, .plausible_ns = stretch->beside_ns};
+    Expectation all = {0};
     for (const Share *share = stretch->window->shares; share; share = share->next) {
         const Habit *habit = &share->tally->habit;
         double usual_ns = habits_usual_ns(habit, share->work);
@@ -78,17 +78,37 @@ static int64_t released_ns(const Manners *manners, const Stretch *stretch)
     return from_ns;
 }
 
-// Between two timed commands there is nothing untimed to blame, so what holds a queue up there
-// tells what else can.
+static void average(double *mean, double value, uint32_t count)
+{
+    *mean += (value - *mean) / MIN(count, 64);
+}
+
+static double least_hiccup_ns(const Manners *manners, const Stretch *stretch)
+{
+    return HICCUP_NS + (stretch->from_idle ? manners->latency_ns / 2 : 0) +
+           (stretch->by_host ? 2 * manners->waking_ns : 0);
+}
+
+// With nothing untimed to blame, what holds a queue or a wait up tells what else can.
 static void learn_from_empty(Manners *manners, const Stretch *stretch)
 {
-    if (!stretch->closer || stretch->window->foreign)
+    int64_t gap_ns = MAX(0, stretch->until_ns - stretch->from_ns);
+    if (stretch->window->foreign || stretch->out_of_order)
         return;
-    int64_t gap_ns = stretch->until_ns - stretch->from_ns;
-    if (gap_ns > STALL_NS && stretch->closer->habit.has_run)
+    if (stretch->by_host && gap_ns <= STALL_NS) {
+        double late_ns = gap_ns - manners->waking_ns;
+        bool late = manners->waking_count && late_ns > least_hiccup_ns(manners, stretch);
+        average(&manners->late_waking_ns, late ? late_ns : 0, ++manners->waking_count);
+        average(&manners->waking_ns, gap_ns, manners->waking_count);
+    }
+    if (!stretch->closer || !stretch->closer->habit.has_run)
+        return;
+    if (gap_ns > STALL_NS)
         manners->contended_until_ns = stretch->until_ns + CONTENDED_NS;
-    else if (gap_ns <= STALL_NS && !stretch->from_idle)
-        manners->timed_gap_ns += (MAX(gap_ns, 0) - manners->timed_gap_ns) / 64;
+    else if (stretch->from_idle)
+        average(&manners->latency_ns, gap_ns, ++manners->latency_count);
+    else
+        average(&manners->timed_gap_ns, gap_ns, UINT32_MAX);
 }
 
 // Steps towards the median, which stalls that are too short to be found one by one cannot sway.
@@ -113,10 +133,10 @@ static Doubt doubt_about(const Manners *manners, const Stretch *stretch, int64_t
 
 // A mark that came after a pause is always a little slow to start. That says nothing of the pause,
 // unless it was held up for a fair share of it.
-static bool was_held_up(const Stretch *stretch)
+static bool was_held_up(const Stretch *stretch, double least_ns)
 {
     int64_t pause_ns = stretch->asked_ns - MAX(stretch->window->last_ns, stretch->from_ns);
-    return stretch->until_ns - stretch->asked_ns > STALL_NS + MAX(0, pause_ns) / 8;
+    return stretch->until_ns - stretch->asked_ns > least_ns + MAX(0, pause_ns) / 8;
 }
 
 // Whether every command was there well before its turn came.
@@ -134,25 +154,38 @@ Verdict stalls_judge(Manners *manners, Stretch stretch)
     Verdict verdict = {.expected_ns = expected.usual_ns};
     learn_laziness(manners, &stretch, expected.plausible_ns);
     stretch.from_ns = released_ns(manners, &stretch);
-    if (!window->count) {
+    if (!window->count && !window->earlier) {
         learn_from_empty(manners, &stretch);
         return verdict;
     }
 
-    double span_ns = stretch.until_ns - stretch.from_ns, fed_ns = window->last_ns - stretch.from_ns;
-    double gaps = window->count + 1, gaps_ns = gaps * manners->gap_ns;
-    double late_ns = span_ns - MAX(expected.plausible_ns + gaps_ns, fed_ns);
-    double allowed_ns = MAX(STALL_NS + expected.usual_ns / 4, expected.hiccups_ns);
-    if (late_ns > allowed_ns + stretch.starved_ns && was_held_up(&stretch)) {
-        // Where the host left the queue time to spare, the stall used up some of that first.
-        double spare_ns = MIN(MAX(0, fed_ns - expected.usual_ns - gaps_ns), 2 * STALL_NS);
-        verdict.stall_ns = span_ns - MAX(expected.usual_ns + gaps_ns, fed_ns) + spare_ns / 2;
-        verdict.stall_start_ns = stretch.until_ns - verdict.stall_ns - expected.usual_ns / 2;
-        verdict.doubt = doubt_about(manners, &stretch, verdict.stall_ns);
+    double waking_ns = stretch.by_host ? manners->waking_ns : 0;
+    double span_ns = stretch.until_ns - waking_ns - stretch.from_ns;
+    double gaps = window->count + 1;
+    double delays_ns = gaps * manners->gap_ns + (stretch.from_idle ? manners->latency_ns : 0);
+    double fed_ns = window->last_ns + manners->latency_ns - stretch.from_ns;
+    double late_ns = span_ns - MAX(expected.plausible_ns + delays_ns, fed_ns) - stretch.starved_ns;
+    // Where the host left the queue time to spare, a stall used up some of that first.
+    double spare_ns = MIN(MAX(0, fed_ns - expected.usual_ns - delays_ns), 2 * STALL_NS);
+    double over_ns = span_ns - MAX(expected.usual_ns + delays_ns, fed_ns);
+    double least_ns = least_hiccup_ns(manners, &stretch) + expected.usual_ns / 4;
+
+    average(&manners->unseen_ns, least_ns + spare_ns, ++manners->window_count);
+    if (late_ns > MAX(STALL_NS + expected.usual_ns / 4, expected.hiccups_ns) &&
+        was_held_up(&stretch, STALL_NS)) {
+        verdict.stall_ns = over_ns + spare_ns / 2;
     } else if (never_idled(&stretch)) {
         learn_gap(manners, (span_ns - expected.usual_ns) / gaps);
         // Gaps are no command's time, and it is safer to overrate them.
         verdict.busy_ns = MAX(1, span_ns - gaps * 2 * manners->timed_gap_ns);
+    } else if (late_ns > least_ns && was_held_up(&stretch, least_ns + manners->latency_ns)) {
+        verdict.hiccup_ns = over_ns;
     }
+    int64_t length_ns = verdict.stall_ns + verdict.hiccup_ns;
+    verdict.stall_start_ns = stretch.until_ns - waking_ns - length_ns - expected.usual_ns / 2;
+    verdict.doubt = doubt_about(manners, &stretch, length_ns);
+    verdict.hosts_hiccup_ns = stretch.by_host ? 2 * manners->late_waking_ns : 0;
+    if (verdict.doubt == ANOTHER_QUEUE || verdict.doubt == OTHER_WORK)
+        verdict.hiccup_ns = 0;
     return verdict;
 }

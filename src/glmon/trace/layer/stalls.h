@@ -7,6 +7,9 @@
 // A stall that may be no command's fault is worth showing from this length.
 #define LONG_STALL_NS (10 * MILLISECOND)
 
+// Less than this is lost among the delays of drivers.
+#define HICCUP_NS (100 * MICROSECOND)
+
 // The last few times at which something happened.
 typedef struct {
     int64_t at_ns[8];
@@ -20,6 +23,11 @@ typedef struct {
     int64_t contended_until_ns;
     // Between one command and the next on a busy queue: typically, and on average when timed.
     double gap_ns, timed_gap_ns;
+    // On average, for an idle queue to start and for a wait to return; and of the latter, what
+    // would pass for a hiccup.
+    double latency_ns, waking_ns, late_waking_ns;
+    double unseen_ns; // How long a hiccup could be and not show at the next mark, on average.
+    uint32_t latency_count, waking_count, window_count;
 } Manners;
 
 // A window, and when the queue had it. All times are the host's.
@@ -33,14 +41,15 @@ typedef struct {
     bool from_idle;
     bool out_of_order;
     bool by_host;       // `until_ns` is when the host saw it, with no stamp to go by.
-    int64_t beside_ns;  // Out of order: the time of the timed commands among them.
     int64_t starved_ns; // For so long the host's waiting thread had no CPU.
 } Stretch;
 
 typedef struct {
     double expected_ns; // What its commands usually take.
     double busy_ns;     // The least that they took, if the queue never idled; otherwise 0.
-    int64_t stall_start_ns, stall_ns;
+    // It was held up for one of these, or neither, from that time.
+    int64_t stall_ns, hiccup_ns, stall_start_ns;
+    double hosts_hiccup_ns; // What the host adds to a hiccup by such a mark, on average.
     Doubt doubt;
 } Verdict;
 

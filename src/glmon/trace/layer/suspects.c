@@ -68,10 +68,11 @@ Tally *suspects_any(uint32_t lane)
 Tally *suspects_name(const Window *window, Tally *also, Doubt doubt, uint32_t lane)
 {
     const Share *first = window->shares;
-    if (!first)
+    also = also ? also : window->earlier;
+    if (window->several || (!first && !also))
         return suspects_any(lane);
-    if (!doubt && !first->next && (!also || also == first->tally))
-        return first->tally;
+    if (!doubt && (!first || (!first->next && (!also || also == first->tally))))
+        return first ? first->tally : also;
     char text[MAX_TEXT];
     write_list(text, window, also, doubt);
     Tally *tally = operations_named_tally(UNEXPLAINED, text, lane, false);

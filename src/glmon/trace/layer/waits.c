@@ -15,7 +15,7 @@ void waits_begin(Wait *wait, Lane *lane, uint64_t command_count, bool untimed, i
         return;
     lane->waiters++;
     lanes_note_flush(lane, start_ns);
-    wait->closes_window = untimed || lane->open.count;
+    wait->closes_window = untimed || lanes_has_untimed(lane);
     if (wait->closes_window) {
         layer_unlock();
         wait->starved_ns = lateness_starved_ns(start_ns, start_ns - READING_LIFE_NS);
@@ -23,7 +23,7 @@ void waits_begin(Wait *wait, Lane *lane, uint64_t command_count, bool untimed, i
     }
 }
 
-void waits_end(Wait *wait, bool succeeded, int64_t end_ns)
+void waits_end(Wait *wait, bool succeeded, bool for_all, int64_t end_ns)
 {
     Lane *lane = wait->lane;
     if (!lane)
@@ -40,7 +40,10 @@ void waits_end(Wait *wait, bool succeeded, int64_t end_ns)
         return;
     lanes_end_batch(lane);
     lane->open.blind |= !succeeded;
-    if (lane->open.first_ns)
+    if (succeeded && (!lane->ledger.out_of_order || (for_all && lane->queue_count == 1)))
+        reaper_note_drained(lane);
+    // After a timed command, a wait shows how long waits take to return.
+    if (lanes_has_untimed(lane) || (lane->pending_count && !sampling_times_all()))
         reaper_add_wait(lane, wait->start_ns, end_ns - stopped_ns, starved_ns);
     lane->open.blind = lane->open.foreign = false;
 }
@@ -74,10 +77,12 @@ cl_int hook_clFinish(cl_command_queue queue)
     int64_t end_ns = now_ns();
     layer_lock();
     commands_record_host(WAIT, "finish", start_ns, end_ns, false);
-    waits_end(&wait, status == CL_SUCCESS, end_ns);
+    waits_end(&wait, status == CL_SUCCESS, true, end_ns);
     layer_unlock();
-    if (lane)
+    if (lane) {
         reaper_reap(lane);
+        reaper_hand_over(lane, end_ns - start_ns);
+    }
     return status;
 }
 
@@ -117,9 +122,11 @@ cl_int hook_clWaitForEvents(cl_uint count, const cl_event *events)
                                             are_all_of(queue, count, events));
     layer_lock();
     commands_record_host(WAIT, "wait for events", start_ns, end_ns, false);
-    waits_end(&wait, telling, end_ns);
+    waits_end(&wait, telling, false, end_ns);
     layer_unlock();
-    for (uint32_t index = 0; (lane = lanes_at(index)); index++)
+    for (uint32_t index = 0; (lane = lanes_at(index)); index++) {
         reaper_reap_if_free(lane);
+        reaper_hand_over(lane, end_ns - start_ns);
+    }
     return status;
 }

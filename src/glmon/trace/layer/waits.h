@@ -14,4 +14,5 @@ typedef struct {
 // `command_count` is what the lane will have had, if no other thread enqueues meanwhile.
 // Both need the layer's lock, and may let go of it for a while.
 void waits_begin(Wait *wait, Lane *lane, uint64_t command_count, bool untimed, int64_t start_ns);
-void waits_end(Wait *wait, bool succeeded, int64_t end_ns);
+// Only a wait `for_all` is sure to have seen out an out-of-order queue.
+void waits_end(Wait *wait, bool succeeded, bool for_all, int64_t end_ns);

@@ -4,6 +4,8 @@
 #include "profiling.h"
 #include "reaper.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <signal.h>
 #include <sys/prctl.h>
 
@@ -11,9 +13,24 @@
 // While commands go untimed: soon enough for a probe to meet any stall of 10 ms.
 #define QUICK_TICK_NS (3 * MILLISECOND)
 #define QUIET_NS (2 * MILLISECOND)
-enum { STOP_TIMEOUT_MS = 500, MARKER_SLOT = 62 };
+enum { STOP_TIMEOUT_MS = 500, MARKER_SLOT = 62, MAX_TIMEOUTS = 3 };
+#define HAND_OVER_NS (5 * MILLISECOND)
 
 static atomic_bool alive, stopping, probing;
+// Passes asked for, and the latest of those that has been made.
+static atomic_uint asked, answered;
+
+static void sleep_while(atomic_uint *word, unsigned value, int64_t most_ns)
+{
+    int error = errno;
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &(struct timespec){.tv_nsec = most_ns});
+    errno = error;
+}
+
+static void wake_sleepers(atomic_uint *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
 
 // Loaders jump through a driver's table without looking, and not every driver fills it.
 static bool has_markers(cl_command_queue queue)
@@ -24,13 +41,14 @@ static bool has_markers(cl_command_queue queue)
 static bool can_probe(const Lane *lane)
 {
     const Queue *queue = lane->queue;
-    return lane->open.count && !lane->refuses_probes && queue && !stopping &&
+    return lanes_has_untimed(lane) && !lane->refuses_probes && queue && !stopping &&
            has_markers(queue->handle);
 }
 
 static bool is_quiet(const Lane *lane, int64_t time_ns)
 {
-    return !lane->callers && !lane->waiters && time_ns - lane->open.last_ns > QUIET_NS;
+    return !lane->callers && !lane->waiters &&
+           time_ns - MAX(lane->open.last_ns, lane->loose.last_ns) > QUIET_NS;
 }
 
 // A marker ends when all before it have, and changes nothing. Needs the layer's lock.
@@ -52,7 +70,7 @@ static void probe(Lane *lane)
     lane->refuses_probes = !taken;
     lanes_note_flush(lane, asked_ns);
     bool kept = taken && lane->command_count == command_count && !lane->callers &&
-                lane->open.count && reaper_add_probe(lane, event, asked_ns);
+                lanes_has_untimed(lane) && reaper_add_probe(lane, event, asked_ns);
     bool released = queue->released_meanwhile;
     queue->borrowed = queue->released_meanwhile = false;
     layer_unlock();
@@ -81,7 +99,7 @@ static void watch(Lane *lane, bool thorough, bool last, Activity *activity)
     probing = false;
     if (last)
         reaper_give_up(lane);
-    bool untimed = lane->open.count && (lane->waiters || can_probe(lane));
+    bool untimed = lanes_has_untimed(lane) && (lane->waiters || can_probe(lane));
     activity->untimed |= untimed || lane->probe_count;
     activity->busy |= untimed || lane->pending_count;
     layer_unlock();
@@ -95,13 +113,16 @@ static void *run(void *unused)
     for (bool done = false; !done;) {
         int64_t tick_ns = now_ns() - untimed_ns < SECOND / 10 ? QUICK_TICK_NS : TICK_NS;
         lateness_expect_beat(tick_ns);
-        sleep_ns(tick_ns);
+        sleep_while(&asked, answered, tick_ns);
+        unsigned request = asked;
         int64_t time_ns = now_ns();
         bool last = stopping, thorough = time_ns - thorough_ns >= SECOND;
         Activity activity = {0};
         Lane *lane;
         for (uint32_t index = 1; (lane = lanes_at(index)); index++)
             watch(lane, thorough, last, &activity);
+        if (atomic_exchange(&answered, request) != request)
+            wake_sleepers(&answered);
         thorough_ns = thorough ? time_ns : thorough_ns;
         untimed_ns = activity.untimed ? time_ns : untimed_ns;
 
@@ -133,12 +154,28 @@ void watcher_start(void)
         pthread_detach(thread);
 }
 
+void watcher_run_now(void)
+{
+    // The watcher may be in a callback that needs a lock which this thread holds.
+    static atomic_uint timeouts;
+    if (!alive || timeouts >= MAX_TIMEOUTS)
+        return;
+    unsigned request = ++asked, seen;
+    wake_sleepers(&asked);
+    int64_t until_ns = now_ns() + HAND_OVER_NS, left_ns = HAND_OVER_NS;
+    for (; (int)(request - (seen = answered)) > 0 && left_ns > 0; left_ns = until_ns - now_ns())
+        sleep_while(&answered, seen, left_ns);
+    timeouts = left_ns > 0 ? 0 : timeouts + 1;
+}
+
 // The last pass is left to the thread, and the wait for it is bounded: exit may have been called
 // from a signal handler that interrupted the driver, or the layer, with a lock held.
 void watcher_stop(void)
 {
     if (atomic_exchange(&stopping, true))
         return;
+    asked++;
+    wake_sleepers(&asked);
     for (int waited = 0; alive && (probing || reaper_has_work()) && waited < STOP_TIMEOUT_MS;
          waited++)
         sleep_ns(MILLISECOND);

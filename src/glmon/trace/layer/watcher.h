@@ -5,6 +5,8 @@
 
 // Needs the layer's lock.
 void watcher_start(void);
+// Has it make a pass, and waits a moment for that. Must be called without the layer's lock.
+void watcher_run_now(void);
 // Reaps for the last time in the background, before the driver shuts down.
 void watcher_stop(void);
 void watcher_forget(void);

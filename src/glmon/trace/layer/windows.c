@@ -27,14 +27,17 @@ static bool are_alike(const RingEvent *one, const RingEvent *other)
 
 void windows_add(Window *open, Tally *tally, const RingEvent *record)
 {
-    if (open->count++ == 0)
+    if (open->count++ == 0) {
         open->first_operation = tally->operation;
-    windows_touch(open, record->enqueued_ns);
-    if (!tally->open_share && (tally->open_share = take_from_pool())) {
-        *tally->open_share = (Share){.next = open->shares, .tally = tally, .first = *record};
-        open->shares = tally->open_share;
+        open->first_ns = record->enqueued_ns;
     }
+    open->last_ns = record->enqueued_ns;
     Share *share = tally->open_share;
+    if (!share && (share = take_from_pool())) {
+        *share = (Share){.next = open->shares, .tally = tally, .first = *record};
+        atomic_signal_fence(memory_order_release); // Whole before it is listed: see layer_lock.
+        open->shares = tally->open_share = share;
+    }
     if (share) {
         share->count++;
         share->varied |= !are_alike(&share->first, record);
@@ -51,6 +54,23 @@ Window windows_close(Window *open)
         share->tally->open_share = NULL;
     *open = (Window){0};
     return closed;
+}
+
+void windows_overlap(Loose *loose, Window *closed, bool covers, bool drains)
+{
+    if (covers && loose->tally) {
+        closed->earlier = loose->tally;
+        closed->several = loose->several;
+        if (!closed->count)
+            closed->first_ns = closed->last_ns = loose->last_ns;
+    }
+    for (const Share *share = closed->shares; share; share = share->next) {
+        loose->several |= loose->tally && loose->tally != share->tally;
+        loose->tally = share->tally;
+        loose->last_ns = closed->last_ns;
+    }
+    if (covers && drains)
+        *loose = (Loose){0};
 }
 
 void windows_free(Window *closed)

@@ -21,18 +21,24 @@ typedef struct {
     uint32_t first_operation;
     int64_t first_ns, last_ns; // When its commands were enqueued; 0 if there are none.
     bool foreign;              // It, or its mark, depends on another queue or on a user event.
-    bool blind;                // Nothing can be concluded from how long it took.
+    // Out of order, commands of earlier windows may still be running: those of this one operation,
+    // or of `several`.
+    Tally *earlier;
+    bool several;
+    bool blind; // Nothing can be concluded from how long it took.
 } Window;
 
-static inline void windows_touch(Window *window, int64_t enqueued_ns)
-{
-    if (!window->first_ns)
-        window->first_ns = enqueued_ns;
-    window->last_ns = enqueued_ns;
-}
+// Out of order, the untimed commands that are not yet known to have ended.
+typedef struct {
+    Tally *tally;
+    bool several;
+    int64_t last_ns;
+} Loose;
 
 void windows_add(Window *open, Tally *tally, const RingEvent *record);
 // Returns what the open window held, and empties it.
 Window windows_close(Window *open);
+// Call for each window that an out-of-order lane closes. Only a wait or a probe `covers` them all.
+void windows_overlap(Loose *loose, Window *closed, bool covers, bool drains);
 void windows_free(Window *closed);
 void windows_forget(void);
