@@ -108,7 +108,9 @@ cl_int hook_clReleaseCommandQueue(cl_command_queue handle)
     layer_lock();
     Queue *queue = queues_find(handle);
     if (queue && queue->references > 0 && --queue->references == 0) {
-        left = queue->lane;
+        // With a call under way, this may be an exit from a signal handler that interrupted the
+        // driver, which must then not be asked for more.
+        left = queue->lane && !queue->lane->callers ? queue->lane : NULL;
         leave_lane(queue);
         deferred = queue->released_meanwhile = queue->borrowed;
     }
