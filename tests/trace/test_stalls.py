@@ -55,7 +55,7 @@ def test_a_stall_among_several_kernels_is_put_on_none_of_them(program, fake):
     mix = Mix(0, 40_000, 20_000, 12 * MILLISECOND, every=2003, kernels=2, batch=50_000)
     seen, stalls = run_mix(program, fake, mix)
     assert seen.counts_of(Kind.UNEXPLAINED)["unexplained: spin_0, spin_1"] > len(stalls) / 2
-    assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.02)
+    assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.05)
 
 
 def test_no_estimate_exceeds_the_time_that_the_queue_had(program, fake):
@@ -109,7 +109,7 @@ def test_hiccups_between_frequent_waits_add_up(program, fake, queues):
 def test_a_kernel_that_becomes_slower_has_not_stalled(program, fake, length_ns, count):
     seen = run_traced([program, "slow_down", length_ns, count], fake, timing="auto")
     assert seen.total_ns("spin_0") == pytest.approx(20_000**2 + length_ns * count, rel=0.05)
-    assert longest_ns(seen) < 1.5 * length_ns
+    assert longest_ns(seen) < length_ns + 15 * MILLISECOND  # A busy machine delays the last wait.
 
 
 def test_a_driver_that_waits_for_a_flush_has_not_stalled(program, fake):

@@ -8,6 +8,7 @@
 
 typedef struct {
     double usual_ns, usual_work; // Decaying sums over the timed launches that did not stall.
+    double usual_rate;           // The one over the other.
     double latest_ns, latest_work;
     double hiccup_ns;  // The most by which one of those has lately outlasted the usual.
     uint32_t slow_run; // How many of the latest timed launches stalled.
@@ -23,7 +24,7 @@ typedef struct {
 // Work is whatever a command's time grows with: work items, or bytes.
 static inline double habits_usual_ns(const Habit *habit, double work)
 {
-    return habit->usual_work > 0 ? work * habit->usual_ns / habit->usual_work : 0;
+    return work * habit->usual_rate;
 }
 
 static inline void habits_learn(Habit *habit, double work, double duration_ns)
@@ -39,4 +40,5 @@ static inline void habits_learn(Habit *habit, double work, double duration_ns)
         habit->hiccup_ns = MAX(habit->hiccup_ns * hiccup_decay, surprise_ns);
     habit->usual_ns = habit->usual_ns * decay + duration_ns;
     habit->usual_work = habit->usual_work * decay + work;
+    habit->usual_rate = habit->usual_ns / habit->usual_work;
 }

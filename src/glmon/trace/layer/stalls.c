@@ -163,7 +163,11 @@ Verdict stalls_judge(Manners *manners, Stretch stretch)
     double span_ns = stretch.until_ns - waking_ns - stretch.from_ns;
     double gaps = window->count + 1;
     double delays_ns = gaps * manners->gap_ns + (stretch.from_idle ? manners->latency_ns : 0);
-    double fed_ns = window->last_ns + manners->latency_ns - stretch.from_ns;
+    // What was usual when they were enqueued may be out of date.
+    double backlog_ns = MIN(window->due_ns - window->last_ns, expected.plausible_ns);
+    double backlog_share = backlog_ns / MAX(expected.plausible_ns, 1);
+    double fed_ns = window->last_ns - stretch.from_ns + manners->latency_ns + backlog_ns +
+                    backlog_share * gaps * manners->gap_ns;
     double late_ns = span_ns - MAX(expected.plausible_ns + delays_ns, fed_ns) - stretch.starved_ns;
     // Where the host left the queue time to spare, a stall used up some of that first.
     double spare_ns = MIN(MAX(0, fed_ns - expected.usual_ns - delays_ns), 2 * STALL_NS);

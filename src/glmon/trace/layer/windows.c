@@ -31,7 +31,10 @@ void windows_add(Window *open, Tally *tally, const RingEvent *record)
         open->first_operation = tally->operation;
         open->first_ns = record->enqueued_ns;
     }
+    double work = ring_event_work(record);
     open->last_ns = record->enqueued_ns;
+    int64_t usual_ns = MIN(habits_usual_ns(&tally->habit, work), STALL_NS);
+    open->due_ns = MAX(open->due_ns, record->enqueued_ns) + usual_ns;
     Share *share = tally->open_share;
     if (!share && (share = take_from_pool())) {
         *share = (Share){.next = open->shares, .tally = tally, .first = *record};
@@ -42,7 +45,7 @@ void windows_add(Window *open, Tally *tally, const RingEvent *record)
         share->count++;
         share->varied |= !are_alike(&share->first, record);
         share->orphans += record->weight;
-        share->work += ring_event_work(record);
+        share->work += work;
     }
     open->blind |= !share || record->timing == TIMING_HOST;
 }
@@ -62,7 +65,7 @@ void windows_overlap(Loose *loose, Window *closed, bool covers, bool drains)
         closed->earlier = loose->tally;
         closed->several = loose->several;
         if (!closed->count)
-            closed->first_ns = closed->last_ns = loose->last_ns;
+            closed->first_ns = closed->last_ns = closed->due_ns = loose->last_ns;
     }
     for (const Share *share = closed->shares; share; share = share->next) {
         loose->several |= loose->tally && loose->tally != share->tally;

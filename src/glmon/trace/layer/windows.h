@@ -20,6 +20,7 @@ typedef struct {
     uint32_t count;
     uint32_t first_operation;
     int64_t first_ns, last_ns; // When its commands were enqueued; 0 if there are none.
+    int64_t due_ns;            // When they would end on an idle queue, each taking its usual time.
     bool foreign;              // It, or its mark, depends on another queue or on a user event.
     // Out of order, commands of earlier windows may still be running: those of this one operation,
     // or of `several`.
