@@ -43,7 +43,7 @@ def test_all_are_timed_while_that_is_cheap(simulate):
 
 
 def test_a_burst_in_a_quiet_program_is_timed_in_full(simulate):
-    burst = [("a", 1000, 5000)] * 599 + [("a", 1000, 2 * SECOND)]
+    burst = [("a", 1000, 5000)] * 299 + [("a", 1000, 2 * SECOND)]
     assert set(simulate(burst * 5)) == {1}
 
 

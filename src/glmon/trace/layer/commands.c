@@ -3,6 +3,7 @@
 #include "dependencies.h"
 #include "profiling.h"
 #include "reaper.h"
+#include "repeats.h"
 
 // A stall in a window that took longer than this to enqueue could hide in the time to spare.
 #define MAX_WINDOW_NS (2 * MILLISECOND)
@@ -29,8 +30,10 @@ static uint32_t choose_weight(const Command *command)
 cl_event *commands_begin(Command *command, cl_command_queue handle, EVENT_PARAMETERS)
 {
     RingEvent *record = &command->record;
-    record->enqueued_ns = now_ns();
+    if (!record->enqueued_ns) // repeats_begin may have read the clock.
+        record->enqueued_ns = now_ns();
     command->timed = false;
+    command->queue = handle;
     layer_lock();
     Queue *queue = queues_get(handle);
     Lane *lane = command->lane = queue ? queue->lane : NULL;
@@ -67,6 +70,8 @@ static void count(Command *command)
     if (lane->last_event)
         dependencies_remember(lane, lane->last_event);
     reaper_add(command);
+    if (!command->label && !command->record.weight && command->queue)
+        repeats_allow(command, command->queue, lane->open.first_ns + MAX_WINDOW_NS);
 }
 
 cl_int commands_end(Command *command, cl_int status)

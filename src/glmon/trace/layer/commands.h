@@ -6,6 +6,12 @@
 #include "waits.h"
 
 typedef struct {
+    uint64_t era;
+    double work;
+    int64_t usual_ns;
+} RepeatTerms;
+
+typedef struct {
     // The hook fills in these.
     cl_kernel kernel; // Names the command if there is no label.
     Kind kind;
@@ -13,12 +19,14 @@ typedef struct {
     bool blocking;
     RingEvent record;
 
+    cl_command_queue queue;
     Lane *lane;
     Tally *tally;
     bool timed;
     cl_event event;
     cl_event *programs_event;
     Wait wait;
+    RepeatTerms repeat;
 } Command;
 
 // Field by field: compilers clear a whole struct of this size with an instruction that takes 10 ns.

@@ -1,6 +1,7 @@
 #include "dependencies.h"
 
 #include "queues.h"
+#include "repeats.h"
 
 // The lanes of recent events. Asking the driver would cost a tenth of a launch for each.
 static struct {
@@ -25,6 +26,7 @@ void dependencies_note(Lane *lane, cl_uint count, const cl_event *events)
         size_t index = hash_address(events[count]) % COUNT(recent);
         if (recent[index].event != events[count] || recent[index].lane != lane) {
             lane->open.foreign = true;
+            repeats_forbid();
             lanes_end_batch(lane);
             return;
         }

@@ -1,5 +1,5 @@
 // Hooks for the calls that enqueue a command.
-#include "commands.h"
+#include "repeats.h"
 
 static uint64_t volume(const size_t *region)
 {
@@ -35,9 +35,12 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_
         ring_event_set_global(&command.record, axis, global ? global[axis] : 0);
         command.record.local[axis] = local ? MIN(local[axis], UINT16_MAX) : 0;
     }
-    event = commands_begin(&command, queue, EVENT_ARGUMENTS);
-    return commands_end(&command, next.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset,
-                                                              global, local, EVENT_ARGUMENTS));
+    bool repeats = !event && !wait_count && repeats_begin(&command, queue);
+    if (!repeats)
+        event = commands_begin(&command, queue, EVENT_ARGUMENTS);
+    cl_int status = next.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local,
+                                                EVENT_ARGUMENTS);
+    return repeats ? repeats_end(&command, status) : commands_end(&command, status);
 }
 
 cl_int hook_clEnqueueTask(cl_command_queue queue, cl_kernel kernel, EVENT_PARAMETERS)
@@ -51,6 +54,7 @@ cl_int hook_clReleaseKernel(cl_kernel kernel)
 {
     layer_lock();
     operations_forget_kernel(kernel);
+    repeats_forbid();
     layer_unlock();
     return next.clReleaseKernel(kernel);
 }

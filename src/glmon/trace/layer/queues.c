@@ -1,6 +1,7 @@
 #include "queues.h"
 
 #include "reaper.h"
+#include "repeats.h"
 
 #include <stdlib.h>
 
@@ -35,6 +36,7 @@ static void leave_lane(Queue *queue)
     queue->lane = NULL;
     if (!lane)
         return;
+    repeats_forbid();
     lane->queue_count--;
     lane->queue = NULL;
     lane->last_event = NULL;

@@ -305,14 +305,19 @@ bool reaper_has_room(void)
     return pending_count < MAX_TIMED;
 }
 
+void reaper_count_command(void)
+{
+    commands_ever++;
+    count_unfinished(1);
+}
+
 void reaper_add(const Command *command)
 {
     Lane *lane = command->lane;
     const RingEvent *record = &command->record;
     if (unfinished_on(lane) == 1)
         lanes_show_oldest(lane, record->operation, record->enqueued_ns);
-    commands_ever++;
-    count_unfinished(1);
+    reaper_count_command();
     if (command->event && add_mark(lane, command->event, command->tally, record))
         return;
     if (record->weight)

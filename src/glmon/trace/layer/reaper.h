@@ -14,6 +14,8 @@ enum { MAX_UNREAPED = 4096 };
 // These need the layer's lock.
 // Takes every command that the driver has accepted, with its event if it is timed.
 void reaper_add(const Command *command);
+// For one that joins an open window without reaper_add.
+void reaper_count_command(void);
 void reaper_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns);
 // Takes over the marker's event, unless too many are pending.
 bool reaper_add_probe(Lane *lane, cl_event event, int64_t asked_ns);

@@ -8,7 +8,7 @@
 
 #define BUDGET 0.02
 // Unspent budget is saved up to this, so a burst in a quiet program is timed in full.
-#define MAX_CREDIT_NS (BUDGET * SECOND / 2)
+#define MAX_CREDIT_NS (BUDGET * SECOND / 4)
 #define PERIOD_NS (100 * MILLISECOND)
 // A block is at most this share of an operation's launches so far. That times a rare operation in
 // full, and bounds the error from a last block that the program never finishes.
@@ -85,8 +85,9 @@ static void account(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
         sampler->period = state.period;
         state.operations++;
     }
-    sampler->launches++;
-    state.demand_ns += cost_ns;
+    sampler->launches += 1 + sampler->skipped;
+    state.demand_ns += cost_ns * (1 + sampler->skipped);
+    sampler->skipped = 0;
     if (state.demand_ns > state.credit_ns + allowance_ns(time_ns))
         state.exceeded = true;
 }

@@ -19,6 +19,7 @@ typedef struct {
     uint64_t launches;
     int64_t block_start_ns;
     uint32_t block_size, position, drawn, period;
+    uint32_t skipped;              // Launches that the budget has not been told of yet.
     double recent_ns, recent_work; // Decaying sums over the commands that were timed.
 } Sampler;
 
@@ -29,6 +30,16 @@ bool sampling_times_all(void);
 // timed outside the sample, from a quarter of the budget.
 uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, int64_t time_ns,
                          bool wanted);
+// Passes over a launch if it is within a block and not the one drawn.
+static inline bool sampling_skip(Sampler *sampler)
+{
+    if (sampler->position == sampler->drawn || sampler->position >= sampler->block_size)
+        return false;
+    sampler->position++;
+    sampler->skipped++;
+    return true;
+}
+
 // Raises the budget for a while, in the hope of timing the next such stall.
 void sampling_look_closer(double stall_ns, int64_t time_ns);
 

@@ -3,6 +3,7 @@
 #include "lateness.h"
 #include "profiling.h"
 #include "reaper.h"
+#include "repeats.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -58,6 +59,7 @@ static void probe(Lane *lane)
     cl_command_queue handle = queue->handle;
     uint64_t command_count = lane->command_count;
     queue->borrowed = true;
+    repeats_forbid();
     lateness_expect_beat(0);
     profiling_switch_for_probe(queue);
     layer_unlock();

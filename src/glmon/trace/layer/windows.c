@@ -1,8 +1,6 @@
 #include "windows.h"
 
-#include "layer.h"
-
-#include <string.h>
+#include "repeats.h"
 
 enum { MAX_SHARES = 1 << 18 };
 
@@ -19,33 +17,23 @@ static Share *take_from_pool(void)
     return share;
 }
 
-static bool are_alike(const RingEvent *one, const RingEvent *other)
-{
-    return one->bytes == other->bytes && !memcmp(one->global, other->global, sizeof one->global) &&
-           !memcmp(one->local, other->local, sizeof one->local);
-}
-
 void windows_add(Window *open, Tally *tally, const RingEvent *record)
 {
-    if (open->count++ == 0) {
+    if (open->count == 0) {
         open->first_operation = tally->operation;
         open->first_ns = record->enqueued_ns;
     }
-    double work = ring_event_work(record);
-    open->last_ns = record->enqueued_ns;
-    int64_t usual_ns = MIN(habits_usual_ns(&tally->habit, work), STALL_NS);
-    open->due_ns = MAX(open->due_ns, record->enqueued_ns) + usual_ns;
     Share *share = tally->open_share;
     if (!share && (share = take_from_pool())) {
         *share = (Share){.next = open->shares, .tally = tally, .first = *record};
         atomic_signal_fence(memory_order_release); // Whole before it is listed: see layer_lock.
         open->shares = tally->open_share = share;
     }
+    double work = ring_event_work(record);
+    windows_extend(open, share, record->enqueued_ns, work, windows_usual_ns(tally, work));
     if (share) {
-        share->count++;
-        share->varied |= !are_alike(&share->first, record);
+        share->varied |= !windows_are_alike(&share->first, record);
         share->orphans += record->weight;
-        share->work += work;
     }
     open->blind |= !share || record->timing == TIMING_HOST;
 }
@@ -56,6 +44,7 @@ Window windows_close(Window *open)
     for (Share *share = closed.shares; share; share = share->next)
         share->tally->open_share = NULL;
     *open = (Window){0};
+    repeats_forbid();
     return closed;
 }
 
@@ -90,4 +79,5 @@ void windows_forget(void)
 {
     spare = NULL;
     pool_used = 0;
+    repeats_forbid();
 }

@@ -4,6 +4,8 @@
 
 #include "operations.h"
 
+#include <string.h>
+
 // One operation's part in a window.
 typedef struct Share {
     struct Share *next;
@@ -35,6 +37,30 @@ typedef struct {
     bool several;
     int64_t last_ns;
 } Loose;
+
+static inline bool windows_are_alike(const RingEvent *one, const RingEvent *other)
+{
+    return one->bytes == other->bytes && !memcmp(one->global, other->global, sizeof one->global) &&
+           !memcmp(one->local, other->local, sizeof one->local);
+}
+
+static inline int64_t windows_usual_ns(const Tally *tally, double work)
+{
+    return MIN(habits_usual_ns(&tally->habit, work), STALL_NS);
+}
+
+// The part of windows_add that is left to do for a launch like the last. `share` may be NULL.
+static inline void windows_extend(Window *open, Share *share, int64_t enqueued_ns, double work,
+                                  int64_t usual_ns)
+{
+    open->count++;
+    open->last_ns = enqueued_ns;
+    open->due_ns = MAX(open->due_ns, enqueued_ns) + usual_ns;
+    if (share) {
+        share->count++;
+        share->work += work;
+    }
+}
 
 void windows_add(Window *open, Tally *tally, const RingEvent *record);
 // Returns what the open window held, and empties it.
