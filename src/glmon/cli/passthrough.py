@@ -25,7 +25,7 @@ def pass_through(program: PtyProgram | RemoteProgram) -> None:
         program.resize(*os.get_terminal_size(STDERR))
         modes = termios.tcgetattr(STDIN)
         # The program's own terminal does the echoing, the line editing and the signals.
-        tty.setraw(STDIN)
+        tty.setraw(STDIN, termios.TCSANOW)  # By default it throws away what has been typed.
         raw = termios.tcgetattr(STDIN)
         raw[OUTPUT_FLAGS] = modes[OUTPUT_FLAGS]
         termios.tcsetattr(STDIN, termios.TCSANOW, raw)
