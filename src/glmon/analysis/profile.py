@@ -151,13 +151,13 @@ def profile_of(study: Study, path: str = "") -> Profile:
     homes = _home_queues(commands)
     hardware = study.hardware_index(np.array(list(homes.values()), np.int64)).tolist()
     devices = {number: study.hardware[i].device for number, i in zip(homes, hardware, strict=True)}
-    shed = study.timeline.losses(*study.limits).shed_events > 0
+    losses = study.timeline.losses(*study.limits)
     operations = {}
     for rank, item in enumerate(stats):
         number = item.operation.id
         launches = ran.of(number) if rank < _MOST_READ else unread
         # Shedding keeps the longest events, so the fastest of those kept are not the fastest.
-        if shed and launches.events["weight"].sum() < (1 - _FASTEST) * item.launches:
+        if losses.shed_events and launches.events["weight"].sum() < (1 - _FASTEST) * item.launches:
             launches = unread
         timing = None
         if number in homes:
@@ -178,7 +178,7 @@ def profile_of(study: Study, path: str = "") -> Profile:
         frozenset(whole.name for whole in wholes),
         overall,
         operations,
-        study.timeline.losses(*study.limits).lost_events,
+        losses.lost_events,
         {
             _key(study.timeline.operations[item.operation]): study.end_ns - item.since_ns
             for item in sorted(study.state.running, key=lambda item: -item.since_ns)

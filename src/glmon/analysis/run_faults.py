@@ -26,7 +26,7 @@ def run_faults(scope: Scope, ending: str | None, continues: bool) -> list[str]:
     # Of a recording that was cut off, "still running" would be the same fault again.
     if outcome and not outcome.succeeded and (outcome.signal or outcome.exit_status or not cut_off):
         faults.append(describe_outcome(outcome))
-    faults += [f"its counts are incomplete: {cause}" for cause in scope.uncounted]
+    faults += [f"its counts are incomplete: {gap.cause}" for gap in scope.uncounted]
     if abandoned := scope.timeline.state().abandoned:
         faults.append(f"a program ended with {counted(abandoned, 'command')} unfinished")
     if failed := _failed_commands(scope):

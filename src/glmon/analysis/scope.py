@@ -12,7 +12,7 @@ from glmon.analysis.hardware import Hardware, hardware_of
 from glmon.analysis.kernels import OperationStats, Rows, operation_stats
 from glmon.analysis.readings import MOST_BELIEVED, NO_READINGS, Integers, column_readings
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.events import Kind
+from glmon.model.events import Kind, Uncounted
 from glmon.model.metrics import Quality
 from glmon.model.timeline import Activity, HostState, Readings, Summary, Timeline, Window
 
@@ -60,11 +60,11 @@ class Scope:
         return self.timeline.state(self.end_ns)
 
     @cached_property
-    def uncounted(self) -> list[str]:
-        """Why launches may be missing from the scope's counts. Empty if they are exact."""
+    def uncounted(self) -> list[Uncounted]:
+        """When and why launches may be missing from the scope's counts. Empty if they are exact."""
         start_ns, end_ns = self.limits
         return [
-            gap.cause
+            gap
             for gap in self.timeline.state().uncounted
             if gap.end_ns >= (start_ns or 0) and (end_ns is None or gap.start_ns < end_ns)
         ]

@@ -45,7 +45,7 @@ def _host(study: Study) -> dict[str, Any]:
         "link": {"state": state.link.state.value, "message": state.link.message or None},
         "programs": [_program(outcome) for outcome in filter(None, [latest.outcome])],
         "counts_complete": not study.uncounted,
-        "uncounted": study.uncounted,
+        "uncounted": [gap.cause for gap in study.uncounted],
         "unexplained_s": study.unexplained_ns / SECOND,
         "unexplained": [_stall(stall) for stall in longest_stalls(study, _MOST_STALLS)],
         "lost_events": losses.lost_events,

@@ -78,8 +78,7 @@ class Selection:
     def uncounted(self, timeline: Recorded) -> list[Uncounted]:
         if self.rows == "samples":
             return []
-        causes = Scope(timeline, self.start_ns, self.end_ns).uncounted
-        return [gap for gap in timeline.state().uncounted if gap.cause in causes]
+        return Scope(timeline, self.start_ns, self.end_ns).uncounted
 
     def omissions(self) -> list[str]:
         """What a reader of the export would otherwise not know that it lacks. Ask it last."""

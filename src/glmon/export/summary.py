@@ -109,7 +109,7 @@ def caveats(study: Study, *, damaged: bool = False) -> list[str]:
         timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
         exact = "" if study.uncounted else " Counts are exact."
         notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")
-    notes += [f"Counts are incomplete: {cause}." for cause in study.uncounted]
+    notes += [f"Counts are incomplete: {gap.cause}." for gap in study.uncounted]
     losses = timeline.losses(*study.limits)
     if losses.lost_events:
         notes.append(f"{counted_were(losses.lost_events, 'event')} lost before being read.")

@@ -101,6 +101,8 @@ EVENT_FIELDS = [(name, "<" + code) for name, code in zip(Event._fields, EVENT_CO
 
 #: Ids of operations and queues in a `Trace` are below this.
 MAX_ID = 1 << 16
+#: The most that an event's `weight` can hold.
+MAX_EVENT_WEIGHT = (1 << 32) - 1
 
 _UNEXPLAINED = "unexplained: "
 

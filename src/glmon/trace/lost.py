@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from glmon.model.events import EVENT, Event, Flag, Timing
+from glmon.model.events import EVENT, MAX_EVENT_WEIGHT, Event, Flag, Timing
 from glmon.trace.columns import column
 
-_MAX_WEIGHT = (1 << 32) - 1
 _MAX_SLICES = 64
 _MAX_ROWS = 4096
 
@@ -34,7 +33,7 @@ def stand_ins(
         weight, total_ns = weight - weights[pair], total_ns - times_ns[pair]
         if queue in untrusted_queues:
             total_ns = weight * times_ns[pair] // max(weights[pair], 1)
-        if 0 < weight <= _MAX_WEIGHT and 0 < total_ns // weight <= period.stop:
+        if 0 < weight <= MAX_EVENT_WEIGHT and 0 < total_ns // weight <= period.stop:
             missing.append((operation, queue, weight, total_ns))
     slices = max(1, min(_MAX_SLICES, _MAX_ROWS // max(len(missing), 1)))
     spread = range(period.start, end_ns)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Flag, Timing
@@ -37,9 +38,9 @@ def place_events(
     shift = starts.filled(shift_ns)
     for field, vector in ("start_ns", starts), ("end_ns", ends), ("queued_ns", times.earliest):
         set_column(block.events, field, (vector + shift).values())
-    if inferred := times.inferred():
+    if times.inferred:
         enqueued = column(block.events, "queued_ns")
-        for index in inferred:
+        for index in times.inferred:
             enqueued[index] = 0
         set_column(block.events, "queued_ns", enqueued)
 
@@ -79,7 +80,7 @@ class _Times:
         if any(map(Vector.is_anywhere_above, chain, chain[1:])):
             raise DamagedRingError("an event is from outside the process's life")
         weights = set(column(self._events, "weight"))
-        heaviest = _MAX_INFERRED_WEIGHT if self.inferred() else MAX_WEIGHT
+        heaviest = _MAX_INFERRED_WEIGHT if self.inferred else MAX_WEIGHT
         if not (
             1 <= min(weights) <= max(weights) <= heaviest
             and _all_below(self._lanes, lane_count)
@@ -88,6 +89,7 @@ class _Times:
         ):
             raise DamagedRingError("an event is unreadable")
 
+    @cached_property
     def inferred(self) -> list[int]:
         if _all_below(self._flags, _INFERRED):
             return []

@@ -9,10 +9,9 @@ from dataclasses import replace
 from itertools import compress, count
 from operator import mul, sub
 
-from glmon.model.events import EVENT, Event, Flag, Trace
+from glmon.model.events import EVENT, MAX_EVENT_WEIGHT, Event, Flag, Trace
 from glmon.trace.columns import column
 
-_MAX_WEIGHT = (1 << 32) - 1
 _MAX_SLICES = 64
 
 
@@ -90,5 +89,5 @@ class _Events:
             operation=middle.operation,
             queue=middle.queue,
         )
-        for left in range(weight, 0, -_MAX_WEIGHT):
-            yield EVENT.pack(*summary._replace(weight=min(left, _MAX_WEIGHT)))
+        for left in range(weight, 0, -MAX_EVENT_WEIGHT):
+            yield EVENT.pack(*summary._replace(weight=min(left, MAX_EVENT_WEIGHT)))

@@ -2,7 +2,6 @@
 
 #include "layer.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -15,8 +14,7 @@ static _Thread_local int64_t starved_ns, read_at_ns;
 
 static void read_starvation(int64_t time_ns)
 {
-    int error = errno, cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SHIELD_THREAD();
     int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
     if (file >= 0) {
         char text[80] = "";
@@ -26,8 +24,6 @@ static void read_starvation(int64_t time_ns)
         close(file);
     }
     read_at_ns = time_ns;
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = error;
 }
 
 int64_t lateness_starved_ns(int64_t time_ns, int64_t oldest_reading_ns)

@@ -37,7 +37,7 @@ void layer_wait_for_lock(void)
             sleep_ns(20 * MICROSECOND);
 }
 
-static void stop_reaper_at_exit(void)
+static void stop_watcher_at_exit(void)
 {
     atexit(watcher_stop);
 }
@@ -45,7 +45,7 @@ static void stop_reaper_at_exit(void)
 void layer_watch_exit(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, stop_reaper_at_exit);
+    pthread_once(&once, stop_watcher_at_exit);
 }
 
 // The parent's commands are the parent's to report. A child that uses OpenCL gets its own ring.

@@ -55,6 +55,29 @@ static inline void layer_unlock(void)
     atomic_store_explicit(&layer_holder, 0, memory_order_release);
 }
 
+// What the layer's system calls must leave as it was. Many of them are cancellation points, where
+// a pthread_cancel would end the thread with the layer's lock held.
+typedef struct {
+    int error, cancel_state;
+} ThreadState;
+
+static inline ThreadState save_thread_state(void)
+{
+    ThreadState saved = {.error = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
+    return saved;
+}
+
+static inline void restore_thread_state(const ThreadState *saved)
+{
+    pthread_setcancelstate(saved->cancel_state, NULL);
+    errno = saved->error;
+}
+
+// Until the end of the block.
+#define SHIELD_THREAD()                                                                            \
+    __attribute__((cleanup(restore_thread_state))) ThreadState saved = save_thread_state()
+
 // Not a cancellation point, as the C library's sleeps are, and it leaves the program's errno alone.
 static inline void sleep_ns(int64_t nanoseconds)
 {

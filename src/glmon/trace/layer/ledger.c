@@ -83,8 +83,7 @@ static void show_stall(Ledger *ledger, const Mark *mark, Verdict verdict, int64_
         start_ns += part_ns;
         length_ns -= part_ns;
     }
-    bool commonplace = verdict.doubt == ANOTHER_QUEUE || verdict.doubt == OTHER_WORK;
-    if (length_ns < (commonplace ? LONG_STALL_NS : STALL_NS))
+    if (length_ns < (is_commonplace(verdict.doubt) ? LONG_STALL_NS : STALL_NS))
         return;
     Tally *tally = suspects_name(&mark->before, NULL, verdict.doubt, ledger->lane);
     if (first && tally == first->tally)

@@ -29,29 +29,6 @@ static struct {
     size_t lanes_backed, tallies_backed, names_backed;
 } state;
 
-// What the layer's system calls must leave as it was. Many of them are cancellation points, where
-// a pthread_cancel would end the thread with the layer's lock held.
-typedef struct {
-    int error, cancel_state;
-} ThreadState;
-
-static ThreadState save_thread_state(void)
-{
-    ThreadState saved = {.error = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
-    return saved;
-}
-
-static void restore_thread_state(const ThreadState *saved)
-{
-    pthread_setcancelstate(saved->cancel_state, NULL);
-    errno = saved->error;
-}
-
-// Until the end of the block.
-#define SHIELD_THREAD()                                                                            \
-    __attribute__((cleanup(restore_thread_state))) ThreadState saved = save_thread_state()
-
 static void *map_own_memory(void *address)
 {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);

@@ -189,7 +189,7 @@ Verdict stalls_judge(Manners *manners, Stretch stretch)
     verdict.stall_start_ns = stretch.until_ns - waking_ns - length_ns - expected.usual_ns / 2;
     verdict.doubt = doubt_about(manners, &stretch, length_ns);
     verdict.hosts_hiccup_ns = stretch.by_host ? 2 * manners->late_waking_ns : 0;
-    if (verdict.doubt == ANOTHER_QUEUE || verdict.doubt == OTHER_WORK)
+    if (is_commonplace(verdict.doubt))
         verdict.hiccup_ns = 0;
     return verdict;
 }

@@ -6,6 +6,12 @@
 // What could have held a queue up, other than its own commands.
 typedef enum { NO_DOUBT, ANOTHER_QUEUE, OTHER_WORK, THE_HOST } Doubt;
 
+// Sharing a device delays a queue all the time, with nothing amiss.
+static inline bool is_commonplace(Doubt doubt)
+{
+    return doubt == ANOTHER_QUEUE || doubt == OTHER_WORK;
+}
+
 // The operation itself, if only one can be meant; otherwise an UNEXPLAINED operation whose name
 // lists them. `also` may be NULL. Returns NULL when the ring has no room.
 Tally *suspects_name(const Window *window, Tally *also, Doubt doubt, uint32_t lane);
