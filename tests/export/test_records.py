@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from glmon.export import records
 from glmon.export.selection import Selection
+from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
-from glmon.model.events import Flag, Kind, Operation, Timing
+from glmon.model.events import NEVER_NS, Flag, Kind, Operation, Timing, Trace, Uncounted
 from tests.support.recordings import CATALOGUE, OPERATIONS, QUEUES, opening, traced, work
 from tests.support.scenes import EPOCH, event, history_of, sample_batch
 
@@ -124,3 +125,10 @@ def test_what_is_no_longer_held_in_full_is_owned_up_to():
         f"{missing} events are not in the export: the recording holds only their summaries.",
         "7 events were lost before being recorded.",
     ]
+
+
+def test_a_gap_with_no_start_or_end_spans_the_recording():
+    off = Batch(EPOCH, trace=Trace(uncounted=(Uncounted(0, NEVER_NS, "tracing was off"),)))
+    samples = [sample_batch(EPOCH + n * SECOND, {"cpu.load": 1.0}) for n in range(3)]
+    (gap,) = json_lines([opening(), off, *samples], rows="events")
+    assert (gap["start_ns"], gap["end_ns"]) == (EPOCH, EPOCH + 3 * SECOND)

@@ -14,7 +14,7 @@ from glmon.export.prometheus import Exporter
 from glmon.export.prometheus_totals import MAX_NAMES
 from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import Flag, Kind, Operation, Uncounted
+from glmon.model.events import NEVER_NS, Flag, Kind, Operation, Trace, Uncounted
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable, Unit
 from glmon.model.platform import Gpu, Platform
 from glmon.providers.registry import built_in_providers
@@ -209,6 +209,13 @@ def test_it_says_that_counts_are_incomplete_and_since_when_they_are_right_again(
     last = series_in(page, "glmon_last_uncounted_timestamp_seconds")
     assert last == {("the folder was full",): EPOCH / SECOND + 7}
     assert promtool_complaints(page) == ""
+
+
+def test_launches_that_are_still_going_uncounted_did_so_last_at_the_latest_news():
+    gap = Uncounted(EPOCH, NEVER_NS, "tracing stopped")
+    page = page_of(Batch(EPOCH, trace=Trace(uncounted=(gap,))), sample_batch(EPOCH + SECOND, {}))
+    last = series_in(page, "glmon_last_uncounted_timestamp_seconds")
+    assert last == {("tracing stopped",): EPOCH / SECOND + 2}
 
 
 def test_ids_that_collide_cannot_spoil_the_page():

@@ -16,7 +16,7 @@ from glmon.agent.sampler import Sampler
 from glmon.agent.uplink import Uplink
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
-from glmon.model.events import EVENT, Trace, Uncounted
+from glmon.model.events import EVENT, NEVER_NS, Trace, Uncounted
 from glmon.trace.collector import Collector
 from glmon.trace.gaps import TRACING_WAS_OFF
 from glmon.wire import frames
@@ -31,7 +31,6 @@ _SHORTEST_LAST_SAMPLE_NS = 50 * MILLISECOND
 _FAREWELL_S = 10
 # Events that a slow link has not taken in this long go as summaries.
 _OVERDUE_NS = 2 * SECOND
-_NEVER_NS = (1 << 62) - 1
 
 
 class Agent:
@@ -73,7 +72,7 @@ class Agent:
         self._why_untraced = cause
         self._uplink.send(Notice(cause))
         now_ns = self._clock.now_ns()
-        gap = Uncounted(now_ns, _NEVER_NS, TRACING_WAS_OFF)
+        gap = Uncounted(now_ns, NEVER_NS, TRACING_WAS_OFF)
         self._traces.put(now_ns, Trace(notice=cause, uncounted=(gap,)))
 
     def run(self) -> NoReturn:
@@ -133,7 +132,7 @@ class Agent:
             collector.close(for_good=not self._successor_expected)
         except Exception as error:  # noqa: BLE001 - rings are untrusted, and metrics must go on
             cause = f"{type(error).__name__}: {error}"
-            gap = Uncounted(polled_ns, _NEVER_NS, f"tracing stopped ({cause})")
+            gap = Uncounted(polled_ns, NEVER_NS, f"tracing stopped ({cause})")
             trace = Trace(notice=f"Tracing stopped: {cause}", uncounted=(gap,))
             self._traces.put(self._clock.now_ns(), trace)
         self._traces.close()

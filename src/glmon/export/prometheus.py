@@ -13,7 +13,7 @@ from glmon.export.prometheus_names import names_of
 from glmon.export.prometheus_totals import HostTotals
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
-from glmon.model.events import Kind
+from glmon.model.events import NEVER_NS, Kind
 from glmon.model.metrics import Metric, Quality
 
 _GAUGES = {
@@ -166,7 +166,8 @@ def _add_operations(page: _Page, host: dict[str, str], totals: HostTotals) -> No
 def _add_doubts(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
     page.add("glmon_counts_complete", host, not totals.last_uncounted_ns)
     for cause, end_ns in totals.last_uncounted_ns.items():
-        page.add("glmon_last_uncounted_timestamp_seconds", host | {"cause": cause}, end_ns / SECOND)
+        seconds_then = (totals.heard_ns if end_ns == NEVER_NS else end_ns) / SECOND
+        page.add("glmon_last_uncounted_timestamp_seconds", host | {"cause": cause}, seconds_then)
     unexplained = totals.operations[Kind.UNEXPLAINED]
     seconds = {suspects: each.seconds for suspects, each in unexplained.items() if each.seconds}
     # There from the start, since increase() misses a series' first value, and so a first stall.

@@ -42,11 +42,13 @@ class HostTotals:
         }
         #: By cause.
         self.last_uncounted_ns: dict[str, int] = {}
+        self.heard_ns = 0
         self.programs = 0
         self.losses: Counter[str] = Counter()
         self._bound: dict[int, OperationTotals | None] = {}
 
     def add(self, batch: Batch) -> None:
+        self.heard_ns = batch.time_ns
         if batch.link:
             self.live = batch.link.state is LinkState.LIVE
             self.sample = self.sample if self.live else None

@@ -8,14 +8,13 @@ from typing import Protocol
 
 from glmon.analysis.scope import Scope
 from glmon.model.batch import Marker
-from glmon.model.events import Event, Flag, Kind, Queue, Timing, Uncounted
+from glmon.model.events import NEVER_NS, Event, Flag, Kind, Queue, Timing, Uncounted
 from glmon.model.metrics import Sample
 from glmon.model.quantities import counted_were
 from glmon.model.timeline import Timeline
 
 TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
 
-_NEVER = 1 << 62
 _EVENTS_AT_ONCE = 1024
 # As plain integers, which are ten times quicker to test.
 _SUMMARY, _FAILED, _INFERRED = Flag.SUMMARY.value, Flag.FAILED.value, Flag.INFERRED.value
@@ -40,7 +39,7 @@ class Selection:
     ) -> None:
         self.timelines, self.start_ns, self.end_ns, self.rows = timelines, start_ns, end_ns, rows
         self.first_ns = min((span[0] for t in timelines if (span := t.span())), default=0)
-        self._range = range(start_ns or 0, _NEVER if end_ns is None else end_ns)
+        self._range = range(start_ns or 0, NEVER_NS if end_ns is None else end_ns)
         self._progress = progress
         self._expected: Counter[str] = Counter()
         self._given: Counter[str] = Counter()
@@ -78,7 +77,14 @@ class Selection:
     def uncounted(self, timeline: Recorded) -> list[Uncounted]:
         if self.rows == "samples":
             return []
-        return Scope(timeline, self.start_ns, self.end_ns).uncounted
+        gaps = []
+        _, last_ns = timeline.span() or (0, 0)
+        for gap in Scope(timeline, self.start_ns, self.end_ns).uncounted:
+            # A gap may have no known start or no end, and a viewer would scale to fit it.
+            start_ns = max(gap.start_ns, self.first_ns)
+            end_ns = last_ns if gap.end_ns == NEVER_NS else gap.end_ns
+            gaps.append(Uncounted(start_ns, max(start_ns, end_ns), gap.cause))
+        return gaps
 
     def omissions(self) -> list[str]:
         """What a reader of the export would otherwise not know that it lacks. Ask it last."""

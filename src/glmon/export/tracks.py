@@ -54,8 +54,7 @@ def draw(selection: Selection, writer: TraceWriter) -> None:
                 writer.instant(track, marker.time_ns, marker.note or "marker", {})
         for gap in selection.uncounted(timeline):
             track = writer.track(group, "counts incomplete")
-            start_ns = max(gap.start_ns, selection.first_ns)
-            writer.slice(track, start_ns, max(gap.end_ns, start_ns), gap.cause, "gap", {})
+            writer.slice(track, gap.start_ns, gap.end_ns, gap.cause, "gap", {})
         queues = _Queues(timeline, writer, f" on {timeline.host}" * (len(selection.timelines) > 1))
         for events in selection.events(timeline):
             for event in events:

@@ -201,6 +201,10 @@ class Program:
     timing_one_in: int = 1
 
 
+#: The `end_ns` of a gap that lasts for as long as the host is watched.
+NEVER_NS = (1 << 62) - 1
+
+
 @dataclass(frozen=True)
 class Uncounted:
     """A time from which launches are missing, or may be, from the counts."""
