@@ -90,6 +90,8 @@ def test_launches_too_small(timed_one_in):
 
     assert "each runs for 2.00 µs" in run(2000)["small_launches"].message
     assert run(60_000) == {}
+    count = "20,000" if timed_one_in == 1 else "About 20,000"
+    assert run(2000)["small_launches"].evidence[0].startswith(f"{count} such launches")
 
 
 def test_small_launches_that_keep_the_device_busy_pay_their_way():

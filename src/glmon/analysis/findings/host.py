@@ -82,8 +82,10 @@ def small_launches(clues: Clues) -> Iterator[Finding]:
             f" {format_duration(overhead_ns)} later. Give each launch more work."
         )
         share = min(lost_ns / pace.span_ns, 1)
+        about = "About " if count > len(weights) else ""
         evidence = (
-            f"{count:,} such launches{_among(clues)} ran for {format_duration(work_ns)} in all.",
+            f"{about}{count:,} such launches{_among(clues)} ran for"
+            f" {format_duration(work_ns)} in all.",
             f"The gaps between them add up to about {format_duration(lost_ns)}, of the"
             f" {format_duration(pace.span_ns)} that {short(pace.program)} used the device for.",
         )
