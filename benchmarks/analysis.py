@@ -21,9 +21,9 @@ from benchmarks.recording import DAY_S, Bench, simulate
 from glmon import open_recording
 from glmon.analysis.profile import profile_of
 from glmon.analysis.study import Study
-from glmon.export.explanation import explanation_lines
-from glmon.export.html import write_html
 from glmon.model.clock import SECOND
+from glmon.report.explanation import explanation_lines
+from glmon.report.html import write_html
 from tests.support.recordings import record
 from tests.support.simulation import MS, Run, Sensor
 

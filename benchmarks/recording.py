@@ -34,7 +34,7 @@ from glmon.recording.writer import Writer
 from glmon.tui.appearance import appearance_for
 from glmon.tui.frame import draw_frame
 from glmon.tui.options import ScreenOptions
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 from tests.support import tracing
 from tests.support.measuring import MIB, Measured
 from tests.support.recordings import QUEUES, opening
@@ -165,7 +165,7 @@ def first_frame_s(path):
 def seek_s(path, width_ns):
     """The processor time of a frame at a random place, with none of the file decoded yet."""
     with Recording(path) as earlier, Recording(path, follow=True) as recording:
-        session = Session(earlier.timelines, appearance_for(ScreenOptions()))
+        session = ScreenState(earlier.timelines, appearance_for(ScreenOptions()))
         draw_frame(session, 160, 48)
         session.timelines = recording.timelines
         first, last = recording.timeline().span()

@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from glmon.model.clock import Clock
 from glmon.model.events import EVENT, Trace
 from glmon.trace.collector import Collector
-from glmon.trace.shedding import shed
+from glmon.trace.ring.shedding import shed
 from tests.support import tracing
 
 

@@ -11,11 +11,11 @@ from glmon.analysis.comparison import compare
 from glmon.analysis.gate import judge
 from glmon.analysis.profile import profile_of
 from glmon.analysis.study import Study
-from glmon.export.comparison import comparison_json, comparison_lines
-from glmon.export.explanation import explanation_json, explanation_lines
-from glmon.export.html.charts import host_charts
-from glmon.export.html.sections import host_section
 from glmon.model.clock import SECOND
+from glmon.report.comparison import comparison_json, comparison_lines
+from glmon.report.explanation import explanation_json, explanation_lines
+from glmon.report.html.charts import host_charts
+from glmon.report.html.sections import host_section
 from tests.support.scenes import EPOCH
 from tests.support.simulation import CPU, GPU, MS, Run, Sensor
 

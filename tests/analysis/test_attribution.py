@@ -6,12 +6,12 @@ import pytest
 
 from glmon.analysis.attribution import IDLE, REST
 from glmon.analysis.study import Study
-from glmon.export.explanation import explanation_json
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
 from glmon.model.events import Device, Queue, Running, Trace
 from glmon.model.metrics import Metric, Unit
 from glmon.model.platform import Gpu
+from glmon.report.explanation import explanation_json
 from tests.support.scenes import EPOCH, history_of, sample_batch
 from tests.support.simulation import CPU, GPU, MS, PLATFORM, Run, Sensor
 

@@ -2,8 +2,8 @@ import pytest
 
 from glmon.analysis.study import Study
 from glmon.analysis.wording import listed, with_uncertainty
-from glmon.export.explanation import explanation_json, explanation_lines, kernel_json
 from glmon.model.clock import SECOND
+from glmon.report.explanation import explanation_json, explanation_lines, kernel_json
 from tests.support.scenes import EPOCH
 from tests.support.simulation import MS, Run, Sensor
 

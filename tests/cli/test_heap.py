@@ -4,7 +4,7 @@ import sys
 # The block that stays, at the heap's top, stops free() from giving back those below it.
 FREE_BENEATH_A_LIVE_BLOCK = """
 import psutil
-from glmon.cli import heap
+from glmon.live import heap
 
 heap._TRIM_EVERY_S = 0
 trimmer = heap.Heap()

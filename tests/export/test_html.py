@@ -7,11 +7,11 @@ import pytest
 
 from glmon.analysis.study import Study
 from glmon.cli.main import main
-from glmon.export.html import charts, write_html
 from glmon.history import History
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric, Unit
+from glmon.report.html import charts, write_html
 from glmon.tui.draw import ink
 from glmon.tui.state.legend import Legend
 from tests.support.browser import chromium, visit

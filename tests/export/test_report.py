@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from glmon.analysis.study import Study
-from glmon.export.report import report_lines
-from glmon.export.report_json import report_json
 from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import SECOND
 from glmon.model.events import Tally, Timing
 from glmon.model.metrics import Quality
+from glmon.report.as_json import report_json
+from glmon.report.text import report_lines
 from tests.support.recordings import CATALOGUE, QUEUES, opening, traced, work
 from tests.support.scenes import EPOCH, event, history_of, sample_batch
 

@@ -16,9 +16,6 @@ import pytest
 
 from glmon.analysis.study import Study
 from glmon.cli.main import main
-from glmon.export.html import write_html
-from glmon.export.report import report_lines
-from glmon.export.report_json import report_json
 from glmon.history import levels
 from glmon.history.digest import Digester
 from glmon.model.batch import Batch
@@ -27,6 +24,9 @@ from glmon.model.metrics import Burst, Unit
 from glmon.model.quantities import format_value
 from glmon.model.timeline import Window
 from glmon.recording.writer import Writer
+from glmon.report.as_json import report_json
+from glmon.report.html import write_html
+from glmon.report.text import report_lines
 from glmon.tui.panels import charts
 from tests.support.browser import chromium, visit
 from tests.support.recordings import (
@@ -266,7 +266,7 @@ def test_the_pages_lines_end_where_any_range_does(scene):
     for start, end in scene.ranges(12):
         if (truth := scene.truth(POWER, start, end)) is not None:
             output = io.StringIO()
-            with mock.patch("glmon.export.html._chart_library", str):
+            with mock.patch("glmon.report.html._chart_library", str):
                 write_html([scene.history], output, ns(start), ns(end))
             (host,) = json.loads(re.search(r'id="data"[^>]*>([^<]*)', output.getvalue())[1])
             (chart,) = (metric for metric in host["metrics"] if metric["id"] == POWER)

@@ -13,12 +13,12 @@ from glmon.model.metrics import Reason
 from glmon.providers.cpu.traced_counters import TracedCounters
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Perf
-from glmon.providers.perf_abi import Event
+from glmon.providers.perf_abi import PerfEvent
 from glmon.providers.sysroot import Sysroot
 from tests.support.machines import ManualClock, Watch, opened_by_sudo
 
 SOFTWARE = 1
-CPU_CLOCK, TASK_CLOCK, PAGE_FAULTS = (Event(SOFTWARE, config) for config in range(3))
+CPU_CLOCK, TASK_CLOCK, PAGE_FAULTS = (PerfEvent(SOFTWARE, config) for config in range(3))
 CYCLES, INSTRUCTIONS, MISSES = 0, 1, 3
 
 
@@ -113,8 +113,8 @@ def test_terms_fill_their_bits_from_low_to_high(tree):
     formats = {"event": "config:0-7,32-35", "edge": "config:18", "mask": "config1:4-7"}
     events = {"split": "event=0x1c7,edge,mask=?", "whole": "config=0x100003", "odd": "nothing=1"}
     pmu = Perf(Sysroot(str(tree.pmu("box", 12, events=events, formats=formats)))).pmu("box")
-    assert pmu.event("split", mask=9) == Event(12, 1 << 32 | 1 << 18 | 0xC7, 0x90)
-    assert pmu.event("whole") == Event(12, 0x100003)
+    assert pmu.event("split", mask=9) == PerfEvent(12, 1 << 32 | 1 << 18 | 0xC7, 0x90)
+    assert pmu.event("whole") == PerfEvent(12, 0x100003)
     assert pmu.event("odd") is pmu.event("absent") is None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from glmon.agent import grants
+from glmon.agent import root_counters
 from glmon.model.errors import GlmonError
 from tests.support.tools import GLMON, glmon, require
 from tests.support.unprivileged import ENERGY, USER_ID, as_unprivileged_user
@@ -97,7 +97,7 @@ def test_an_agent_can_run_the_opener_itself_and_carries_on_when_refused():
 
 COUNTS_ENERGY_PMU = """
 import json, sys, time
-from glmon.agent.grants import run_opener
+from glmon.agent.root_counters import run_opener
 from glmon.providers.perf import Perf
 from glmon.providers.sysroot import Sysroot
 granted = run_opener(prompt=False, disabled=sys.argv[1:])
@@ -132,20 +132,20 @@ def test_a_password_is_asked_for_only_if_need_be_and_is_not_remembered(tmp_path,
     sudo.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(GlmonError, match=r"^no$"):
-        grants.run_opener(prompt=True)
+        root_counters.run_opener(prompt=True)
     assert (tmp_path / "flags").read_text().split() == ["-n", "-k"]
     sudo.unlink()
     with pytest.raises(GlmonError, match="sudo cannot be run"):
-        grants.run_opener(prompt=True)
+        root_counters.run_opener(prompt=True)
 
 
 def test_each_agent_gets_every_descriptor_from_a_private_folder():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     offered = {f"counter {n}": os.open(os.devnull, os.O_RDONLY) for n in range(450)}
-    with grants.offering(offered) as path:
+    with root_counters.offering(offered) as path:
         assert stat.S_IMODE(os.stat(os.path.dirname(path)).st_mode) == 0o700
         for _ in range(2):
-            fetched = grants.fetch(path)
+            fetched = root_counters.fetch(path)
             assert fetched.keys() == offered.keys()
             assert not any(map(os.get_inheritable, fetched.values()))
             for descriptor in fetched.values():

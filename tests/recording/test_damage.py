@@ -12,14 +12,14 @@ import pytest
 from glmon.analysis.study import Study
 from glmon.export import records, tracks
 from glmon.export.perfetto import PerfettoWriter
-from glmon.export.report import report_lines
-from glmon.export.report_json import report_json
 from glmon.export.selection import Selection
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.timeline import Window
 from glmon.recording import chunks, reader, schema
 from glmon.recording.reader import Recording, RecordingWarning
+from glmon.report.as_json import report_json
+from glmon.report.text import report_lines
 from tests.support.recordings import all_events, assert_same_contents, record, rewrite, whole, work
 from tests.support.scenes import EPOCH, history_of
 from tests.support.tools import glmon

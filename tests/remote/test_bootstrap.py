@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from glmon.sources.ssh.shipment import Shipment
+from glmon.hosts.ssh.shipment import Shipment
 from tests.support.sshd import Sshd, python39
 from tests.support.tools import GLMON, glmon, require
 from tests.support.unprivileged import as_unprivileged_user

@@ -3,7 +3,7 @@ import argparse
 import pytest
 
 from glmon.cli.options import hosts_file
-from glmon.sources.ssh.destinations import check_destination
+from glmon.hosts.ssh.destinations import check_destination
 from tests.support.tools import glmon
 
 HOSTS = "# The lab\ngpu-1\n\n  me@gpu2.example  # café\nssh://me@[::1]:22\n"

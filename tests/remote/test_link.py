@@ -8,11 +8,11 @@ import threading
 
 import pytest
 
+from glmon.hosts import source
+from glmon.hosts.ssh.login import Login
 from glmon.model.batch import LinkState
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.recording.reader import Recording
-from glmon.sources import source
-from glmon.sources.ssh.login import Login
 from tests.support.sshd import Sshd, link_becomes, open_ssh_feed, until
 from tests.support.tools import GLMON, glmon
 from tests.support.waiting import wait_for

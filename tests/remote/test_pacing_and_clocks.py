@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from glmon.agent import uplink
 from glmon.agent.uplink import Uplink
+from glmon.hosts.ssh.clock_map import ClockMap
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.sources.ssh.clock_map import ClockMap
 from glmon.wire import frames
 from glmon.wire.messages import Chunk, Decoder, Encoder, Launch, Signal
 from tests.support.scenes import event, trace_batch

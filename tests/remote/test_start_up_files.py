@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from glmon.hosts import source
+from glmon.hosts.ssh import source as ssh_source
 from glmon.model.batch import LinkState
 from glmon.model.errors import GlmonError
-from glmon.sources import source
-from glmon.sources.ssh import source as ssh_source
 from tests.support.sshd import Sshd, link_becomes, open_ssh_feed, until
 from tests.support.tmux import Tmux
 from tests.support.tools import GLMON, require
@@ -28,7 +28,7 @@ ANOTHER = "start another shell or program"
 HASTY = [
     sys.executable,
     "-c",
-    "import sys; from glmon.sources import source; from glmon.sources.ssh import source as ssh;"
+    "import sys; from glmon.hosts import source; from glmon.hosts.ssh import source as ssh;"
     " source.GIVE_UP_S, ssh.SLOW_START_S = 2, 0.2;"
     " from glmon.cli.main import main; sys.exit(main(sys.argv[1:]))",
 ]

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from glmon.hosts.ssh import guard
+from glmon.hosts.ssh.guard import Guard
+from glmon.hosts.ssh.shipment import Shipment
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND, Clock
 from glmon.model.events import Program, Running, Trace, Uncounted
 from glmon.model.metrics import Burst, Metric, Unit
-from glmon.sources.ssh import guard
-from glmon.sources.ssh.guard import Guard
-from glmon.sources.ssh.shipment import Shipment
 from glmon.wire.frames import WireError
 from tests.support.scenes import EPOCH, event, history_of, sample_batch, trace_batch
 from tests.support.sshd import link_becomes, open_ssh_feed, python39, until

@@ -35,7 +35,7 @@ def with_meddling(folder, way):
 
 
 def _library(path, source, *options):
-    source = REPOSITORY / "tests" / "opencl" / source
+    source = REPOSITORY / "tests" / "probe" / source
     flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-Bsymbolic", *options]
     subprocess.run([require("cc"), *flags, source, "-o", path], check=True)
     return path

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Timing
-from glmon.trace import clocks
-from glmon.trace.clocks import DeviceClock, Stamps
+from glmon.trace.ring import clocks
+from glmon.trace.ring.clocks import DeviceClock, Stamps
 from tests.support.tracing import run_traced
 
 ALIGNED, ANCHORED, HOST = Timing

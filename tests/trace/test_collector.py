@@ -11,8 +11,8 @@ import pytest
 
 from glmon.model.events import MAX_ID
 from glmon.trace import collector
-from glmon.trace.doorbell import Doorbell
-from glmon.trace.ids import OVERFLOW_ID, IdPool
+from glmon.trace.folder_watch import FolderWatch
+from glmon.trace.ring.ids import OVERFLOW_ID, IdPool
 from tests.support.tracing import run_traced, start_traced
 from tests.support.waiting import wait_for
 
@@ -73,7 +73,7 @@ def test_a_program_that_came_just_before_the_sleep_ends_it(watch, run, interrupt
 
 
 def test_without_inotify_a_collector_keeps_polling(watch, run, interrupter, monkeypatch):
-    monkeypatch.setattr(collector, "Doorbell", lambda path: Doorbell(path + "/missing"))
+    monkeypatch.setattr(collector, "FolderWatch", lambda path: FolderWatch(path + "/missing"))
     seen = watch().poll()
     assert not seen.collector.sleep_while_idle(interrupter[0])
     run("launch", 7)

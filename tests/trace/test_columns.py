@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmon.model.events import EVENT, Event
-from glmon.trace.columns import Vector, column, look_up, set_column
+from glmon.trace.ring.columns import Vector, column, look_up, set_column
 
 edges = st.sampled_from([-(2**63), -1, 0, 1, 2**63 - 1])
 pairs = st.lists(st.tuples(*[st.integers(-(2**63), 2**63 - 1) | edges] * 2), min_size=1)

@@ -144,7 +144,7 @@ def test_a_stuck_kernel_shows_while_it_runs_and_not_after_its_program(
     [
         ("/usr/bin/clpeak --all", "clpeak"),
         ("/venv/bin/python3.12 -u -X dev /home/me/train.py 5", "train.py"),
-        ("python -m glmon.opencl.workload", "glmon.opencl.workload"),
+        ("python -m glmon.probe.workload", "glmon.probe.workload"),
         ("python3 -c pass", "python3"),
         ("\x1b[31mred", "\\x1b[31mred"),
         ("", "?"),

@@ -11,10 +11,11 @@ import pytest
 
 from glmon.model.clock import Clock
 from glmon.model.events import EVENT, MAX_ID, Event, Flag
-from glmon.trace import collector, ring
-from glmon.trace.claims import Claim
+from glmon.trace import collector
+from glmon.trace.claims import RingClaim
 from glmon.trace.collector import Collector
-from glmon.trace.columns import column
+from glmon.trace.ring import reader as ring
+from glmon.trace.ring.columns import column
 from tests.support.tools import require
 from tests.support.tracing import environment_with, run_traced, start_traced
 
@@ -104,7 +105,9 @@ def test_a_program_does_not_mind_its_ring_being_overwritten(program, fake, watch
 
 def test_whatever_bytes_change_the_reader_gives_only_sound_events(program, fake, monkeypatch):
     start_traced([program, "launch", 60, 20, 100], fake, run_tag="tag").communicate()
-    monkeypatch.setattr(Claim, "remove_unwanted", lambda *_: None)  # It is read again and again.
+    monkeypatch.setattr(
+        RingClaim, "remove_unwanted", lambda *_: None
+    )  # It is read again and again.
     chance, outcomes = random.Random(4), set()
     with the_ring().open("r+b", buffering=0) as file:
         for _ in range(600):

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from glmon.model.events import EVENT, WIDE_BITS, Flag, Timing
-from glmon.trace import ring
 from glmon.trace.compiler import read_sources
+from glmon.trace.ring import reader as ring
 
 SYSTEM_HEADERS = """
 #define CL_TARGET_OPENCL_VERSION 300

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from glmon.trace import ring
+from glmon.trace.ring import reader as ring
 from tests.support.tracing import run_traced
 from tests.support.waiting import wait_for
 

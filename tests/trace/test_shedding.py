@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmon.model.events import EVENT, Event, Flag, Tally, Trace
-from glmon.trace.shedding import shed
+from glmon.trace.ring.shedding import shed
 
 
 def trace_of(events, **fields):

@@ -11,8 +11,8 @@ from glmon.tui.appearance import Appearance
 from glmon.tui.draw.glyphs import BRAILLE
 from glmon.tui.frame import draw_frame
 from glmon.tui.state.background import Background
-from glmon.tui.state.session import Session
-from glmon.tui.state.upkeep import Upkeep
+from glmon.tui.state.refresh import PeriodicRefresh
+from glmon.tui.state.screen import ScreenState
 from glmon.tui.surface import rows_of
 
 
@@ -76,7 +76,7 @@ def session_for(
 ):
     monitor = None if replay else StandInMonitor(timelines, program)
     appearance = Appearance(theme, glyphs, colours)
-    return Session(
+    return ScreenState(
         timelines, appearance, panels=panels, monitor=monitor, title="run.glmon" * replay
     )
 
@@ -101,7 +101,7 @@ class View:
             self.session.inspection.costs = self.session.inspection.findings = lambda *_: None
         self.quits = 0
         self.session.quit = lambda: setattr(self, "quits", self.quits + 1)
-        self._upkeep = Upkeep(self.session)
+        self._upkeep = PeriodicRefresh(self.session)
         self.draw()
 
     def draw(self):

@@ -26,7 +26,7 @@ _COMPILE = (
 )
 
 
-class Shipment:
+class MemoryImporter:
     """A finder and a loader."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
@@ -92,7 +92,7 @@ def main() -> None:
         files[path] = incoming.read(int(size))
         # On a slow link, the monitor would otherwise take this wait for a dead host.
         os.write(sys.stdout.fileno(), b".")
-    sys.meta_path.insert(0, Shipment(files))
+    sys.meta_path.insert(0, MemoryImporter(files))
     from glmon.agent import loop
 
     loop.main()

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from glmon.model.batch import Batch
 from glmon.model.events import EVENT, Tally, Trace
-from glmon.trace.shedding import shed
+from glmon.trace.ring.shedding import shed
 from glmon.wire.bookmarks import Pages, Place, progress_messages
 from glmon.wire.messages import Progress
 

@@ -235,9 +235,9 @@ def _privileged_descriptors(settings: Settings) -> dict[str, int] | None:
     asked = settings.counters_socket or settings.sudo
     if not asked or settings.sysroot or sys.platform != "linux":
         return None
-    from glmon.agent import grants
+    from glmon.agent import root_counters
 
     if settings.counters_socket:
-        return grants.fetch(settings.counters_socket)
+        return root_counters.fetch(settings.counters_socket)
     disabled = settings.disabled_providers
-    return grants.run_opener(prompt=False, disabled=disabled) if os.geteuid() else None
+    return root_counters.run_opener(prompt=False, disabled=disabled) if os.geteuid() else None

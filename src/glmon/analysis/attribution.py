@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmon.analysis.hardware import Gauge, Hardware
+from glmon.analysis.hardware import Hardware, Meter
 from glmon.analysis.metering import Estimate, Metering, meter
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy, Roster
 from glmon.analysis.scope import Scope
@@ -94,7 +94,7 @@ def attribute(scope: Scope, occupancy: Occupancy) -> Attribution:
 class _Quantity:
     """Power or bandwidth on one device."""
 
-    def __init__(self, gauge: Gauge, metering: Metering | None, names: Sequence[str]) -> None:
+    def __init__(self, gauge: Meter, metering: Metering | None, names: Sequence[str]) -> None:
         self.metering = metering
         self._missing = gauge.missing or "the sensor gave no reading in this time"
         self._names = names
@@ -139,7 +139,7 @@ class _Ledger:
         self._operations = [scope.timeline.operations[i] for i in self._roster.operations]
         self._names = [*(operation.name for operation in self._operations), "other kernels", "idle"]
 
-        def quantity(gauge: Gauge) -> _Quantity:
+        def quantity(gauge: Meter) -> _Quantity:
             metering = meter(scope, occupancy, device, gauge) if gauge.metric_ids else None
             return _Quantity(gauge, metering, self._names)
 

@@ -24,7 +24,7 @@ _TIME_ALL = "Record both sides with --timing all."
 _SAME_WORK = "Give both sides the same work, or if the change is meant, record a new baseline."
 
 
-class Failure(NamedTuple):
+class GateFailure(NamedTuple):
     name: str
     #: 0.25 is a quarter slower.
     change: float
@@ -45,12 +45,12 @@ class Judgement:
     #: Why the runs cannot be compared at all.
     faults: Sequence[str]
     #: What is slower by more than the limit, and by more than noise.
-    failures: list[Failure]
+    failures: list[GateFailure]
     #: What could be.
     doubts: list[Doubt]
     fail_undecided: bool
     #: What is slower by more than the limit, but has too little of the device's time to fail.
-    spared: Sequence[Failure] = ()
+    spared: Sequence[GateFailure] = ()
 
     @property
     def failed(self) -> bool:
@@ -93,18 +93,18 @@ def _nothing_in_common(comparison: Comparison) -> list[str]:
     return [f"A and B have no {what} in common: A ran {ours or 'none'}, and B {theirs or 'none'}"]
 
 
-def _failure(item: OperationChange, limit: float) -> Failure | None:
+def _failure(item: OperationChange, limit: float) -> GateFailure | None:
     slowdown = (1 + (item.slowdown or 0)) / item.merged - 1
     if slowdown <= limit:
         return None
     before_ns, after_ns = item.longest_ns.a or 0, item.longest_ns.b or 0
     if item.best.change.rose_over(limit) or after_ns < _STALL * before_ns:
-        return Failure(item.name, slowdown)
+        return GateFailure(item.name, slowdown)
     longest = f"{format_duration(after_ns)}, against {format_duration(before_ns)}"
-    return Failure(item.name, slowdown, f"its longest launch took {longest}")
+    return GateFailure(item.name, slowdown, f"its longest launch took {longest}")
 
 
-def _stalls(comparison: Comparison, limit: float) -> Iterator[Failure]:
+def _stalls(comparison: Comparison, limit: float) -> Iterator[GateFailure]:
     """Unexplained time that is too much for all of its suspects together."""
     unexplained = comparison.unexplained.change
     suspects = [item for item in comparison.operations if item.suspected_ns.b]
@@ -115,14 +115,14 @@ def _stalls(comparison: Comparison, limit: float) -> Iterator[Failure]:
     if before_ns and grown_ns > max(least_ns, unexplained.noise):
         name = listed(sorted(item.name for item in suspects), 3, "or")
         detail = f"{format_duration(unexplained.b)} went in launches that were not timed"
-        yield Failure(name, grown_ns / before_ns, detail)
+        yield GateFailure(name, grown_ns / before_ns, detail)
 
 
-def _more_work(comparison: Comparison, limit: float) -> Iterator[Failure]:
+def _more_work(comparison: Comparison, limit: float) -> Iterator[GateFailure]:
     changes = comparison.device_best.change, comparison.device_total.change
     risen = [change.relative or 0 for change in changes if change.rose_over(limit)]
     if risen and not _stopped_by_timer(comparison):
-        yield Failure(WHOLE, max(risen))
+        yield GateFailure(WHOLE, max(risen))
 
 
 def _stopped_by_timer(comparison: Comparison) -> bool:

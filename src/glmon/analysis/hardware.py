@@ -16,7 +16,7 @@ _UNKNOWN_DEVICE = Device("an unknown device")
 
 
 @dataclass(frozen=True)
-class Gauge:
+class Meter:
     """The metrics whose sum is one quantity of a device, or why there are none."""
 
     metric_ids: tuple[str, ...] = ()
@@ -32,8 +32,8 @@ class Hardware:
     queues: frozenset[int]
     #: What its metrics' ids start with: "cpu" or "gpu.1". None if it matches nothing on the host.
     prefix: str | None
-    power: Gauge
-    bandwidth: Gauge
+    power: Meter
+    bandwidth: Meter
 
 
 def hardware_of(
@@ -65,17 +65,17 @@ def _hardware(
     catalogue: Mapping[str, Metric],
     measured: Collection[str],
 ) -> Hardware:
-    def gauge(quantity: str, *choices: Sequence[str]) -> Gauge:
+    def gauge(quantity: str, *choices: Sequence[str]) -> Meter:
         for ids in choices:
             if all(metric_id in measured for metric_id in ids):
                 limits = [m.maximum for i in ids if (m := catalogue.get(i)) and m.maximum]
                 # Sockets' limits add up; reads and writes share one bus.
                 combine = sum if quantity == "power" else max
-                return Gauge(tuple(ids), combine(limits) if len(limits) == len(ids) else None)
+                return Meter(tuple(ids), combine(limits) if len(limits) == len(ids) else None)
         metric = catalogue.get(choices[0][0])
         if metric and metric.unavailable:
-            return Gauge(missing=f"{metric.label}: {metric.unavailable.summary}")
-        return Gauge(missing=f"no {quantity} reading was taken")
+            return Meter(missing=f"{metric.label}: {metric.unavailable.summary}")
+        return Meter(missing=f"no {quantity} reading was taken")
 
     if device.is_cpu:
         packages = sorted(i for i in measured if re.fullmatch(r"power\.package\.\d+", i))
@@ -83,7 +83,7 @@ def _hardware(
         bandwidth = gauge("bandwidth", ["memory.read", "memory.write"])
         return Hardware(device, queues, CPU, power, bandwidth)
     if gpu is None:
-        unmatched = Gauge(missing="the device matches none of this host's GPUs")
+        unmatched = Meter(missing="the device matches none of this host's GPUs")
         return Hardware(device, queues, None, unmatched, unmatched)
     prefix = f"gpu.{gpu.number}"
     choices = [[f"{prefix}.memory_bandwidth"], [f"{prefix}.memory_read", f"{prefix}.memory_write"]]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmon.analysis.hardware import Gauge
+from glmon.analysis.hardware import Meter
 from glmon.analysis.lag import MEMORY_NS, Excerpt, Response, plausible_responses
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.readings import (
@@ -79,13 +79,13 @@ class Metering:
         return Estimate(value, float(np.sqrt(abs(variance) + (_MODEL_ERROR * value) ** 2)))
 
 
-def meter(scope: Scope, occupancy: Occupancy, device: int, gauge: Gauge) -> Metering | None:
+def meter(scope: Scope, occupancy: Occupancy, device: int, gauge: Meter) -> Metering | None:
     """None if the gauge has no readings in or near the scope."""
     return _Meter(scope, occupancy, device, gauge).run()
 
 
 class _Meter:
-    def __init__(self, scope: Scope, occupancy: Occupancy, device: int, gauge: Gauge) -> None:
+    def __init__(self, scope: Scope, occupancy: Occupancy, device: int, gauge: Meter) -> None:
         self._scope, self._occupancy, self._device, self._gauge = scope, occupancy, device, gauge
         self._interval_ns = scope.state.interval_ns
         # A device keeps readings of its own only while it is in use.

@@ -54,7 +54,7 @@ def export(
 
 def _write_text(selection: Selection, form: str, output: io.TextIOWrapper, title: str) -> None:
     if form == "html":
-        from glmon.export.html import write_html
+        from glmon.report.html import write_html
 
         write_html(selection.timelines, output, selection.start_ns, selection.end_ns, title)
     elif form == "trace-events":

@@ -12,12 +12,12 @@ from dataclasses import replace
 from glmon.cli import signals
 from glmon.cli.messages import say
 from glmon.cli.sudo import privileged_counters
+from glmon.hosts.feed import Feed
+from glmon.hosts.source import local_source
 from glmon.model.batch import Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import UsageError
 from glmon.model.text import printable
-from glmon.sources.feed import Feed
-from glmon.sources.source import local_source
 
 
 def open_feed(
@@ -66,10 +66,10 @@ def _local_feed(arguments: argparse.Namespace, settings: Settings, clock: Clock)
 def _remote_feed(
     arguments: argparse.Namespace, settings: Settings, clock: Clock, need_a_host: bool
 ) -> Iterator[Feed]:
-    from glmon.sources.ssh import prompts
-    from glmon.sources.ssh.command import SshCommand
-    from glmon.sources.ssh.shipment import Shipment
-    from glmon.sources.ssh.source import SshSource
+    from glmon.hosts.ssh import prompts
+    from glmon.hosts.ssh.command import SshCommand
+    from glmon.hosts.ssh.shipment import Shipment
+    from glmon.hosts.ssh.source import SshSource
     from glmon.trace.compiler import read_sources
 
     destinations, running = _checked_destinations(arguments), settings.run_tag is not None
@@ -86,7 +86,7 @@ def _remote_feed(
 
 
 def _checked_destinations(arguments: argparse.Namespace) -> list[str]:
-    from glmon.sources.ssh.destinations import MAX_HOSTS
+    from glmon.hosts.ssh.destinations import MAX_HOSTS
 
     destinations, config = list(dict.fromkeys(arguments.ssh)), arguments.ssh_config
     if len(destinations) > MAX_HOSTS:

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from glmon import __version__
 from glmon.cli import signals, streams
 from glmon.cli.environment import users_environment
+from glmon.hosts.feed import Feed
+from glmon.launch.program import Program, Witness, find_program
 from glmon.model.batch import LinkState
 from glmon.model.errors import GlmonError, UsageError
-from glmon.sources.feed import Feed
-from glmon.sources.program import Program, Witness, find_program
 from glmon.trace.environment import tracing_environment
 
 if TYPE_CHECKING:
-    from glmon.sources.pty_program import PtyProgram
-    from glmon.sources.ssh.program import RemoteProgram
+    from glmon.hosts.ssh.program import RemoteProgram
+    from glmon.launch.pty_program import PtyProgram
 
 Started: TypeAlias = "Program | RemoteProgram"
 
@@ -77,7 +77,7 @@ class LocalLauncher(Launcher):
         return program
 
     def start_for_screen(self, log: BinaryIO, witness: Witness) -> PtyProgram:
-        from glmon.sources.pty_program import PtyProgram
+        from glmon.launch.pty_program import PtyProgram
 
         return PtyProgram(self.command, self._environment, streams.terminal_streams(), log, witness)
 
@@ -117,8 +117,8 @@ class RemoteLauncher(Launcher):
     def _program(
         self, on_terminal: Collection[int], log: BinaryIO | None, witness: Witness
     ) -> RemoteProgram:
-        from glmon.sources.ssh.program import RemoteProgram
-        from glmon.sources.ssh.source import SshSource
+        from glmon.hosts.ssh.program import RemoteProgram
+        from glmon.hosts.ssh.source import SshSource
 
         assert isinstance(self._source, SshSource)
         return RemoteProgram(

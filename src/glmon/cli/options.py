@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 
 from glmon.config.text_file import read_text
+from glmon.hosts.ssh.destinations import check_destination, parse_hosts
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.quantities import parse_duration
-from glmon.sources.ssh.destinations import check_destination, parse_hosts
 
 LEAST_INTERVAL_NS = 50 * MILLISECOND
 LONGEST_INTERVAL_NS = 3600 * SECOND

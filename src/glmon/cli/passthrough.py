@@ -14,8 +14,8 @@ from glmon.cli.streams import STDERR, STDIN, streams_on_terminal
 from glmon.wire.terminals import OUTPUT_FLAGS
 
 if TYPE_CHECKING:
-    from glmon.sources.pty_program import PtyProgram
-    from glmon.sources.ssh.program import RemoteProgram
+    from glmon.hosts.ssh.program import RemoteProgram
+    from glmon.launch.pty_program import PtyProgram
 
 
 def pass_through(program: PtyProgram | RemoteProgram) -> None:

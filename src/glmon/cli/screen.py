@@ -11,7 +11,7 @@ from glmon.cli.streams import streams_on_terminal
 from glmon.tui.options import GlyphSet, ScreenOptions
 
 if TYPE_CHECKING:
-    from glmon.cli.session import Session
+    from glmon.live.monitor import LiveMonitor
 
 #: The agent is usually almost ready by then, and the frame after the first waits for Textual.
 _FIRST_FRAME_PATIENCE_S = 0.15
@@ -43,7 +43,7 @@ def screen_options(arguments: argparse.Namespace) -> ScreenOptions:
     return ScreenOptions(theme=arguments.theme, glyphs=glyphs, panels=arguments.panels)
 
 
-def show(session: Session, options: ScreenOptions) -> int:
+def show(session: LiveMonitor, options: ScreenOptions) -> int:
     from glmon.tui.start import run_live
 
     session.wait_until_sampling(_FIRST_FRAME_PATIENCE_S)
@@ -54,6 +54,6 @@ def show(session: Session, options: ScreenOptions) -> int:
         print_notices(session)
 
 
-def print_notices(session: Session) -> None:
+def print_notices(session: LiveMonitor) -> None:
     """From now on, since there is no screen to show them."""
     session.subscribe(lambda: None, say)

@@ -25,13 +25,15 @@ def privileged_counters(arguments: argparse.Namespace) -> Iterator[str | None]:
     if not arguments.sudo or os.geteuid() == 0:
         yield None
         return
-    from glmon.agent import grants
+    from glmon.agent import root_counters
 
     try:
-        descriptors = grants.run_opener(prompt=True, disabled=arguments.disabled_providers or ())
+        descriptors = root_counters.run_opener(
+            prompt=True, disabled=arguments.disabled_providers or ()
+        )
     except GlmonError as error:
         raise GlmonError(
             f"--sudo failed: {error}\nWithout --sudo, glmon shows all that needs no root."
         ) from None
-    with grants.offering(descriptors) as path:
+    with root_counters.offering(descriptors) as path:
         yield path

@@ -11,13 +11,13 @@ from glmon.cli import recording, screen, signals, streams
 from glmon.cli.feed import open_feed
 from glmon.cli.launchers import Launcher, LocalLauncher, RemoteLauncher, Started
 from glmon.cli.program_log import DefaultLog, check_chosen_log, open_log
-from glmon.cli.session import Session
-from glmon.export.summary import summary_lines
+from glmon.live.monitor import LiveMonitor
 from glmon.model.endings import signal_name
 from glmon.model.errors import GlmonError
 from glmon.model.events import Program
 from glmon.model.quantities import format_duration
 from glmon.model.text import printable
+from glmon.report.summary import summary_lines
 
 _LAST_LINES = 10
 _START_PATIENCE_S = 5
@@ -33,7 +33,7 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
     remarks: list[str] = []
     # Unwinding clears away the draft of a recording whose program has not started.
     with signals.handling(signals.unwind), open_feed(arguments, run_tag=launcher.run_tag) as feed:
-        session = Session(feed, recording.command_line(arguments), plan)
+        session = LiveMonitor(feed, recording.command_line(arguments), plan)
         try:
             launcher.prepare(feed, session.notice)
             # So that the program has metrics from its first instant.
@@ -58,7 +58,7 @@ def run_traced(command: Sequence[str], arguments: argparse.Namespace) -> int:
 
 
 def _run_on_screen(
-    session: Session, launcher: Launcher, arguments: argparse.Namespace
+    session: LiveMonitor, launcher: Launcher, arguments: argparse.Namespace
 ) -> tuple[Started, list[str]]:
     from glmon.cli.passthrough import pass_through
 

@@ -24,7 +24,7 @@ _MEANS = {"cpu.load": "cpu.mean_load", "cpu.frequency": "cpu.mean_frequency"}
 _BUSY = re.compile(r"(cpu)\.\d+\.load|(gpu)\.\d+\.busy")
 
 
-class Names(NamedTuple):
+class PrometheusNames(NamedTuple):
     gauge: str
     #: Of its integral over time, where that means something. Without the final "_total".
     counter: str | None
@@ -34,7 +34,7 @@ class Names(NamedTuple):
 
 
 @lru_cache(maxsize=16_384)
-def names_of(metric_id: str, unit: Unit) -> Names:
+def names_of(metric_id: str, unit: Unit) -> PrometheusNames:
     words, labels = _split(_MEANS.get(metric_id, metric_id))
     counter = None
     if busy := _BUSY.fullmatch(metric_id):
@@ -46,7 +46,9 @@ def names_of(metric_id: str, unit: Unit) -> Names:
     elif unit is Unit.EVENTS_PER_SECOND:
         counter = _name(words, "")
     gauge = _name(words, _SUFFIXES.get(unit, unit.value))
-    return Names(gauge, counter, tuple(labels.items()), 0.01 if unit is Unit.PERCENT else 1.0)
+    return PrometheusNames(
+        gauge, counter, tuple(labels.items()), 0.01 if unit is Unit.PERCENT else 1.0
+    )
 
 
 def _split(metric_id: str) -> tuple[list[str], dict[str, str]]:

@@ -33,7 +33,7 @@ REMEMBERED = (
 _MAX_CAUSES = 16
 
 
-class Change(NamedTuple):
+class StateChange(NamedTuple):
     """A new value for one of `REMEMBERED`. A field's first value holds before its time too."""
 
     time_ns: int
@@ -46,7 +46,7 @@ class Digest:
     batch: Batch
     #: The first and last instants that it tells of.
     span: tuple[int, int]
-    changes: list[Change] = field(default_factory=list)
+    changes: list[StateChange] = field(default_factory=list)
     #: New metric columns, in order, then new or changed names. The rows below may use them.
     metrics: tuple[str, ...] = ()
     operations: tuple[Operation, ...] = ()
@@ -102,9 +102,9 @@ class Digester:
             self._previous_ns = batch.time_ns
         return digest
 
-    def _changes(self, batch: Batch) -> list[Change]:
+    def _changes(self, batch: Batch) -> list[StateChange]:
         told = [
-            Change(batch.time_ns, name, value)
+            StateChange(batch.time_ns, name, value)
             for name in ("platform", "interval_ns", "link", "outcome")
             if (value := getattr(batch, name)) is not None
         ]
@@ -112,21 +112,21 @@ class Digester:
             # Entries that did not change stay the same objects, so old catalogues cost little.
             old = self._remembered.get("catalogue", {})
             catalogue = {m.id: old[m.id] if old.get(m.id) == m else m for m in batch.catalogue}
-            told.append(Change(batch.time_ns, "catalogue", catalogue))
+            told.append(StateChange(batch.time_ns, "catalogue", catalogue))
         if batch.trace:
             if "programs" not in self._remembered:
-                told += [Change(0, "programs", ()), Change(0, "trace_notice", "")]
-            told.append(Change(batch.time_ns, "programs", batch.trace.programs))
-            told.append(Change(batch.time_ns, "trace_notice", batch.trace.notice))
+                told += [StateChange(0, "programs", ()), StateChange(0, "trace_notice", "")]
+            told.append(StateChange(batch.time_ns, "programs", batch.trace.programs))
+            told.append(StateChange(batch.time_ns, "trace_notice", batch.trace.notice))
             if batch.trace.uncounted:
                 known = self._remembered.get("uncounted", ())
                 merged = _merged_by_cause([*known, *batch.trace.uncounted])
-                told.append(Change(batch.time_ns, "uncounted", merged))
+                told.append(StateChange(batch.time_ns, "uncounted", merged))
             if batch.trace.abandoned > 0:
                 if "abandoned" not in self._remembered:
-                    told.append(Change(0, "abandoned", 0))
+                    told.append(StateChange(0, "abandoned", 0))
                 count = self._remembered.get("abandoned", 0) + batch.trace.abandoned
-                told.append(Change(batch.time_ns, "abandoned", count))
+                told.append(StateChange(batch.time_ns, "abandoned", count))
         changes = []
         for change in told:
             if self._remembered.get(change.field) != change.value:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from glmon.history import folding, levels
-from glmon.history.digest import REMEMBERED, Change, Digest, Digester, widened
+from glmon.history.digest import REMEMBERED, Digest, Digester, StateChange, widened
 from glmon.history.leveled import LeveledTimeline
 from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
-from glmon.history.table import Table
+from glmon.history.table import LevelStore
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation, Queue, Running
@@ -44,7 +44,7 @@ class Backlog(NamedTuple):
     metrics: tuple[str, ...]
     operations: tuple[Operation, ...]
     queues: tuple[Queue, ...]
-    changes: Sequence[Change]
+    changes: Sequence[StateChange]
     markers: Sequence[Marker]
     span: tuple[int, int] | None
     running: tuple[Running, ...]
@@ -64,7 +64,7 @@ class History(LeveledTimeline):
         self._digester = Digester()
         self._lock = threading.Lock()
         self._tables = {
-            level: Table(
+            level: LevelStore(
                 level.width_ns,
                 _KEEP_NS.get(level.width_ns, _HOUR),
                 int(share * _KEEP_BYTES.get(level.shape, _KEEP_BYTES_OTHERWISE)),
@@ -73,7 +73,7 @@ class History(LeveledTimeline):
         }
         self._span: tuple[int, int] | None = None
         self._state = HostState()
-        self._changes: dict[str, deque[Change]] = {
+        self._changes: dict[str, deque[StateChange]] = {
             name: deque(maxlen=_MAX_CHANGES) for name in REMEMBERED
         }
         self._markers: tuple[Marker, ...] = ()

@@ -35,8 +35,8 @@ class Names:
         self.metrics: Mapping[str, int] = {}
         self.operations: Mapping[int, Operation] = {OVERFLOW: UNNAMED_OPERATION}
         self.queues: Mapping[int, Queue] = {OVERFLOW: UNNAMED_QUEUE}
-        self._operation_ids: dict[tuple[Kind, str], int] = {}
-        self._queue_ids: dict[tuple[int, str, int], int] = {}
+        self._operation_ids: dict[tuple[str, Kind, str], int] = {}
+        self._queue_ids: dict[tuple[str, int, str, int], int] = {}
         self._last_queue_id = OVERFLOW
         # Indexed by the agent's id. The extra entry catches those that are out of range.
         self._bound_operations = np.zeros(MAX_ID + 1, np.uint32)
@@ -54,7 +54,7 @@ class Names:
         """Returns those not seen before, with their lasting ids."""
         added = []
         for operation in operations:
-            key = (operation.kind, operation.name)
+            key = (operation.api, operation.kind, operation.name)
             limit = MAX_KERNEL_NAMES if operation.kind is Kind.KERNEL else MAX_OPERATIONS
             if key not in self._operation_ids and len(self._operation_ids) < limit:
                 self._operation_ids[key] = len(self._operation_ids) + 1
@@ -69,7 +69,7 @@ class Names:
         """Returns those that are new or have changed, with their lasting ids."""
         changed = {}
         for queue in queues:
-            key = (queue.pid, queue.program, queue.number)
+            key = (queue.api, queue.pid, queue.program, queue.number)
             if key not in self._queue_ids:
                 self._last_queue_id += 1
                 self._queue_ids[key] = self._last_queue_id

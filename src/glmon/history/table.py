@@ -27,7 +27,7 @@ class _Chunk(NamedTuple):
     rows: Rows
 
 
-class Table:
+class LevelStore:
     """Forgets its oldest rows, past an age or a size. Not thread-safe; its chunks are."""
 
     def __init__(self, width_ns: int, keep_ns: int, keep_bytes: int) -> None:

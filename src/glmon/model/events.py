@@ -28,7 +28,10 @@ class Kind(str, Enum):
 
     @property
     def on_device(self) -> bool:
-        return self not in (Kind.BUILD, Kind.WAIT)
+        return self in _DEVICE_WORK
+
+
+_DEVICE_WORK = frozenset((Kind.KERNEL, Kind.TRANSFER, Kind.OTHER, Kind.UNEXPLAINED))
 
 
 class Timing(IntEnum):
@@ -117,10 +120,12 @@ class Operation:
     id: int
     kind: Kind
     name: str
+    #: The interface that it came through, as its tracer names it: "opencl". "" where unknown.
+    api: str = ""
 
     @classmethod
-    def unexplained(cls, number: int, suspects: Iterable[str]) -> Operation:
-        return cls(number, Kind.UNEXPLAINED, _UNEXPLAINED + ", ".join(sorted(suspects)))
+    def unexplained(cls, number: int, suspects: Iterable[str], api: str = "") -> Operation:
+        return cls(number, Kind.UNEXPLAINED, _UNEXPLAINED + ", ".join(sorted(suspects)), api)
 
     @property
     def suspects(self) -> list[str]:
@@ -189,6 +194,8 @@ class Queue:
     timing: Timing = Timing.ALIGNED
     #: What was found wrong with the device's clock: "every event starts at zero".
     clock_note: str = ""
+    #: As in `Operation`. Each API numbers a program's queues for itself.
+    api: str = ""
 
 
 class Tally(NamedTuple):

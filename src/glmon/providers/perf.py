@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Reason, Unavailable
-from glmon.providers.perf_abi import COUNT, PMU_FOLDER, Event, Pmu, open_event
+from glmon.providers.perf_abi import COUNT, PMU_FOLDER, PerfEvent, Pmu, open_event
 from glmon.providers.sysroot import Sysroot
 
 #: What the kernel answers for an event that a PMU's driver does not have.
@@ -80,7 +80,7 @@ class Perf:
     def pmus(self, pattern: str) -> list[Pmu]:
         return [pmu for name in self._root.names(PMU_FOLDER, pattern) if (pmu := self.pmu(name))]
 
-    def open(self, event: Event, cpu: int, pid: int = -1) -> Counter:
+    def open(self, event: PerfEvent, cpu: int, pid: int = -1) -> Counter:
         """Raises OSError, which `explain` puts into words."""
         if not self._root.live:
             denied = self._paranoid() > (0 if pid < 0 else 2) and not self._privileged()
@@ -90,7 +90,7 @@ class Perf:
             return Counter(os.dup(self._granted[event.key(cpu)]))
         return Counter(open_event(event, cpu, pid))
 
-    def open_all(self, event: Event, cpus: Iterable[int]) -> list[Counter]:
+    def open_all(self, event: PerfEvent, cpus: Iterable[int]) -> list[Counter]:
         return [self.open(event, cpu) for cpu in cpus]
 
     def explain(self, error: OSError, pmu: str) -> Unavailable:

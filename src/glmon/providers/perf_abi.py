@@ -44,7 +44,7 @@ _SYSCALLS = {
 }
 
 
-class Event(NamedTuple):
+class PerfEvent(NamedTuple):
     type: int
     config: int
     config1: int = 0
@@ -73,7 +73,7 @@ class Pmu:
         listed = self._read("cpumask") or self._read("cpus")
         return parse_cpu_list(listed or self._read_text("sys/devices/system/cpu/online") or "0")
 
-    def event(self, name: str, **terms: int) -> Event | None:
+    def event(self, name: str, **terms: int) -> PerfEvent | None:
         """The event that it lists under `name`, with `terms` added; None if it lists none."""
         description = self._read(f"events/{name}")
         if not description:
@@ -88,7 +88,7 @@ class Pmu:
                     return None
         return self.encode({**listed, **terms})
 
-    def encode(self, terms: Mapping[str, int]) -> Event | None:
+    def encode(self, terms: Mapping[str, int]) -> PerfEvent | None:
         """Places each term in the bits that its format file gives; None if one has none."""
         fields = dict.fromkeys(_CONFIG_FIELDS, 0)
         for term, value in terms.items():
@@ -99,7 +99,7 @@ class Pmu:
             for position, bit in enumerate(parse_cpu_list(bits)):
                 fields[field] |= (value >> position & 1) << bit
         config, config1, config2 = fields.values()
-        return None if self.type is None else Event(self.type, config, config1, config2)
+        return None if self.type is None else PerfEvent(self.type, config, config1, config2)
 
     def scale(self, name: str) -> float:
         """What one count of a listed event is worth, in `unit(name)`."""
@@ -123,7 +123,7 @@ def parse_cpu_list(text: str | None) -> list[int]:
     return numbers
 
 
-def open_event(event: Event, cpu: int, pid: int = -1) -> int:
+def open_event(event: PerfEvent, cpu: int, pid: int = -1) -> int:
     """A descriptor that counts everything on one CPU. Raises OSError.
 
     With a `pid`, and -1 for `cpu`, it counts that thread and those that it goes on to start, in

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from glmon.providers.perf_abi import TYPE_HARDWARE, Event, Pmu, ReadText
+from glmon.providers.perf_abi import TYPE_HARDWARE, PerfEvent, Pmu, ReadText
 
 CYCLES, INSTRUCTIONS, CACHE_MISSES = 0, 1, 3
 #: The `power` PMU's events, and the names that powercap gives to the same domains.
@@ -80,7 +80,7 @@ class Traffic(NamedTuple):
     #: "read", "write", "both", or "gpu" for the integrated GPU's part of both.
     kind: str
     pmu: Pmu
-    event: Event
+    event: PerfEvent
     bytes_per_count: float = _LINE_BYTES
 
 
@@ -98,15 +98,15 @@ def core_pmus(pmus: Sequence[Pmu]) -> list[Pmu]:
     return [pmu for pmu in pmus if any(fnmatchcase(pmu.name, pattern) for pattern in patterns)]
 
 
-def core_event(pmu: Pmu, number: int, name_pmu: bool = False) -> Event:
+def core_event(pmu: Pmu, number: int, name_pmu: bool = False) -> PerfEvent:
     """A generic event such as `CYCLES`. Hybrid Intel CPUs must always be told whose it is."""
     named = name_pmu or pmu.name.startswith("cpu_")
     config = number | ((pmu.type or 0) << 32 if named else 0)
     # Apple's cannot count inside a guest, and opens nothing that would.
-    return Event(TYPE_HARDWARE, config, exclude_guest=pmu.name.startswith("apple_"))
+    return PerfEvent(TYPE_HARDWARE, config, exclude_guest=pmu.name.startswith("apple_"))
 
 
-def clock_events(pmu: Pmu) -> tuple[Event, Event, Event] | None:
+def clock_events(pmu: Pmu) -> tuple[PerfEvent, PerfEvent, PerfEvent] | None:
     """The `msr` PMU's TSC, APERF and MPERF. Each is of no use without the others."""
     tsc, aperf, mperf = map(pmu.event, ("tsc", "aperf", "mperf"))
     return (tsc, aperf, mperf) if tsc and aperf and mperf else None
@@ -117,7 +117,7 @@ def energy_cpus(pmu: Pmu, domain: str) -> list[int]:
     return pmu.cpus()[: 1 if domain == "psys" else None]
 
 
-def engine_events(pmu: Pmu) -> list[tuple[str, Event]]:
+def engine_events(pmu: Pmu) -> list[tuple[str, PerfEvent]]:
     """The busy time of each of an i915 GPU's engines, with its kind.
 
     The PMU's other events, while open, make the driver look at the GPU 200 times a second.
@@ -179,7 +179,7 @@ def proxy_traffic(pmus: Sequence[Pmu], proxy: Proxy | None) -> list[Traffic]:
 
 def wanted_counters(
     pmus: Sequence[Pmu], read_text: ReadText, disabled: Collection[str] = ()
-) -> Iterator[tuple[Event, int]]:
+) -> Iterator[tuple[PerfEvent, int]]:
     """Each event and CPU that is read by a provider whose name is not in `disabled`.
 
     Not xe's: an open event would keep its GPU from ever sleeping.
@@ -191,7 +191,7 @@ def wanted_counters(
 
 def _by_provider(
     pmus: Sequence[Pmu], read_text: ReadText
-) -> Iterator[tuple[str, Event, list[int]]]:
+) -> Iterator[tuple[str, PerfEvent, list[int]]]:
     for pmu in core_pmus(pmus):
         for number in (CYCLES, INSTRUCTIONS, CACHE_MISSES):
             yield "cpu-counters", core_event(pmu, number), pmu.cpus()

@@ -29,31 +29,31 @@ _CLOCK_SOURCES = {"kvm-clock": "KVM", "hyperv": "Hyper-V", "xen": "Xen"}
 _CONTAINER_GROUPS = {"kubepods": "Kubernetes", "libpod": "Podman", "docker": "Docker", "lxc": "LXC"}
 
 
-class Finding(NamedTuple):
+class Detection(NamedTuple):
     name: str
     evidence: tuple[str, ...]
 
 
-def find_hypervisor(root: Sysroot, cpu: Cpu, pci: Sequence[PciDevice]) -> Finding | None:
+def find_hypervisor(root: Sysroot, cpu: Cpu, pci: Sequence[PciDevice]) -> Detection | None:
     """The CPU's flag is good evidence, but a guest may lack it, so any sign counts."""
     signs = list(_hypervisor_signs(root, pci))
     if "hypervisor" in cpu.flags:
         signs.append(("unknown", "/proc/cpuinfo has the hypervisor flag"))
-    return Finding(signs[0][0], tuple(evidence for _, evidence in signs)) if signs else None
+    return Detection(signs[0][0], tuple(evidence for _, evidence in signs)) if signs else None
 
 
-def find_container(root: Sysroot) -> Finding | None:
+def find_container(root: Sysroot) -> Detection | None:
     for path, name in ((".dockerenv", "Docker"), ("run/.containerenv", "Podman")):
         if root.exists(path):
-            return Finding(name, (f"/{path} exists",))
+            return Detection(name, (f"/{path} exists",))
     if manager := root.text("run/systemd/container"):
-        return None if manager == "wsl" else Finding(manager, (f"systemd runs in {manager}",))
+        return None if manager == "wsl" else Detection(manager, (f"systemd runs in {manager}",))
     groups = root.text("proc/1/cgroup") or ""
     for word, name in _CONTAINER_GROUPS.items():
         if word in groups:
-            return Finding(name, (f"/proc/1/cgroup mentions {word}",))
+            return Detection(name, (f"/proc/1/cgroup mentions {word}",))
     if root.exists("run/secrets/kubernetes.io"):
-        return Finding("Kubernetes", ("/run/secrets/kubernetes.io exists",))
+        return Detection("Kubernetes", ("/run/secrets/kubernetes.io exists",))
     return None
 
 

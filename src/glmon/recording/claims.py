@@ -15,7 +15,7 @@ if sys.platform != "win32":
     import fcntl
 
 
-class Claim:
+class NameLock:
     def __init__(self, path: str) -> None:
         """Changes nothing that is there. Raises BlockingIOError if another has the name."""
         self._path = path

@@ -45,7 +45,7 @@ class Plan:
         return bool(self.rotate_bytes or self.rotate_ns)
 
 
-class Header(NamedTuple):
+class FileHeader(NamedTuple):
     """The first hundred bytes of an SQLite file."""
 
     magic: bytes
@@ -65,10 +65,10 @@ class Header(NamedTuple):
         return self.write_version == 2
 
 
-def read_header(path: str) -> Header:
+def read_header(path: str) -> FileHeader:
     """What a short file lacks reads as zeros."""
     with open(path, "rb") as file:
-        return Header(*_HEADER.unpack(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")))
+        return FileHeader(*_HEADER.unpack(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")))
 
 
 def is_recording(path: str) -> bool:

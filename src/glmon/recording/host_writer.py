@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmon.history import folding, levels, rows
-from glmon.history.digest import Change, Digest, widened
+from glmon.history.digest import Digest, StateChange, widened
 from glmon.history.levels import FOREVER, Level
 from glmon.history.live import Backlog
 from glmon.history.names import MAX_QUEUES
@@ -49,7 +49,7 @@ class HostWriter:
         self._metrics: list[str] = []
         self._operations: list[Operation] = []
         self._queues: dict[int, Queue] = {}
-        self._latest: dict[str, Change] = {}
+        self._latest: dict[str, StateChange] = {}
         self._catalogue_rows: dict[str, tuple[Metric, int]] = {}
         self._hole: tuple[int, int] | None = None
         self._shortlist = Shortlist()
@@ -205,7 +205,7 @@ class HostWriter:
         for oldest in list(islice(self._queues, max(len(self._queues) - MAX_QUEUES, 0))):
             del self._queues[oldest]
 
-    def _write_notes(self, changes: Iterable[Change], markers: Iterable[Marker]) -> None:
+    def _write_notes(self, changes: Iterable[StateChange], markers: Iterable[Marker]) -> None:
         for change in changes:
             time_ns, field, value = self._latest[change.field] = change
             if field == "catalogue":

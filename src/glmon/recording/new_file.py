@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from glmon.recording import files
-from glmon.recording.claims import Claim
+from glmon.recording.claims import NameLock
 from glmon.recording.drafts import Draft
 from glmon.recording.files import Plan
 from glmon.recording.rotation import Rotation
@@ -59,8 +59,8 @@ class NewFile:
         self.published = True
 
 
-def _claim(plan: Plan) -> tuple[str, Claim]:
+def _claim(plan: Plan) -> tuple[str, NameLock]:
     try:
-        return plan.path, Claim(os.path.realpath(plan.path))
+        return plan.path, NameLock(os.path.realpath(plan.path))
     except BlockingIOError:
         raise files.taken(plan.path) from None

@@ -226,7 +226,7 @@ class Recording:
             self._follow_lock.release()
 
 
-def _identify(path: str) -> tuple[files.Header, int]:
+def _identify(path: str) -> tuple[files.FileHeader, int]:
     """Its header and size, once it is known for a recording that this version can read."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):

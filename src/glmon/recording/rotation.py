@@ -44,7 +44,7 @@ class Rotation:
         #: Closed members by their inode and time, so that each is read once.
         self._closed: dict[tuple[str, int, int], _Member] = {}
 
-    def claim_next(self) -> tuple[str, claims.Claim]:
+    def claim_next(self) -> tuple[str, claims.NameLock]:
         """A name after all that are there."""
         number = max(self._numbered(), default=0)
         while True:
@@ -52,7 +52,7 @@ class Rotation:
             path = os.path.join(self._folder, f"{self._stem}.{number:04}{self._suffix}")
             with suppress(BlockingIOError):
                 files.check_companions(path)
-                claim = claims.Claim(os.path.abspath(path))
+                claim = claims.NameLock(os.path.abspath(path))
                 if not os.path.lexists(path):
                     return path, claim
                 claim.release()

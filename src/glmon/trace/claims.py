@@ -61,7 +61,7 @@ class _Other(NamedTuple):
     read_to_ns: int
 
 
-class Claim:
+class RingClaim:
     def __init__(self, folder: RingFolder, tag: str | None, monitor: bytes) -> None:
         """`monitor` is 8 bytes that all of one monitor's agents share."""
         self._prefix = monitor.hex()

@@ -15,16 +15,16 @@ from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
 from glmon.model.events import EVENT, Trace
 from glmon.trace import gaps
-from glmon.trace.claims import Claim, DeadRing
-from glmon.trace.doorbell import Doorbell
+from glmon.trace.claims import DeadRing, RingClaim
 from glmon.trace.folder import RingFolder, RingName, file_tag, parse_name
-from glmon.trace.followed import FollowedProcess, ResumableRing
+from glmon.trace.folder_watch import FolderWatch
 from glmon.trace.gaps import Gaps
-from glmon.trace.ids import IdPool
 from glmon.trace.notices import Notices
-from glmon.trace.process import News
-from glmon.trace.ring import DamagedRingError, Fact
-from glmon.trace.shedding import shed
+from glmon.trace.ring.followed import FollowedProcess, ResumableRing
+from glmon.trace.ring.ids import IdPool
+from glmon.trace.ring.process import News
+from glmon.trace.ring.reader import DamagedRingError, Fact
+from glmon.trace.ring.shedding import shed
 
 #: The rings of further programs are opened for each read.
 MAX_OPEN_RINGS = 250
@@ -79,9 +79,9 @@ class Collector:
         self._tag = file_tag(run_tag) if run_tag else None
         self._notices, self._gaps = Notices(self._tag), Gaps(clock)
         self._operation_ids, self._queue_ids = IdPool(), IdPool()
-        self._held: tuple[RingFolder, Claim] | None = None
+        self._held: tuple[RingFolder, RingClaim] | None = None
         self._monitor = os.urandom(8)
-        self._doorbell: Doorbell | None = None
+        self._doorbell: FolderWatch | None = None
         self._keeps_bookmarks = bookmarks is not None
         self._kept_serial = 0 if self._keeps_bookmarks else _ALL_KEPT
         self._earlier_bookmarks = dict(bookmarks or {})
@@ -173,7 +173,7 @@ class Collector:
             self._notices.tracing_is_off = str(error).replace("\n", ". ")
             return False
         self._notices.tracing_is_off = ""
-        claim = Claim(folder, self._tag, self._monitor)
+        claim = RingClaim(folder, self._tag, self._monitor)
         if not resuming:
             claim.stake()
         elif not claim.take_over(self.serial):
@@ -182,7 +182,7 @@ class Collector:
         self._held = folder, claim
         if self._tag is None:  # A run goes on looking for why its program has made no ring.
             with suppress(OSError):
-                self._doorbell = Doorbell(folder.path)
+                self._doorbell = FolderWatch(folder.path)
         return True
 
     def _let_go_of_folder(self) -> None:

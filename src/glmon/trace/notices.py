@@ -8,10 +8,10 @@ from glmon.model.clock import SECOND, boot_ns
 from glmon.model.events import Kind
 from glmon.model.quantities import counted
 from glmon.trace.folder import RingFolder, Room
-from glmon.trace.ring import Fact
+from glmon.trace.ring.reader import Fact
 
 if TYPE_CHECKING:
-    from glmon.trace.process import TracedProcess
+    from glmon.trace.ring.process import TracedProcess
     from glmon.trace.untraced import UntracedWatch
 
 #: How long a monitor of all programs goes on showing news of one. A run's notices stay.

@@ -16,8 +16,8 @@ from glmon.tui.command_palette import Commands, css_variables
 from glmon.tui.draw.canvas import Canvas
 from glmon.tui.frame import draw_frame
 from glmon.tui.pacing import Pacer
-from glmon.tui.state.session import Session
-from glmon.tui.state.upkeep import Upkeep
+from glmon.tui.state.refresh import PeriodicRefresh
+from glmon.tui.state.screen import ScreenState
 from glmon.tui.surface import Surface
 
 _LEFT_BUTTON = 1
@@ -30,11 +30,11 @@ class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
     #: The surface covers it, so Textual need not paint it first.
     BLANK = True
 
-    def __init__(self, session: Session, shown: Canvas) -> None:
+    def __init__(self, session: ScreenState, shown: Canvas) -> None:
         super().__init__()
         self.surface = Surface(session.appearance, shown)
         self._session = session
-        self._upkeep, self._mouse = Upkeep(session), Mouse(session)
+        self._upkeep, self._mouse = PeriodicRefresh(session), Mouse(session)
         self._pacer = Pacer(self._draw_or_crash, self._upkeep.data_gap_s)
 
     def compose(self) -> ComposeResult:
@@ -138,7 +138,7 @@ class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
     ALLOW_SELECT = False
 
     def __init__(
-        self, session: Session, driver: type[Driver] | None = None, shown: Canvas | None = None
+        self, session: ScreenState, driver: type[Driver] | None = None, shown: Canvas | None = None
     ) -> None:
         """`shown` is on the terminal already, and would blink if the app began with a blank."""
         self.session, self._shown = session, shown or Canvas(0, 0)

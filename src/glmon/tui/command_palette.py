@@ -16,7 +16,7 @@ from glmon.model.text import printable
 from glmon.tui.actions.commands import use_theme
 from glmon.tui.actions.keymap import actions_for, perform
 from glmon.tui.draw import ink as inks
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _NAME_WIDTH = 52
 
@@ -58,14 +58,14 @@ class Commands(CommandPalette):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "escape", priority=True)]
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ScreenState) -> None:
         super().__init__([_provider_for(session)], placeholder="Search for a command")
 
     def on_mount(self) -> None:
         self.query_one(SearchIcon).icon = ">"
 
 
-def css_variables(session: Session) -> dict[str, str]:
+def css_variables(session: ScreenState) -> dict[str, str]:
     style = session.appearance.palette.style
     bar, chosen = style(inks.on(inks.BAR)), style(inks.on(inks.SELECTION))
     return {
@@ -83,7 +83,7 @@ def _css(colour: RichColor | None) -> str:
     return Color(*colour.get_truecolor()).hex
 
 
-def _provider_for(session: Session) -> type[Provider]:
+def _provider_for(session: ScreenState) -> type[Provider]:
     class Actions(Provider):
         async def discover(self) -> Hits:
             for name, key, run in _commands(session):
@@ -102,8 +102,8 @@ def _with_key(name: Content, key: str) -> Content:
     return name + " " * max(_NAME_WIDTH - name.cell_length, 1) + Content.styled(key, "bold")
 
 
-def _commands(session: Session) -> Iterator[tuple[str, str, Callable[[], None]]]:
-    def run(action: Callable[[Session], object]) -> None:
+def _commands(session: ScreenState) -> Iterator[tuple[str, str, Callable[[], None]]]:
+    def run(action: Callable[[ScreenState], object]) -> None:
         perform(session, action)
         session.wake(True)
 

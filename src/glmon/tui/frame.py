@@ -15,13 +15,13 @@ from glmon.tui.panels.header import draw_header
 from glmon.tui.panels.host import draw_host
 from glmon.tui.panels.overview import draw_overview
 from glmon.tui.panels.scene import Scene
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _LEAST_WIDTH, _LEAST_HEIGHT = 12, 3
 _ROWS_FOR_HEADER, _ROWS_FOR_FOOTER, _ROWS_FOR_OVERVIEW = 6, 9, 12
 
 
-def draw_frame(session: Session, width: int, height: int) -> Canvas:
+def draw_frame(session: ScreenState, width: int, height: int) -> Canvas:
     canvas = Canvas(width, height)
     gutter = Gutter.for_width(width)
     in_fleet = session.host is None

@@ -13,7 +13,7 @@ from glmon.model.timeline import Timeline
 from glmon.tui.appearance import appearance_for
 from glmon.tui.frame import draw_frame, update_of
 from glmon.tui.options import ScreenOptions
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 if TYPE_CHECKING:
     from glmon.tui.app import ScreenApp
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 def run_live(monitor: Monitor, options: ScreenOptions) -> int:
     """Runs until the user quits. Non-zero after a crash."""
     appearance = appearance_for(options)
-    return _run(Session(monitor.timelines, appearance, panels=options.panels, monitor=monitor))
+    return _run(ScreenState(monitor.timelines, appearance, panels=options.panels, monitor=monitor))
 
 
 def run_replay(timelines: Sequence[Timeline], title: str, options: ScreenOptions) -> int:
     """The same screen over a recording, which may still be growing."""
-    return _run(Session(timelines, appearance_for(options), panels=options.panels, title=title))
+    return _run(ScreenState(timelines, appearance_for(options), panels=options.panels, title=title))
 
 
-def _run(session: Session) -> int:
+def _run(session: ScreenState) -> int:
     # Starting leaves no garbage. The app turns the collector on again once it is drawing.
     gc.disable()
     # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
@@ -45,16 +45,18 @@ def _run(session: Session) -> int:
 
 
 @contextmanager
-def _opened(session: Session) -> Iterator[ScreenApp]:
+def _opened(session: ScreenState) -> Iterator[ScreenApp]:
     if sys.platform == "win32":
         from glmon.tui.app import ScreenApp
 
         yield ScreenApp(session)
         return
 
-    from glmon.tui.terminal.hold import Hold
+    from glmon.tui.terminal.takeover import TerminalTakeover
 
-    with closing(Hold("ascii" if session.appearance.glyphs.only_ascii else "utf-8")) as hold:
+    with closing(
+        TerminalTakeover("ascii" if session.appearance.glyphs.only_ascii else "utf-8")
+    ) as hold:
         canvas = draw_frame(session, *hold.device.size())
         hold.show(update_of(canvas, canvas.changed_rows(None), session.appearance))
 

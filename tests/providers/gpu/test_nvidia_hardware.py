@@ -27,8 +27,8 @@ pytestmark = [
 LOAD = """
 import sys, time
 import numpy as np
-from glmon.opencl import devices
-from glmon.opencl.bench import MEBIBYTE, Bench
+from glmon.probe import devices
+from glmon.probe.bench import MEBIBYTE, Bench
 
 bench = Bench(devices.choose("nvidia").device, 1024 * MEBIBYTE)
 bench.time(bench.filling(bench.source, 1))
@@ -43,8 +43,8 @@ while True:
 ON_AND_OFF = """
 import time
 import numpy as np
-from glmon.opencl import devices
-from glmon.opencl.bench import MEBIBYTE, Bench
+from glmon.probe import devices
+from glmon.probe.bench import MEBIBYTE, Bench
 
 bench = Bench(devices.choose("nvidia").device, 64 * MEBIBYTE)
 command = bench.arithmetic(np.float32, 0.02).launch

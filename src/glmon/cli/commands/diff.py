@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from glmon.analysis.comparison import compare
     from glmon.analysis.gate import judge
-    from glmon.export.comparison import comparison_json, comparison_lines, objection
+    from glmon.report.comparison import comparison_json, comparison_lines, objection
 
     limit, fail_undecided = arguments.fail_over, arguments.fail_undecided
     if fail_undecided is not None and limit is None:

@@ -13,7 +13,7 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.errors import GlmonError, UsageError
 
 if TYPE_CHECKING:
-    from glmon.cli.diagnosis import Diagnosis
+    from glmon.doctor.diagnosis import Diagnosis
 
 # Long enough for every rate to have a value.
 _INTERVAL_NS = 250 * MILLISECOND
@@ -33,9 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from concurrent.futures import ThreadPoolExecutor
 
-    from glmon.cli import bundle, diagnosis
     from glmon.cli.feed import open_feed
-    from glmon.cli.opencl_check import opencl_report
+    from glmon.doctor import bundle, diagnosis
+    from glmon.doctor.opencl_check import opencl_report
 
     remote = bool(getattr(arguments, "ssh", None))
     if arguments.bundle is not None:
@@ -68,7 +68,7 @@ def _print(found: list[Diagnosis], as_json: bool) -> None:
         report: dict[str, Any] = {**first, "other_hosts": others}
         print(json.dumps(report, indent=2))
         return
-    from glmon.cli.diagnosis_text import describe
+    from glmon.doctor.text import describe
 
     width = shutil.get_terminal_size((120, 24)).columns
     print("\n\n\n".join("\n".join(describe(host, width)) for host in found))

@@ -35,9 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         # Only now, so that the agent starts while numpy and Textual load.
         # Imports leave no garbage, and the screen turns the collector on again.
         gc.disable()
-        from glmon.cli.session import Session
+        from glmon.live.monitor import LiveMonitor
 
-        with closing(Session(feed, recording.command_line(arguments), plan)) as session:
+        with closing(LiveMonitor(feed, recording.command_line(arguments), plan)) as session:
             if arguments.probe:
                 session.toggle_probe()
             session.keep_recording()

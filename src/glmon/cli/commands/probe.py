@@ -13,12 +13,12 @@ import os
 import sys
 
 from glmon.cli.messages import can_redraw
-from glmon.cli.opencl_check import watch_traced
+from glmon.doctor.opencl_check import watch_traced
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
-from glmon.opencl.probe import STEPS, list_devices, run_probe, wrong_sections
-from glmon.opencl.probe_text import describe_probe
-from glmon.opencl.report import describe_device
+from glmon.probe.check import STEPS, list_devices, run_probe, wrong_sections
+from glmon.probe.check_text import describe_probe
+from glmon.probe.inventory_text import describe_device
 
 _CLEAR_LINE = "\r\x1b[K"
 

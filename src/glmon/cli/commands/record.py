@@ -26,6 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
     assert plan, "FILE is required"
     with open_feed(arguments) as feed, signals.handling(lambda _: feed.finish()):
         # Only now, so that the agent starts while numpy loads.
-        from glmon.cli.headless import record_feed
+        from glmon.live.record_only import record_feed
 
         return record_feed(feed, plan, arguments.duration)

@@ -16,8 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from glmon.analysis.study import Study
-    from glmon.export.report import report_lines
-    from glmon.export.report_json import report_json
+    from glmon.report.as_json import report_json
+    from glmon.report.text import report_lines
 
     with recording.opened(arguments.file) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)

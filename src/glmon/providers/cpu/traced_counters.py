@@ -8,7 +8,7 @@ from glmon.model.clock import SECOND
 from glmon.providers.base import Reading
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Counter
-from glmon.providers.perf_abi import Event
+from glmon.providers.perf_abi import PerfEvent
 
 _ATTEMPTS = 3
 # A process can be seen between its fork and its exec, before it carries the tag.
@@ -20,7 +20,7 @@ class TracedCounters:
 
     def __init__(self, machine: Machine, tag: str) -> None:
         #: What to count under each number: one event for each kind of core.
-        self.events: dict[int, list[Event]] = {}
+        self.events: dict[int, list[PerfEvent]] = {}
         self._machine = machine
         self._mark = f"={tag}\0".encode()
         self._looks: dict[str, int] = {}

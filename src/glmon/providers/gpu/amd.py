@@ -11,7 +11,7 @@ from functools import partial
 from glmon.model.metrics import Metric, Quality
 from glmon.providers.base import Checked, Reading
 from glmon.providers.gpu import families
-from glmon.providers.gpu.amd_table import Table, parse_table
+from glmon.providers.gpu.amd_table import FirmwareTable, parse_table
 from glmon.providers.gpu.amd_wraps import (
     explain_wrapping_traffic,
     traffic_may_have_wrapped,
@@ -142,7 +142,7 @@ class Amd(GpuProvider):
         return file
 
 
-def _from_table(card: Card, file: File, first: Table, power_note: str) -> Iterator[Gauge]:
+def _from_table(card: Card, file: File, first: FirmwareTable, power_note: str) -> Iterator[Gauge]:
     metrics: dict[str, Metric] = {
         name: spec.metric(
             card.number, source=_TABLE_SOURCE, note=power_note if name == "power" else ""

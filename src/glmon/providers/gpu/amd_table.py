@@ -84,7 +84,7 @@ _POWER_AND_CURRENT, _THERMAL, _OTHER, _HOTSPOT = 0xFF00FF, 0xFFFF << 32, 0xFF <<
 _COOL_HOTSPOT_C = 90
 
 
-class Table(NamedTuple):
+class FirmwareTable(NamedTuple):
     #: Formats from 2 on are those of APUs.
     of_apu: bool
     #: Empty for a layout that is unknown or cut short.
@@ -99,9 +99,9 @@ class Table(NamedTuple):
         return flags & _POWER_AND_CURRENT, flags & _THERMAL, flags & _OTHER
 
 
-def parse_table(content: bytes) -> Table:
+def parse_table(content: bytes) -> FirmwareTable:
     if len(content) < _HEADER.size:
-        return Table(False, {})
+        return FirmwareTable(False, {})
     size, layout, revision = _HEADER.unpack_from(content)
     fields = {}
     for name, field in _LAYOUTS.get((layout, revision), {}).items():
@@ -110,4 +110,4 @@ def parse_table(content: bytes) -> Table:
         values = [int.from_bytes(raw, "little") for raw in row if raw.strip(b"\xff")]
         if end <= size <= len(content) and values:
             fields[name] = sum(values) * field.scale
-    return Table(layout >= 2, fields)
+    return FirmwareTable(layout >= 2, fields)

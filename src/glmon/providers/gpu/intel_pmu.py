@@ -16,7 +16,7 @@ from glmon.providers.gpu.inventory import Card
 from glmon.providers.gpu.models import INTEL_INTEGRATED_ADDRESS
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Counter
-from glmon.providers.perf_abi import PMU_FOLDER, Event, Pmu
+from glmon.providers.perf_abi import PMU_FOLDER, PerfEvent, Pmu
 from glmon.providers.perf_events import ENGINES, engine_events
 from glmon.providers.rates import highest, percent
 
@@ -34,7 +34,7 @@ _CLOSED = Unavailable(
 )
 
 #: An xe engine's kind, and its events for active and for total ticks.
-_Ticks = tuple[str, Event, Event]
+_Ticks = tuple[str, PerfEvent, PerfEvent]
 
 
 class IntelPmu(GpuProvider):

@@ -6,24 +6,24 @@ from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
 from glmon.tui.actions.pages import open_detail
 from glmon.tui.dialogs.prompts import Leaving, Prompt, Typing
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 
-def leave(session: Session) -> None:
+def leave(session: ScreenState) -> None:
     if session.program and session.program_running:
         session.dialog = Leaving(session, session.program)
     else:
         session.quit()
 
 
-def interrupt(session: Session) -> None:
+def interrupt(session: ScreenState) -> None:
     if session.program and session.program_running:
         session.program.interrupt()
     else:
         session.quit()
 
 
-def back_out(session: Session) -> None:
+def back_out(session: ScreenState) -> None:
     """Undoes one thing, the most recent kind first."""
     viewport, table = session.viewport, session.table
     if viewport.anchor_ns is not None:
@@ -40,14 +40,14 @@ def back_out(session: Session) -> None:
         session.open_host(None)
 
 
-def move_in_list(session: Session, rows: int) -> None:
+def move_in_list(session: ScreenState, rows: int) -> None:
     if table := session.table:
         table.move(rows)
     else:
         session.output_back = max(session.output_back - rows, 0)
 
 
-def open_row(session: Session) -> None:
+def open_row(session: ScreenState) -> None:
     table = session.table
     if table is None:
         type_to_program(session)
@@ -59,11 +59,11 @@ def open_row(session: Session) -> None:
         open_detail(session)
 
 
-def step_host(session: Session, step: int) -> None:
+def step_host(session: ScreenState, step: int) -> None:
     session.open_host(((session.host or 0) + step) % len(session.timelines))
 
 
-def sort_list(session: Session, reverse: bool) -> None:
+def sort_list(session: ScreenState, reverse: bool) -> None:
     if table := session.table:
         if reverse:
             table.sort_by(table.sorted_by)
@@ -71,7 +71,7 @@ def sort_list(session: Session, reverse: bool) -> None:
             table.sort_by_next()
 
 
-def filter_list(session: Session) -> None:
+def filter_list(session: ScreenState) -> None:
     if table := session.table:
 
         def accept(text: str) -> None:
@@ -80,37 +80,37 @@ def filter_list(session: Session) -> None:
         session.dialog = Prompt(session, "Filter", accept, text=table.filter, as_typed=True)
 
 
-def toggle_scope(session: Session) -> None:
+def toggle_scope(session: ScreenState) -> None:
     session.inspection.all_time = not session.inspection.all_time
 
 
-def toggle_panel(session: Session, panel: str) -> None:
+def toggle_panel(session: ScreenState, panel: str) -> None:
     if panel == "output" and session.program is None:
         raise GlmonError("There is an output panel only under glmon run.")
     session.arrangement.toggle(panel)
 
 
-def toggle_expanded(session: Session) -> None:
+def toggle_expanded(session: ScreenState) -> None:
     session.arrangement.expanded = not session.arrangement.expanded
 
 
-def use_theme(session: Session, name: str) -> None:
+def use_theme(session: ScreenState, name: str) -> None:
     session.appearance.use_theme(name)
 
 
-def next_theme(session: Session) -> None:
+def next_theme(session: ScreenState) -> None:
     session.appearance.next_theme()
     session.notify(f"Theme: {session.appearance.palette.theme.name}", brief=True)
 
 
-def type_to_program(session: Session) -> None:
+def type_to_program(session: ScreenState) -> None:
     if session.program and session.program_running:
         session.arrangement.asked["output"], session.arrangement.focus = True, "output"
         session.output_back = 0
         session.dialog = Typing(session, session.program)
 
 
-def mark(session: Session) -> None:
+def mark(session: ScreenState) -> None:
     """The marker goes where the cursor is, or at the instant of the key, however long the note."""
     monitor, viewport = monitor_of(session), session.viewport
     time_ns = viewport.cursor_ns or viewport.end_ns or monitor.now_ns()
@@ -122,7 +122,7 @@ def mark(session: Session) -> None:
     )
 
 
-def monitor_of(session: Session) -> Monitor:
+def monitor_of(session: ScreenState) -> Monitor:
     if session.monitor is None:
         raise GlmonError("That needs the live screen; this is a replay.")
     return session.monitor

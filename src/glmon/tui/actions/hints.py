@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from glmon.tui.panels.footer import Hint
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 
-def footer_hints(session: Session) -> list[Hint]:
+def footer_hints(session: ScreenState) -> list[Hint]:
     viewport, monitor, table = session.viewport, session.monitor, session.table
     shown = session.arrangement.shown
     running = viewport.playing or (session.live and viewport.following)
@@ -39,7 +39,7 @@ def footer_hints(session: Session) -> list[Hint]:
     return [*hints, ("t", "t", "theme"), (":", ":", "commands")]
 
 
-def _for_the_moment(session: Session) -> list[Hint]:
+def _for_the_moment(session: ScreenState) -> list[Hint]:
     viewport = session.viewport
     if session.host is None:
         return [("enter", "enter", "open"), ("down", "↑↓", "choose")]

@@ -12,13 +12,13 @@ from glmon.tui.actions import commands, pages, travel
 from glmon.tui.actions.launches import go_to_launch
 from glmon.tui.dialogs.dialog import MOVES
 from glmon.tui.panels.titles import DIGITS
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
-Run = Callable[[Session], object]
-When = Callable[[Session], object]
+Run = Callable[[ScreenState], object]
+When = Callable[[ScreenState], object]
 
 
-def _always(_: Session) -> bool:
+def _always(_: ScreenState) -> bool:
     return True
 
 
@@ -32,7 +32,7 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Entry:
+class HelpEntry:
     """A line of the help: actions that belong together."""
 
     written: str
@@ -41,53 +41,53 @@ class Entry:
     when: When = _always
 
 
-def _one(keys: str, meaning: str, run: Run, when: When = _always, written: str = "") -> Entry:
+def _one(keys: str, meaning: str, run: Run, when: When = _always, written: str = "") -> HelpEntry:
     action = Action(tuple(keys.split()), capitalised(meaning), run)
-    return Entry(written or action.keys[0], meaning, (action,), when)
+    return HelpEntry(written or action.keys[0], meaning, (action,), when)
 
 
 def _pair(
     written: str,
     meaning: str,
-    run: Callable[[Session, int], object],
+    run: Callable[[ScreenState, int], object],
     back: tuple[str, str],
     forth: tuple[str, str],
     when: When = _always,
-) -> Entry:
+) -> HelpEntry:
     """Two keys that do one thing in opposite directions. Each is given as its keys and its name."""
 
     def action(keys: str, name: str, direction: int) -> Action:
         return Action(tuple(keys.split()), name, lambda session: run(session, direction))
 
-    return Entry(written, meaning, (action(*back, -1), action(*forth, 1)), when)
+    return HelpEntry(written, meaning, (action(*back, -1), action(*forth, 1)), when)
 
 
-def _help(session: Session) -> None:
+def _help(session: ScreenState) -> None:
     groups = {name: [e for e in entries if e.when(session)] for name, entries in KEYMAP.items()}
     keys = {name: [(e.written, e.meaning) for e in entries] for name, entries in groups.items()}
     pages.open_help(session, {name: lines for name, lines in keys.items() if lines})
 
 
-def _live(session: Session) -> bool:
+def _live(session: ScreenState) -> bool:
     return session.live
 
 
-def _replay(session: Session) -> bool:
+def _replay(session: ScreenState) -> bool:
     return not session.live
 
 
-def _on_host(session: Session) -> bool:
+def _on_host(session: ScreenState) -> bool:
     return session.host is not None
 
 
-def _among_hosts(session: Session) -> bool:
+def _among_hosts(session: ScreenState) -> bool:
     return session.host is not None and len(session.timelines) > 1
 
 
 _PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in DIGITS.items())
 
 # fmt: off
-KEYMAP: dict[str, tuple[Entry, ...]] = {
+KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
     "General": (
         _one("? f1", "this help", _help),
         _one("q", "quit", commands.leave),
@@ -104,11 +104,11 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
         _one("escape", "back out of a selection, filter, panel or host",
              commands.back_out, written="Esc"),
         # The terminal's driver takes these before they get here.
-        Entry("Ctrl-Z", "suspend glmon; fg brings it back", ()),
-        Entry("Ctrl-L", "redraw", ()),
+        HelpEntry("Ctrl-Z", "suspend glmon; fg brings it back", ()),
+        HelpEntry("Ctrl-L", "redraw", ()),
     ),
     "Time": (
-        Entry("Space", "pause or go on",
+        HelpEntry("Space", "pause or go on",
               (Action((" ",), "Pause or go on", travel.pause_or_resume),)),
         _pair("+ -", "zoom in and out", lambda s, way: s.viewport.zoom(inwards=way > 0),
               ("- _", "Zoom out"), ("+ =", "Zoom in")),
@@ -133,7 +133,7 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
               lambda s, way: s.viewport.move_cursor(way, selecting=True),
               ("shift+left {", "Extend the selection back"),
               ("shift+right }", "Extend the selection forward"), _on_host),
-        Entry("↑ ↓", "choose a row; a chosen kernel is picked out in every chart", tuple(
+        HelpEntry("↑ ↓", "choose a row; a chosen kernel is picked out in every chart", tuple(
             Action((key,), name, partial(commands.move_in_list, rows=MOVES[key]))
             for key, name in (("up", "Previous row"), ("down", "Next row"),
                               ("pageup", "Ten rows up"), ("pagedown", "Ten rows down")))),
@@ -148,7 +148,7 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
         _one("w", "count kernels in view, or over all time", commands.toggle_scope, _on_host),
     ),
     "Layout": (
-        Entry("1 to 9, 0", f"show or hide: {_PANEL_DIGITS}", tuple(
+        HelpEntry("1 to 9, 0", f"show or hide: {_PANEL_DIGITS}", tuple(
             Action((digit,), f"Show or hide the {panel} panel",
                    partial(commands.toggle_panel, panel=panel))
             for panel, digit in DIGITS.items()), _on_host),
@@ -165,12 +165,12 @@ KEYMAP: dict[str, tuple[Entry, ...]] = {
 # fmt: on
 
 
-def actions_for(session: Session) -> list[Action]:
+def actions_for(session: ScreenState) -> list[Action]:
     entries = (entry for group in KEYMAP.values() for entry in group if entry.when(session))
     return [action for entry in entries for action in entry.actions]
 
 
-def press(session: Session, key: str) -> None:
+def press(session: ScreenState, key: str) -> None:
     session.notice = None
     if session.dialog and key != "ctrl+c":
         session.dialog.press(key)
@@ -178,7 +178,7 @@ def press(session: Session, key: str) -> None:
         perform(session, action.run)
 
 
-def perform(session: Session, run: Run) -> None:
+def perform(session: ScreenState, run: Run) -> None:
     try:
         run(session)
     except GlmonError as error:

@@ -6,12 +6,12 @@ import numpy as np
 
 from glmon.model.errors import GlmonError
 from glmon.model.timeline import Timeline
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _FIRST_REACH_NS, _REACH_GROWTH = 10_000, 8
 
 
-def go_to_launch(session: Session, direction: int) -> None:
+def go_to_launch(session: ScreenState, direction: int) -> None:
     viewport, operation = session.viewport, session.chosen_operation
     if operation is None:
         raise GlmonError("Choose a kernel in the table first, with the up and down arrows.")

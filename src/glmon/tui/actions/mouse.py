@@ -7,13 +7,13 @@ from glmon.tui.actions import commands, travel
 from glmon.tui.actions.keymap import perform, press
 from glmon.tui.draw.canvas import Canvas, Spot
 from glmon.tui.draw.raster import COLUMNS_PER_CELL
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _ROWS_PER_NOTCH = 3
 
 
 class Mouse:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ScreenState) -> None:
         self._session = session
         self._held: Spot | None = None
 

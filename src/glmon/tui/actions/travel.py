@@ -8,14 +8,14 @@ from glmon.model.instants import parse_instant
 from glmon.model.quantities import format_duration
 from glmon.tui.dialogs.prompts import Prompt
 from glmon.tui.draw.times import clock_label
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.viewport import Extent
 
 _EXAMPLES = "14:02:10, 90s from the start, or -5m from the end"
 _SCROLLS_PER_VIEW = 8
 
 
-def pause_or_resume(session: Session) -> None:
+def pause_or_resume(session: ScreenState) -> None:
     viewport = session.viewport
     if session.live and not viewport.following:
         viewport.follow()
@@ -25,21 +25,21 @@ def pause_or_resume(session: Session) -> None:
         viewport.play()
 
 
-def go_sideways(session: Session, direction: int) -> None:
+def go_sideways(session: ScreenState, direction: int) -> None:
     if session.viewport.cursor_ns is None:
         scroll(session, direction)
     else:
         session.viewport.move_cursor(direction)
 
 
-def scroll(session: Session, direction: int) -> None:
+def scroll(session: ScreenState, direction: int) -> None:
     viewport = session.viewport
     viewport.scroll(direction * max(viewport.cells // _SCROLLS_PER_VIEW, 1))
     if session.live and direction > 0 and viewport.edge_ns >= viewport.extent.last_ns:
         viewport.follow()
 
 
-def toggle_cursor(session: Session) -> None:
+def toggle_cursor(session: ScreenState) -> None:
     viewport = session.viewport
     if viewport.cursor_ns is None:
         viewport.point_at(viewport.time_at(viewport.cells * 3 // 4) + viewport.cell_ns // 2)
@@ -47,7 +47,7 @@ def toggle_cursor(session: Session) -> None:
         viewport.cursor_ns = viewport.anchor_ns = None
 
 
-def zoom_to_fit(session: Session) -> None:
+def zoom_to_fit(session: ScreenState) -> None:
     """To the selection; else to all there is; and from there back to the automatic zoom."""
     viewport = session.viewport
     if selection := viewport.selection:
@@ -59,7 +59,7 @@ def zoom_to_fit(session: Session) -> None:
         viewport.show_whole()
 
 
-def go_to_marker(session: Session, direction: int) -> None:
+def go_to_marker(session: ScreenState, direction: int) -> None:
     viewport, markers = session.viewport, session.timeline.markers()
     if viewport.cursor_ns is not None:
         here_ns = viewport.cursor_ns
@@ -74,7 +74,7 @@ def go_to_marker(session: Session, direction: int) -> None:
     _jump(session, ahead[0])
 
 
-def ask_for_time(session: Session) -> None:
+def ask_for_time(session: ScreenState) -> None:
     def accept(text: str) -> None:
         _jump(session, known_instant(text, session.viewport.extent))
 
@@ -92,6 +92,6 @@ def known_instant(text: str, extent: Extent) -> int:
     return time_ns
 
 
-def _jump(session: Session, time_ns: int) -> None:
+def _jump(session: ScreenState, time_ns: int) -> None:
     session.viewport.centre_on(time_ns)
     session.viewport.point_at(time_ns)

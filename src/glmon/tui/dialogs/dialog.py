@@ -11,7 +11,7 @@ from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Line, wrap
 from glmon.tui.panels.footer import Hint
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 #: The rows that each key moves by, in any list.
 MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**9), "end": 10**9}
@@ -23,7 +23,7 @@ class Dialog(ABC):
     hints: Sequence[Hint] = (CLOSE,)
     takes_text = False
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ScreenState) -> None:
         self.session = session
 
     @abstractmethod

@@ -12,7 +12,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, pad, shorten_name
 from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.kernel_columns import COSTS
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import Cost, DeviceCosts
@@ -25,7 +25,7 @@ class Findings(Page):
     title = "Findings"
     closed_by = ("f",)
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ScreenState) -> None:
         super().__init__(session)
         self._listed: Sequence[Finding] = ()
 

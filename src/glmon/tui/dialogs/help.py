@@ -8,7 +8,7 @@ from itertools import zip_longest
 from glmon.tui.dialogs.dialog import Page, key_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, line_width
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _KEY_WIDTH = 12
 _NARROWEST_COLUMN, _WIDEST_COLUMN, _GAP = 50, 72, 4
@@ -36,7 +36,7 @@ class Help(Page):
     widest = 2 * _WIDEST_COLUMN + _GAP + 4
     closed_by = ("?", "f1")
 
-    def __init__(self, session: Session, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+    def __init__(self, session: ScreenState, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
         super().__init__(session)
         self._groups = {**keys, "Mouse": _MOUSE, "Marks": _MARKS}
 

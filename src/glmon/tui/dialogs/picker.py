@@ -15,7 +15,7 @@ from glmon.tui.draw.text import Line
 from glmon.tui.panels.listing import draw_listing
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.sections import panel_of, pattern_of
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.tables import TableState
 
 
@@ -23,7 +23,7 @@ class Picker(Dialog):
     hints = (CLOSE, ("enter", "enter", "chart it, or stop"), ("down", "↑↓", "choose"))
     takes_text = True
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ScreenState) -> None:
         super().__init__(session)
         self._table = TableState()
 

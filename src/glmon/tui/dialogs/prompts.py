@@ -12,7 +12,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, width_of
 from glmon.tui.panels.output import program_name
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _LONGEST = 200
 _TYPED_KEYS = {"enter": b"\r", "backspace": b"\x7f", "tab": b"\t"}
@@ -45,7 +45,7 @@ class Prompt(Dialog):
 
     def __init__(
         self,
-        session: Session,
+        session: ScreenState,
         label: str,
         accept: Callable[[str], None],
         *,
@@ -82,7 +82,7 @@ class Typing(Dialog):
     hints = (("escape", "esc", "stop typing to the program"),)
     takes_text = True
 
-    def __init__(self, session: Session, program: RunningProgram) -> None:
+    def __init__(self, session: ScreenState, program: RunningProgram) -> None:
         super().__init__(session)
         self._program = program
 
@@ -115,7 +115,7 @@ class Leaving(Page):
         ("escape", "esc", "stay"),
     )
 
-    def __init__(self, session: Session, program: RunningProgram) -> None:
+    def __init__(self, session: ScreenState, program: RunningProgram) -> None:
         super().__init__(session)
         self._program = program
         self.title = f"{program_name(program)} is still running"

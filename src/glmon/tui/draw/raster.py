@@ -29,7 +29,7 @@ _CHEQUER = 0x40 | 0x20 | 0x02 | 0x08
 _DEEPEST_FADE = 3
 
 
-class Shape(NamedTuple):
+class ChartShape(NamedTuple):
     rows: int
     #: Thins the filling, for an estimate.
     hatched: bool = False
@@ -42,10 +42,10 @@ def area_chart(
 
     NaN is left blank and zero is a line, so that a gap never looks like a reading.
     """
-    return area_charts(np.array([[level], [peak]]), [Shape(rows, hatched)], glyphs)[0]
+    return area_charts(np.array([[level], [peak]]), [ChartShape(rows, hatched)], glyphs)[0]
 
 
-def area_charts(shares: Floats, shapes: Sequence[Shape], glyphs: Glyphs) -> list[Cells]:
+def area_charts(shares: Floats, shapes: Sequence[ChartShape], glyphs: Glyphs) -> list[Cells]:
     """`shares` is levels and peaks, by chart, by column. Many cost little more than one."""
     if glyphs.braille:
         # The top row of dots stays empty, which parts a full chart from the one above it.
@@ -79,7 +79,7 @@ def _heights(shares: Floats, steps: Floats) -> Heights:
     return np.fmax(heights, 0).astype(np.intp)
 
 
-def _in_blocks(heights: Heights, peaks: Heights, shape: Shape, glyphs: Glyphs) -> Cells:
+def _in_blocks(heights: Heights, peaks: Heights, shape: ChartShape, glyphs: Glyphs) -> Cells:
     steps = len(glyphs.levels) - 1
     floors = np.arange(shape.rows - 1, -1, -1)[:, None] * steps
     filled = np.clip(heights - floors, 0, steps)
@@ -90,14 +90,14 @@ def _in_blocks(heights: Heights, peaks: Heights, shape: Shape, glyphs: Glyphs) -
     return cells
 
 
-def _in_dots(levels: Heights, peaks: Heights, shape: Shape) -> Cells:
+def _in_dots(levels: Heights, peaks: Heights, shape: ChartShape) -> Cells:
     filled, single = _dot_columns(shape)
     dots = filled.take(levels, 1) | single.take(peaks, 1)
     return _BRAILLE.take(dots[:, ::2] | dots[:, 1::2])
 
 
 @lru_cache(maxsize=128)
-def _dot_columns(shape: Shape) -> tuple[Dots, Dots]:
+def _dot_columns(shape: ChartShape) -> tuple[Dots, Dots]:
     """Each row's dots, filled and for the top alone, at twice the height plus the cell's side."""
     rows = shape.rows
     single = np.zeros((rows, rows * _DOTS + 1, 2), np.uint8)

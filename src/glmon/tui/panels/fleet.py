@@ -21,7 +21,7 @@ from glmon.tui.panels.charts import draw_levels
 from glmon.tui.panels.header import link_status
 from glmon.tui.panels.listing import draw_listing
 from glmon.tui.panels.scene import Scene
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _TALLEST_ROW = 4
 _MOST_PACKAGES = 8
@@ -29,7 +29,7 @@ _LONGEST_NAME = 24
 
 
 class _Host(Scene):
-    def __init__(self, session: Session, index: int) -> None:
+    def __init__(self, session: ScreenState, index: int) -> None:
         super().__init__(session, session.timelines[index])
         self.index, self.name = index, self.timeline.host
         self.gpus = self.state.platform.gpus if self.state.platform else ()
@@ -48,7 +48,7 @@ def chart_cells(width: int) -> int:
     return min(max(width // 7, (width - 100) // 2), 60)
 
 
-def draw_fleet(canvas: Canvas, area: Rect, session: Session) -> None:
+def draw_fleet(canvas: Canvas, area: Rect, session: ScreenState) -> None:
     state, inside = session.tables["fleet"], area.inset(2, 1)
     hosts = [_Host(session, index) for index in range(len(session.timelines))]
     columns = _columns(hosts, session.viewport.cells)

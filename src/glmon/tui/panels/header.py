@@ -13,7 +13,7 @@ from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, line_width, shorten, shorten_name
 from glmon.tui.draw.times import clock_label, local_time
 from glmon.tui.panels.output import program_name, program_status
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _ON_BAR = inks.on(inks.BAR)
 _LINK_INKS = {
@@ -32,7 +32,7 @@ def link_status(state: HostState) -> Span:
     return f"{_LINK_MARKS.get(link, '·')} {link.value}", _LINK_INKS[link]
 
 
-def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -> None:
+def draw_header(canvas: Canvas, row: Rect, session: ScreenState, state: HostState) -> None:
     canvas.fill(row, " ", _ON_BAR)
     x = canvas.put(row.x, row.y, " glmon ", inks.badge(inks.ACCENT) | inks.BOLD) + 1
     facts, status = _facts(session, state, row.width), _status(session, state, row.width)
@@ -48,7 +48,7 @@ def draw_header(canvas: Canvas, row: Rect, session: Session, state: HostState) -
         x = canvas.put_line(x + 2, row.y, fact, right - x, _ON_BAR)
 
 
-def _facts(session: Session, state: HostState, width: int) -> list[Line]:
+def _facts(session: ScreenState, state: HostState, width: int) -> list[Line]:
     """In order of need: being a guest explains more of the screen than the CPU's name does."""
     facts: list[Line] = []
     if session.host is None:
@@ -76,7 +76,7 @@ def _facts(session: Session, state: HostState, width: int) -> list[Line]:
     return facts
 
 
-def _status(session: Session, state: HostState, width: int) -> list[Line]:
+def _status(session: ScreenState, state: HostState, width: int) -> list[Line]:
     """From the right, and in order of need."""
     viewport, monitor = session.viewport, session.monitor
     parts: list[Line] = [[_motion(session, state)], [(clock_label(viewport.edge_ns), inks.TEXT)]]
@@ -114,7 +114,7 @@ def _ending(outcome: Outcome) -> Span:
     return "not seen to end", inks.WARNING
 
 
-def _motion(session: Session, state: HostState) -> Span:
+def _motion(session: ScreenState, state: HostState) -> Span:
     viewport = session.viewport
     if viewport.playing:
         return f"▶ {viewport.speed:g}×", inks.GOOD | inks.BOLD

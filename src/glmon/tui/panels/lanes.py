@@ -25,7 +25,8 @@ Lane = Sequence[int]
 _BAR = 0.5
 _SHORTEST_NAME = 7
 _ROOM_FOR_METHOD = 20
-_NICKNAMES = {"glmon.opencl.workload": "probe"}
+# Recordings hold the probe under either name.
+_NICKNAMES = {"glmon.probe.workload": "probe", "glmon.opencl.workload": "probe"}
 _SET_ASIDE = inks.faded(0, inks.SET_ASIDE + 2)
 
 

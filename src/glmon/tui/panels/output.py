@@ -11,7 +11,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, fold, shorten_name
 from glmon.tui.panels.titles import panel_title
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 _SIGNALLED = 128
 
@@ -29,7 +29,7 @@ def program_status(program: RunningProgram) -> Span:
     return (f"exited with {status}", inks.BAD) if status else ("finished", inks.ACCENT)
 
 
-def draw_output(canvas: Canvas, area: Rect, session: Session, program: RunningProgram) -> None:
+def draw_output(canvas: Canvas, area: Rect, session: ScreenState, program: RunningProgram) -> None:
     inside, lines = area.inset(2, 1), program.lines()
     back = session.output_back = max(min(session.output_back, len(lines) - 1), 0)
     last = len(lines) - back

@@ -10,14 +10,14 @@ from glmon.tui.draw.canvas import Canvas, Cells, Rect
 from glmon.tui.draw.raster import COLUMNS_PER_CELL, area_chart
 from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.overlay import Overlay
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.viewport import Extent
 
 #: A recording that grows is outlined again when it is this much longer.
 _GROWTH = 1.01
 
 
-def draw_overview(canvas: Canvas, y: int, gutter: Gutter, session: Session) -> None:
+def draw_overview(canvas: Canvas, y: int, gutter: Gutter, session: ScreenState) -> None:
     timeline, viewport, area = session.timeline, session.viewport, gutter.plot(y, 1)
     extent = viewport.extent
     length = round(np.log(max(extent.last_ns - extent.first_ns, 1)) / np.log(_GROWTH))
@@ -45,7 +45,7 @@ def draw_overview(canvas: Canvas, y: int, gutter: Gutter, session: Session) -> N
 
 
 def _outline(
-    session: Session, timeline: Timeline, extent: Extent, cells: int
+    session: ScreenState, timeline: Timeline, extent: Extent, cells: int
 ) -> tuple[Window, Cells, Cells]:
     """The busiest of the CPU and the GPUs, in the kernels' colours."""
     columns = cells * COLUMNS_PER_CELL

@@ -10,7 +10,7 @@ import numpy as np
 from glmon.model.metrics import Metric, Quality
 from glmon.model.timeline import Summary
 from glmon.tui.draw.canvas import Cells
-from glmon.tui.draw.raster import Shape, area_charts
+from glmon.tui.draw.raster import ChartShape, area_charts
 from glmon.tui.panels.scene import Scene
 
 
@@ -37,7 +37,7 @@ def plots_of(scene: Scene, charts: Sequence[tuple[Metric, int]]) -> dict[str, Pl
     scales = scene.session.scales[scene.timeline.host]
     peaks = np.fmax.reduce(highs, axis=1).tolist()
     tops = [scales.full_scale(metric, peak) for metric, peak in zip(metrics, peaks, strict=True)]
-    shapes = [Shape(rows, metric.quality is Quality.ESTIMATED) for metric, rows in charts]
+    shapes = [ChartShape(rows, metric.quality is Quality.ESTIMATED) for metric, rows in charts]
     glyphs = area_charts(np.array([means, highs]) / np.array(tops)[:, None], shapes, scene.glyphs)
 
     pointed: Sequence[float | None] = [None] * len(ids)

@@ -12,11 +12,11 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Span
 from glmon.tui.panels.overlay import Overlay
-from glmon.tui.state.session import Session
+from glmon.tui.state.screen import ScreenState
 
 
 class Scene:
-    def __init__(self, session: Session, timeline: Timeline) -> None:
+    def __init__(self, session: ScreenState, timeline: Timeline) -> None:
         self.session, self.timeline = session, timeline
         self.viewport = session.viewport
         self.glyphs = session.appearance.glyphs

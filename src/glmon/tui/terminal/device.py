@@ -21,7 +21,7 @@ _LEAVE = "\x18\x1b[0m" + "".join(
 _STALLED_S = 5.0
 
 
-class Device:
+class Tty:
     """Never raises once it is open: a terminal can vanish at any moment."""
 
     def __init__(self, stream: int) -> None:

@@ -17,11 +17,11 @@ from textual.app import App
 from textual.driver import Driver
 from textual.geometry import Size
 
-from glmon.tui.terminal.hold import ENDING, Hold
 from glmon.tui.terminal.keyboard import Keyboard
+from glmon.tui.terminal.takeover import ENDING, TerminalTakeover
 
 
-def driver_for(held: Hold) -> type[Driver]:
+def driver_for(held: TerminalTakeover) -> type[Driver]:
     """Textual takes a class, and makes the driver itself."""
 
     class HeldDriver(TerminalDriver):
@@ -31,7 +31,7 @@ def driver_for(held: Hold) -> type[Driver]:
 
 
 class TerminalDriver(Driver):
-    hold: Hold
+    hold: TerminalTakeover
 
     def __init__(self, app: App[Any], **options: Any) -> None:
         super().__init__(app, **options)

@@ -28,7 +28,7 @@ _POWER_CAP, _SLOWDOWN, _SYNC_BOOST, _POWER_BRAKE = 0x04, 0x08, 0x10, 0x80
 _SOFTWARE_THERMAL, _HARDWARE_THERMAL = 0x20, 0x40
 
 
-class Device:
+class NvidiaGpu:
     def __init__(self, machine: Machine, card: Card, api: Any, handle: Any) -> None:
         self._machine, self._gpu = machine, Handle(api, handle, card)
         self.power_buffer = PowerBuffer(api, handle, card, machine.clock)

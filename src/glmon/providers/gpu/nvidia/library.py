@@ -51,7 +51,7 @@ _NOT_PASSED_IN = (
 )
 
 
-class Session:
+class OpenNvml:
     """NVML, started. It counts its users, so a second session is cheap and wakes nothing."""
 
     def __init__(self, machine: Machine) -> None:

@@ -13,7 +13,7 @@ from glmon.providers.gpu import families
 from glmon.providers.gpu.gauges import Gauge, GpuProvider
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.gpu.nvidia import library
-from glmon.providers.gpu.nvidia.device import Device
+from glmon.providers.gpu.nvidia.device import NvidiaGpu
 from glmon.providers.gpu.nvidia.power_buffer import Fetcher
 from glmon.providers.machine import Machine
 
@@ -21,7 +21,7 @@ _BETWEEN_LOOKS_NS = 10 * SECOND
 
 # While one GPU sleeps and another is read, NVML passes from each instance to the next, since
 # starting it again would wake the sleeper.
-_handed_on: WeakKeyDictionary[Machine, library.Session] = WeakKeyDictionary()
+_handed_on: WeakKeyDictionary[Machine, library.OpenNvml] = WeakKeyDictionary()
 
 
 class Nvml(GpuProvider):
@@ -45,8 +45,8 @@ class Nvml(GpuProvider):
 
     def discover(self) -> Iterator[Metric]:
         self._held = ExitStack()
-        self._devices: dict[int, Device] = {}
-        self._session: library.Session | None = None
+        self._devices: dict[int, NvidiaGpu] = {}
+        self._session: library.OpenNvml | None = None
         self._start_error: Exception | None = None
         if library.worth_starting(self.machine):
             try:
@@ -74,7 +74,7 @@ class Nvml(GpuProvider):
             if self._start_error:
                 raise self._start_error
             session = self._session or self._start()  # It woke a moment ago.
-            device = Device(self.machine, card, session.api, session.handle(card))
+            device = NvidiaGpu(self.machine, card, session.api, session.handle(card))
         except Exception as error:
             raise _UnreachableError(error) from error
         self._held.callback(device.close)
@@ -102,10 +102,10 @@ class Nvml(GpuProvider):
         with self._held:
             machine = self.machine
             if self._session and library.any_asleep(machine) and library.worth_starting(machine):
-                _handed_on[machine] = library.Session(machine)
+                _handed_on[machine] = library.OpenNvml(machine)
 
-    def _start(self) -> library.Session:
-        self._session = library.Session(self.machine)
+    def _start(self) -> library.OpenNvml:
+        self._session = library.OpenNvml(self.machine)
         self._held.callback(self._session.close)
         self._session.identify()
         return self._session

@@ -40,7 +40,7 @@ class NvmlPcie(GpuProvider):
     def cards(self) -> Iterable[Card]:
         if library.worth_starting(self.machine):
             # The quick provider tells of a failure to start.
-            with suppress(Exception), closing(library.Session(self.machine)) as session:
+            with suppress(Exception), closing(library.OpenNvml(self.machine)) as session:
                 session.identify()
         return library.nvidia_cards(self.machine)
 
@@ -65,7 +65,7 @@ class _Link:
 
     def read(self) -> Sequence[Reading]:
         now_ns = self._machine.clock.now_ns()
-        with closing(library.Session(self._machine)) as session:
+        with closing(library.OpenNvml(self._machine)) as session:
             api, handle, idle = session.api, session.handle(self._card), False
             with suppress(api.NVMLError):
                 idle = not api.nvmlDeviceGetUtilizationRates(handle).gpu
@@ -89,7 +89,7 @@ class NvmlProcesses(Provider):
         for card in library.nvidia_cards(self.machine):
             if not card.sleep.reason():
                 # The GPU's own metrics tell of its failure.
-                with suppress(Exception), closing(library.Session(self.machine)) as session:
+                with suppress(Exception), closing(library.OpenNvml(self.machine)) as session:
                     rows += self._on_one(session.api, session.handle(card))
         return rows
 

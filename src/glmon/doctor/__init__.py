@@ -1,0 +1,1 @@
+"""What a host can and cannot show, and why."""

@@ -1,0 +1,118 @@
+"""The start of a watch over ssh: its prompts, one host at a time, and the first host's arrival."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from select import select
+
+from glmon.hosts.ssh.login import Login
+from glmon.hosts.ssh.progress import Stage
+from glmon.hosts.ssh.source import SshSource
+from glmon.launch.output import TerminalSafe
+from glmon.model.batch import LinkState
+from glmon.model.errors import GlmonError
+from glmon.wire.frames import write_all
+
+#: With one host ready, how long the others have to ask something, from the last that did.
+GRACE_S = 2.0
+_TICK_S = 0.02
+_LOCAL_FLAGS, _CONTROL_CHARACTERS = 3, 6
+
+
+def has_terminal() -> bool:
+    if sys.platform == "win32":
+        return False
+    try:
+        os.close(os.open("/dev/tty", os.O_RDWR))
+    except OSError:
+        return False
+    return True
+
+
+def await_logins(
+    sources: Sequence[SshSource], say: Callable[[str], None], *, need_one: bool = True
+) -> None:
+    """Returns when no more prompts are likely. With `need_one`, raises if every host has failed."""
+    since_s, waiting = time.monotonic(), len(sources)
+    told: set[SshSource] = set()
+    while True:
+        pending = [source for source in sources if _is_logging_in(source)]
+        if len(pending) < waiting:
+            since_s, waiting = time.monotonic(), len(pending)
+        asker = next((s for s in pending if s.login and s.login.has_prompt()), None)
+        if asker and asker.login:
+            _converse(asker.host, asker.login)
+            since_s = time.monotonic()
+            continue
+        ready = not need_one or any(source.link.state is LinkState.LIVE for source in sources)
+        if not ready and all(source.failure for source in sources):
+            raise GlmonError(_all_failures(sources))
+        late = time.monotonic() - since_s > GRACE_S
+        if ready and (late or not any(source.may_prompt for source in pending)):
+            break
+        if late:
+            _show_remarks(pending)
+        for source in pending:
+            if source not in told and (delay := source.delay):
+                told.add(source)
+                say(f"{source.host}: {delay}")
+        time.sleep(_TICK_S)
+    for source in sources:
+        source.may_prompt = source.awaited = False
+
+
+def _is_logging_in(source: SshSource) -> bool:
+    return source.failure is None and not (source.login and source.login.logged_in)
+
+
+def _all_failures(sources: Sequence[SshSource]) -> str:
+    failures = [(source.host, source.failure) for source in sources if source.failure]
+    between = "\n" if len(failures) == 1 else ". "
+    return "\n".join(
+        between.join(filter(None, [f"{host}: {failure.cause}", failure.remedy]))
+        for host, failure in failures
+    )
+
+
+def _show_remarks(pending: Sequence[SshSource]) -> None:
+    """A login that is taking long may be waiting for the user to do as ssh has said."""
+    for source in pending:
+        if source.may_prompt and source.login and (remarks := source.login.take_remarks()):
+            with suppress(OSError), open("/dev/tty", "wb") as terminal:
+                terminal.write(TerminalSafe().filter(remarks))
+
+
+def _converse(host: str, login: Login) -> None:
+    """Joins the user's terminal to ssh's until it has logged in, or failed."""
+    import termios
+
+    terminal = os.open("/dev/tty", os.O_RDWR)
+    modes, plain = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
+    # ssh's terminal does the echoing, or not. After Ctrl-Z a shell would turn the echo back on.
+    plain[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON)
+    for control, value in ((termios.VSUSP, 0), (termios.VMIN, 1), (termios.VTIME, 0)):
+        plain[_CONTROL_CHARACTERS][control] = value
+    safe = TerminalSafe()
+    try:
+        # What was typed ahead is dropped: it was not an answer to this question.
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, plain)
+        write_all(terminal, safe.filter(f"glmon: logging in to {host}\n".encode()))
+        while not (login.stage >= Stage.ACCEPTED or login.ended):
+            was_asking, text = login.asking, login.take_prompt()
+            # "Permission denied, please try again" belongs after the echo and before the prompt.
+            echo = text[: text.find(b"\n") + 1] if was_asking else b""
+            remarks = login.take_remarks() if text or not login.asking else b""
+            write_all(terminal, safe.filter(echo + remarks + text[len(echo) :]))
+            if select([terminal], [], [], _TICK_S)[0]:
+                if not (keys := os.read(terminal, 1024)):
+                    raise GlmonError(f"{host}: the terminal closed during the login")
+                login.answer(keys)
+        write_all(terminal, safe.filter(login.take_prompt()))
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(terminal, termios.TCSANOW, modes)
+        os.close(terminal)

@@ -1,0 +1,1 @@
+"""The one way to start, signal and wait for a program, here or in a remote agent."""

@@ -1,0 +1,1 @@
+"""The running monitor: batches go into history and recordings."""

@@ -1,0 +1,223 @@
+"""Carries a feed's batches into history, and does what the screen asks."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from glmon.history import History
+from glmon.hosts.feed import Feed
+from glmon.live.heap import Heap
+from glmon.live.probe_control import ProbeControl
+from glmon.model.batch import Batch, Link, LinkState, Marker, Outcome
+from glmon.model.clock import MILLISECOND
+from glmon.model.controls import RunningProgram
+from glmon.model.errors import GlmonError
+from glmon.model.text import printable
+
+if TYPE_CHECKING:
+    from glmon.history.live import Backlog
+    from glmon.recording.files import Plan
+    from glmon.recording.recorder import Recorder
+
+#: Up to this many hosts each get a whole history's memory; more share that much between them.
+_HOSTS_AT_FULL_MEMORY = 2
+#: Long enough for an ended program's last events to be read and to arrive.
+_LAST_EVENTS_NS = 750 * MILLISECOND
+#: How `env`, a shell or the dynamic linker says, at once, that it cannot start the real program.
+_CANNOT_START, _FALSE_START_S = (126, 127), 1.0
+
+
+class LiveMonitor:
+    """The `Monitor` behind every live command. Close it before its feed."""
+
+    def __init__(self, feed: Feed, command: tuple[str, ...], plan: Plan | None = None) -> None:
+        """`command` is what a recording may say of how it was made.
+
+        With a plan it records from the start, or raises GlmonError. That recording is kept only
+        after `keep_recording`.
+        """
+        self.program: RunningProgram | None = None
+        self._feed, self._command = feed, command
+        self._heap = Heap()
+        share = min(1.0, _HOSTS_AT_FULL_MEMORY / len(feed.hosts))
+        self._histories = {host: History(host, share) for host in feed.hosts}
+        self._probe = ProbeControl(self.notice)
+        self._on_change: Callable[[], None] = lambda: None
+        # Notices wait here until there is a screen, or a command that prints them.
+        self._unheard: list[str] = []
+        self._on_notice: Callable[[str], None] = self._unheard.append
+        self._failure: Exception | None = None
+        # Only the last can be at work.
+        self._recorders = [self._record(plan)] if plan else []
+        # Each batch must be either in a new recording's backlog or added to it, and not both.
+        self._adding = threading.Lock()
+        self._sampling = threading.Event()
+        self._of_the_run = self._recorders[0] if plan else None
+        self._run_ended_ns: int | None = None
+        self._trial = threading.Timer(_FALSE_START_S, self.keep_recording)
+        self._trial.daemon = True
+        self._pump = threading.Thread(target=self._carry, daemon=True)
+        self._pump.start()
+
+    @property
+    def timelines(self) -> Sequence[History]:
+        return list(self._histories.values())
+
+    @property
+    def probing(self) -> bool:
+        return self._probe.running
+
+    @property
+    def remote(self) -> bool:
+        return self._feed.remote
+
+    @property
+    def recording_path(self) -> str | None:
+        return next((printable(r.path) for r in self._recorders if r.active), None)
+
+    def now_ns(self) -> int:
+        return self._feed.clock.now_ns()
+
+    def wait_until_sampling(self, patience_s: float) -> None:
+        self._sampling.wait(patience_s)
+
+    def subscribe(self, changed: Callable[[], None], notice: Callable[[str], None]) -> None:
+        self._on_change, self._on_notice = changed, notice
+        while self._unheard:
+            notice(self._unheard.pop(0))
+
+    def changed(self) -> None:
+        self._on_change()
+
+    def notice(self, message: str) -> None:
+        self._on_notice(printable(re.sub(r"\.?\n", ". ", message)))
+
+    def watch_processes(self, host: str, wanted: bool) -> None:
+        self._feed.sources[host].watch_processes(wanted)
+
+    def toggle_probe(self) -> None:
+        if self.program:
+            raise GlmonError("The probe would disturb the program being measured.")
+        if self.remote:
+            raise GlmonError(
+                "The probe runs on this machine, not on the hosts being watched."
+                " Start 'glmon --probe' there, or use 'glmon run --ssh'."
+            )
+        if self._probe.running:
+            self._probe.stop()
+        else:
+            self._probe.start()
+
+    def toggle_recording(self) -> None:
+        from glmon.recording.files import Plan
+
+        with self._adding:
+            if self.recording_path:
+                self._stop_recording()
+                return
+            backlogs = {host: history.backlog() for host, history in self._histories.items()}
+            plan = Plan(_unused_name(), self._command)
+            self._recorders.append(self._record(plan, backlogs))
+        self.notice(f"Recording to {plan.path}, starting with the history so far.")
+
+    def mark(self, time_ns: int, note: str) -> None:
+        markers = (Marker(time_ns, printable(note)),)
+        for host in self._histories:
+            self._feed.post(Batch(self.now_ns(), host, markers=markers))
+
+    def keep_recording(self) -> None:
+        """Nothing can refuse to start any more, so it may take an earlier recording's place."""
+        if self._of_the_run:
+            self._of_the_run.release()
+
+    def note_outcome(self, outcome: Outcome) -> None:
+        """Not through the feed, which may be behind or have failed when the recording closes."""
+        self._add(Batch(self.now_ns(), self._feed.hosts[0], outcome=outcome))
+        if self._of_the_run and self._of_the_run.held:
+            self._judge_start(outcome, self._of_the_run)
+        self.changed()
+
+    def close(self) -> None:
+        """Waits for the agents' last batches. Raises what stopped the feed, if anything did."""
+        self._on_change = lambda: None
+        self._probe.close()
+        self._feed.finish()
+        self._pump.join()
+        for recorder in self._recorders:
+            recorder.close()
+            # Perhaps for the second time, but the screen that showed it is gone.
+            if recorder.failure or recorder.has_begun:
+                self.notice(recorder.failure or f"Recorded to {recorder.where}")
+        if self._failure:
+            raise self._failure
+
+    def _record(self, plan: Plan, backlogs: Mapping[str, Backlog] | None = None) -> Recorder:
+        # Most sessions never record, and SQLite would delay their first frame.
+        from glmon.recording.recorder import Recorder
+
+        return Recorder(plan, self._feed.hosts, self.notice, backlogs, held=backlogs is None)
+
+    def _judge_start(self, outcome: Outcome, recorder: Recorder) -> None:
+        running = outcome == Outcome(outcome.name, outcome.pid)
+        if running and recorder.displaces:
+            self._trial.start()
+        elif outcome.exit_status in _CANNOT_START and recorder.active:
+            self._trial.cancel()
+            recorder.finish()
+            self.notice(f"{outcome.name} could not start, so no earlier recording is replaced.")
+        else:
+            recorder.release()
+
+    def _stop_recording(self) -> None:
+        self._recorders[-1].release()
+        self._recorders[-1].finish()
+        self.notice(f"Recorded to {self._recorders[-1].where}")
+
+    def _add(self, batch: Batch) -> None:
+        with self._adding:
+            digest = self._histories[batch.host].add(batch)
+            if self._recorders:
+                self._recorders[-1].add(digest)
+            if self._run_is_over(batch):
+                self._stop_recording()
+
+    def _run_is_over(self, batch: Batch) -> bool:
+        """A run's recording must not take in the time that its charts are looked at afterwards."""
+        if not (self._of_the_run and self._of_the_run.active and self.program):
+            return False
+        if self.program.exit_status is None or self._histories[batch.host].state().programs:
+            self._run_ended_ns = None
+            return False
+        self._run_ended_ns = self._run_ended_ns or batch.time_ns
+        return bool(batch.sample) and batch.time_ns - self._run_ended_ns >= _LAST_EVENTS_NS
+
+    def _carry(self) -> None:
+        try:
+            for batch in self._feed:
+                self._add(batch)
+                if batch.catalogue is not None:
+                    self._sampling.set()
+                if batch.link and batch.link.state is LinkState.LIVE and batch.link.message:
+                    self.notice(f"{batch.host}: {batch.link.message}")
+                self.changed()
+                if batch.trace:
+                    self._heap.trim_if_due()
+        except Exception as error:  # noqa: BLE001 - shown now, and raised again by close
+            self._failure = error
+            self._sampling.set()
+            link = Link(LinkState.DOWN, printable(str(error)))
+            for host in self._histories:
+                self._add(Batch(self.now_ns(), host, link=link))
+            self.notice(f"Monitoring stopped: {error}")
+
+
+def _unused_name() -> str:
+    stem = time.strftime("glmon-%Y%m%d-%H%M%S")
+    names = (f"{stem}{f'-{number}' * (number > 1)}.glmon" for number in itertools.count(1))
+    return next(name for name in names if not any(map(os.path.lexists, (name, f"{name}-wal"))))

@@ -1,0 +1,185 @@
+"""Gathers doctor's account of OpenCL. Each library is loaded in a subprocess of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from glmon.model.errors import GlmonError
+from glmon.probe import child, embedded, registry
+from glmon.probe.api import PYOPENCL
+from glmon.probe.child import Message
+from glmon.probe.inventory_text import no_device_advice
+from glmon.probe.proof import Proof, Tracer, prove
+from glmon.probe.registry import LOADER_NAME, Registration
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_USERS = {LOADER_NAME: "programs", PYOPENCL: "pyopencl"}
+
+
+def gather(
+    environ: Mapping[str, str], tracer: Tracer, patience_s: float = child.PATIENCE_S
+) -> Message:
+    """The "opencl" object of `glmon doctor --json`, which docs/probe.md describes."""
+    entries = registry.drivers(environ)
+    drivers = _examine_entries("driver", entries, environ, patience_s)
+    layers = _examine_entries("layer", registry.layers(environ), environ, patience_s)
+    with _without_fatal(drivers, environ) as safe:
+
+        def prove_with(loader: Message) -> Proof:
+            if not any(platform["devices"] for platform in loader["platforms"]):
+                return Proof(problem=loader["problem"] or "it lists no device")
+            return prove(tracer, safe, loader["opened_as"], patience_s=patience_s)
+
+        loaders = _examine_loaders(safe, patience_s)
+        proofs = _in_parallel(prove_with, loaders)
+    platforms = _platforms(drivers, loaders)
+    return {
+        "platforms": platforms,
+        "tracing": _tracing(platforms, loaders, proofs),
+        "loaders": [_loader_entry(*pair) for pair in zip(loaders, proofs, strict=True)],
+        "drivers": [_driver_entry(driver) for driver in drivers],
+        "layers": [_library_entry(layer) | {"name": layer.get("name")} for layer in layers],
+    }
+
+
+def _in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(work, items))
+
+
+def _examine(task: str, library: str, environ: Mapping[str, str], patience_s: float) -> Message:
+    found: Message = {"platforms": [], "problem": None, "fatal": False}
+    try:
+        for message in child.stream("examine", [task, library], environ, patience_s):
+            found |= message
+    except GlmonError as error:
+        found |= {"problem": str(error), "fatal": isinstance(error, child.ChildDiedError)}
+    return found
+
+
+def _examine_entries(
+    task: str, entries: Sequence[Registration], environ: Mapping[str, str], patience_s: float
+) -> list[Message]:
+    def examine(entry: Registration) -> Message:
+        found = {"source": entry.source, "library": entry.library}
+        if entry.problem or not entry.library:
+            return found | {"platforms": [], "problem": entry.problem, "fatal": False}
+        return found | _examine(task, entry.library, environ, patience_s)
+
+    return _in_parallel(examine, entries)
+
+
+def _examine_loaders(environ: Mapping[str, str], patience_s: float) -> list[Message]:
+    """Those in use come first. A loader that is reached in two ways is listed once."""
+    loaders: dict[str, Message] = {}
+    for name in (*_USERS, *registry.loaders(environ)):
+        if name in loaders:
+            continue
+        found = _examine("loader", name, environ, patience_s)
+        path = found.get("path")
+        if path is None and name == LOADER_NAME and "No such file" in found["problem"]:
+            continue
+        found |= {"opened_as": name, "path": path or name, "used_by": []}
+        loader = loaders.setdefault(found["path"], found)
+        if name in _USERS:
+            loader["used_by"].append(_USERS[name])
+    return list(loaders.values())
+
+
+@contextlib.contextmanager
+def _without_fatal(
+    drivers: Sequence[Message], environ: Mapping[str, str]
+) -> Iterator[Mapping[str, str]]:
+    """An environment in which no loader starts a driver that is known to crash or hang."""
+    if not any(driver["fatal"] for driver in drivers):
+        yield environ
+        return
+    with tempfile.TemporaryDirectory(prefix="glmon-") as folder:
+        for number, driver in enumerate(drivers):
+            if driver["platforms"] and not embedded.holds(driver["library"]):
+                Path(folder, f"{number}.icd").write_bytes(os.fsencode(driver["library"]) + b"\n")
+        kept = {name: value for name, value in environ.items() if name != "OCL_ICD_FILENAMES"}
+        yield kept | {"OCL_ICD_VENDORS": folder + "/"}  # NVIDIA's loader needs the slash.
+
+
+def _platforms(drivers: Sequence[Message], loaders: Sequence[Message]) -> list[Message]:
+    platforms = [
+        platform | {"source": driver["source"]}
+        for driver in drivers
+        for platform in driver["platforms"]
+    ]
+    # A loader may have a folder of its own, as conda's has, and a layer may add a platform.
+    for loader in loaders:
+        unmatched = [_identity(platform) for platform in platforms]
+        for platform in loader["platforms"]:
+            if _identity(platform) in unmatched:
+                unmatched.remove(_identity(platform))
+            else:
+                platforms.append(platform | {"source": loader["path"]})
+    seen = []
+    for platform in platforms:
+        platform["embedded"] = embedded.holds(platform["library"])
+        platform["duplicate"] = not platform["embedded"] and _identity(platform) in seen
+        if not platform["embedded"]:
+            seen.append(_identity(platform))
+    return platforms
+
+
+def _identity(platform: Message) -> object:
+    # The name alone will not do: Intel's driver gives one platform to each family of GPU.
+    devices = [(d["name"], d["bus_address"], d["uuid"]) for d in platform["devices"]]
+    return platform["name"], devices
+
+
+def _tracing(
+    platforms: Sequence[Message], loaders: Sequence[Message], proofs: Sequence[Proof]
+) -> Message:
+    """Goes by the loader that programs get, or by pyopencl's if only that one has a device."""
+    in_use = [proof for loader, proof in zip(loaders, proofs, strict=True) if loader["used_by"]]
+    proof = next((proof for proof in in_use if proof.device), in_use[0])
+    if not any(platform["devices"] for platform in platforms):
+        explanation = f"There is no OpenCL device: {no_device_advice(platforms)}."
+    elif proof.traced:
+        explanation = f"A test kernel on {proof.device} was traced from end to end."
+    else:
+        explanation = f"A test kernel could not be traced: {(proof.problem or '').rstrip('.')}."
+    return {
+        "available": bool(proof.traced),
+        "explanation": explanation,
+        "device": proof.device,
+        "timing": proof.timing,
+        "clock_note": proof.clock_note,
+    }
+
+
+def _loader_entry(loader: Message, proof: Proof) -> Message:
+    return {
+        "path": loader["path"],
+        "name": loader.get("name"),
+        "version": loader.get("version"),
+        "used_by": loader["used_by"],
+        "platforms": [platform["name"] for platform in loader["platforms"]],
+        "honours_layers": proof.honours_layers,
+        "traced": proof.traced,
+        "shim": proof.shim,
+        "problem": proof.problem,
+    }
+
+
+def _library_entry(found: Message) -> Message:
+    return {key: found[key] for key in ("source", "library", "problem", "fatal")}
+
+
+def _driver_entry(driver: Message) -> Message:
+    entry = _library_entry(driver)
+    if not (driver["problem"] or driver["platforms"]):
+        entry["problem"] = "offers no platform: its device or kernel module may be absent"
+    return entry

@@ -1,0 +1,1 @@
+"""One view of a run, which text, JSON, the page and the screen all show."""

@@ -1,0 +1,64 @@
+"""A recording as one page that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib import resources
+from string import Template
+from typing import TextIO
+
+from glmon import __version__
+from glmon.analysis.study import Study
+from glmon.model.errors import GlmonError
+from glmon.model.timeline import Timeline
+from glmon.report.html.charts import host_charts
+from glmon.report.html.markup import text
+from glmon.report.html.sections import host_section
+
+
+def write_html(
+    timelines: Sequence[Timeline],
+    output: TextIO,
+    start_ns: int | None = None,
+    end_ns: int | None = None,
+    title: str = "glmon",
+) -> None:
+    """Writes nothing unless it can write all."""
+    library, script = _chart_library(), _asset("page.js")
+    studies = [Study(timeline, start_ns, end_ns) for timeline in timelines]
+    data = json.dumps([host_charts(s) for s in studies], separators=(",", ":"), allow_nan=False)
+    page = Template(_asset("page.html")).substitute(
+        title=text(title),
+        version=__version__,
+        script_hashes=" ".join(map(_hash, (library, script))),
+        style=_asset("page.css"),
+        hosts="\n".join(map(host_section, studies)),
+        # Inside a script element, only "<" could end the data or start a comment.
+        data=data.replace("<", "\\u003c"),
+        library=library,
+        script=script,
+    )
+    output.write(page)
+
+
+def _chart_library() -> str:
+    try:
+        from plotly.offline import get_plotlyjs
+    except ImportError:
+        raise GlmonError(
+            "the HTML page needs the plotly package for its charts\n"
+            "Install it with: pip install plotly"
+        ) from None
+    return str(get_plotlyjs())
+
+
+def _asset(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text("utf-8")
+
+
+def _hash(script: str) -> str:
+    """The page's policy lets only these scripts run, and nothing be fetched."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

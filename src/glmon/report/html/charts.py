@@ -1,0 +1,211 @@
+"""The figures that the page's script draws. Times are seconds from the recording's start."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmon.analysis.detail import Detail, local_keys, size_label, size_of
+from glmon.analysis.readings import Floats
+from glmon.analysis.study import Study
+from glmon.model.clock import SECOND
+from glmon.model.events import Kind, Operation
+from glmon.model.metrics import ONE_CPU, Metric, Quality, Unit
+from glmon.model.timeline import Readings
+from glmon.report.text import markers_in, metrics_of
+
+#: The busiest operations get a row and a colour each.
+_MOST_LANES = 10
+_COLOURS = 12
+_MOST_SPANS = 60_000
+_MOST_POINTS = 2_000
+_MOST_METRICS = 96
+_BINS = 40
+_MOST_DOTS = 1_200
+#: Shown at first, in this order, if they are measured.
+_MAIN = [
+    re.compile(pattern)
+    for pattern in (
+        r"gpu\.\d+\.power",
+        r"gpu\.\d+\.memory_bandwidth",
+        r"gpu\.\d+\.busy",
+        r"gpu\.\d+\.frequency",
+        r"cpu\.load",
+        r"cpu\.cgroup\.load|memory\.cgroup\.used",
+        r"power\.package\.\d+",
+        r"cpu\.frequency",
+        r"memory\.(read|write)",
+        r"cpu\.cache_misses",
+        r"memory\.used",
+        r"pressure\.cpu",
+    )
+]
+_MOST_SHOWN = 7
+
+
+def host_charts(study: Study) -> dict[str, Any]:
+    return {
+        "range": _seconds(study, np.array([study.start_ns, study.end_ns])),
+        "lanes": _lanes(study),
+        "metrics": _metrics(study),
+        "markers": [
+            {"time": (marker.time_ns - study.first_ns) / SECOND, "note": marker.note}
+            for marker in markers_in(study)[:200]
+        ],
+        "details": [_detail(study, detail) for detail in details_of(study)],
+    }
+
+
+def coloured(study: Study) -> dict[Operation, int]:
+    """The busiest first. Each has its colour on the screen, unless a busier one has taken it."""
+    in_order = (o.id for o in study.timeline.operations.values() if o.kind.on_device and o.id)
+    numbers = {operation_id: number for number, operation_id in enumerate(sorted(in_order))}
+    timed = [item.operation for item in study.stats if item.timed and item.operation.id in numbers]
+    colours: dict[Operation, int] = {}
+    for operation in timed[:_MOST_LANES]:
+        choices = ((numbers[operation.id] + step) % _COLOURS for step in range(_COLOURS))
+        colours[operation] = next(colour for colour in choices if colour not in colours.values())
+    return colours
+
+
+def details_of(study: Study) -> list[Detail]:
+    kernels = [operation for operation in coloured(study) if operation.kind is Kind.KERNEL]
+    return [detail for kernel in kernels if (detail := study.excerpted_detail(kernel.id))]
+
+
+def _lanes(study: Study) -> list[dict[str, Any]]:
+    """Each has spans, and how much of each span it fills."""
+    colours = coloured(study)
+    named = list(colours)
+    lane_of = np.full(max(study.timeline.operations) + 1, len(named))
+    lane_of[[operation.id for operation in named]] = range(len(named))
+    lane_of[[item.operation.id for item in study.of_kind(Kind.BUILD)]] = len(named) + 1
+    lane_of[[item.operation.id for item in study.of_kind(Kind.WAIT)]] = len(named) + 2
+    names = [*(operation.name for operation in named), "(others)", "(host builds)", "(host waits)"]
+
+    events = study.launches.events
+    if study.launches.complete and len(events) <= _MOST_SPANS and (events["weight"] == 1).all():
+        lanes = lane_of[events["operation"]]
+        starts_ns, ends_ns, fills = events["start_ns"], events["end_ns"], np.ones(len(events))
+    else:
+        window = study.window(_MOST_POINTS * 2 if len(lane_of) < 100 else _MOST_POINTS // 4)
+        busy = np.zeros((len(names), window.columns))
+        for part, activity in study.activities(window):
+            np.add.at(busy[:, part], lane_of[activity.operations], activity.busy)
+        lanes, columns = np.nonzero(busy)
+        starts_ns = window.start_ns + columns * window.column_ns
+        ends_ns, fills = starts_ns + window.column_ns, np.minimum(busy[lanes, columns], 1)
+    return [
+        {
+            "name": name,
+            "colour": colours[named[lane]] if lane < len(named) else None,
+            "onDevice": lane <= len(named),
+            "starts": _seconds(study, starts_ns[mine]),
+            "ends": _seconds(study, ends_ns[mine]),
+            "fills": _rounded(fills[mine]),
+        }
+        for lane, name in enumerate(names)
+        if (mine := lanes == lane).any()
+    ]
+
+
+def _metrics(study: Study) -> list[dict[str, Any]]:
+    def rank(metric: Metric) -> int:
+        return next((i for i, main in enumerate(_MAIN) if main.fullmatch(metric.id)), len(_MAIN))
+
+    listed = (
+        metric or Metric(metric_id, Unit.RATIO, metric_id)
+        for metric_id, metric in metrics_of(study).items()
+        if metric_id in study.summaries and not ONE_CPU.match(metric_id)
+    )
+    metrics = sorted((m for m in listed if m.quality is not Quality.NOMINAL), key=rank)
+    metrics = metrics[:_MOST_METRICS]
+    window = study.window(_MOST_POINTS)
+    limits = study.start_ns, study.end_ns
+    lines = {
+        m.id: study.timeline.step_line(m.id, *limits)
+        for m in metrics
+        if study.summaries[m.id].samples <= 2 * _MOST_POINTS
+    }
+    merged = [m.id for m in metrics if lines.get(m.id) is None]
+    columns = study.timeline.series(merged, window, limits) if merged else {}
+    edges_ns = window.start_ns + np.arange(window.columns) * window.column_ns
+    charts = []
+    for index, metric in enumerate(metrics):
+        if line := lines.get(metric.id):
+            points = _steps(study, line)
+        else:
+            series = columns[metric.id]
+            points = {
+                "times": _seconds(study, edges_ns + window.column_ns),
+                "values": _rounded(series.mean),
+                "lows": _rounded(series.minimum),
+                "highs": _rounded(series.maximum),
+            }
+        charts.append(
+            {
+                "id": metric.id,
+                "label": metric.label + " (estimated)" * (metric.quality is Quality.ESTIMATED),
+                "unit": metric.unit.value,
+                "maximum": metric.maximum,
+                "shown": index < _MOST_SHOWN and (rank(metric) < len(_MAIN) or index < 3),
+                **points,
+            }
+        )
+    return charts
+
+
+def _steps(study: Study, readings: Readings) -> dict[str, Any]:
+    """Each value holds back to the point before, so a run of readings starts with an extra one."""
+    starts, ends, values = readings
+    after_gap = np.flatnonzero(starts - np.append(0, ends[:-1]) > (ends - starts) // 10)
+    places = np.repeat(after_gap, 2)
+    lead_ins = np.column_stack((np.full(len(after_gap), np.nan), values[after_gap])).ravel()
+    return {
+        "times": _seconds(study, np.insert(ends, places, starts[places])),
+        "values": _rounded(np.insert(values, places, lead_ins)),
+    }
+
+
+def _detail(study: Study, detail: Detail) -> dict[str, Any]:
+    launches = detail.launches
+    durations = launches.durations_ns
+    # The slowest of each stretch is kept as well, or thinning would hide the very spikes.
+    stride = -(-len(durations) // (_MOST_DOTS // 2)) or 1
+    firsts = np.arange(0, len(durations), stride)
+    slowest = [first + durations[first : first + stride].argmax() for first in firsts]
+    kept = np.union1d(firsts, slowest).astype(np.intp)
+    keys = local_keys(launches.events[kept])
+    order = [size.label for size in detail.work_sizes]
+    labels = np.array([size_label(size_of(key)) for key in keys.tolist()])
+    groups = [(label, labels == label) for label in order] if len(order) <= _COLOURS else []
+    edges_ns, counts = detail.histogram
+    if launches.complete and len(counts) < _BINS and len(durations) > 5 * _BINS:
+        edges_ns = np.geomspace(edges_ns[0], edges_ns[-1], _BINS + 1)
+        counts = np.histogram(durations, edges_ns, weights=launches.events["weight"] * 1.0)[0]
+    return {
+        "colour": coloured(study)[detail.stats.operation],
+        "edges": (edges_ns / SECOND).tolist(),
+        "counts": _rounded(counts),
+        "groups": [
+            {
+                "name": label,
+                "times": _seconds(study, launches.events["start_ns"][kept][mine]),
+                "durations": _rounded(durations[kept][mine] / SECOND),
+            }
+            for label, mine in groups or [("", np.ones(len(kept), bool))]
+            if len(kept)
+        ],
+    }
+
+
+def _seconds(study: Study, times_ns: NDArray[np.int64]) -> list[float]:
+    seconds: list[float] = np.round((times_ns - study.first_ns) / SECOND, 7).tolist()
+    return seconds
+
+
+def _rounded(values: Floats) -> list[float | None]:
+    return [float(f"{value:.4g}") if value == value else None for value in values.tolist()]

@@ -1,0 +1,93 @@
+"""Makes a trace smaller for a link that has fallen behind, without changing any total."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress, count
+from operator import mul, sub
+
+from glmon.model.events import EVENT, MAX_EVENT_WEIGHT, Event, Flag, Trace
+from glmon.trace.ring.columns import column
+
+_MAX_SLICES = 64
+
+
+def shed(trace: Trace, max_events: int) -> Trace:
+    """Keeps the longest events, and puts `Flag.SUMMARY` rows in place of the rest.
+
+    A summary stands for a run of one operation's events on one queue, and keeps their total time
+    to within half a nanosecond a launch. Each such pair needs a row, so a trace with more pairs
+    than `max_events` stays larger than that.
+    """
+    if len(trace.events) <= max_events * EVENT.size:
+        return trace
+    events = _Events(trace.events)
+    groups = events.groups()
+    room = max(0, max_events - len(groups))
+    longest = events.longest(room // 2)
+    slices = min(_MAX_SLICES, 1 + (room - len(longest)) // len(groups))
+
+    rows = [events.record(index) for index in sorted(longest)]
+    replaced = 0
+    for group in groups:
+        rest = [index for index in group if index not in longest]
+        size = max(1, -(-len(rest) // slices))
+        for run in (rest[at : at + size] for at in range(0, len(rest), size)):
+            if len(run) == 1:
+                rows.append(events.record(run[0]))
+            else:
+                rows += events.summarise(run)
+                replaced += events.count_raw(run)
+    return replace(trace, events=b"".join(rows), shed=trace.shed + replaced)
+
+
+class _Events:
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+        self._durations = list(map(sub, column(packed, "end_ns"), column(packed, "start_ns")))
+        self._weights = column(packed, "weight").tolist()
+        self._flags = column(packed, "flags").tobytes()
+
+    def groups(self) -> list[list[int]]:
+        """Indexes by operation and queue. Failed commands are kept apart: they have no duration."""
+        failed = self._flags.translate(bytes(flags & Flag.FAILED for flags in range(256)))
+        keys = zip(column(self._packed, "operation"), column(self._packed, "queue"), failed)
+        groups = defaultdict(list)
+        for index, key in enumerate(keys):
+            groups[key].append(index)
+        return list(groups.values())
+
+    def longest(self, number: int) -> set[int]:
+        if number == 0:
+            return set()
+        least_ns = heapq.nlargest(number, self._durations)[-1]
+        return set(compress(count(), map(least_ns.__lt__, self._durations)))
+
+    def record(self, index: int) -> bytes:
+        return self._packed[index * EVENT.size : (index + 1) * EVENT.size]
+
+    def count_raw(self, indexes: list[int]) -> int:
+        """Those that are not summaries from an earlier shedding."""
+        summary = Flag.SUMMARY.value
+        return sum(not self._flags[index] & summary for index in indexes)
+
+    def summarise(self, indexes: list[int]) -> Iterator[bytes]:
+        """The summary has the mean duration, and the times of the middle event."""
+        weights = list(map(self._weights.__getitem__, indexes))
+        weight = sum(weights)
+        total_ns = sum(map(mul, weights, map(self._durations.__getitem__, indexes)))
+        middle = Event(*EVENT.unpack(self.record(indexes[len(indexes) // 2])))
+        summary = Event(
+            start_ns=middle.start_ns,
+            end_ns=middle.start_ns + (2 * total_ns + weight) // (2 * max(weight, 1)),
+            queued_ns=middle.queued_ns,
+            timing=middle.timing,
+            flags=middle.flags & Flag.FAILED | Flag.SUMMARY,
+            operation=middle.operation,
+            queue=middle.queue,
+        )
+        for left in range(weight, 0, -MAX_EVENT_WEIGHT):
+            yield EVENT.pack(*summary._replace(weight=min(left, MAX_EVENT_WEIGHT)))

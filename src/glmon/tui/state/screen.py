@@ -1,0 +1,160 @@
+"""Everything that one run of the screen remembers."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from glmon.model.batch import LinkState
+from glmon.model.clock import SECOND
+from glmon.model.controls import Monitor, RunningProgram
+from glmon.model.errors import GlmonError
+from glmon.model.events import Operation
+from glmon.model.timeline import Timeline
+from glmon.tui.appearance import Appearance
+from glmon.tui.draw.scale import Scales
+from glmon.tui.state.arrangement import Arrangement
+from glmon.tui.state.background import Listener
+from glmon.tui.state.inspection import Inspection
+from glmon.tui.state.legend import Legend
+from glmon.tui.state.memo import Memo
+from glmon.tui.state.tables import TableState
+from glmon.tui.state.viewport import Extent, Viewport
+
+if TYPE_CHECKING:
+    from glmon.tui.dialogs.dialog import Dialog
+
+_NOTICES_KEPT = 50
+_NOTICE_S, _BRIEF_NOTICE_S = 10.0, 3.0
+
+
+class ShownNotice(NamedTuple):
+    text: str
+    time_ns: int
+    expires: float
+
+
+class ScreenState:
+    """Live if there is a monitor, and otherwise a replay."""
+
+    def __init__(
+        self,
+        timelines: Sequence[Timeline],
+        appearance: Appearance,
+        *,
+        panels: Sequence[str] | None = None,
+        monitor: Monitor | None = None,
+        title: str = "",
+    ) -> None:
+        self.timelines, self.monitor, self.title = timelines, monitor, title
+        self.appearance = appearance
+        self.viewport = Viewport()
+        self.arrangement = Arrangement(panels, has_output=self.program is not None)
+        self.legend = Legend()
+        self.scales = {timeline.host: Scales() for timeline in timelines}
+        self.tables = {
+            "kernels": TableState("total"),
+            "processes": TableState("CPU"),
+            "fleet": TableState(chosen=0),
+        }
+        #: None is the fleet view.
+        self.host: int | None = 0 if len(timelines) == 1 else None
+        #: How far the program's output is scrolled back.
+        self.output_back = 0
+        self.dialog: Dialog | None = None
+        self.notices: deque[ShownNotice] = deque(maxlen=_NOTICES_KEPT)
+        self.notice: ShownNotice | None = None
+        #: Set by whoever shows the session. `wake` asks for a frame, from any thread: at once if
+        #: it is given True, and otherwise at the pace of data.
+        self.wake: Callable[[bool], None] = lambda _: None
+        self.quit: Callable[[], None] = lambda: None
+        self.open_palette: Callable[[], None] = lambda: None
+        listener = Listener(lambda urgent: self.wake(urgent), self._analysis_failed)
+        self.inspection = Inspection(self.viewport, listener)
+        self.memo = Memo()
+        if monitor is None:
+            self.viewport.show_whole()
+
+    @property
+    def live(self) -> bool:
+        return self.monitor is not None
+
+    @property
+    def can_probe(self) -> bool:
+        return self.monitor is not None and not self.monitor.remote
+
+    @property
+    def program(self) -> RunningProgram | None:
+        return self.monitor.program if self.monitor else None
+
+    @property
+    def program_running(self) -> bool:
+        return self.program is not None and self.program.exit_status is None
+
+    @property
+    def timeline(self) -> Timeline:
+        """The host that is open, or else the one chosen in the fleet view."""
+        chosen = self.tables["fleet"].chosen if self.host is None else self.host
+        return self.timelines[chosen if isinstance(chosen, int) else 0]
+
+    @property
+    def table(self) -> TableState | None:
+        """The list that the arrows, sorting and the filter act on."""
+        if self.host is None:
+            return self.tables["fleet"]
+        focus = self.arrangement.focus
+        return None if focus == "output" else self.tables.get(focus, self.tables["kernels"])
+
+    @property
+    def chosen_operation(self) -> Operation | None:
+        chosen = self.tables["kernels"].chosen
+        return self.timeline.operations.get(chosen) if isinstance(chosen, int) else None
+
+    def open_host(self, index: int | None) -> None:
+        self.host = index
+        self.tables["kernels"].chosen = self.tables["processes"].chosen = None
+        if index is None:
+            self.viewport.cursor_ns = self.viewport.anchor_ns = None
+        else:
+            self.tables["fleet"].chosen = index
+
+    def notify(self, text: str, *, brief: bool = False) -> None:
+        """Shows news until a key is pressed or it grows old. Any thread may call it.
+
+        Unless it is `brief`, which suits the answer to a key, it can be read again later.
+        """
+        lasts_s = _BRIEF_NOTICE_S if brief else _NOTICE_S
+        notice = self.notice = ShownNotice(text, time.time_ns(), time.monotonic() + lasts_s)
+        if not brief:
+            self.notices.append(notice)
+        self.wake(True)
+
+    def extent(self) -> Extent:
+        timelines = self.timelines if self.host is None else [self.timeline]
+        extents = [extent for timeline in timelines if (extent := self._extent_of(timeline))]
+        if not extents:
+            now_ns = self.monitor.now_ns() if self.monitor else time.time_ns()
+            return Extent(now_ns, now_ns)
+        firsts, lasts, intervals = zip(*extents, strict=True)
+        return Extent(min(firsts), max(lasts), min(intervals))
+
+    def _analysis_failed(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, GlmonError) else repr(error)
+        text = f"The analysis failed: {cause}"
+        if all(notice.text != text for notice in list(self.notices)):
+            self.notify(text)
+
+    def _extent_of(self, timeline: Timeline) -> Extent | None:
+        span, state = timeline.span(), timeline.state()
+        if span is None:
+            return None
+        first_ns, last_ns = span
+        if self.monitor and state.link.state is not LinkState.LIVE:
+            # Time goes on, and the gap grows.
+            last_ns = max(last_ns, self.monitor.now_ns() - state.interval_ns)
+        elif self.monitor and state.sampled_ns is not None:
+            # Kernels come sooner than samples. They wait a little, so charts reach the edge.
+            last_ns = max(state.sampled_ns, last_ns - SECOND * 3 // 2)
+        return Extent(first_ns, max(first_ns, last_ns), state.interval_ns)

@@ -1,0 +1,74 @@
+import signal
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from glmon.hosts.feed import Feed
+from glmon.hosts.source import Source, local_source
+from glmon.launch.child import Child
+from glmon.model.batch import LinkState, Settings
+from glmon.model.clock import MILLISECOND, Clock
+from glmon.model.errors import GlmonError
+
+
+@pytest.fixture
+def feed():
+    clock = Clock()
+    settings = Settings(clock.offset_ns, interval_ns=50 * MILLISECOND)
+    with closing(Feed([local_source("box", settings, clock)], clock)) as feed:
+        yield feed
+
+
+def agents():
+    children = psutil.Process().children()
+    return [c for c in children if c.status() != "zombie" and "glmon.agent" in c.cmdline()]
+
+
+def until(feed, condition):
+    return next(batch for batch in feed if condition(batch))
+
+
+def link_becomes(feed, state):
+    return until(feed, lambda batch: batch.link and batch.link.state is state).link
+
+
+def test_samples_are_on_the_monitors_clock_and_follow_each_other(feed):
+    before_ns = feed.clock.now_ns()
+    first, second = (until(feed, lambda batch: batch.sample) for _ in range(2))
+    assert first.host == "box"
+    assert first.sample.end_ns == second.sample.start_ns
+    assert before_ns < second.sample.end_ns < feed.clock.now_ns()
+
+
+def test_a_killed_agent_is_started_again_after_a_gap(feed):
+    last = until(feed, lambda batch: batch.sample).sample
+    agents()[0].kill()
+    assert "signal 9" in link_becomes(feed, LinkState.DOWN).message
+    assert until(feed, lambda batch: batch.sample).sample.start_ns > last.end_ns + 100 * MILLISECOND
+
+
+def test_a_frozen_agent_shows_as_stale_until_it_thaws(feed):
+    until(feed, lambda batch: batch.sample)
+    (agent,) = agents()
+    agent.send_signal(signal.SIGSTOP)
+    link_becomes(feed, LinkState.STALE)
+    agent.send_signal(signal.SIGCONT)
+    link_becomes(feed, LinkState.LIVE)
+    assert agents() == [agent]
+
+
+def test_finishing_ends_the_feed_and_the_agent(feed):
+    until(feed, lambda batch: batch.sample)
+    feed.finish()
+    assert all(batch.link is None or batch.link.state is not LinkState.DOWN for batch in feed)
+    assert agents() == []
+
+
+def test_an_agent_that_never_starts_is_an_error_with_its_last_words():
+    clock = Clock()
+    command = [sys.executable, "-c", "raise SystemExit('no \\x1b[2Jluck')"]
+    source = Source("box", lambda: Child(command), Settings(0), clock)
+    with closing(Feed([source], clock)) as feed, pytest.raises(GlmonError, match=r"no \\x1b\[2J"):
+        list(feed)
