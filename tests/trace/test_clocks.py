@@ -172,7 +172,47 @@ def test_commands_that_were_queued_before_a_wrap_follow_one_another_after_it():
         assert placed.end_ns - placed.start_ns == pytest.approx(10 * MILLISECOND, abs=1000)
 
 
-any_stamp = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 10**7)
+def backlog(convert, count=3000, depth=100):
+    """Commands of 10 ms with no queued stamp, of which `depth` wait. Also their true starts."""
+    starts = [SECOND + 10_000 + index * 10 * MILLISECOND for index in range(count)]
+    return starts, [
+        Stamps(
+            SECOND + index if index < depth else starts[index - depth],
+            clocks.NO_STAMP,
+            convert(start_ns),
+            convert(start_ns + 10 * MILLISECOND),
+            start_ns + 10 * MILLISECOND + (30_000 if index % 50 == 49 else 40 * MILLISECOND),
+        )
+        for index, start_ns in enumerate(starts)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("convert", "within_ns"),
+    [
+        (lambda ns: ns, 0),
+        (lambda ns: ns + 1_800_000_000 * SECOND, 10_000),
+        (lambda ns: ns + 777 * SECOND + ns * 5 // 10**6, 40_000),
+        (lambda ns: ns + 777 * SECOND - ns * 5 // 10**6, 200_000),
+    ],
+    ids=["the host's", "another epoch", "fast", "slow"],
+)
+def test_a_clock_with_no_queued_stamp_stays_true_through_a_long_backlog(convert, within_ns):
+    starts, events = backlog(convert)
+    clock = DeviceClock()
+    placed = [each for at in range(0, len(events), 10) for each in clock.place(events[at:][:10])]
+    assert {each.timing for each in placed} == {ALIGNED}
+    assert max(abs(p.start_ns - s) for p, s in zip(placed, starts, strict=True)) <= within_ns
+
+
+def test_one_offset_is_fitted_to_a_flood_with_no_queued_stamp():
+    _, events = backlog(lambda ns: ns + 777 * SECOND)
+    clock = DeviceClock()
+    clock.place(events[:1000])
+    assert clock.fit(events[1000::256]) == pytest.approx(-777 * SECOND, abs=10_000)
+
+
+any_stamp = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 10**7) | st.just(clocks.NO_STAMP)
 host_time = st.integers(0, 10**10)
 
 

@@ -1,22 +1,28 @@
 """Puts a device's stamps on the host's clock, trusting nothing about them.
 
 Two host times are certain for each command: it was not queued before its enqueue call began, and
-it had ended when the layer saw that it had. They bound the offset between the clocks from below
+it had ended when the tracer saw that it had. They bound the offset between the clocks from below
 and from above. The lower bound is tight, within microseconds for most launches, so the offset is
 the largest one among the command's neighbours. No timer call is used: it fails, hangs or crashes
 on most drivers.
+
+An API need not say when a command was queued. The lower bound then comes from the command's start,
+and is loose for as long as commands wait behind each other, so the offset is instead held until
+a bound contradicts it.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Timing
 
+#: In place of `Stamps.queued`, from an API that has no such stamp.
+NO_STAMP = -(1 << 63)
 #: NVIDIA's stamps lie about 100 us outside their calls.
 TOLERANCE_NS = 250_000
 #: The most that NTP slews a clock, and more than any crystal drifts. A bound loosens at this rate.
@@ -59,6 +65,10 @@ class Stamps(NamedTuple):
         """The longest that the device could honestly say it had the command."""
         return (self.seen_ns - self.enqueued_ns) * (1 + _MAX_DRIFT) + TOLERANCE_NS
 
+    def allowed(self, offset: int) -> int:
+        """The offset nearest to that one which this command's bounds allow."""
+        return max(self.least_offset, min(offset, self.greatest_offset))
+
 
 class Placed(NamedTuple):
     start_ns: int
@@ -77,16 +87,20 @@ class DeviceClock:
         self._steadiness = _Steadiness()
         self._recent: deque[tuple[Timing, str]] = deque(maxlen=15)
         self._latest_bound: tuple[int, int] | None = None
+        self._has_queued_stamps = True
+        self._held_offset: int | None = None
         self._last_end_ns = 0
 
     def fit(self, sample: Sequence[Stamps]) -> int | None:
         """One offset for a brief run of events, from a sample of them; None if none will do."""
+        sample = self._with_queued_stamps(sample)
         if not self._rate.is_known or set(self._judge(sample)) != {Timing.ALIGNED}:
             return None
         return max(self._offsets(sample))
 
     def place(self, events: Sequence[Stamps]) -> list[Placed]:
         """Each event's place, always within its host bounds."""
+        events = self._with_queued_stamps(events)
         verdicts = self._judge(events)
         sound = [event for event, timing in zip(events, verdicts) if timing == Timing.ALIGNED]
         offsets = iter(self._offsets(sound))
@@ -117,6 +131,13 @@ class DeviceClock:
                 placed.append(Placed(self._last_end_ns - each_ns, self._last_end_ns, Timing.HOST))
                 left -= count
         return placed
+
+    def _with_queued_stamps(self, events: Sequence[Stamps]) -> Sequence[Stamps]:
+        """Where there are none, starts stand in: a command is queued no later than it starts."""
+        self._has_queued_stamps = any(event.queued != NO_STAMP for event in events)
+        if self._has_queued_stamps:
+            return events
+        return [event._replace(queued=event.start) for event in events]
 
     def _judge(self, events: Sequence[Stamps]) -> list[Timing]:
         self._rate.observe(events)
@@ -151,11 +172,25 @@ class DeviceClock:
         return Timing.ALIGNED, ""
 
     def _offsets(self, events: Sequence[Stamps]) -> list[int]:
+        if not self._has_queued_stamps:
+            return self._held_offsets(events)
         offsets = [event.least_offset for event in events]
         forwards = range(len(events))
         self._latest_bound = _tighten(events, offsets, forwards, self._latest_bound)
         _tighten(events, offsets, reversed(forwards), None)
         return offsets
+
+    def _held_offsets(self, events: Sequence[Stamps]) -> list[int]:
+        offset = self._held_offset
+        for event in events:
+            if offset is None:
+                # Such APIs mostly stamp on the host's own clock, and then this is exact.
+                offset = 0 if event.allowed(0) == 0 else event.least_offset
+            offset = event.allowed(offset)
+        self._held_offset = offset
+        # Backwards, so that the first events gain from what the last ones showed.
+        offsets = accumulate(reversed(events), lambda at, e: e.allowed(at), initial=offset or 0)
+        return list(offsets)[:0:-1]
 
     def _anchored_start(self, event: Stamps) -> int:
         scale = self._rate.scale
