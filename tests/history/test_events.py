@@ -143,7 +143,7 @@ def test_the_oldest_queues_lose_their_lanes_but_not_their_work(monkeypatch):
 
 
 def test_totals_stay_exact_and_stop_growing_as_programs_come_and_go(monkeypatch):
-    monkeypatch.setattr("glmon.history.table._QUEUES_IN_TOTALS", 10)
+    monkeypatch.setattr("glmon.history.level_store._QUEUES_IN_TOTALS", 10)
     history = history_of(
         trace_batch(
             [event(n * SECOND, 5, queue=0), event(n * SECOND, 5, queue=1)],

@@ -1,7 +1,9 @@
 """No traceback, no hang and no silent loss, whatever the file."""
 
 import io
+import json
 import os
+import re
 import sqlite3
 import zlib
 from contextlib import closing, suppress
@@ -18,6 +20,7 @@ from glmon.model.errors import GlmonError
 from glmon.model.timeline import Window
 from glmon.recording import chunks, reader, schema
 from glmon.recording.reader import Recording, RecordingWarning
+from glmon.recording.tables import DamageError
 from glmon.report.as_json import report_json
 from glmon.report.text import report_lines
 from tests.support.recordings import all_events, assert_same_contents, record, rewrite, whole, work
@@ -132,11 +135,12 @@ def test_absurd_values_under_a_good_checksum_break_nothing(path, small, table):
                 assert "Recording" in use_in_every_way(recording)
 
 
+@pytest.mark.parametrize("record_bytes", [1, 64, 2**40])
 @pytest.mark.parametrize("count", [1, 30_000, 2**40])
-def test_a_chunk_cannot_expand_past_its_bounds(count):
+def test_a_chunk_cannot_expand_past_its_bounds(count, record_bytes):
     bomb = bytes(4) + zlib.compress(bytes(50 << 20 if count == 1 else 192))
-    stored = (1, 1, "events", 0, 0, 0, 0, count, chunks.CODEC, bomb)
-    with pytest.raises(schema.DamageError, match=r"expand past the limit|size is wrong"):
+    stored = (1, 1, "events", 0, 0, 0, 0, count, record_bytes, chunks.CODEC, bomb)
+    with pytest.raises(DamageError, match=r"expand past the limit|size is wrong"):
         chunks.unpack([schema.CHUNKS.verified(schema.CHUNKS.with_checksum(stored))])
 
 
@@ -144,14 +148,17 @@ def test_names_never_reach_a_terminal_as_commands(path):
     evil = "\x1b]0;owned\x07"
     for table, column in (
         (schema.HOSTS, "name"),
-        (schema.OPERATIONS, "name"),
-        (schema.QUEUES, "program"),
         (schema.MARKERS, "note"),
         (schema.METRICS, "metric"),
-        (schema.CATALOGUE, "summary"),
         (schema.RECORDING, "ending"),
     ):
         rewrite(path, table, lambda row: row._replace(**{column: evil}))  # noqa: B023
+    text_key = re.compile(r'("(?:name|program|summary)":)"[^"]*"')
+    rewrite(
+        path,
+        schema.DEFINITIONS,
+        lambda row: row._replace(value=text_key.sub(lambda m: m[1] + json.dumps(evil), row.value)),
+    )
     with whole(path) as recording:
         text = use_in_every_way(recording)
     assert "\x1b" not in text

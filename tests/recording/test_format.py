@@ -17,10 +17,10 @@ from glmon.history.digest import REMEMBERED
 from glmon.history.levels import Shape
 from glmon.model.batch import Outcome
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.events import Event, Flag, Kind, Operation, Queue, Running, Timing, Uncounted
-from glmon.model.metrics import Metric, Unavailable
+from glmon.model.events import Event, Flag, Kind, Running, Timing, Uncounted
 from glmon.model.timeline import Window
 from glmon.recording import chunks, documents, rotation, schema
+from glmon.recording.versions import FORMATS
 from tests.support.recordings import all_events, record, whole, work
 from tests.support.scenes import EPOCH
 from tests.support.tools import REPOSITORY
@@ -70,7 +70,7 @@ def contents(timeline):
 
 def test_every_version_has_a_sample():
     versions = {int(path.name.split("-")[0]) for path in SAMPLES}
-    assert versions == set(range(1, schema.VERSION + 1))
+    assert versions == set(FORMATS) == set(range(1, schema.VERSION + 1))
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
@@ -104,13 +104,6 @@ def test_all_that_memory_holds_has_a_place_in_the_file():
         assert set(layout.names) == set(chunks.layout(shape).names)
     for kind, keys in documents.KEYS.items():
         assert {field.name for field in fields(kind)} == set(keys)
-    for table, kinds in (
-        (schema.CATALOGUE, (Metric, Unavailable)),
-        (schema.QUEUES, (Queue,)),
-        (schema.OPERATIONS, (Operation,)),
-    ):
-        names = {field.name for kind in kinds for field in fields(kind)} - {"unavailable"}
-        assert names <= set(table.columns)
 
 
 def test_stored_numbers_and_words_keep_their_meanings():
@@ -127,8 +120,8 @@ def test_a_chunk_can_be_read_by_following_the_manual(tmp_path):
             "SELECT * FROM chunks WHERE shape = 'events'"
         ).fetchone()
     assert checksum == zlib.crc32("\0".join(map(str, ["chunks", *columns])).encode() + data)
-    count, record_of = columns[-2], struct.Struct("<qqqQIIIHHHBBIII")
-    body, width = zlib.decompressobj().decompress(data[4:]), record_of.size
+    (count, width), record_of = columns[-3:-1], struct.Struct("<qqqQIIIHHHBBIII")
+    body = zlib.decompressobj().decompress(data[4:])
     records = [
         bytearray(body[:width]),
         *(bytearray(body[width : 2 * width]) for _ in range(1, count)),
@@ -150,7 +143,9 @@ def test_the_manual_names_every_table_and_column():
     manual = (REPOSITORY / "docs" / "format.md").read_text()
     names = {name for table in schema.TABLES for name in (table.name, *table.columns)}
     names |= {*documents.STATE_TYPES, rotation.FIELD, *(kind.value for kind in Kind)}
-    names |= {*documents.KEYS[Uncounted], *documents.KEYS[Outcome]}
+    names |= {*documents.DEFINITION_TYPES.values()}
+    for kind in (Uncounted, Outcome, *documents.DEFINITION_TYPES):
+        names |= {*documents.KEYS[kind]}
     assert {name for name in names if f"`{name}`" not in manual} == set()
 
 

@@ -31,12 +31,15 @@ PLATFORM = Platform(
     "box", "Linux 6.12 x86_64", "Test CPU", 4, gpus=(Gpu(0, "Test GPU", uuid="ab"),)
 )
 OPERATIONS = (
-    Operation(0, Kind.KERNEL, "saxpy"),
-    Operation(1, Kind.KERNEL, "reduce"),
-    Operation(2, Kind.TRANSFER, "read buffer"),
-    Operation(3, Kind.WAIT, "finish"),
+    Operation(0, Kind.KERNEL, "saxpy", "opencl"),
+    Operation(1, Kind.KERNEL, "reduce", "opencl"),
+    Operation(2, Kind.TRANSFER, "read buffer", "opencl"),
+    Operation(3, Kind.WAIT, "finish", "opencl"),
 )
-QUEUES = (Queue(0, 77, "demo", 1, Device("Test GPU", uuid="ab")), Queue(1, 77, "demo", 0))
+QUEUES = (
+    Queue(0, 77, "demo", 1, Device("Test GPU", uuid="ab"), api="opencl"),
+    Queue(1, 77, "demo", 0, api="opencl"),
+)
 
 
 def opening():

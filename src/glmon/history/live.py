@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from glmon.history import folding, levels
 from glmon.history.digest import REMEMBERED, Digest, Digester, StateChange, widened
+from glmon.history.level_store import LevelStore
 from glmon.history.leveled import LeveledTimeline
 from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
-from glmon.history.table import LevelStore
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation, Queue, Running

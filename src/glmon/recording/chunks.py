@@ -16,7 +16,7 @@ from glmon.history.levels import FOREVER, Shape
 from glmon.history.names import MAX_METRICS
 from glmon.history.rows import Layout, Rows
 from glmon.model.events import Timing
-from glmon.recording.schema import DamageError, Row
+from glmon.recording.tables import DamageError, Row
 
 CODEC = "planes-zlib"
 #: What a chunk may expand to, outright and for each byte stored. The writer pads to keep to it.
@@ -59,6 +59,7 @@ class Packed(NamedTuple):
     """The last columns of a row of `chunks` or `outlines`."""
 
     length: int
+    record_bytes: int
     codec: str
     data: bytes
 
@@ -92,7 +93,9 @@ def pack(shape: Shape, piece: Rows) -> Packed:
     first, last = table[0], table[-1]
     body = b"".join(part.tobytes() for part in (first, last, varies, planes[varies, 1:]))
     data = _HEADER.pack(metrics) + zlib.compress(body, 1)
-    return Packed(len(piece), CODEC, data.ljust(-(-stored.nbytes // MAX_RATIO), b"\0"))
+    return Packed(
+        len(piece), stored.itemsize, CODEC, data.ljust(-(-stored.nbytes // MAX_RATIO), b"\0")
+    )
 
 
 def unpack(stored: Sequence[Row]) -> Rows:
@@ -113,12 +116,17 @@ def unpack(stored: Sequence[Row]) -> Rows:
 
 
 def _expand(chunk: Row, shape: Shape, metrics: int) -> NDArray[np.uint8]:
-    """A row of bytes for each record."""
+    """A row of bytes for each record, in today's layout.
+
+    Fields are only ever added at the end. Those that the file lacks are 0, and those that only it
+    has are left out.
+    """
     heading = (chunk.codec, chunk.shape, *_HEADER.unpack_from(chunk.data))
     if heading != (CODEC, shape.value, metrics) or metrics > MAX_METRICS:
         raise ValueError("its codec or layout is unknown")
-    count, width = chunk.count, layout(shape, metrics).itemsize
-    if not 0 < count * width <= min(MAX_BYTES, MAX_RATIO * len(chunk.data)):
+    count, width, wanted = chunk.count, chunk.record_bytes, layout(shape, metrics).itemsize
+    most = min(MAX_BYTES, MAX_RATIO * len(chunk.data))
+    if min(count, width) <= 0 or count * max(width, wanted // 2) > most:
         raise ValueError("it would expand past the limit")
     stream = zlib.decompressobj()
     expanded = stream.decompress(chunk.data[_HEADER.size :], (count + 3) * width)
@@ -129,7 +137,9 @@ def _expand(chunk: Row, shape: Shape, metrics: int) -> NDArray[np.uint8]:
     table = np.empty((count, width), np.uint8)
     table[0], table[1:] = body[:width], body[width : 2 * width]
     table[1:, varying] = body[3 * width :].reshape(len(varying), count - 1).T
-    return table
+    if width < wanted:
+        return np.pad(table, ((0, 0), (0, wanted - width)))
+    return table[:, :wanted]
 
 
 def _subtract_times(stored: Rows) -> None:

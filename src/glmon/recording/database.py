@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from glmon.recording import claims, schema
-from glmon.recording.schema import DamageError, Row, Table
+from glmon.recording import locks, schema
+from glmon.recording.tables import DamageError, Row, Table
+from glmon.recording.versions import FORMATS
 
 T = TypeVar("T")
 
@@ -28,6 +29,8 @@ class Database:
 
     def __init__(self, path: str, damaged: Callable[[str], None], *, use_log: bool = True) -> None:
         self.damaged = damaged
+        #: Known once `check_tables` has passed.
+        self.format = FORMATS[schema.VERSION]
         self._use_log = use_log
         self._path = os.path.realpath(path)
         self._inode = os.stat(self._path).st_ino
@@ -69,8 +72,9 @@ class Database:
         return [row[0] for row in self.query(sql, *parameters) if type(row[0]) is int]
 
     def rows(self, table: Table, clauses: str = "", *parameters: Any) -> list[Row]:
+        """Those of the file's table of that name, as today's format has them."""
         stored = self.query(f"SELECT * FROM {table.name} {clauses}", *parameters)
-        return self.each(table.verified, stored)
+        return self.each(lambda values: self.format.read(table.name, values)[1], stored)
 
     def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """What `read` makes of those items that it finds whole."""
@@ -104,23 +108,28 @@ class Database:
         """A view in a table's place could run for ever. Raises DamageError."""
         with self.transaction() as connection:
             found = dict(connection.execute("SELECT name, sql FROM sqlite_master"))
-        for table in schema.TABLES:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version not in FORMATS:
+            raise DamageError(f"there is no format {version}")
+        self.format = FORMATS[version]
+        for table in self.format.tables.values():
             if found.get(table.name) != table.definition:
                 raise DamageError(f"its table {table.name} is missing or altered")
 
     def check_everything(self) -> None:
         """Reads the whole file. Raises DamageError."""
-        if not claims.is_claimed(self._path):
+        if not locks.is_claimed(self._path):
             with self.transaction() as connection:
                 (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 raise DamageError(str(verdict).splitlines()[-1])
-        for table in (schema.HOSTS, *schema.LOGS, schema.OUTLINES):
-            for number, row in enumerate(self.all_rows(table), 1):
-                if table is not schema.OUTLINES and row.id != number:
+        hosts, outlines = (self.format.tables[t.name] for t in (schema.HOSTS, schema.OUTLINES))
+        for table in (hosts, *self.format.logs, outlines):
+            for number, row in enumerate(self._all_rows(table), 1):
+                if table is not outlines and row.id != number:
                     raise DamageError(f"row {number} of {table.name} is missing")
 
-    def all_rows(self, table: Table) -> Iterator[Row]:
+    def _all_rows(self, table: Table) -> Iterator[Row]:
         """In order, a few at a time so that no writer is kept waiting. Raises DamageError."""
         sql = f"SELECT * FROM {table.name} WHERE id > ? ORDER BY id LIMIT ?"
         last_id, most = 0, 32 if "data" in table.columns else 1024

@@ -14,10 +14,10 @@ from glmon.history.names import MAX_METRICS
 from glmon.history.rows import Rows
 from glmon.model.batch import Link, Outcome
 from glmon.model.events import Device, Operation, Program, Queue, Uncounted
-from glmon.model.metrics import Metric
+from glmon.model.metrics import Metric, Unavailable
 from glmon.model.platform import Gpu, Limits, Platform
 from glmon.model.text import printable
-from glmon.recording.schema import DamageError, Row
+from glmon.recording.tables import DamageError, Row
 from glmon.wire import plain
 from glmon.wire.frames import WireError
 
@@ -32,12 +32,18 @@ KEYS: dict[type, tuple[str, ...]] = {
         Limits: "cpuset cpu_quota memory_bytes",
         Gpu: "number name driver bus_address uuid pci_id generation integrated cache_bytes",
         Device: "name is_cpu bus_address uuid compute_units cache_bytes local_memory_bytes",
+        Metric: "id unit label quality source maximum note unavailable",
+        Unavailable: "reason summary evidence remedy detail",
+        Operation: "id kind name api",
+        Queue: "id pid program number device timing clock_note api",
         Link: "state message",
         Program: "pid name timing_one_in",
         Uncounted: "start_ns end_ns cause",
         Outcome: "name pid exit_status signal loss",
     }.items()
 }
+#: The `type` of each row of `definitions`, by what it holds.
+DEFINITION_TYPES: dict[type, str] = {Metric: "metric", Operation: "operation", Queue: "queue"}
 #: What each `field` of `states` holds. A catalogue is the ids of its rows.
 STATE_TYPES: dict[str, Any] = {
     "platform": Platform,
@@ -94,47 +100,3 @@ def samples_of(stored: Sequence[Row]) -> Rows:
         raise DamageError(f"a sample cannot be read: {printable(str(error), 100)}") from None
     samples["values"][np.isinf(samples["values"])] = np.nan
     return samples
-
-
-def metric_values(metric: Metric) -> tuple[Any, ...]:
-    """The columns of `catalogue` from `metric` on."""
-    why = metric.unavailable
-    # Adding 0.0 makes it what SQLite gives back: a float, and never a negative zero.
-    maximum = None if metric.maximum is None else metric.maximum + 0.0
-    return (
-        metric.id,
-        metric.unit.value,
-        metric.label,
-        metric.quality.value,
-        metric.source,
-        maximum,
-        metric.note,
-        *(
-            (why.reason.value, why.summary, dumps(why.evidence), why.remedy, why.detail)
-            if why
-            else (None,) * 5
-        ),
-    )
-
-
-def metric_of(row: Row) -> Metric:
-    fields = row._asdict()
-    if row.reason is not None:
-        fields["unavailable"] = fields | {"evidence": loads(tuple[str, ...], row.evidence)}
-    return loads(Metric, dumps(fields | {"id": row.metric}))
-
-
-def operation_of(row: Row) -> Operation:
-    return loads(Operation, dumps({"id": row.operation, "kind": row.kind, "name": row.name}))
-
-
-def queue_values(queue: Queue) -> tuple[Any, ...]:
-    """The columns of `queues` from `queue` on."""
-    device = dumps(queue.device) if queue.device else None
-    details = (queue.pid, queue.program, queue.number, device, int(queue.timing), queue.clock_note)
-    return (queue.id, *details)
-
-
-def queue_of(row: Row) -> Queue:
-    device = None if row.device is None else loads(Device, row.device)
-    return loads(Queue, dumps(row._asdict() | {"id": row.queue, "device": device}))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from glmon.model.errors import GlmonError
-from glmon.recording import claims
+from glmon.recording import locks
 from glmon.recording.schema import APPLICATION_ID
 
 #: What SQLite keeps beside a file while it writes, and how each starts if not with zeros.
@@ -155,5 +155,5 @@ def _check_replaceable(plan: Plan) -> None:
         )
     if not os.access(path, os.W_OK):
         raise GlmonError(f"cannot replace {path}: it is read-only")
-    if claims.is_open_elsewhere(os.path.realpath(path)):
+    if locks.is_open_elsewhere(os.path.realpath(path)):
         raise taken(path)

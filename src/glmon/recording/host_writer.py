@@ -197,10 +197,10 @@ class HostWriter:
             self._store.add(schema.METRICS, self._number, len(self._metrics), metric)
             self._metrics.append(metric)
         for item in operations:
-            self._store.add(schema.OPERATIONS, self._number, item.id, item.kind.value, item.name)
+            self._define(item, number=item.id)
             self._operations.append(item)
         for queue in queues:
-            self._store.add(schema.QUEUES, self._number, *documents.queue_values(queue))
+            self._define(queue, number=queue.id)
             self._queues[queue.id] = queue
         for oldest in list(islice(self._queues, max(len(self._queues) - MAX_QUEUES, 0))):
             del self._queues[oldest]
@@ -217,10 +217,13 @@ class HostWriter:
     def _catalogue_row(self, time_ns: int, metric: Metric) -> int:
         stored, row_id = self._catalogue_rows.get(metric.id, (None, 0))
         if stored != metric:
-            values = documents.metric_values(metric)
-            row_id = self._store.add(schema.CATALOGUE, self._number, time_ns, *values)
+            row_id = self._define(metric, time_ns=time_ns)
             self._catalogue_rows[metric.id] = metric, row_id
         return row_id
+
+    def _define(self, item: object, number: int | None = None, time_ns: int | None = None) -> int:
+        place = (self._number, documents.DEFINITION_TYPES[type(item)], number, time_ns)
+        return self._store.add(schema.DEFINITIONS, *place, documents.dumps(item))
 
     def _write_host(self) -> None:
         span: tuple[Any, Any] = self._span or (None, None)

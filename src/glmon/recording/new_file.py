@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from glmon.recording import files
-from glmon.recording.claims import NameLock
 from glmon.recording.drafts import Draft
 from glmon.recording.files import Plan
+from glmon.recording.locks import NameLock
 from glmon.recording.rotation import Rotation
 from glmon.recording.writer import Writer
 

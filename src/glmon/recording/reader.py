@@ -18,11 +18,11 @@ from glmon.history import rows
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.text import printable
 from glmon.model.timeline import Readings, Summary
-from glmon.recording import claims, documents, files, pairs, rotation, schema
+from glmon.recording import documents, files, locks, rotation, schema, stale_log
 from glmon.recording.database import Database
 from glmon.recording.salvage import salvage
-from glmon.recording.schema import DamageError
 from glmon.recording.stored_rows import Caches, Moment
+from glmon.recording.tables import DamageError, Row
 from glmon.recording.timeline import RecordedTimeline
 
 if TYPE_CHECKING:
@@ -146,8 +146,8 @@ class Recording:
     def _open_or_salvage(self, check: bool) -> None:
         header, size = _identify(self.path)
         real_path = os.path.realpath(self.path)
-        differs = not claims.is_claimed(real_path) and pairs.log_differs(real_path)
-        if fault := pairs.why_ignore_log(real_path) if differs else None:
+        differs = not locks.is_claimed(real_path) and stale_log.log_differs(real_path)
+        if fault := stale_log.why_ignore_log(real_path) if differs else None:
             self.warn(f"The -wal beside {self.path} {fault}, so only the file itself is read.")
         try:
             self._database = Database(self.path, _raise, use_log=not fault)
@@ -198,13 +198,13 @@ class Recording:
         self._followed_s = time.monotonic()
         self._moment, hosts = _read_moment(self._database)
         self.command = documents.loads(tuple[str, ...], self._moment.heading.command)
-        caches = Caches(self._moment.last_ids[schema.METRICS])
+        caches = Caches(self._moment.last_ids[schema.METRICS.name])
         self.timelines = [
             RecordedTimeline(self._database, caches, host, self._follow) for host in hosts
         ]
         self._advance(hosts)
 
-    def _advance(self, hosts: Sequence[schema.Row]) -> None:
+    def _advance(self, hosts: Sequence[Row]) -> None:
         self._hosts = hosts
         for timeline, host in zip(self.timelines, hosts, strict=False):
             timeline.advance(host, self._moment)
@@ -250,7 +250,7 @@ def _identify(path: str) -> tuple[files.FileHeader, int]:
     return header, os.path.getsize(path)
 
 
-def _read_moment(database: Database) -> tuple[Moment, list[schema.Row]]:
+def _read_moment(database: Database) -> tuple[Moment, list[Row]]:
     with database.transaction():
         headings = database.rows(schema.RECORDING, "WHERE id = 1")
         hosts = database.rows(schema.HOSTS, "ORDER BY id LIMIT ?", schema.MAX_HOSTS)
@@ -259,8 +259,8 @@ def _read_moment(database: Database) -> tuple[Moment, list[schema.Row]]:
         if database.integers(schema.OUTLINE_ID_SUM) != [headings[0].outline_id_sum]:
             raise DamageError("its outlines are not those that it lists")
         last_ids = {
-            table: sum(database.integers(f"SELECT max(id) FROM {table.name}"))
-            for table in (*schema.LOGS, schema.OUTLINES)
+            table.name: sum(database.integers(f"SELECT max(id) FROM {table.name}"))
+            for table in (*database.format.logs, schema.OUTLINES)
         }
         unsealed = database.rows(schema.OUTLINES, "WHERE sealed = 0")
     return Moment(headings[0], last_ids, unsealed), hosts

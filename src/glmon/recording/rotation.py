@@ -10,9 +10,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from glmon.model.errors import GlmonError
-from glmon.recording import claims, documents, files, schema
+from glmon.recording import documents, files, locks, schema
 from glmon.recording.database import Database
-from glmon.recording.schema import DamageError
+from glmon.recording.tables import DamageError
 
 #: Of the row of `states` that marks a member.
 FIELD = "rotation"
@@ -44,7 +44,7 @@ class Rotation:
         #: Closed members by their inode and time, so that each is read once.
         self._closed: dict[tuple[str, int, int], _Member] = {}
 
-    def claim_next(self) -> tuple[str, claims.NameLock]:
+    def claim_next(self) -> tuple[str, locks.NameLock]:
         """A name after all that are there."""
         number = max(self._numbered(), default=0)
         while True:
@@ -52,7 +52,7 @@ class Rotation:
             path = os.path.join(self._folder, f"{self._stem}.{number:04}{self._suffix}")
             with suppress(BlockingIOError):
                 files.check_companions(path)
-                claim = claims.NameLock(os.path.abspath(path))
+                claim = locks.NameLock(os.path.abspath(path))
                 if not os.path.lexists(path):
                     return path, claim
                 claim.release()
@@ -69,7 +69,7 @@ class Rotation:
             # One that cannot be removed is no reason to stop recording.
             with suppress(OSError, GlmonError):
                 files.check_companions(path)
-                if os.access(path, os.W_OK) and not claims.is_open_elsewhere(path):
+                if os.access(path, os.W_OK) and not locks.is_open_elsewhere(path):
                     files.remove(path)
 
     def _removable(self, present: str) -> list[str]:
@@ -86,7 +86,7 @@ class Rotation:
             at_work = {
                 member.recorder
                 for path, member in members.items()
-                if not member.closed and claims.is_claimed(path)
+                if not member.closed and locks.is_claimed(path)
             }
             # One that moved on to a new file meanwhile would seem to have ended.
             if self._numbered() == numbered:

@@ -9,19 +9,20 @@ from typing import Any
 from glmon.history.digest import widened
 from glmon.history.levels import Shape
 from glmon.model.quantities import counted, format_duration
-from glmon.recording import chunks, documents, schema
+from glmon.recording import chunks, documents, files, schema
 from glmon.recording.pages import Pages
-from glmon.recording.schema import DamageError, Row, Table
 from glmon.recording.store import Store
+from glmon.recording.tables import DamageError, Row, Table
+from glmon.recording.versions import recognise
 
 _OUTLINE_EVERY_BYTES = 4 << 20
 
 
 def salvage(damaged_path: str, new_path: str) -> str:
     """Says what was saved. Raises DamageError if that is nothing."""
-    store = Store(new_path)
+    store = Store(new_path, glmon_version="", command="[]")
     with closing(store.connection), open(damaged_path, "rb") as file:
-        salvager = _Salvager(store)
+        salvager = _Salvager(store, files.read_header(damaged_path).version)
         for leaf in Pages(file).leaves():
             salvager.take(leaf)
         saved = salvager.finish()
@@ -30,16 +31,15 @@ def salvage(damaged_path: str, new_path: str) -> str:
 
 
 class _Salvager:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._command = "[]"
+    def __init__(self, store: Store, version: int) -> None:
+        self._store, self._version = store, version
         self._names: dict[int, str] = {}
         self._spans: dict[int, tuple[int, int]] = {}
         self._whole_span: tuple[int, int] | None = None
         self._samples = self._events = 0
 
     def take(self, leaf: Iterable[Sequence[Any]]) -> None:
-        for table, row in filter(None, map(_recognised, leaf)):
+        for table, row in filter(None, (recognise(stored, self._version) for stored in leaf)):
             # A page is all of one table, and these two are not needed.
             if table in (schema.OUTLINES, schema.OPERATION_ROWS):
                 return
@@ -60,7 +60,7 @@ class _Salvager:
             name = self._names.get(number, f"host {number}")
             self._store.put(schema.HOSTS, (number, name, *span, "[]"))
             self._restore_catalogue(number)
-        self._update_outlines()
+        self._store.update_outlines()
         first, last = (
             min(s for s, _ in self._spans.values()),
             max(e for _, e in self._spans.values()),
@@ -74,7 +74,7 @@ class _Salvager:
     def _keep(self, table: Table, row: Row) -> None:
         if table is schema.RECORDING:
             documents.loads(tuple[str, ...], row.command)
-            self._command = row.command
+            self._store.origin = row.glmon_version, row.command
         elif table is schema.HOSTS:
             self._names[row.id] = row.name
             if row.first_ns is not None and row.last_ns is not None:
@@ -100,10 +100,7 @@ class _Salvager:
                 )
                 self._store.feed_outlines(row.host, shape, found)
         if self._store.waiting_bytes >= _OUTLINE_EVERY_BYTES:
-            self._update_outlines()
-
-    def _update_outlines(self) -> None:
-        self._store.update_outlines(self._command, None)
+            self._store.update_outlines()
 
     def _restore_catalogue(self, host: int) -> None:
         """Where the lists of its entries are lost, each metric's first entry stands throughout."""
@@ -114,16 +111,3 @@ class _Salvager:
             firsts = query("SELECT min(id) FROM catalogue WHERE host = ? GROUP BY metric", [host])
             listed = documents.dumps(sorted(number for (number,) in firsts))
             self._store.add(schema.STATES, host, 0, "catalogue", listed)
-
-
-def _recognised(stored: Sequence[Any]) -> tuple[Table, Row] | None:
-    for table in schema.TABLES:
-        if len(stored) == len(table.columns) + 1:
-            # SQLite stores a whole number of a REAL column as an integer.
-            typed = [
-                float(value) if kind == "REAL" and type(value) is int else value
-                for kind, value in zip((*table.columns.values(), ""), stored, strict=True)
-            ]
-            with suppress(DamageError):
-                return table, table.verified(typed)
-    return None

@@ -8,13 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from glmon import __version__
 from glmon.history import folding, rows
+from glmon.history.level_store import totals_within
 from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.rows import Rows
-from glmon.history.table import totals_within
 from glmon.recording import chunks, schema
-from glmon.recording.schema import Table
+from glmon.recording.tables import Table
 
 # An outline is written again with each addition until it is this large, so that a day is a few.
 _SEAL_BYTES = 128 * 1024
@@ -22,7 +21,9 @@ _TOTALS_BYTES = 4 << 20
 
 
 class Store:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, glmon_version: str, command: str) -> None:
+        #: What the `recording` row says of how the file was made.
+        self.origin = glmon_version, command
         self.connect(path)
         #: Of rows that the outlines do not yet take in.
         self.waiting_bytes = 0
@@ -68,7 +69,7 @@ class Store:
         self._waiting_totals[host, shape].append(totals)
         self.waiting_bytes += totals.nbytes
 
-    def update_outlines(self, command: str, ending: str | None) -> None:
+    def update_outlines(self, ending: str | None = None) -> None:
         """Takes in all that they were fed, and says so in the `recording` row."""
         for (host, shape), pieces in self._waiting.items():
             news, totals = rows.join(pieces), self._waiting_totals[host, shape]
@@ -86,7 +87,7 @@ class Store:
         self.waiting_bytes = 0
         outlined = self._last_ids[schema.SAMPLE_ROWS], self._last_ids[schema.CHUNKS]
         (id_sum,) = self.connection.execute(schema.OUTLINE_ID_SUM).fetchone()
-        self.put(schema.RECORDING, (1, __version__, command, ending, *outlined, id_sum))
+        self.put(schema.RECORDING, (1, *self.origin, ending, *outlined, id_sum))
 
     def _extend_outline(self, host: int, level: Level, news: Rows) -> None:
         old_ids, old_rows = self._unsealed.pop((host, level), ([], news[:0]))

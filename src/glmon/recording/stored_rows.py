@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, groupby
@@ -15,9 +17,8 @@ from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
 from glmon.model.clock import SECOND
 from glmon.recording import chunks, documents, schema
-from glmon.recording.cache import Cache
 from glmon.recording.database import Database
-from glmon.recording.schema import DamageError, Row, Table
+from glmon.recording.tables import DamageError, Row, Table
 
 _MIB = 1 << 20
 # Samples are decoded and cached a block of time at once.
@@ -26,6 +27,8 @@ _BLOCK_NS = 64 * SECOND
 _JOIN_BYTES = 256 * 1024
 # Chunks are decoded and cached together if their ids are this near: about a minute of one host.
 _GROUP_IDS = 256
+# What an array and its place in a cache cost, apart from the rows.
+_ENTRY_BYTES = 600
 _NOTHING = np.zeros(0, rows.SPAN)
 _OF_LEVEL = "host = ? AND shape = ? AND width_ns = ?"
 
@@ -35,8 +38,34 @@ class Moment:
     """How much of a file had been written at one time. All but these rows never change."""
 
     heading: Row
-    last_ids: dict[Table, int]
+    #: By the name of the table.
+    last_ids: dict[str, int]
     unsealed: Sequence[Row]
+
+
+class Cache:
+    """Decoded rows, within a budget. Forgets what was used longest ago. Safe from any thread."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._room = budget_bytes
+        self._entries: OrderedDict[Hashable, Rows] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Rows | None:
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+            return self._entries.get(key)
+
+    def put(self, key: Hashable, value: Rows) -> Rows:
+        value.flags.writeable = False
+        with self._lock:
+            if key not in self._entries:
+                self._entries[key] = value
+                self._room -= value.nbytes + _ENTRY_BYTES
+            while self._room < 0:
+                self._room += self._entries.popitem(last=False)[1].nbytes + _ENTRY_BYTES
+        return value
 
 
 class Caches:
@@ -82,13 +111,15 @@ class StoredRows:
     @cached_property
     def last_sample(self) -> Rows:
         clauses = "WHERE host = ? AND +id <= ? ORDER BY end_ns DESC LIMIT 1"
-        return self._sample_rows(clauses, self._host, self._moment.last_ids[schema.SAMPLE_ROWS])
+        return self._sample_rows(
+            clauses, self._host, self._moment.last_ids[schema.SAMPLE_ROWS.name]
+        )
 
     @cached_property
     def _derived_refinements(self) -> dict[Level, Rows]:
         """For a file that stores none, as format 1 does not. Empty for one that does."""
         stored = f"SELECT 1 FROM chunks WHERE {_OF_LEVEL} AND +id <= ? LIMIT 1"
-        last_id = self._moment.last_ids[schema.CHUNKS]
+        last_id = self._moment.last_ids[schema.CHUNKS.name]
         if self._database.integers(stored, self._host, Shape.REFINEMENTS.value, 0, last_id):
             return {}
         bursts, samples_in = (
@@ -105,7 +136,7 @@ class StoredRows:
             f" (SELECT max(end_ns - start_ns) FROM chunks WHERE {_OF_LEVEL})"
             " AND start_ns < ? AND feeds_ns >= ? AND +id <= ? ORDER BY +id",
             *(*key, start_ns, end_ns, *key),
-            *(end_ns, feeds_ns, self._moment.last_ids[schema.CHUNKS]),
+            *(end_ns, feeds_ns, self._moment.last_ids[schema.CHUNKS.name]),
         )
 
     def _folded_spans(self, level: Level, start_ns: int, end_ns: int) -> Iterator[Rows]:
@@ -122,7 +153,7 @@ class StoredRows:
         for number in self._database.integers(
             f"SELECT id FROM outlines WHERE sealed = 1 AND {_OF_LEVEL}"
             " AND end_ns >= ? AND start_ns < ? AND +id <= ?",
-            *(*key, start_ns, end_ns, self._moment.last_ids[schema.OUTLINES]),
+            *(*key, start_ns, end_ns, self._moment.last_ids[schema.OUTLINES.name]),
         ):
             yield self._cached(schema.OUTLINES, level, (number,))
         for row in self._moment.unsealed:
@@ -137,11 +168,11 @@ class StoredRows:
         heading, last_ids = self._moment.heading, self._moment.last_ids
         newer = "NOT INDEXED WHERE id > ? AND id <= ? AND host = ? AND feeds_ns > 0"
         if shape is Shape.ROLLUPS:
-            ids = heading.outlined_sample, last_ids[schema.SAMPLE_ROWS]
+            ids = heading.outlined_sample, last_ids[schema.SAMPLE_ROWS.name]
             return folding.rollups_of(self._sample_rows(newer, *ids, self._host))
         numbers = self._database.integers(
             f"SELECT id FROM chunks {newer} AND shape = ?",
-            *(heading.outlined_chunk, last_ids[schema.CHUNKS], self._host, shape.value),
+            *(heading.outlined_chunk, last_ids[schema.CHUNKS.name], self._host, shape.value),
         )
         found = (self._cached(schema.CHUNKS, Level(shape), group) for group in _grouped(numbers))
         return rows.join(list(filter(len, found)), _NOTHING.dtype)
@@ -194,7 +225,7 @@ class StoredRows:
         return self._next_blocks[block]
 
     def _block(self, block: int) -> Rows:
-        last_id = self._moment.last_ids[schema.SAMPLE_ROWS]
+        last_id = self._moment.last_ids[schema.SAMPLE_ROWS.name]
         cache, key = self._caches.samples, (self._host, block)
         for found in map(cache.get, (key, (*key, last_id))):
             if found is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from glmon.history.digest import REMEMBERED
 from glmon.history.leveled import LeveledTimeline, samples_in
@@ -25,8 +25,10 @@ from glmon.model.text import printable
 from glmon.model.timeline import HostState
 from glmon.recording import documents, schema
 from glmon.recording.database import Database
-from glmon.recording.schema import Row, Table
 from glmon.recording.stored_rows import Caches, Moment, StoredRows
+from glmon.recording.tables import Row, Table
+
+T = TypeVar("T")
 
 #: Of each, only the latest this many are read.
 _MAX_NAMES = 65_536
@@ -41,7 +43,7 @@ class RecordedTimeline(LeveledTimeline):
         self._database, self._caches, self._follow = database, caches, follow
         self._number: int = host.id
         self._host = printable(host.name)
-        self._read_ids: Counter[Table] = Counter()
+        self._read_ids: Counter[tuple[str, str]] = Counter()
         self._metrics: Mapping[str, int] = {}
         self._operations: Mapping[int, Operation] = {OVERFLOW: UNNAMED_OPERATION}
         self._queues: Mapping[int, Queue] = {OVERFLOW: UNNAMED_QUEUE}
@@ -59,7 +61,7 @@ class RecordedTimeline(LeveledTimeline):
             self._markers = sorted([*self._markers, *added], key=lambda marker: marker.time_ns)
         for row in self._new_rows(schema.HOLES, moment):
             self._holes[row.shape, row.width_ns].append((row.start_ns, row.end_ns))
-        self._last_state_id = moment.last_ids[schema.STATES]
+        self._last_state_id = moment.last_ids[schema.STATES.name]
         self._rows = StoredRows(self._database, self._caches, moment, host, len(self._operations))
         span = host.first_ns, host.last_ns
         self._span = span if None not in span and 0 <= span[0] <= span[1] else None
@@ -112,13 +114,20 @@ class RecordedTimeline(LeveledTimeline):
         """Before this it has only means over longer times, from the memory of a live screen."""
         return max((last for _, last in self._holes.get((Shape.SAMPLES.value, 0), ())), default=0)
 
-    def _new_rows(self, table: Table, moment: Moment) -> list[Row]:
-        after, last = self._read_ids[table], moment.last_ids[table]
+    def _new_rows(self, table: Table, moment: Moment, condition: str = "TRUE") -> list[Row]:
+        after, last = self._read_ids[table.name, condition], moment.last_ids[table.name]
         if last <= after:
             return []
-        self._read_ids[table] = last
-        clauses = "WHERE id > ? AND id <= ? AND host = ? ORDER BY id DESC LIMIT ?"
+        self._read_ids[table.name, condition] = last
+        clauses = f"WHERE id > ? AND id <= ? AND host = ? AND {condition} ORDER BY id DESC LIMIT ?"
         return self._database.rows(table, clauses, after, last, self._number, _MAX_NAMES)[::-1]
+
+    def _new_definitions(self, kind: type[T], moment: Moment) -> list[T]:
+        table, condition = self._database.format.definitions(documents.DEFINITION_TYPES[kind])
+        return self._defined(kind, self._new_rows(table, moment, condition))
+
+    def _defined(self, kind: type[T], stored: Sequence[Row]) -> list[T]:
+        return self._database.each(lambda row: documents.loads(kind, row.value), stored)
 
     def _read_names(self, moment: Moment) -> None:
         """Numbers stay dense, as readers expect, even where a damaged file has lost a name."""
@@ -131,14 +140,12 @@ class RecordedTimeline(LeveledTimeline):
                     metrics
                 )
             self._metrics = metrics
-        found = self._new_rows(schema.OPERATIONS, moment)
-        if named := {item.id: item for item in self._database.each(documents.operation_of, found)}:
+        if named := {item.id: item for item in self._new_definitions(Operation, moment)}:
             self._operations = dict(self._operations) | {
                 number: named.get(number) or Operation(number, Kind.KERNEL, f"(lost name {number})")
                 for number in range(len(self._operations), min(max(named), MAX_OPERATIONS) + 1)
             }
-        if found := self._new_rows(schema.QUEUES, moment):
-            queues = self._database.each(documents.queue_of, found)
+        if queues := self._new_definitions(Queue, moment):
             self._queues = {**self._queues, **{q.id: q for q in queues if 0 < q.id < 1 << 31}}
 
     def _running(self, host: Row) -> tuple[Running, ...]:
@@ -176,5 +183,6 @@ class RecordedTimeline(LeveledTimeline):
         return [{m.id: m for row_id in ids for m in self._metric(row_id)} for ids in values]
 
     def _read_metric(self, row_id: int) -> list[Metric]:
-        stored = self._database.rows(schema.CATALOGUE, "WHERE id = ?", row_id)
-        return self._database.each(documents.metric_of, stored)
+        table, condition = self._database.format.definitions(documents.DEFINITION_TYPES[Metric])
+        stored = self._database.rows(table, f"WHERE id = ? AND {condition}", row_id)
+        return self._defined(Metric, stored)

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+from glmon import __version__
 from glmon.history import levels
 from glmon.history.digest import Digest
 from glmon.history.live import Backlog
@@ -27,8 +28,8 @@ _RESERVE_BYTES = 512 * 1024
 # A stored event takes under a quarter of its size in memory, and lies in the log as well.
 _STORED_SHARE = 0.5
 # What is stored of each byte in memory, at most: of events; of a second's summaries; of those again
-# in all the outlines together. And what a row of `operations` takes beside its name.
-_EVENT_SHARE, _SUMMARY_SHARE, _OUTLINE_SHARE, _NAME_BYTES = 0.25, 0.6, 0.75, 32
+# in all the outlines together. And what an operation's definition takes beside its name.
+_EVENT_SHARE, _SUMMARY_SHARE, _OUTLINE_SHARE, _NAME_BYTES = 0.25, 0.6, 0.75, 96
 _PATIENCE_WITH_READERS_MS, _RETRY_MS = 2000, 20
 
 
@@ -38,14 +39,14 @@ class Writer:
     def __init__(self, path: str, hosts: Sequence[str], command: Sequence[str]) -> None:
         """`path` is a new, empty file."""
         self.path = os.path.abspath(path)
-        self._command = documents.dumps([printable(word) for word in command])
-        self._store = Store(self.path)
+        words = documents.dumps([printable(word) for word in command])
+        self._store = Store(self.path, __version__, words)
         self._outlined_ns: int | None = None
         try:
             self._hosts = {
                 name: HostWriter(self._store, number, name) for number, name in enumerate(hosts, 1)
             }
-            self._store.update_outlines(self._command, None)
+            self._store.update_outlines()
             self._connection.execute("COMMIT")
             self._start_log()
         except sqlite3.Error:
@@ -110,7 +111,7 @@ class Writer:
         overdue = now_ns - self._outlined_ns >= _OUTLINE_EVERY_NS
         if overdue or self._store.waiting_bytes >= _OUTLINE_EVERY_BYTES:
             self._outlined_ns = now_ns
-            self._store.update_outlines(self._command, None)
+            self._store.update_outlines()
         self._commit()
 
     def close(self, ending: str | None) -> None:
@@ -120,7 +121,7 @@ class Writer:
                 self._connection.rollback()
             else:
                 self._connection.execute("BEGIN")
-                self._store.update_outlines(self._command, ending)
+                self._store.update_outlines(ending)
                 self._commit()
             self._leave_one_file()
         finally:

@@ -12,7 +12,7 @@ from contextlib import closing
 
 from glmon.recording import files, schema
 from glmon.recording.database import Database
-from glmon.recording.schema import DamageError
+from glmon.recording.tables import DamageError
 
 # https://www.sqlite.org/fileformat2.html, section 4.1: the salts; a frame's page, the file's size
 # in pages if it ends a commit, and the salts again.
@@ -74,9 +74,9 @@ def _progress(path: str, *, use_log: bool) -> dict[object, int]:
             database.check_tables()
         except DamageError:
             return figures
-        for table in (*schema.LOGS, schema.OUTLINES):
+        for table in (*database.format.logs, schema.OUTLINES):
             for row in database.rows(table, "ORDER BY id DESC LIMIT 1"):
-                figures[table] = row.id
+                figures[table.name] = row.id
         for host in database.rows(schema.HOSTS, "LIMIT ?", schema.MAX_HOSTS):
             figures[host.id] = host.last_ns or 0
         for heading in database.rows(schema.RECORDING, "WHERE id = 1"):
