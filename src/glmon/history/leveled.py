@@ -323,7 +323,7 @@ class LeveledTimeline(ABC):
         )
 
     def _level_for(self, ladder: Sequence[Level], window: Window) -> Level:
-        """The widest level that the window's columns cannot tell from the finest."""
+        """The widest level whose buckets are narrow enough to draw these columns unchanged."""
 
         def fine_enough(level: Level) -> bool:
             width = level.width_ns
