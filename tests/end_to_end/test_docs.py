@@ -1,4 +1,4 @@
-"""The manual's commands work as printed, and its links lead somewhere."""
+"""The manual's commands work as printed, and the links and files that it names exist."""
 
 import os
 import re
@@ -86,12 +86,22 @@ def anchors_in(page):
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_in(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_a_page_names_exist(page):
+    folders = "benchmarks|deploy|examples|scripts|src|tests"
+    text = page.read_text()
+    paths = re.findall(rf"(?<![\w/])(?:{folders})/[\w/.-]*[\w/]", text)
+    modules = re.findall(rf"python -m ((?:{folders})[\w.]+)", text)
+    paths += [f"{module.replace('.', '/')}.py" for module in modules]
+    assert [path for path in paths if not (REPOSITORY / path).exists()] == []
 
 
 def test_the_readme_lists_every_page():
