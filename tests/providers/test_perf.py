@@ -15,7 +15,8 @@ from glmon.providers.machine import Machine
 from glmon.providers.perf import Perf
 from glmon.providers.perf_abi import PerfEvent
 from glmon.providers.sysroot import Sysroot
-from tests.support.machines import ManualClock, Watch, opened_by_sudo
+from tests.support.clocks import ManualClock
+from tests.support.machines import Watch, opened_by_sudo
 
 SOFTWARE = 1
 CPU_CLOCK, TASK_CLOCK, PAGE_FAULTS = (PerfEvent(SOFTWARE, config) for config in range(3))

@@ -6,21 +6,23 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
 from glmon.agent.sampler import Sampler
 from glmon.model.batch import Settings
-from glmon.model.clock import Clock
+from glmon.model.clock import SECOND
 from glmon.model.metrics import ALWAYS_LISTED, Reason
 from glmon.providers.cpu.load import CpuLoad
 from glmon.providers.machine import Machine
 from glmon.providers.memory.usage import MemoryUsage
 from glmon.providers.sysroot import Sysroot
 from glmon.providers.system.processes import Processes
+from tests.support.clocks import ManualClock
 from tests.support.machines import Watch
-from tests.support.waiting import wait_for
+from tests.support.tools import REPOSITORY
 
 
 def disks(tree, **sectors):
@@ -33,10 +35,10 @@ def links(tree, **received):
     return tree.write("proc/net/dev", "Inter-|\n face |\n" + "\n".join(lines))
 
 
-def started(kind):
-    provider = kind(Machine(Sysroot(), Clock()))
-    list(provider.discover())
-    return provider
+def use_cpu(seconds):
+    until_s = time.process_time() + seconds
+    while time.process_time() < until_s:
+        pass
 
 
 def test_partitions_and_stacked_devices_are_not_counted_again(tree):
@@ -90,40 +92,50 @@ def test_without_psutil_its_metrics_say_so(tree, monkeypatch):
         assert "pip install psutil" in watch.why(metric_id).remedy
 
 
-def test_load_and_memory_agree_with_psutil():
-    def load_agrees():
-        provider = started(CpuLoad)
-        provider.sample()
-        expected = psutil.cpu_percent(0.3)
-        return provider.sample()["cpu.load"] == pytest.approx(expected, abs=5)
+def test_load_and_memory_agree_with_psutil(tree, monkeypatch):
+    # Both read the same copies of this machine's files, so nothing moves between their reads.
+    def copy_this_machine():
+        for name in ("stat", "meminfo"):
+            tree.write(f"proc/{name}", Path("/proc", name).read_bytes())
 
-    def memory_agrees():
-        used, memory = started(MemoryUsage).sample()["memory.used"], psutil.virtual_memory()
-        return used == pytest.approx(memory.total - memory.available, rel=0.01)
-
-    assert wait_for(load_agrees, 20)
-    assert wait_for(memory_agrees, 20)
+    copy_this_machine()
+    watch = Watch(tree, providers=[CpuLoad, MemoryUsage])
+    monkeypatch.setattr(psutil, "PROCFS_PATH", f"{tree}/proc")
+    psutil.cpu_percent()
+    use_cpu(0.2)
+    copy_this_machine()
+    values, memory = watch.step(), psutil.virtual_memory()
+    assert 0 < values["cpu.load"] == pytest.approx(psutil.cpu_percent(), abs=0.1)
+    assert values["memory.used"] == pytest.approx(memory.total - memory.available, rel=0.01)
 
 
 def test_a_process_has_its_share_of_a_cpu_and_its_memory():
-    provider = started(Processes)
-    provider.processes()
-    wall_s, cpu_s = time.monotonic(), time.process_time()
-    while time.process_time() - cpu_s < 0.5:
-        pass
-    rows = {row.pid: row for row in provider.processes()}
-    share = 100 * (time.process_time() - cpu_s) / (time.monotonic() - wall_s)
-    row, myself = rows[os.getpid()], psutil.Process()
-    assert row.cpu_percent == pytest.approx(share, rel=0.35)
+    clock, myself = ManualClock(), psutil.Process()
+    provider = Processes(Machine(Sysroot(), clock))
+    list(provider.discover())
+
+    def scan():
+        """Its own row, and its CPU time just before and just after."""
+        before_s, rows = sum(myself.cpu_times()[:2]), provider.processes()
+        return {row.pid: row for row in rows}[myself.pid], before_s, sum(myself.cpu_times()[:2])
+
+    _, earliest_s, latest_s = scan()
+    use_cpu(0.5)
+    clock.sleep(2 * SECOND)
+    row, before_s, after_s = scan()
+    assert before_s - latest_s - 0.001 < 2 * row.cpu_percent / 100 < after_s - earliest_s + 0.001
     assert row.memory_bytes == pytest.approx(myself.memory_info().rss, rel=0.1)
     assert (row.name, row.user) == (myself.name(), myself.username())
 
 
 def test_processes_are_listed_only_while_someone_is_looking():
-    with closing(Sampler(Settings(0), Clock(), providers=[Processes])) as sampler:
+    clock, looking = ManualClock(), Settings(0, processes=True)
+    with closing(Sampler(Settings(0), clock, providers=[Processes], pacing=clock)) as sampler:
         assert sampler.sample(Settings(0)).processes is None
-        rows = wait_for(lambda: sampler.sample(Settings(0, processes=True)).processes)
-        assert os.getpid() in [row.pid for row in rows]
+        # The scan runs after a sample, so its rows come with the next.
+        assert sampler.sample(looking).processes is None
+        clock.settle()
+        assert os.getpid() in [row.pid for row in sampler.sample(looking).processes]
         assert sampler.sample(Settings(0)).processes is None
 
 
@@ -133,13 +145,17 @@ sys.platform = sys.argv[1]
 sys.modules.update(dict.fromkeys(("fcntl", "resource", "pwd", "termios")))
 del os.O_NONBLOCK, os.geteuid, time.CLOCK_BOOTTIME
 from glmon.agent.sampler import Sampler
+from glmon.agent.workers import PacingClock
 from glmon.model.batch import Settings
 from glmon.model.clock import Clock
-sampler = Sampler(Settings(0), Clock())
+from tests.support.clocks import ManualClock
+assert PacingClock().suspended_ns() == 0
+sampler = Sampler(Settings(0), Clock(), pacing=ManualClock())
 catalogue = sampler.describe().catalogue
-time.sleep(0.3)
-while "cpu.load" not in (values := sampler.sample(Settings(0)).sample.values):
-    time.sleep(0.1)
+until_s = time.process_time() + 0.2
+while time.process_time() < until_s:
+    pass
+values = sampler.sample(Settings(0)).sample.values
 print(json.dumps([values, {m.id: m.unavailable and m.unavailable.summary for m in catalogue}]))
 """
 
@@ -147,7 +163,11 @@ print(json.dumps([values, {m.id: m.unavailable and m.unavailable.summary for m i
 @pytest.mark.parametrize("system", ["darwin", "win32"])
 def test_other_systems_get_cpu_and_memory_and_a_reason_for_the_rest(system):
     result = subprocess.run(
-        [sys.executable, "-c", ELSEWHERE, system], capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", ELSEWHERE, system],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        cwd=REPOSITORY,
     )
     assert result.returncode == 0, result.stderr
     values, reasons = json.loads(result.stdout)

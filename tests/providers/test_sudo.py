@@ -100,14 +100,14 @@ import json, sys, time
 from glmon.agent.root_counters import run_opener
 from glmon.providers.perf import Perf
 from glmon.providers.sysroot import Sysroot
-granted = run_opener(prompt=False, disabled=sys.argv[1:])
-perf, rate = Perf(Sysroot(), granted), None
-if any(key.startswith("perf:") for key in granted) and (pmu := perf.pmu("power")):
+opened = run_opener(prompt=False, disabled=sys.argv[1:])
+perf, rate = Perf(Sysroot(), opened), None
+if any(key.startswith("perf:") for key in opened) and (pmu := perf.pmu("power")):
     counter = perf.open(pmu.event("energy-psys"), pmu.cpus()[0])
     counter.rate()
     time.sleep(0.1)
     rate = counter.rate()
-print(json.dumps([list(granted), rate]))
+print(json.dumps([list(opened), rate]))
 """
 
 

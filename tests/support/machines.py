@@ -3,22 +3,22 @@
 import errno
 import os
 import shutil
-import time
 from pathlib import Path
 from typing import ClassVar
 
 import pytest
 
-from glmon.agent.sampler import Sampler
+from glmon.agent.sampler import WATCH_INTERVAL_NS, Sampler
 from glmon.model.batch import Settings
-from glmon.model.clock import SECOND, Clock
+from glmon.model.clock import SECOND
 from glmon.providers import perf_events, saved_tree
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Counter
 from glmon.providers.perf_abi import PMU_FOLDER
+from glmon.providers.registry import built_in_providers
 from glmon.providers.sysroot import ERRORS_FILE, Sysroot
+from tests.support.clocks import ManualClock
 from tests.support.tools import REPOSITORY
-from tests.support.waiting import wait_for
 
 CAPTURES = REPOSITORY.parent / "shared" / "machines"
 
@@ -113,15 +113,6 @@ class Tree:
         return self.folder(f"{PMU_FOLDER}/{name}/format", **formats or {})
 
 
-class ManualClock(Clock):
-    def __init__(self):
-        super().__init__(0)
-        self.time_ns = 1_000 * SECOND
-
-    def now_ns(self):
-        return self.time_ns
-
-
 class FakeCounters:
     """Stands in for perf_event_open. Events that it was not told about do not exist."""
 
@@ -179,47 +170,50 @@ class _FakeCounter(Counter):
 class Watch:
     """A real sampler over a tree, on a clock that moves only when told to.
 
-    Each step waits for every provider, however slow, so that a loaded machine changes nothing.
+    Unless it is `paced`, providers that declare themselves slow or seldom read are read at every
+    step, so that each step's values are those of the tree as it is then.
     """
 
     _open: ClassVar[list["Watch"]] = []
 
-    def __init__(self, tree, *, counters=None, providers=None, **settings):
-        self.clock = ManualClock()
+    def __init__(self, tree, *, counters=None, providers=None, clock=None, paced=False, **settings):
+        self.clock = clock or ManualClock()
         self.counters = counters
         self.settings = Settings(0, sysroot=str(tree), **settings)
         self.machine = Machine(Sysroot(str(tree)), self.clock, run_tag=self.settings.run_tag)
         if counters is not None:
             self.machine.perf.open = counters.open
-        self._sampler = _PatientSampler(
-            self.settings, self.clock, machine=self.machine, providers=providers
+        providers = providers or built_in_providers(linux=True)
+        if not paced:
+            providers = [type(p.__name__, (p,), {"slow": False, "period_ns": 0}) for p in providers]
+        self.sampler = Sampler(
+            self.settings, self.clock, machine=self.machine, providers=providers, pacing=self.clock
         )
         self._open.append(self)
-        self._sampler.settle()
-        self._take(self._sampler.describe())
+        self._take(self.sampler.describe())
 
     def step(self, seconds=1.0):
         """Lets time pass, samples, and returns the values by id. `batch` holds all the rest."""
-        self.clock.time_ns += round(seconds * SECOND)
+        self.clock.sleep(round(seconds * SECOND))
         if self.counters is not None:
             self.counters.advance(seconds)
-        self._take(self._sampler.sample(self.settings))
-        self._sampler.settle()
+        self._take(self.sampler.sample(self.settings))
+        self.clock.settle()
         return self.batch.sample.values
 
     def wait(self, seconds, meanwhile):
         """Lets time pass as an agent does between samples. `meanwhile` gets each pause."""
         end_ns = self.clock.time_ns + round(seconds * SECOND)
         while (left_ns := end_ns - self.clock.time_ns) > 0:
-            stretch_ns = min(left_ns, self._sampler.keep_up())
+            stretch_ns = min(left_ns, self.sampler.keep_up())
             self.clock.time_ns += stretch_ns
             meanwhile(stretch_ns / SECOND)
 
     def notice_changes(self):
         """Takes a sample, after which devices that came or went are found and the rest rebased."""
-        self._sampler.hasten_watch()
+        self.clock.pacing_ahead_ns += WATCH_INTERVAL_NS
         self.step()
-        self._take(self._sampler.describe())
+        self._take(self.sampler.describe())
 
     def why(self, metric_id):
         """The metric's `Unavailable`, or None."""
@@ -235,7 +229,7 @@ class Watch:
     @classmethod
     def close_all(cls):
         while cls._open:
-            cls._open.pop()._sampler.close()
+            cls._open.pop().sampler.close()
 
 
 def opened_by_sudo(watch):
@@ -243,33 +237,3 @@ def opened_by_sudo(watch):
     machine, disabled = watch.machine, watch.settings.disabled_providers
     wanted = perf_events.wanted_counters(machine.perf.pmus("*"), machine.root.text, disabled)
     return sorted((event.type, event.config, cpu, -1) for event, cpu in wanted)
-
-
-class _PatientSampler(Sampler):
-    """Runs slow providers in line too, and never takes a pause for a hang."""
-
-    def settle(self):
-        if any(runner.busy for runner in self._runners):
-            time.sleep(0.002)
-        wait_for(lambda: not any(runner.busy for runner in self._runners))
-
-    def hasten_watch(self):
-        self._watched_ns = float("-inf")
-
-    def _runs_apart(self, runner):
-        return False
-
-    def _in_line(self, runners, work):
-        for runner in runners:
-            work(runner)
-
-    def _pause(self, nanoseconds):
-        self._clock.time_ns += max(0, nanoseconds)
-
-    def _due(self):
-        for runner in self._runners:
-            runner._due_ns = 0
-        return super()._due()
-
-    def _start_background_work(self, due):
-        super()._start_background_work([])

@@ -90,13 +90,11 @@ class Catalogue:
         return tuple(sorted(listed.values(), key=_position))
 
     def _after_sudo(self, metric: Metric) -> Metric:
-        """Advice to try what has just been tried says what came of it."""
+        """Where `--sudo` is the remedy and was given, the reason says that it did not help."""
         reason, outcome = metric.unavailable, self._machine.sudo_failure
         if self._machine.sudo_worked:
             outcome = "--sudo was given, and did not open this"
-        if not (reason and reason.reason is Reason.PERMISSION):
-            return metric
-        if not (outcome and "--sudo" in (reason.remedy or "")):
+        if not (outcome and reason and reason.needs_sudo):
             return metric
         evidence = (*reason.evidence, outcome)
         return replace(

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import sys
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from glmon.agent.workers import PacingClock
 from glmon.model.batch import Settings
-from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import ALWAYS_LISTED, Burst, Metric, Process, Reason, Unavailable, Unit
 from glmon.model.text import printable
 from glmon.providers.base import Provider, Readings
@@ -24,10 +24,8 @@ from glmon.providers.checks import (
 )
 from glmon.providers.machine import Machine
 from glmon.providers.plausible import explain_impossible, is_possible
+from glmon.providers.plugins import Plugin
 from glmon.providers.reasons import describe_error
-
-#: The summary of a metric whose provider is still discovering.
-STARTING = "still starting"
 
 #: A run longer than this is taken for a hang.
 HUNG_NS = 3 * SECOND
@@ -56,21 +54,21 @@ class Report:
 class Runner:
     """One provider, and its latest report.
 
-    `run`, `finish` and `keep_up` are called on worker threads, one at a time. All else belongs to
-    the sampler's thread.
+    `run`, `finish` and `keep_up` are called through `claim`, on worker threads, one at a time. All
+    else belongs to the sampler's thread.
     """
 
-    def __init__(self, kind: type[Provider], machine: Machine) -> None:
+    def __init__(self, kind: type[Provider], machine: Machine, pacing: PacingClock) -> None:
         self.kind = kind
         self.name = kind.name
-        #: Set by the sampler when it hands this to a thread, and cleared when the run has ended.
+        self._is_plugin = issubclass(kind, Plugin)
         self.busy = False
         #: To be discovered anew at the next run.
         self.outdated = True
         self.bursts: deque[Burst] = deque(maxlen=256)
         #: How long after `run` to call `finish`; 0 where the sample is whole without it.
         self.lag_ns = 0
-        self._machine = machine
+        self._machine, self._pacing = machine, pacing
         self._most_lag_ns = 0.0
         self._sampled_ns = self._read_ns = 0
         self._wants_processes = False
@@ -82,11 +80,10 @@ class Runner:
         self._impossible: dict[str, float] = {}
         self._ranges_checked_ns = -_LONGEST_RETRY_NS
         self._report = Report()
-        self._started_ns = time.monotonic_ns()
-        self._due_ns = 0
+        self._started_ns = self._due_ns = 0
         self._retry_ns = _FIRST_RETRY_NS
         self._strikes = 0
-        self._slept_ns = _slept_ns()
+        self._suspended_ns = pacing.suspended_ns()
 
     @property
     def slow(self) -> bool:
@@ -117,30 +114,22 @@ class Runner:
     def ready(self, now_ns: int) -> bool:
         return not self.busy and now_ns >= self._due_ns
 
-    def claim(self) -> None:
-        self._started_ns = time.monotonic_ns()
+    def claim(self, work: Callable[[Runner], None]) -> Callable[[], None]:
+        """Marks it busy, and gives the job that does `work` and ends that."""
+        self._started_ns = self._pacing.monotonic_ns()
         self.busy = True
+        return partial(self._guarded, work)
 
     def report(self, now_ns: int) -> Report:
         """The latest, which stands for a slow provider until its next run ends."""
         if self.busy and now_ns - self._started_ns > HUNG_NS:
             return self._failure("not answering", f"no answer for {HUNG_NS // SECOND} s or more")
         if self.busy and self._metrics is None:
-            return self._failure(STARTING, "its discovery has not ended yet")
+            return self._failure("still starting", "its discovery has not ended yet", starting=True)
         if self.busy and not self.slow:
             # It overran just now. Its last values belong to the interval before.
             return replace(self._report, values={})
         return self._report
-
-    def run(self) -> None:
-        self._guarded(self._run)
-
-    def finish(self) -> None:
-        """Adds the late readings to the sample."""
-        self._guarded(self._finish)
-
-    def keep_up(self) -> None:
-        self._guarded(self._keep_up)
 
     def close(self) -> None:
         provider, self._provider = self._provider, None
@@ -149,22 +138,22 @@ class Runner:
             with suppress(BaseException):
                 provider.close()
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    def _guarded(self, work: Callable[[Runner], None]) -> None:
         try:
-            work()
+            work(self)
         except BaseException as error:  # noqa: BLE001 - a plugin may even call sys.exit.
             self._report = self._failure("its provider failed", describe_error(error))
             self.close()
             self.outdated = True
-            self._due_ns = time.monotonic_ns() + self._retry_ns
+            self._due_ns = self._pacing.monotonic_ns() + self._retry_ns
             self._retry_ns = min(2 * self._retry_ns, _LONGEST_RETRY_NS)
         finally:
             self.busy = False
 
-    def _run(self) -> None:
-        started_ns = time.monotonic_ns()
-        slept_ns, self._slept_ns = self._slept_ns, _slept_ns()
-        if self.outdated or self._provider is None or self._slept_ns - slept_ns > SECOND // 2:
+    def run(self) -> None:
+        started_ns = self._pacing.monotonic_ns()
+        before_ns, self._suspended_ns = self._suspended_ns, self._pacing.suspended_ns()
+        if self.outdated or self._provider is None or self._suspended_ns - before_ns > SECOND // 2:
             self._discover()
         else:
             self._sample(self._provider)
@@ -178,7 +167,7 @@ class Runner:
         provider = self.kind(self._machine)
         self._provider = provider
         source = provider.source or f"plugin {self.name}"
-        metrics = tuple(checked_metric(metric, source) for metric in provider.discover())
+        metrics = tuple(checked_metric(m, source, self._is_plugin) for m in provider.discover())
         self._readable = {metric.id: metric for metric in metrics if not metric.unavailable}
         self._sample(provider, metrics)
         self._metrics = metrics
@@ -203,7 +192,8 @@ class Runner:
         if provider.outdated:
             self.outdated = True
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
+        """Adds the late readings to the sample."""
         self.lag_ns = 0
         if self._provider is not None:
             early = self._report
@@ -212,7 +202,7 @@ class Runner:
                 early, values={**early.values, **values}, reasons={**early.reasons, **reasons}
             )
 
-    def _keep_up(self) -> None:
+    def keep_up(self) -> None:
         if self._provider is not None:
             self._provider.keep_up()
         self._read_ns = self._machine.clock.now_ns()
@@ -223,7 +213,7 @@ class Runner:
             if reading is None or (metric := self._readable.get(metric_id)) is None:
                 continue
             if isinstance(reading, Unavailable):
-                reasons[metric_id] = checked_reason(reading)
+                reasons[metric_id] = checked_reason(reading, self._is_plugin)
             elif not math.isfinite(reading):
                 continue
             elif is_possible(reading, metric.unit, metric.maximum):
@@ -246,23 +236,19 @@ class Runner:
         return explain_impossible(self._impossible[metric.id], metric)
 
     def _pace(self, started_ns: int) -> None:
-        took_ns = time.monotonic_ns() - started_ns
+        took_ns = self._pacing.monotonic_ns() - started_ns
         change = 2 if took_ns > self._slow_ns else -1
         self._strikes = max(0, min(_MOST_STRIKES, self._strikes + change))
         rest_ns = _DUTY * min(took_ns, HUNG_NS) if self.slow else 0
         # A little early, or a period equal to the interval would miss every other sample.
         self._due_ns = started_ns + max(rest_ns, self.kind.period_ns * 9 // 10)
 
-    def _failure(self, summary: str, cause: str) -> Report:
+    def _failure(self, summary: str, cause: str, starting: bool = False) -> Report:
         name = self.name
-        reason = Unavailable(Reason.FAILED, summary, (printable(f"provider {name}: {cause}", 500),))
+        evidence = (printable(f"provider {name}: {cause}", 500),)
+        reason = Unavailable(Reason.FAILED, summary, evidence, starting=starting)
         metrics = self._metrics or (
             *(m for m in ALWAYS_LISTED if any(spec.covers(m.id) for spec in self.kind.specs)),
             Metric(f"provider.{id_part(name)}", Unit.RATIO, printable(f"Provider {name}", 200)),
         )
         return Report(metrics, reasons={m.id: m.unavailable or reason for m in metrics})
-
-
-def _slept_ns() -> int:
-    """How long the machine has been suspended since it booted."""
-    return boot_ns() - time.monotonic_ns() if sys.platform == "linux" else 0

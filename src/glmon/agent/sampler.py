@@ -6,19 +6,19 @@ import math
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from glmon.agent.catalogue import Catalogue, merge_processes
 from glmon.agent.runner import Report, Runner
-from glmon.agent.workers import PATIENCE_S, SharedWorker, run_apart
+from glmon.agent.workers import PATIENCE_NS, PacingClock, SharedWorker, run_apart
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
 from glmon.model.events import Device
 from glmon.model.metrics import Burst, Metric, Process, Sample
-from glmon.model.platform import Platform
+from glmon.model.platform import Gpu, Platform
 from glmon.model.text import printable
 from glmon.providers.base import Provider
 from glmon.providers.machine import Machine
@@ -28,7 +28,7 @@ from glmon.providers.registry import built_in_providers
 from glmon.providers.sysroot import Sysroot
 
 #: How long the start waits for slow discoveries, such as NVML's. Later ones join when they end.
-START_PATIENCE_S = 2.0
+START_PATIENCE_NS = 2 * SECOND
 #: How often to look for devices that came or went.
 WATCH_INTERVAL_NS = 3 * SECOND
 _LONGEST_PAUSE_NS = 2 * SECOND
@@ -42,15 +42,16 @@ class Sampler:
         *,
         machine: Machine | None = None,
         providers: Sequence[type[Provider]] | None = None,
+        pacing: PacingClock | None = None,
     ) -> None:
         """Discovers, and takes the baselines of rates."""
         allow_many_descriptors()
-        self._clock = clock
+        self._clock, self._pacing = clock, pacing or PacingClock()
         self._machine = machine or _machine_for(settings, clock)
         if providers is None:
             providers = [*built_in_providers(self._machine.linux), *plugin_providers()]
         self._runners = [
-            Runner(kind, self._machine)
+            Runner(kind, self._machine, self._pacing)
             for kind in providers
             if kind.name not in settings.disabled_providers
         ]
@@ -59,17 +60,16 @@ class Sampler:
         self._sent_processes: list[tuple[Process, ...]] = []
         self._sent_platform: Platform | None = None
         self._watched = self._list_watched()
-        self._watched_ns = time.monotonic_ns()
-        self._worker = SharedWorker()
+        self._watched_ns = self._pacing.monotonic_ns()
+        self._worker = SharedWorker(self._pacing)
         for runner in self._runners:
             runner.configure(settings)
-        self._worker.run([runner for runner in self._runners if not runner.kind.slow])
-        for runner in self._runners:
-            if runner.kind.slow:
-                run_apart(runner)
-        deadline = time.monotonic() + START_PATIENCE_S
-        while any(runner.busy for runner in self._runners) and time.monotonic() < deadline:
-            time.sleep(0.005)
+        slow = [runner for runner in self._runners if runner.slow]
+        unfinished = self._in_line([r for r in self._runners if not r.slow], Runner.run)
+        unfinished += map(self._apart, slow)
+        deadline_ns = self._pacing.monotonic_ns() + START_PATIENCE_NS
+        for done in unfinished:
+            done.wait((deadline_ns - self._pacing.monotonic_ns()) / SECOND)
         self._gather()
         self._last_ns = clock.now_ns()
 
@@ -93,9 +93,11 @@ class Sampler:
             runner.configure(settings)
         due = self._due()
         start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
-        self._in_line([runner for runner in due if not self._runs_apart(runner)], Runner.run)
+        self._in_line([runner for runner in due if not runner.slow], Runner.run)
         if lagging := [runner for runner in due if runner.lag_ns and not runner.busy]:
-            self._pause(self._last_ns + max(r.lag_ns for r in lagging) - self._clock.now_ns())
+            pause_ns = self._last_ns + max(r.lag_ns for r in lagging) - self._clock.now_ns()
+            # Bounded, since the monitor may set that clock meanwhile.
+            self._pacing.sleep(max(0, min(pause_ns, _LONGEST_PAUSE_NS)))
             self._in_line(lagging, Runner.finish)
         reports = self._gather()
         batch = Batch(
@@ -108,12 +110,17 @@ class Sampler:
         return self._with_news(batch)
 
     def note_traced(self, devices: Iterable[Device]) -> None:
-        """Finds what the platform is to say of the GPUs that traced programs use."""
-        from glmon.providers.gpu.caches import look_up_cache
+        """Looks up the cache size of each GPU that a traced program uses, once."""
+        from glmon.providers.gpu.caches import cache_size
 
-        platform = self._machine.platform()
+        def look_up(gpu: Gpu) -> None:
+            sizes[gpu.number] = cache_size(self._machine, gpu)
+
+        platform, sizes = self._machine.platform(), self._machine.cache_sizes
         for gpu in filter(None, (device.gpu_in(platform) for device in devices)):
-            look_up_cache(self._machine, gpu)
+            if gpu.number not in sizes:
+                sizes[gpu.number] = None
+                run_apart(self._pacing, "GPU cache", partial(look_up, gpu))
 
     def keep_up(self) -> float:
         """Reads what cannot wait for the next sample. Returns how soon to call it again, in ns."""
@@ -127,27 +134,23 @@ class Sampler:
 
     def close(self) -> None:
         self._worker.close()
-        closer = threading.Thread(target=self._close_idle_providers, daemon=True)
-        closer.start()
-        closer.join(PATIENCE_S)
+        run_apart(self._pacing, "closer", self._close_idle_providers).wait(PATIENCE_NS / SECOND)
 
     def _close_idle_providers(self) -> None:
         for runner in self._runners:
             if not runner.busy:
                 runner.close()
 
-    def _runs_apart(self, runner: Runner) -> bool:
-        return runner.slow
+    def _in_line(
+        self, runners: Sequence[Runner], work: Callable[[Runner], None]
+    ) -> list[threading.Event]:
+        return self._worker.run(runner.claim(work) for runner in runners)
 
-    def _in_line(self, runners: Sequence[Runner], work: Callable[[Runner], None]) -> None:
-        self._worker.run(runners, work)
-
-    def _pause(self, nanoseconds: int) -> None:
-        # Bounded, since the monitor may set this clock meanwhile.
-        time.sleep(max(0, min(nanoseconds, _LONGEST_PAUSE_NS)) / SECOND)
+    def _apart(self, runner: Runner) -> threading.Event:
+        return run_apart(self._pacing, runner.name, runner.claim(Runner.run))
 
     def _due(self) -> list[Runner]:
-        now_ns = time.monotonic_ns()
+        now_ns = self._pacing.monotonic_ns()
         return [
             runner
             for runner, redundant in zip(self._runners, self._catalogue.redundant)
@@ -158,7 +161,7 @@ class Sampler:
         ]
 
     def _gather(self) -> list[Report]:
-        now_ns = time.monotonic_ns()
+        now_ns = self._pacing.monotonic_ns()
         reports = [runner.report(now_ns) for runner in self._runners]
         was_redundant = self._catalogue.redundant
         self._catalogue.update(reports)
@@ -188,13 +191,13 @@ class Sampler:
 
     def _start_background_work(self, due: Sequence[Runner]) -> None:
         """Straight after a sample, so that new baselines are ready for the next one."""
-        now_ns = time.monotonic_ns()
+        now_ns = self._pacing.monotonic_ns()
         if now_ns - self._watched_ns >= WATCH_INTERVAL_NS:
             self._watched_ns = now_ns
             self._watch()
         for runner in self._runners:
             if (runner.outdated or (runner.slow and runner in due)) and runner.ready(now_ns):
-                run_apart(runner)
+                self._apart(runner)
 
     def _watch(self) -> None:
         before, self._watched = self._watched, self._list_watched()
@@ -219,13 +222,13 @@ class Sampler:
 
 
 def _machine_for(settings: Settings, clock: Clock) -> Machine:
-    granted, failure = None, None
+    root_descriptors, failure = None, None
     try:
-        granted = _privileged_descriptors(settings)
+        root_descriptors = _privileged_descriptors(settings)
     except GlmonError as error:
         failure = printable(f"--sudo failed here: {error}")
-    root = Sysroot(settings.sysroot, granted)
-    machine = Machine(root, clock, granted=granted, run_tag=settings.run_tag)
+    root = Sysroot(settings.sysroot, root_descriptors)
+    machine = Machine(root, clock, root_descriptors=root_descriptors, run_tag=settings.run_tag)
     machine.sudo_failure = failure
     return machine
 

@@ -1,80 +1,111 @@
-"""The threads that providers run on: daemons, since one may be stuck in a driver for good."""
+"""The threads that providers run on, and the clock that paces them.
+
+The threads are daemons, since one may be stuck in a driver for good.
+"""
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Iterable
+from queue import SimpleQueue
 
-from glmon.agent.runner import Runner
+from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 
 #: The most that one provider can delay a sample, and then only once.
-PATIENCE_S = 0.25
+PATIENCE_NS = 250 * MILLISECOND
 
 _Job = Callable[[], None]
+
+
+class PacingClock:
+    """All timing of providers and all waiting for them goes through this, so tests can replace it.
+
+    Unlike the clock that stamps samples it is never set, and it stands still during a suspend.
+    """
+
+    def monotonic_ns(self) -> int:
+        return time.monotonic_ns()
+
+    def suspended_ns(self) -> int:
+        """How long the machine has been suspended since it booted."""
+        return boot_ns() - time.monotonic_ns() if sys.platform == "linux" else 0
+
+    def sleep(self, nanoseconds: int) -> None:
+        time.sleep(nanoseconds / SECOND)
+
+    def completion(self) -> threading.Event:
+        """For another thread to set when it has done its work. Waits on it run on this clock."""
+        return threading.Event()
+
+
+def run_apart(pacing: PacingClock, name: str, job: _Job) -> threading.Event:
+    """On a thread of its own. Returns its completion."""
+    done = pacing.completion()
+
+    def run() -> None:
+        try:
+            job()
+        finally:
+            done.set()
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return done
 
 
 class SharedWorker:
     """Runs providers in turn on one thread: waking a thread for each costs more than reading."""
 
-    def __init__(self) -> None:
-        self._thread = _Thread()
+    def __init__(self, pacing: PacingClock) -> None:
+        self._pacing = pacing
+        self._thread = _SharedThread(pacing)
 
-    def run(self, runners: Sequence[Runner], work: Callable[[Runner], None] = Runner.run) -> None:
-        """Returns when each has ended or has been left behind with the thread that it blocks."""
-        waiting: deque[_Job] = deque(partial(work, runner) for runner in runners)
-        for runner in runners:
-            runner.claim()
+    def run(self, jobs: Iterable[_Job]) -> list[threading.Event]:
+        """Leaves behind each job that blocks, with its thread. Returns the completions of those."""
+        waiting, left_behind = deque(jobs), []
         while waiting:
-            if not self._thread.work_through(waiting):
+            done = self._thread.work_through(waiting)
+            if not done.is_set():
+                left_behind.append(done)
                 self._thread.retire()
-                self._thread = _Thread()
+                self._thread = _SharedThread(self._pacing)
+        return left_behind
 
     def close(self) -> None:
         self._thread.retire()
 
 
-def run_apart(runner: Runner) -> threading.Thread:
-    runner.claim()
-    thread = threading.Thread(target=runner.run, name=runner.name, daemon=True)
-    thread.start()
-    return thread
-
-
-class _Thread:
-    def __init__(self) -> None:
-        self._rounds: SimpleQueue[deque[_Job]] = SimpleQueue()
-        self._ended: SimpleQueue[None] = SimpleQueue()
+class _SharedThread:
+    def __init__(self, pacing: PacingClock) -> None:
+        self._pacing = pacing
+        self._rounds: SimpleQueue[tuple[deque[_Job], threading.Event] | None] = SimpleQueue()
         self._retired = False
-        self._progress_s = 0.0
+        self._job_began_ns = 0
         threading.Thread(target=self._serve, name="providers", daemon=True).start()
 
-    def work_through(self, waiting: deque[_Job]) -> bool:
-        """False, and at once, when one of them has used up the patience."""
-        self._progress_s = time.monotonic()
-        self._rounds.put(waiting)
-        while (left_s := self._progress_s + PATIENCE_S - time.monotonic()) > 0:
-            with suppress(Empty):
-                self._ended.get(timeout=left_s)
-                return True
-        return False
+    def work_through(self, waiting: deque[_Job]) -> threading.Event:
+        """Returns the round's completion when it is set, or when one job has taken too long."""
+        now_ns, done = self._pacing.monotonic_ns, self._pacing.completion()
+        self._job_began_ns = now_ns()
+        self._rounds.put((waiting, done))
+        while (left_ns := self._job_began_ns + PATIENCE_NS - now_ns()) > 0:
+            if done.wait(left_ns / SECOND):
+                break
+        return done
 
     def retire(self) -> None:
         self._retired = True
-        self._rounds.put(deque())
+        self._rounds.put(None)
 
     def _serve(self) -> None:
-        while not self._retired:
-            waiting = self._rounds.get()
+        for waiting, done in iter(self._rounds.get, None):
             while not self._retired:
                 try:
                     job = waiting.popleft()
                 except IndexError:
                     break
-                self._progress_s = time.monotonic()
+                self._job_began_ns = self._pacing.monotonic_ns()
                 job()
-            self._ended.put(None)
+            done.set()

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from glmon.agent.runner import STARTING
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric
@@ -39,9 +38,7 @@ class Diagnosis:
         if batch.sample:
             self.problem, self.values = "", batch.sample.values
             self._first_sample_ns = self._first_sample_ns or batch.time_ns
-            starting = any(
-                m.unavailable and m.unavailable.summary == STARTING for m in self.metrics
-            )
+            starting = any(m.unavailable and m.unavailable.starting for m in self.metrics)
             self.complete = not starting or batch.time_ns - self._first_sample_ns > _PATIENCE_NS
 
     def as_json(self) -> dict[str, Any]:

@@ -27,15 +27,15 @@ class Machine:
         root: Sysroot,
         clock: Clock,
         *,
-        granted: Mapping[str, int] | None = None,
+        root_descriptors: Mapping[str, int] | None = None,
         run_tag: str | None = None,
     ) -> None:
         self.root = root
         self.clock = clock
-        self.perf = Perf(root, granted)
+        self.perf = Perf(root, root_descriptors)
         #: Under `glmon run`, what the traced program's processes carry in their environment.
         self.run_tag = run_tag
-        self.sudo_worked = granted is not None
+        self.sudo_worked = root_descriptors is not None
         self.sudo_failure: str | None = None
         #: Saved files are Linux's, wherever they are read.
         self.linux = sys.platform == "linux" or not root.live

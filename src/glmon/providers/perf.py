@@ -69,9 +69,9 @@ class Counter:
 class Perf:
     """A machine's counters. Tests replace `open` to stand in for hardware."""
 
-    def __init__(self, root: Sysroot, granted: Mapping[str, int] | None = None) -> None:
+    def __init__(self, root: Sysroot, root_descriptors: Mapping[str, int] | None = None) -> None:
         self._root = root
-        self._granted = granted or {}
+        self._root_descriptors = root_descriptors or {}
 
     def pmu(self, name: str) -> Pmu | None:
         pmu = Pmu(self._root.text, name)
@@ -86,8 +86,8 @@ class Perf:
             denied = self._paranoid() > (0 if pid < 0 else 2) and not self._privileged()
             code = errno.EACCES if denied else _NOT_LIVE
             raise OSError(code, os.strerror(code))
-        if pid < 0 and event.key(cpu) in self._granted:
-            return Counter(os.dup(self._granted[event.key(cpu)]))
+        if pid < 0 and event.key(cpu) in self._root_descriptors:
+            return Counter(os.dup(self._root_descriptors[event.key(cpu)]))
         return Counter(open_event(event, cpu, pid))
 
     def open_all(self, event: PerfEvent, cpus: Iterable[int]) -> list[Counter]:
@@ -134,7 +134,9 @@ class Perf:
         confined = not self._holds("CapBnd", self._sufficient(), unknown=True)
         if not confined and not pmu.startswith("xe_"):
             remedy = f"Run glmon with --sudo, or let {for_all}"
-            return Unavailable(Reason.PERMISSION, "needs --sudo", evidence, remedy, detail)
+            return Unavailable(
+                Reason.PERMISSION, "needs --sudo", evidence, remedy, detail, needs_sudo=True
+            )
         if self._holds("CapEff", _CAP_PERFMON):
             remedy = f"This level ignores CAP_PERFMON. On the host, lower it: {_SET_LEVEL}2"
         else:

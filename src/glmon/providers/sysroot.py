@@ -24,11 +24,13 @@ _LARGEST_FILE = 1 << 24
 
 
 class Sysroot:
-    def __init__(self, folder: str | None = None, granted: Mapping[str, int] | None = None) -> None:
-        """`granted` holds descriptors, by path, that were opened with more rights than ours."""
+    def __init__(
+        self, folder: str | None = None, root_descriptors: Mapping[str, int] | None = None
+    ) -> None:
+        """`root_descriptors` holds, by path, the files that `--sudo` opened."""
         self.live = folder is None
         self.folder = "/" if folder is None else os.path.realpath(folder)
-        self.granted = granted or {}
+        self.root_descriptors = root_descriptors or {}
         self._errors: dict[str, int] = {}
         if not self.live:
             codes = {name: code for code, name in errno.errorcode.items()}
@@ -162,8 +164,8 @@ class File:
     def _open(self) -> None:
         if (code := self._root.saved_error(self.path)) is not None:
             raise _error(code, self.path)
-        if self.path in self._root.granted:
-            self._descriptor = os.dup(self._root.granted[self.path])
+        if self.path in self._root.root_descriptors:
+            self._descriptor = os.dup(self._root.root_descriptors[self.path])
             return
         self._location = self._location or self._root.locate(self.path)
         self._descriptor = os.open(self._location, _OPEN_FLAGS)

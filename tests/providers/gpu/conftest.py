@@ -8,7 +8,8 @@ from glmon.providers.gpu.nvidia import power_buffer
 from glmon.providers.gpu.nvidia.library import CONTROL_NODE
 from glmon.providers.sysroot import Sysroot
 from tests.support import machines
-from tests.support.machines import ManualClock, Watch
+from tests.support.clocks import ManualClock
+from tests.support.machines import Watch
 from tests.support.nvml import FakeNvml
 
 
@@ -28,7 +29,6 @@ def clock(monkeypatch):
     """The watch's clock, and a wall clock that moves with it unless a test sets that apart."""
     clock = ManualClock()
     clock.wall_offset_ns = 1_700_000_000 * SECOND
-    monkeypatch.setattr(machines, "ManualClock", lambda: clock)
     monkeypatch.setattr(time, "time_ns", lambda: clock.time_ns + clock.wall_offset_ns)
     return clock
 
@@ -39,15 +39,12 @@ def start(tree, clock, monkeypatch):
     monkeypatch.setattr(machines, "Sysroot", LiveTree)
     monkeypatch.setattr(power_buffer, "FETCH_PERIOD_S", 3600)
     tree.write(CONTROL_NODE, "")
-    watches = []
 
     def start(*gpus, start_error=0, **settings):
         nvml = FakeNvml(monkeypatch, *gpus)
         nvml.clock, nvml.start_error = clock, start_error
-        watches.append(Watch(tree, providers=gpu_providers(), **settings))
-        watches[-1].nvml = nvml
-        return watches[-1]
+        watch = Watch(tree, providers=gpu_providers(), clock=clock, **settings)
+        watch.nvml = nvml
+        return watch
 
-    yield start
-    for watch in watches:
-        vars(watch).pop("_sampler").close()  # While NVML is still the fake.
+    return start

@@ -9,7 +9,6 @@ from tests.support.gpus import radeon
 from tests.support.machines import Watch
 from tests.support.nvml import FakeGpu
 from tests.support.tools import require
-from tests.support.waiting import wait_for
 
 CUDA = """
 #include <string.h>
@@ -21,8 +20,8 @@ int cuDeviceGetAttribute(int *size, int what, int gpu) { *size = 50 << 20; retur
 
 def cache_once_traced(watch, device):
     assert watch.platform.gpus[0].cache_bytes is None
-    watch._sampler.note_traced([device])
-    wait_for(lambda: watch.step() and watch.platform.gpus[0].cache_bytes)
+    watch.sampler.note_traced([device])
+    watch.step()
     return device.memories(watch.platform)
 
 

@@ -1,9 +1,12 @@
 """GPUs that sleep, come and go."""
 
+from itertools import groupby, islice
+
 import pytest
 
 from glmon.model.metrics import Reason
 from glmon.providers.gpu import models
+from glmon.providers.gpu.amd import Amd
 from glmon.providers.pci import PciDevice
 from glmon.providers.sysroot import File
 from tests.support.gpus import DEVICES, client, radeon
@@ -60,6 +63,33 @@ def test_an_idle_second_gpu_gets_its_chance_to_suspend_ever_less_often(tree):
     tree.write(f"{device}/power/autosuspend_delay_ms", 2000)
     unread = unread_seconds(Watch(tree), 100)
     assert unread == [*range(10, 15), *range(55, 60)]
+
+
+def seconds_read_before_rests(watch, count):
+    """How long the GPU is read for, before each of the next times that it is left alone."""
+    is_read = ("gpu.0.busy" in watch.step(2) for _ in range(1000))
+    runs = (2 * len(list(run)) for read, run in groupby(is_read) if read)
+    return list(islice(runs, count))
+
+
+def test_one_that_stays_awake_waits_four_times_as_long_each_time_up_to_ten_minutes(tree):
+    radeon(tree, 3, 0)
+    watch = Watch(tree, providers=[Amd])
+    assert seconds_read_before_rests(watch, 5) == pytest.approx([10, 40, 160, 600, 600], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "meanwhile", "afterwards"),
+    [("gpu_busy_percent", 50, 0), ("power/runtime_status", "suspended", "active")],
+)
+def test_work_or_a_suspend_ends_the_long_waits(tree, file, meanwhile, afterwards):
+    path = f"{radeon(tree, 3, 0)}/{file}"
+    watch = Watch(tree, providers=[Amd])
+    assert seconds_read_before_rests(watch, 2) == pytest.approx([10, 40], abs=2)
+    tree.write(path, meanwhile)
+    unread_seconds(watch, 20)
+    tree.write(path, afterwards)
+    assert seconds_read_before_rests(watch, 2) == pytest.approx([10, 40], abs=2)
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,25 @@ def test_old_processes_are_searched_seldom_but_are_searched(intel, monkeypatch):
     client(intel, 10, 3, 1, render(0))
     assert [watch.step().get("gpu.0.busy") for _ in range(32)][-1] == 0
     assert 1 <= searches.count("proc/10/fd/0") <= 2
+
+
+def test_the_wait_between_searches_grows_with_a_processs_age_and_begins_anew_with_its_pid(
+    intel, monkeypatch
+):
+    watch, link = Watch(intel, disabled_providers=("drm-memory",)), Sysroot.link
+
+    def ages_when_searched(seconds):
+        searches, ages = [], []
+        monkeypatch.setattr(Sysroot, "link", lambda r, path: searches.append(path) or link(r, path))
+        intel.link("proc/12/fd/0", "/dev/null")
+        for age in range(seconds):
+            watch.step()
+            if searches.count("proc/12/fd/0") > len(ages):
+                ages.append(age)
+        intel.remove("proc/12")
+        watch.step()
+        return ages
+
+    # For this pid the wait is three quarters of the age, or of 30 s.
+    assert ages_when_searched(100) == [0, 1, 2, 4, 7, 13, 23, 41, 64, 87]
+    assert ages_when_searched(10) == [0, 1, 2, 4, 7]

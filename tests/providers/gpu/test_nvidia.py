@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pynvml
 import pytest
@@ -10,7 +11,6 @@ from glmon.providers.gpu.nvidia import power_buffer
 from glmon.providers.gpu.nvidia.library import CONTROL_NODE
 from tests.support.machines import Watch
 from tests.support.nvml import GIBIBYTE, FakeGpu, FakeNvml
-from tests.support.waiting import wait_for
 
 ADDRESS = "0000:3b:00.0"
 STATUS = f"sys/bus/pci/devices/{ADDRESS}/power/runtime_status"
@@ -286,12 +286,23 @@ def test_the_buffer_is_fetched_only_around_work(buffered, clock):
     assert fetched == [False, False, True, True, True, False, False]
 
 
-def test_bursts_reach_the_batches(start, monkeypatch):
-    monkeypatch.setattr(power_buffer, "FETCH_PERIOD_S", 0.01)
+def test_the_buffer_is_fetched_between_samples_and_its_bursts_reach_the_batches(start, monkeypatch):
+    may_fetch, fetched = threading.Event(), threading.Event()
+    fetch_if_used = power_buffer.PowerBuffer.fetch_if_used
+
+    def fetch_when_told(buffer):
+        may_fetch.wait()
+        fetch_if_used(buffer)
+        fetched.set()
+
+    monkeypatch.setattr(power_buffer, "FETCH_PERIOD_S", 0)
+    monkeypatch.setattr(power_buffer.PowerBuffer, "fetch_if_used", fetch_when_told)
     gpu = FakeGpu(busy=100)
-    gpu.record_power(1000, 2000, 3000)
     watch = start(gpu)
-    wait_for(lambda: watch.step(0) and watch.batch.bursts)
+    gpu.record_power(1000, 2000, 3000)
+    may_fetch.set()
+    assert fetched.wait(120)
+    watch.step(0)
     assert [burst.values for burst in watch.batch.bursts] == [(1, 2, 3)]
 
 

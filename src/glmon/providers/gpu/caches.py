@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import subprocess
 import sys
-import threading
 from contextlib import suppress
 
 from glmon.model.platform import Gpu
@@ -30,16 +29,10 @@ sys.exit(
 _PATIENCE_S = 30
 
 
-def look_up_cache(machine: Machine, gpu: Gpu) -> None:
-    """Once, and in the background. It is too dear to do for a GPU that nothing is traced on."""
-
-    def look_up() -> None:
-        find = _from_cuda if gpu.driver == "nvidia" else _from_kfd
-        machine.cache_sizes[gpu.number] = find(machine, gpu.bus_address or "")
-
-    if gpu.number not in machine.cache_sizes and gpu.driver in ("nvidia", "amdgpu"):
-        machine.cache_sizes[gpu.number] = None
-        threading.Thread(target=look_up, name="GPU cache", daemon=True).start()
+def cache_size(machine: Machine, gpu: Gpu) -> int | None:
+    """It can take seconds, so it is looked up only for a GPU that something is traced on."""
+    find = {"nvidia": _from_cuda, "amdgpu": _from_kfd}.get(gpu.driver or "")
+    return find(machine, gpu.bus_address or "") if find else None
 
 
 def _from_cuda(machine: Machine, address: str) -> int | None:

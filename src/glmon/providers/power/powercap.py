@@ -83,6 +83,7 @@ class Powercap(Provider):
                 f"sudo chmod a+r /{POWERCAP}/*/energy_uj",
                 "The energy counter exists, but Linux lets only root read it, because power "
                 "readings can leak secrets (CVE-2020-8694).",
+                needs_sudo=True,
             )
         except OSError as error:
             return unreadable(error)
