@@ -4,6 +4,7 @@ import pytest
 
 from glmon.model.metrics import Reason
 from glmon.model.platform import Limits
+from glmon.providers.sysroot import File
 from tests.support.machines import Watch
 
 GIBIBYTE = 1 << 30
@@ -121,6 +122,18 @@ def test_load_of_a_cpuset_beside_the_hosts(host):
     watch, values = after_a_second(host, {n: 100 * (3 <= n <= 5) for n in range(16)})
     assert (values["cpu.cgroup.load"], values["cpu.load"]) == (100, 18.75)
     assert watch.platform.limits.describe() == "cpuset 3-5"
+
+
+@pytest.mark.parametrize("disabled", [(), ("cpu-load",)])
+def test_a_cpusets_load_costs_one_read_of_proc_stat_with_or_without_the_hosts(
+    host, monkeypatch, disabled
+):
+    group(host, "", {"cpuset.cpus.effective": "3-5"})
+    busy = dict.fromkeys(range(16), 40)
+    watch, paths, read = Watch(ticks(host, 1, busy), disabled_providers=disabled), [], File.read
+    ticks(host, 2, busy)
+    monkeypatch.setattr(File, "read", lambda file: paths.append(file.path) or read(file))
+    assert (watch.step()["cpu.cgroup.load"], paths.count("proc/stat")) == (40, 1)
 
 
 def test_a_cpuset_that_is_tighter_than_the_quota_is_the_limit(host):

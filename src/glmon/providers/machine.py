@@ -46,7 +46,7 @@ class Machine:
         self.pci = pci_devices(root)
         self.hypervisor = find_hypervisor(root, self.cpu, self.pci)
         self.container = find_container(root)
-        self.gpus = GpuInventory(self)
+        self.gpus = GpuInventory(root, clock, self.pci)
         #: By the GPU's number, for those whose cache has been looked up.
         self.cache_sizes: dict[int, int | None] = {}
 
@@ -58,7 +58,7 @@ class Machine:
         self._devices_seen = devices
         self._take_in(identify_cpu(self.root), share)
         self.pci = pci_devices(self.root)
-        self.gpus.refresh()
+        self.gpus.refresh(self.pci)
         return True
 
     def platform(self) -> Platform:
@@ -88,7 +88,7 @@ class Machine:
         """In a guest, the reason for anything that is absent: it comes ahead of any other."""
         if self.hypervisor is None:
             return None
-        name = "hypervisor" if self.hypervisor.name == "unknown" else self.hypervisor.name + " host"
+        name = f"{self.hypervisor.name} host" if self.hypervisor.is_named else "hypervisor"
         return Unavailable(
             Reason.VIRTUAL,
             "not exposed in this virtual machine",

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import errno
 import os
+import struct
 from collections.abc import Iterable, Mapping
 
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Reason, Unavailable
-from glmon.providers.perf_abi import COUNT, PMU_FOLDER, PerfEvent, Pmu, open_event
+from glmon.providers.perf_abi import PMU_FOLDER, PerfEvent, Pmu, open_event
 from glmon.providers.sysroot import Sysroot
 
 #: What the kernel answers for an event that a PMU's driver does not have.
 NOT_OFFERED = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 
+# What reading a counter gives: its value, and the nanoseconds that it was enabled and running.
+_COUNT = struct.Struct("=QQQ")
 # The kernel never gives this for perf_event_open.
 _NOT_LIVE = errno.EROFS
 _CAP_SYS_ADMIN = 1 << 21
@@ -36,10 +39,10 @@ class Counter:
     def read(self) -> tuple[int, ...] | None:
         """Its value and its enabled and running times, or None in an error state."""
         try:
-            data = os.read(self._descriptor, COUNT.size)
+            data = os.read(self._descriptor, _COUNT.size)
         except OSError:
             return None
-        return COUNT.unpack(data) if len(data) == COUNT.size else None
+        return _COUNT.unpack(data) if len(data) == _COUNT.size else None
 
     def advance(self) -> tuple[int, int, int] | None:
         """How far each of those three grew since the last call. None at first, or on a restart."""

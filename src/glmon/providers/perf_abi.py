@@ -15,11 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple, Optional
 
 PMU_FOLDER = "sys/bus/event_source/devices"
-
 TYPE_HARDWARE = 0
-
-#: What reading a counter gives: its value, and the nanoseconds that it was enabled and running.
-COUNT = struct.Struct("=QQQ")
 
 #: Gives the stripped text of a file such as "sys/...", or None.
 ReadText = Callable[[str], Optional[str]]

@@ -151,15 +151,20 @@ def memory_traffic(pmus: Sequence[Pmu]) -> list[Traffic]:
     ]
 
 
-def traffic_proxy(read_text: ReadText) -> Proxy | None:
+def cpu_model(cpuinfo: str) -> tuple[str, int | None, int | None]:
+    """The vendor, family and model in the text of /proc/cpuinfo."""
+    fields = (("vendor_id", r"\S.*?"), ("cpu family", r"\d{1,9}"), ("model", r"\d{1,9}"))
+    vendor, *numbers = (re.search(rf"(?m)^{k}[ \t]*:[ \t]*({v})\s*$", cpuinfo) for k, v in fields)
+    family, model = (int(number[1]) if number else None for number in numbers)
+    return vendor[1] if vendor else "", family, model
+
+
+def traffic_proxy(vendor: str, family: int | None, model: int | None) -> Proxy | None:
     """The one that this CPU has, whether or not its driver is loaded."""
-    cpuinfo = read_text("proc/cpuinfo") or ""
-    numbers = re.search(r"^cpu family\s*: (\d{1,9})\nmodel\s*: (\d{1,9})$", cpuinfo, re.MULTILINE)
-    family, model = map(int, numbers.groups()) if numbers else (0, 0)
-    if "AuthenticAMD" in cpuinfo and model in _FABRIC_MODELS.get(family, ()):
+    if vendor == "AuthenticAMD" and model in _FABRIC_MODELS.get(family or 0, ()):
         return Proxy("amd_df", [("both", code, _FABRIC_MASK) for code in _FABRIC_CHANNELS])
     for models, name, events in _ARBITERS:
-        if "GenuineIntel" in cpuinfo and family == 6 and model in models:
+        if vendor == "GenuineIntel" and family == 6 and model in models:
             return Proxy(name, events)
     return None
 
@@ -195,7 +200,8 @@ def _by_provider(
     for pmu in core_pmus(pmus):
         for number in (CYCLES, INSTRUCTIONS, CACHE_MISSES):
             yield "cpu-counters", core_event(pmu, number), pmu.cpus()
-    for traffic in memory_traffic(pmus) or proxy_traffic(pmus, traffic_proxy(read_text)):
+    proxy = traffic_proxy(*cpu_model(read_text("proc/cpuinfo") or ""))
+    for traffic in memory_traffic(pmus) or proxy_traffic(pmus, proxy):
         yield "memory-controller", traffic.event, traffic.pmu.cpus()
     for pmu in pmus:
         if pmu.name == "msr" and (clocks := clock_events(pmu)):

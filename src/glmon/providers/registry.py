@@ -9,7 +9,16 @@ from glmon.providers.cpu.frequency import Cpufreq, CpuinfoFrequency
 from glmon.providers.cpu.load import CpuLoad
 from glmon.providers.cpu.temperature import CpuTemperature
 from glmon.providers.cpu.throttle import Throttling
-from glmon.providers.gpu import gpu_providers
+from glmon.providers.gpu.absence import GpuAbsence
+from glmon.providers.gpu.amd import Amd
+from glmon.providers.gpu.clients import DrmClients, DrmMemory
+from glmon.providers.gpu.intel_pmu import IntelPmu
+from glmon.providers.gpu.intel_sysfs import IntelSysfs
+from glmon.providers.gpu.kfd import RocmPrograms
+from glmon.providers.gpu.nvidia.quick import Nvml
+from glmon.providers.gpu.nvidia.slow import NvmlPcie, NvmlProcesses
+from glmon.providers.gpu.other import OtherGpus
+from glmon.providers.gpu.soc_provider import SocGpus
 from glmon.providers.memory.controller import MemoryController
 from glmon.providers.memory.resctrl import Resctrl
 from glmon.providers.memory.usage import MemoryUsage
@@ -41,7 +50,18 @@ def built_in_providers(linux: bool) -> list[type[Provider]]:
         CgroupMemory,
         # Ahead of the GPUs: an APU's own figures for main memory can wrap.
         MemoryController,
-        *gpu_providers(),
+        Nvml,
+        NvmlPcie,
+        NvmlProcesses,
+        Amd,
+        IntelPmu,
+        IntelSysfs,
+        SocGpus,
+        DrmClients,
+        DrmMemory,
+        RocmPrograms,
+        OtherGpus,
+        GpuAbsence,
         Resctrl,
         Powercap,
         RaplPmu,

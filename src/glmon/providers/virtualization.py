@@ -30,16 +30,21 @@ _CONTAINER_GROUPS = {"kubepods": "Kubernetes", "libpod": "Podman", "docker": "Do
 
 
 class Detection(NamedTuple):
+    """A hypervisor or a container, and the signs of it."""
+
     name: str
     evidence: tuple[str, ...]
+    is_named: bool = True
 
 
 def find_hypervisor(root: Sysroot, cpu: Cpu, pci: Sequence[PciDevice]) -> Detection | None:
     """The CPU's flag is good evidence, but a guest may lack it, so any sign counts."""
     signs = list(_hypervisor_signs(root, pci))
+    evidence = tuple(fact for _, fact in signs)
     if "hypervisor" in cpu.flags:
-        signs.append(("unknown", "/proc/cpuinfo has the hypervisor flag"))
-    return Detection(signs[0][0], tuple(evidence for _, evidence in signs)) if signs else None
+        evidence += ("/proc/cpuinfo has the hypervisor flag",)
+    name = signs[0][0] if signs else "unknown"
+    return Detection(name, evidence, is_named=bool(signs)) if evidence else None
 
 
 def find_container(root: Sysroot) -> Detection | None:

@@ -3,14 +3,16 @@ import time
 import pytest
 
 from glmon.model.clock import SECOND
-from glmon.providers.gpu import gpu_providers
 from glmon.providers.gpu.nvidia import power_buffer
 from glmon.providers.gpu.nvidia.library import CONTROL_NODE
+from glmon.providers.registry import built_in_providers
 from glmon.providers.sysroot import Sysroot
 from tests.support import machines
 from tests.support.clocks import ManualClock
 from tests.support.machines import Watch
 from tests.support.nvml import FakeNvml
+
+GPU_PROVIDERS = [kind for kind in built_in_providers(linux=True) if ".gpu." in kind.__module__]
 
 
 class LiveTree(Sysroot):
@@ -43,7 +45,7 @@ def start(tree, clock, monkeypatch):
     def start(*gpus, start_error=0, **settings):
         nvml = FakeNvml(monkeypatch, *gpus)
         nvml.clock, nvml.start_error = clock, start_error
-        watch = Watch(tree, providers=gpu_providers(), clock=clock, **settings)
+        watch = Watch(tree, providers=GPU_PROVIDERS, clock=clock, **settings)
         watch.nvml = nvml
         return watch
 

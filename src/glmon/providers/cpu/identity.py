@@ -1,4 +1,4 @@
-"""Which CPU this is. Generations only word explanations: what works is found by trying it."""
+"""Which CPU this is. Its generation is used in explanations; what works is found by trying it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from glmon.providers.perf_abi import parse_cpu_list
+from glmon.providers.perf_events import cpu_model
 from glmon.providers.sysroot import Sysroot
 
 CPUS = "sys/devices/system/cpu"
@@ -77,10 +78,8 @@ class Cpu:
     server: bool = False
     #: The kernel's numbers of the CPUs that are online.
     online: tuple[int, ...] = ()
-
-    @property
-    def known(self) -> bool:
-        return bool(self.vendor) or self.name != Cpu.name
+    #: Whether its name or its vendor could be read.
+    known: bool = False
 
     @property
     def intel(self) -> bool:
@@ -110,18 +109,17 @@ def identify_cpu(root: Sysroot) -> Cpu:
         matches = (re.search(rf"^{key}[ \t]*:[ \t]*(\S.*)", text, re.MULTILINE) for key in keys)
         return next((" ".join(match[1].split()) for match in matches if match), "")
 
-    def number(key: str) -> int | None:
-        return int(field(key)) if field(key).isdecimal() else None
-
     online = parse_cpu_list(root.text(f"{CPUS}/online"))
     online = online or [int(n) for n in re.findall(r"^processor\s*:\s*(\d+)", text, re.MULTILINE)]
     name = field("model name", "Processor", "cpu model", "cpu", "Hardware", "uarch")
     if not name and field("CPU part"):
         name = f"Arm CPU (implementer {field('CPU implementer')}, part {field('CPU part')})"
-    vendor, family, model = field("vendor_id"), number("cpu family"), number("model")
-    generation, server = _generation(vendor, family, model or 0, number("stepping") or 0)
+    vendor, family, model = cpu_model(text)
+    stepping = int(field("stepping")) if field("stepping").isdecimal() else 0
+    generation, server = _generation(vendor, family, model or 0, stepping)
     flags = frozenset(field("flags", "Features").split())
-    return Cpu(name or Cpu.name, vendor, family, model, flags, generation, server, tuple(online))
+    known, name = bool(name or vendor), name or Cpu.name
+    return Cpu(name, vendor, family, model, flags, generation, server, tuple(online), known)
 
 
 def package_of(root: Sysroot, cpu: int) -> int:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from weakref import WeakKeyDictionary
 
-from glmon.model.clock import SECOND
+from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.providers.base import Checked, Provider, Reading, Readings, Spec
 from glmon.providers.machine import Machine
@@ -42,6 +43,10 @@ _NOT_COUNTED = Unavailable(
 
 _Ticks = list[int]
 
+# What `CpuLoad` last read, and when. A cpuset's load is taken from it within the same sample.
+_last_read: WeakKeyDictionary[Machine, tuple[int, dict[int, _Ticks]]] = WeakKeyDictionary()
+_SAME_SAMPLE_NS = 20 * MILLISECOND
+
 
 class LoadMeter:
     """The ticks that each line of /proc/stat has gained since it was last read."""
@@ -51,12 +56,10 @@ class LoadMeter:
         self._file = machine.root.file("proc/stat")
         self._last: dict[int, _Ticks] = {}
         self._read_ns = machine.clock.now_ns()
-        #: The CPUs that the file listed, by its own numbers.
-        self.listed: list[int] = []
 
-    def spent(self) -> dict[int, _Ticks]:
-        """By the file's numbers. Raises OSError."""
-        ticks, spent = self.read(), {}
+    def spent(self, ticks: dict[int, _Ticks]) -> dict[int, _Ticks]:
+        """By the file's numbers. `ticks` is what `read` gave."""
+        spent = {}
         last_ns, self._read_ns = self._read_ns, self._machine.clock.now_ns()
         most_stolen = _TICKS_A_SECOND * ((self._read_ns - last_ns) / SECOND + _LONGEST_PAUSE_S)
         for number, now in ticks.items():
@@ -73,7 +76,10 @@ class LoadMeter:
 
     def mean_load(self, cpus: Collection[int]) -> float | None:
         """Of some CPUs, by the kernel's numbers. Raises OSError."""
-        spent, numbers = self.spent(), self._machine.numbering.of(self.listed)
+        read_ns, ticks = _last_read.pop(self._machine, (0, {}))
+        if not 0 <= self._machine.clock.now_ns() - read_ns <= _SAME_SAMPLE_NS:
+            ticks = self.read()
+        spent, numbers = self.spent(ticks), self._machine.numbering.of(_cpus_in(ticks))
         # CPUs that are made up are all the container's.
         lines = [listed for listed, n in numbers.items() if n in cpus] if numbers else [_ALL]
         if not lines or not all(line in spent for line in lines):
@@ -98,8 +104,6 @@ class LoadMeter:
                 except ValueError:
                     continue
                 ticks[number] = columns + [0] * (_COLUMNS - len(columns))
-        if ticks:
-            self.listed = [number for number in ticks if number != _ALL]
         return ticks
 
     @property
@@ -119,11 +123,10 @@ class CpuLoad(Provider):
         self._listed: list[int] = []
         self._ids = {_ALL: LOAD.id}
         try:
-            self._meter.read()
+            self._listed = _cpus_in(self._meter.read())
         except OSError:
             yield LOAD.metric()
             return
-        self._listed = self._meter.listed
         is_partial = self.machine.is_masked("proc/stat")
         yield LOAD.metric(note="of this container's CPUs, not of the host" if is_partial else "")
         for listed, number in self.machine.numbering.of(self._listed).items():
@@ -134,12 +137,14 @@ class CpuLoad(Provider):
 
     def sample(self) -> Readings:
         try:
-            spent = self._meter.spent()
+            counts = self._meter.read()
         except OSError as error:
             return dict.fromkeys(self._ids.values(), unreadable(error))
+        _last_read[self.machine] = self.machine.clock.now_ns(), counts
+        spent = self._meter.spent(counts)
         if self._meter.stands_at_zero:
             return dict.fromkeys((*self._ids.values(), STEAL.id, IOWAIT.id), _NOT_COUNTED)
-        self.outdated = self._meter.listed != self._listed
+        self.outdated = bool(counts) and _cpus_in(counts) != self._listed
         readings: dict[str, Reading] = {
             metric_id: _load(spent[listed])
             for listed, metric_id in self._ids.items()
@@ -149,6 +154,10 @@ class CpuLoad(Provider):
             readings[STEAL.id] = 100 * ticks[_STEAL] / sum(ticks)
             readings[IOWAIT.id] = 100 * ticks[_IOWAIT] / sum(ticks)
         return readings
+
+
+def _cpus_in(ticks: dict[int, _Ticks]) -> list[int]:
+    return [number for number in ticks if number != _ALL]
 
 
 def _load(ticks: _Ticks) -> float:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from glmon.model.clock import Clock
 from glmon.model.metrics import Metric
 from glmon.model.platform import Gpu
 from glmon.model.text import printable
 from glmon.providers.gpu import models, soc
 from glmon.providers.gpu.sleep import Sleep
 from glmon.providers.pci import PCI_DEVICES, PciDevice, pci_device
-
-if TYPE_CHECKING:
-    from glmon.providers.machine import Machine
+from glmon.providers.sysroot import Sysroot
 
 DRM = "sys/class/drm"
 _NVIDIA_GPUS = "proc/driver/nvidia/gpus"
@@ -72,26 +71,26 @@ class _Found(NamedTuple):
 
 
 class GpuInventory:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, root: Sysroot, clock: Clock, pci: Sequence[PciDevice]) -> None:
+        self._root, self._clock = root, clock
         self._lock = threading.Lock()
         #: By bus address or, off the PCI bus, by folder; with the GPUs that have left.
         self._known: dict[str, Card] = {}
         self._described: tuple[Gpu, ...] = ()
         #: Those that are there now.
         self.cards: tuple[Card, ...] = ()
-        self.refresh()
+        self.refresh(pci)
 
     def describe(self) -> tuple[Gpu, ...]:
         """Every GPU seen so far. Called at each sample, while providers may be running."""
         return self._described
 
-    def refresh(self) -> None:
+    def refresh(self, pci: Sequence[PciDevice]) -> None:
         found: dict[str, _Found] = {}
         drm = self._drm_devices()
-        on_pci = (*self._under_drm(drm), *self._on_bus(), *self._under_nvidia())
+        on_pci = (*self._under_drm(drm), *self._on_bus(pci), *self._under_nvidia())
         for one in (*on_pci, *self._on_chip(drm)):
-            found.setdefault(one.gpu.bus_address or self._machine.root.resolve(one.device), one)
+            found.setdefault(one.gpu.bus_address or self._root.resolve(one.device), one)
         with self._lock:
             # Addresses sort ahead of folders.
             self.cards = tuple(self._enter(key, found[key]) for key in sorted(found))
@@ -112,7 +111,7 @@ class GpuInventory:
             gpu = replace(known.gpu, driver=gpu.driver)
         else:
             gpu, known = replace(gpu, number=len(self._described)), None
-        root, clock = self._machine.root, self._machine.clock
+        root, clock = self._root, self._clock
         on_pci = bool(gpu.bus_address)
         # Reading a Jetson's load restarts its countdown to suspending, but never wakes it.
         holds = on_pci or gpu.driver == soc.JETSON
@@ -128,7 +127,7 @@ class GpuInventory:
 
     def _drm_devices(self) -> dict[str, list[str]]:
         """The names of each device's nodes, by its folder."""
-        root = self._machine.root
+        root = self._root
         nodes: dict[str, list[str]] = {}
         for name in root.names(DRM):
             if re.fullmatch(r"(card|renderD)\d+", name):
@@ -137,7 +136,7 @@ class GpuInventory:
 
     def _under_drm(self, drm: dict[str, list[str]]) -> Iterator[_Found]:
         for folder, names in drm.items():
-            device = pci_device(self._machine.root, folder)
+            device = pci_device(self._root, folder)
             # NPUs and FPGAs can have render nodes too.
             if device and (device.device_class is None or _is_graphics(device)):
                 renders = soc.renders(names) and device.driver not in (None, *_DISPLAY_DRIVERS)
@@ -146,7 +145,7 @@ class GpuInventory:
                     yield _Found(gpu, folder, f"{DRM}/{names[0]}", frozenset(names))
 
     def _on_chip(self, drm: dict[str, list[str]]) -> Iterator[_Found]:
-        root = self._machine.root
+        root = self._root
         off_bus = {folder: names for folder, names in drm.items() if not pci_device(root, folder)}
         for one in soc.find(root, off_bus):
             driver = one.driver and printable(one.driver, 40)
@@ -154,19 +153,19 @@ class GpuInventory:
             card = f"{DRM}/{one.nodes[0]}" if one.nodes else None
             yield _Found(gpu, one.folder, card, frozenset(one.nodes))
 
-    def _on_bus(self) -> Iterator[_Found]:
-        for device in self._machine.pci:
+    def _on_bus(self, pci: Sequence[PciDevice]) -> Iterator[_Found]:
+        for device in pci:
             if device.vendor in models.VENDORS and _is_graphics(device):
                 folder = f"{PCI_DEVICES}/{device.address}"
                 yield _Found(self._pci_gpu(device, folder), folder)
 
     def _under_nvidia(self) -> Iterator[_Found]:
-        for address in map(str.lower, self._machine.root.names(_NVIDIA_GPUS, "*:*:*.*")):
+        for address in map(str.lower, self._root.names(_NVIDIA_GPUS, "*:*:*.*")):
             gpu = Gpu(0, "NVIDIA GPU", "nvidia", printable(address, 20))
             yield _Found(gpu, f"{PCI_DEVICES}/{address}")
 
     def _pci_gpu(self, device: PciDevice, folder: str) -> Gpu:
-        root, name = self._machine.root, None
+        root, name = self._root, None
         if root.live and device.driver != "nvidia":  # NVML names its own.
             name = models.product_name(device, root.number(f"{folder}/revision", 16))
         return Gpu(

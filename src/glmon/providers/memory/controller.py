@@ -67,14 +67,15 @@ class MemoryController(Provider):
         if traffic:
             yield from self._offer(traffic)
             return
-        proxy = traffic_proxy(self.machine.root.text)
+        cpu = self.machine.cpu
+        proxy = traffic_proxy(cpu.vendor, cpu.family, cpu.model)
         if traffic := proxy_traffic(pmus, proxy):
             yield from self._offer_estimate(traffic)
             return
         reason = explain_no_controller(self.machine, [pmu.name for pmu in pmus], proxy)
         if proxy and reason.remedy:
             yield BANDWIDTH.metric(unavailable=reason)
-            if self.machine.cpu.amd:  # There the module brings the total alone.
+            if cpu.amd:  # There the module brings the total alone.
                 reason = explain_no_split(self.machine, reason)
         yield from (spec.metric(unavailable=reason) for spec in (READ, WRITE))
 

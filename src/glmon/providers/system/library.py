@@ -6,14 +6,12 @@ import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from glmon.model.metrics import Metric
 from glmon.providers.base import Provider
+from glmon.providers.machine import Machine
 from glmon.providers.reasons import missing_library
-
-if TYPE_CHECKING:
-    from glmon.providers.machine import Machine
 
 
 class PsutilProvider(Provider):

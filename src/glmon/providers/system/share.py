@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from glmon.model.clock import MILLISECOND
 from glmon.model.metrics import Metric, Reason, Unavailable, Unit
@@ -14,7 +15,7 @@ from glmon.providers.cpu.load import LoadMeter
 from glmon.providers.machine import Machine
 from glmon.providers.rates import Rate, highest, percent
 from glmon.providers.reasons import unreadable
-from glmon.providers.sysroot import File, Sysroot
+from glmon.providers.sysroot import File
 
 LOAD = Spec(
     "cpu.cgroup.load",
@@ -106,12 +107,12 @@ class CgroupCpu(Provider):
     def discover(self) -> Iterator[Metric]:
         machine = self.machine
         limits, quotas = machine.limits, machine.share.quotas
-        self._load: _QuotaUse | _CpusetLoad | None = None
+        self._read_load: Callable[[], Reading] = lambda: None
         self._throttles = [_Throttle(machine, quota) for quota in quotas]
         if limits and limits.cpu_quota:
             yield self._against_quota(quotas[0])
         elif limits and limits.cpuset:
-            self._load = _CpusetLoad(machine, limits.cpuset)
+            self._read_load = partial(LoadMeter(machine).mean_load, limits.cpuset)
             note = f"of the cpuset {format_cpu_list(limits.cpuset)}, whoever runs on it"
             yield LOAD.metric(note=note, source="cgroup and /proc/stat")
         if quotas:
@@ -121,7 +122,10 @@ class CgroupCpu(Provider):
 
     def sample(self) -> Readings:
         now_ns = self.machine.clock.now_ns()
-        readings = {LOAD.id: self._load.read(now_ns) if self._load else None}
+        try:
+            readings = {LOAD.id: self._read_load()}
+        except OSError as error:
+            readings = {LOAD.id: unreadable(error)}
         # Any group above ours can run out first, through its other members.
         throttles = [throttle.read(now_ns) for throttle in self._throttles]
         readings[THROTTLED.id] = highest(time for time, _ in throttles)
@@ -132,7 +136,7 @@ class CgroupCpu(Provider):
         note = f"of a quota of {format_cpus(quota.cpus)}"
         missing = None
         if quota.usage and self.machine.root.exists(quota.usage):
-            self._load = _QuotaUse(self.machine.root, quota.usage, quota)
+            self._read_load = _QuotaUse(self.machine, quota.usage, quota).read
         else:
             name = "cpu.stat" if quota.v2 else "cpuacct.usage"
             evidence = (f"the group that has the quota has no {name}",)
@@ -140,33 +144,20 @@ class CgroupCpu(Provider):
         return LOAD.metric(note=note, source=_source(quota.v2), unavailable=missing)
 
 
-class _CpusetLoad:
-    def __init__(self, machine: Machine, cpus: tuple[int, ...]) -> None:
-        self._meter, self._cpus = LoadMeter(machine), cpus
-
-    def read(self, _now_ns: int) -> Reading:
-        try:
-            return self._meter.mean_load(self._cpus)
-        except OSError as error:
-            return unreadable(error)
-
-
 class _QuotaUse:
-    def __init__(self, root: Sysroot, path: str, quota: Quota) -> None:
-        self._root, self._file, self._quota = root, root.file(path), quota
+    def __init__(self, machine: Machine, path: str, quota: Quota) -> None:
+        self._machine, self._file, self._quota = machine, machine.root.file(path), quota
         self._cpus_used = Rate(_MICROSECOND_S if quota.v2 else _NANOSECOND_S)
         self._read_ns = 0
         self._ahead_ns = 0.0
 
-    def read(self, now_ns: int) -> Reading:
-        try:
-            is_v2 = self._quota.v2
-            count = _counts(self._file).get(b"usage_usec") if is_v2 else self._file.number()
-        except OSError as error:
-            return unreadable(error)
+    def read(self) -> Reading:
+        """Raises OSError."""
+        now_ns = self._machine.clock.now_ns()
+        count = _counts(self._file).get(b"usage_usec") if self._quota.v2 else self._file.number()
         cpus = self._cpus_used.update(count, now_ns)
         elapsed_ns, self._read_ns = now_ns - self._read_ns, now_ns
-        has_changed = quota_in(self._root, self._quota.folder) != self._quota[:2]
+        has_changed = quota_in(self._machine.root, self._quota.folder) != self._quota[:2]
         if cpus is None or has_changed:
             return None
         # A period's quota can be spent at its start, so an interval can hold more than its share.
