@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from glmon.model.metrics import ALWAYS_LISTED
-from glmon.providers.plausible import BOUNDS
+from glmon.providers.checks import BOUNDS
 from glmon.providers.registry import built_in_providers
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "metrics.md"

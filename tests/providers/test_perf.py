@@ -10,7 +10,7 @@ import pytest
 
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Reason
-from glmon.providers.cpu.traced_counters import TracedCounters
+from glmon.providers.cpu.counters import TracedCounters
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Perf
 from glmon.providers.perf_abi import PerfEvent

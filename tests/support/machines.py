@@ -11,12 +11,12 @@ import pytest
 from glmon.agent.sampler import WATCH_INTERVAL_NS, Sampler
 from glmon.model.batch import Settings
 from glmon.model.clock import SECOND
-from glmon.providers import perf_events, saved_tree
+from glmon.providers import perf_events
 from glmon.providers.machine import Machine
-from glmon.providers.perf import Counter
+from glmon.providers.perf import PerfCounter
 from glmon.providers.perf_abi import PMU_FOLDER
 from glmon.providers.registry import built_in_providers
-from glmon.providers.sysroot import ERRORS_FILE, Sysroot
+from glmon.providers.sysroot import ERRORS_FILE, Sysroot, read_link
 from tests.support.clocks import ManualClock
 from tests.support.tools import REPOSITORY
 
@@ -47,7 +47,7 @@ class Tree:
         for folder, folders, files in os.walk(CAPTURES / name):
             for source in (Path(folder, entry) for entry in folders + files):
                 path = str(source.relative_to(CAPTURES / name)).replace("%3A", ":")
-                if target := saved_tree.read_link(str(source)):
+                if target := read_link(str(source)):
                     self.link(path, target)
                 elif source.is_file():
                     self.write(path, source.read_bytes())
@@ -150,7 +150,7 @@ class FakeCounters:
         return self._rates.get(key[:3]) or self._rates.get((*key[:2], None))
 
 
-class _FakeCounter(Counter):
+class _FakeCounter(PerfCounter):
     def __init__(self, key, counts, opened):
         super().__init__(-1)
         self._key, self._counts, self._opened = key, counts, opened

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from glmon.agent.runner import Report
-from glmon.model.metrics import ALWAYS_LISTED, Metric, Process, Reason, Unavailable
+from glmon.agent.runner import ProviderReport
+from glmon.model.metrics import ALWAYS_LISTED, ONE_CPU, Metric, Process, Reason, Unavailable
+from glmon.providers.cpu.identity import online_now
 from glmon.providers.machine import Machine
+from glmon.providers.registry import built_in_providers
 from glmon.providers.sysroot import natural_order
-from glmon.providers.unoffered import explain_unoffered, explain_withdrawn
 
 # A reason that shows the counter to be there beats one that only says where it is not.
 _MOST_USEFUL_FIRST = (
@@ -39,7 +40,7 @@ class Catalogue:
         self._gives: list[frozenset[str]] = []
         self._once_read: dict[str, Metric] = {}
 
-    def update(self, reports: Sequence[Report]) -> None:
+    def update(self, reports: Sequence[ProviderReport]) -> None:
         basis = [(report.metrics, report.reasons) for report in reports]
         if basis == self._basis:
             return
@@ -62,7 +63,7 @@ class Catalogue:
         ]
         self.metrics = self._completed({key: metric for key, (_, metric) in chosen.items()})
 
-    def values(self, reports: Sequence[Report]) -> dict[str, float]:
+    def values(self, reports: Sequence[ProviderReport]) -> dict[str, float]:
         """Each from the provider that the catalogue names: another's may be of another quality."""
         values: dict[str, float] = {}
         for report, gives in zip(reports, self._gives):
@@ -79,13 +80,13 @@ class Catalogue:
         listed = {key: self._after_sudo(metric) for key, metric in offered.items()}
         for key, metric in self._once_read.items():
             if key not in listed:
-                listed[key] = replace(metric, unavailable=explain_withdrawn(self._machine, key))
+                listed[key] = replace(metric, unavailable=_explain_withdrawn(self._machine, key))
         for key, metric in offered.items():
             if not metric.unavailable and len(self._once_read) < _MOST_WITHDRAWN:
                 self._once_read[key] = metric
         for metric in ALWAYS_LISTED:
             if metric.id not in listed:
-                reason = explain_unoffered(self._machine, metric.id, self._disabled)
+                reason = _explain_unoffered(self._machine, metric.id, self._disabled)
                 listed[metric.id] = replace(metric, unavailable=reason)
         return tuple(sorted(listed.values(), key=_position))
 
@@ -135,3 +136,48 @@ def _rank(metric: Metric) -> int:
 def _position(metric: Metric) -> tuple[int, list[str]]:
     """The always-listed metrics, then the rest by id."""
     return _LISTED_FIRST.get(metric.id, len(_LISTED_FIRST)), natural_order(metric.id)
+
+
+def _explain_unoffered(machine: Machine, metric_id: str, disabled: Sequence[str]) -> Unavailable:
+    """For an always-listed metric."""
+    switched_off = [
+        kind.name
+        for kind in built_in_providers(machine.linux)
+        if kind.name in disabled and any(spec.covers(metric_id) for spec in kind.specs)
+    ]
+    if switched_off:
+        return Unavailable(
+            Reason.UNSUPPORTED,
+            "its provider is switched off",
+            (f"disabled providers: {', '.join(switched_off)}",),
+            f"Take {' and '.join(switched_off)} off the list of disabled providers.",
+        )
+    if not machine.linux:
+        system = machine.platform().system
+        return Unavailable(Reason.UNSUPPORTED, "read on Linux only", (f"the system is {system}",))
+    if metric_id.startswith("gpu.") and not machine.gpus.describe():
+        evidence = "no GPU is on the PCI bus, under /sys/class/drm or among the platform devices"
+        return machine.hidden_by_hypervisor(evidence) or Unavailable(
+            Reason.UNSUPPORTED,
+            "no GPU was found",
+            (evidence,),
+            detail="glmon found no GPU. Either there is none, or Linux does not list it, or it is "
+            "of a kind that glmon does not know yet.",
+        )
+    evidence = "no provider offers it here"
+    return machine.hidden_by_hypervisor(evidence) or Unavailable(
+        Reason.UNSUPPORTED, "not supported on this machine yet", (evidence,)
+    )
+
+
+def _explain_withdrawn(machine: Machine, metric_id: str) -> Unavailable:
+    """For a metric that had values earlier. It stays listed, so that its history keeps its name."""
+    if ONE_CPU.match(metric_id) and int(metric_id.split(".")[1]) not in online_now(machine.root):
+        return Unavailable(Reason.ASLEEP, "offline", ("the kernel no longer lists this CPU",))
+    return Unavailable(
+        Reason.DRIVER,
+        "no longer there",
+        ("it was read earlier in this run",),
+        detail="Its device has gone, or its driver no longer offers it. It is read again if it "
+        "comes back.",
+    )

@@ -1,4 +1,4 @@
-"""Getting descriptors from the privileged opener, and passing them on to agents."""
+"""The counters that only root can open: taken from the opener, and passed on to agents."""
 
 from __future__ import annotations
 
@@ -142,14 +142,14 @@ def _receive(connection: socket.socket) -> dict[str, int]:
                 return descriptors
             if not keys:
                 raise ConnectionResetError("the other side hung up")
-            descriptors.update(zip(keys.decode().split("\n"), map(_set_aside, received)))
+            descriptors.update(zip(keys.decode().split("\n"), map(_move_high, received)))
     finally:
         # A traced program inherits the limit, and descriptors above it stay valid.
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def _set_aside(descriptor: int) -> int:
-    """Out of the way, and never inherited by a traced program."""
+def _move_high(descriptor: int) -> int:
+    """Above those that select() can watch, and never inherited by a traced program."""
     try:
         moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
     except OSError:

@@ -20,10 +20,11 @@ from glmon.providers.checks import (
     checked_metric,
     checked_process,
     checked_reason,
+    explain_impossible,
     id_part,
+    is_possible,
 )
 from glmon.providers.machine import Machine
-from glmon.providers.plausible import explain_impossible, is_possible
 from glmon.providers.plugins import Plugin
 from glmon.providers.reasons import describe_error
 
@@ -36,13 +37,13 @@ _LEAST_SLOW_NS, _MOST_SLOW_NS = 20 * MILLISECOND, 100 * MILLISECOND
 _FIRST_RETRY_NS = SECOND
 _LONGEST_RETRY_NS = 60 * SECOND
 # A slow run adds two and a quick one takes one away, so that being descheduled once moves nothing.
-_STRIKES_TO_LEAVE, _MOST_STRIKES = 3, 5
+_STRIKES_TO_BE_SLOW, _MOST_STRIKES = 3, 5
 # A sample is held back for late readings for at most this share of the interval.
 _MOST_LAG_SHARE = 0.45
 
 
 @dataclass(frozen=True)
-class Report:
+class ProviderReport:
     """All that one run of a provider gave. It is replaced whole, so threads can share it."""
 
     metrics: tuple[Metric, ...] = ()
@@ -79,7 +80,7 @@ class Runner:
         #: For each metric whose last reading could not be true, the first such reading.
         self._impossible: dict[str, float] = {}
         self._ranges_checked_ns = -_LONGEST_RETRY_NS
-        self._report = Report()
+        self._report = ProviderReport()
         self._started_ns = self._due_ns = 0
         self._retry_ns = _FIRST_RETRY_NS
         self._strikes = 0
@@ -87,7 +88,7 @@ class Runner:
 
     @property
     def slow(self) -> bool:
-        return self.kind.slow or self._strikes >= _STRIKES_TO_LEAVE
+        return self.kind.slow or self._strikes >= _STRIKES_TO_BE_SLOW
 
     @property
     def lists_processes(self) -> bool:
@@ -115,12 +116,12 @@ class Runner:
         return not self.busy and now_ns >= self._due_ns
 
     def claim(self, work: Callable[[Runner], None]) -> Callable[[], None]:
-        """Marks it busy, and gives the job that does `work` and ends that."""
+        """Marks it busy until the job that this returns, which does `work`, has ended."""
         self._started_ns = self._pacing.monotonic_ns()
         self.busy = True
         return partial(self._guarded, work)
 
-    def report(self, now_ns: int) -> Report:
+    def report(self, now_ns: int) -> ProviderReport:
         """The latest, which stands for a slow provider until its next run ends."""
         if self.busy and now_ns - self._started_ns > HUNG_NS:
             return self._failure("not answering", f"no answer for {HUNG_NS // SECOND} s or more")
@@ -138,6 +139,31 @@ class Runner:
             with suppress(BaseException):
                 provider.close()
 
+    def run(self) -> None:
+        started_ns = self._pacing.monotonic_ns()
+        before_ns, self._suspended_ns = self._suspended_ns, self._pacing.suspended_ns()
+        if self.outdated or self._provider is None or self._suspended_ns - before_ns > SECOND // 2:
+            self._discover()
+        else:
+            self._sample(self._provider)
+            self._pace(started_ns)
+            self._retry_ns = _FIRST_RETRY_NS
+
+    def finish(self) -> None:
+        """Adds the late readings to the sample."""
+        self.lag_ns = 0
+        if self._provider is not None:
+            early = self._report
+            values, reasons = self._sort(self._provider.late_readings(self._sampled_ns))
+            self._report = replace(
+                early, values={**early.values, **values}, reasons={**early.reasons, **reasons}
+            )
+
+    def keep_up(self) -> None:
+        if self._provider is not None:
+            self._provider.keep_up()
+        self._read_ns = self._machine.clock.now_ns()
+
     def _guarded(self, work: Callable[[Runner], None]) -> None:
         try:
             work(self)
@@ -149,16 +175,6 @@ class Runner:
             self._retry_ns = min(2 * self._retry_ns, _LONGEST_RETRY_NS)
         finally:
             self.busy = False
-
-    def run(self) -> None:
-        started_ns = self._pacing.monotonic_ns()
-        before_ns, self._suspended_ns = self._suspended_ns, self._pacing.suspended_ns()
-        if self.outdated or self._provider is None or self._suspended_ns - before_ns > SECOND // 2:
-            self._discover()
-        else:
-            self._sample(self._provider)
-            self._pace(started_ns)
-            self._retry_ns = _FIRST_RETRY_NS
 
     def _discover(self) -> None:
         self.close()
@@ -188,24 +204,9 @@ class Runner:
         if self.lists_processes:
             processes = tuple(map(checked_process, provider.processes()))
         metrics = self._metrics or () if discovered is None else discovered
-        self._report = Report(metrics, values, reasons, processes)
+        self._report = ProviderReport(metrics, values, reasons, processes)
         if provider.outdated:
             self.outdated = True
-
-    def finish(self) -> None:
-        """Adds the late readings to the sample."""
-        self.lag_ns = 0
-        if self._provider is not None:
-            early = self._report
-            values, reasons = self._sort(self._provider.late_readings(self._sampled_ns))
-            self._report = replace(
-                early, values={**early.values, **values}, reasons={**early.reasons, **reasons}
-            )
-
-    def keep_up(self) -> None:
-        if self._provider is not None:
-            self._provider.keep_up()
-        self._read_ns = self._machine.clock.now_ns()
 
     def _sort(self, readings: Readings) -> tuple[dict[str, float], dict[str, Unavailable]]:
         values, reasons = {}, {}
@@ -243,7 +244,7 @@ class Runner:
         # A little early, or a period equal to the interval would miss every other sample.
         self._due_ns = started_ns + max(rest_ns, self.kind.period_ns * 9 // 10)
 
-    def _failure(self, summary: str, cause: str, starting: bool = False) -> Report:
+    def _failure(self, summary: str, cause: str, starting: bool = False) -> ProviderReport:
         name = self.name
         evidence = (printable(f"provider {name}: {cause}", 500),)
         reason = Unavailable(Reason.FAILED, summary, evidence, starting=starting)
@@ -251,4 +252,4 @@ class Runner:
             *(m for m in ALWAYS_LISTED if any(spec.covers(m.id) for spec in self.kind.specs)),
             Metric(f"provider.{id_part(name)}", Unit.RATIO, printable(f"Provider {name}", 200)),
         )
-        return Report(metrics, reasons={m.id: m.unavailable or reason for m in metrics})
+        return ProviderReport(metrics, reasons={m.id: m.unavailable or reason for m in metrics})

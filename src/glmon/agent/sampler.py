@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from glmon.agent.catalogue import Catalogue, merge_processes
-from glmon.agent.runner import Report, Runner
+from glmon.agent.runner import ProviderReport, Runner
 from glmon.agent.workers import PATIENCE_NS, PacingClock, SharedWorker, run_apart
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import SECOND, Clock
@@ -160,7 +160,7 @@ class Sampler:
             and (not redundant or runner.lists_processes)
         ]
 
-    def _gather(self) -> list[Report]:
+    def _gather(self) -> list[ProviderReport]:
         now_ns = self._pacing.monotonic_ns()
         reports = [runner.report(now_ns) for runner in self._runners]
         was_redundant = self._catalogue.redundant
@@ -182,7 +182,7 @@ class Sampler:
                     bursts.append(burst)
         return tuple(bursts)
 
-    def _new_processes(self, reports: Sequence[Report]) -> tuple[Process, ...] | None:
+    def _new_processes(self, reports: Sequence[ProviderReport]) -> tuple[Process, ...] | None:
         """None until a list has been scanned again, which is seldom at short intervals."""
         lists = [report.processes for report in reports if report.processes is not None]
         sent, self._sent_processes = self._sent_processes, lists

@@ -1,30 +1,51 @@
-"""`doctor --bundle`: the files that glmon reads, as a tree that `--sysroot` can read again."""
+"""`doctor --bundle`: the files that glmon reads, as a tree that `--sysroot` can read again.
+
+Serial numbers, addresses, and host and user names are taken out of it.
+"""
 
 from __future__ import annotations
 
 import errno
+import getpass
 import io
 import json
 import os
 import re
 import tarfile
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from glmon.agent.sampler import Sampler
-from glmon.doctor.anonymiser import Anonymiser
 from glmon.model.batch import Settings
 from glmon.model.clock import Clock
 from glmon.model.errors import GlmonError
-from glmon.providers import saved_tree
 from glmon.providers.machine import Machine
-from glmon.providers.sysroot import ERRORS_FILE, File, Sysroot
+from glmon.providers.sysroot import ERRORS_FILE, File, Sysroot, follow_links
 
 _REPORT_FILE = "doctor.json"
 # These lead through the reading process, which is gone by the time the bundle is read.
 _OF_THE_READER = ("proc/self/", "proc/net/")
 # Who is running what is no part of a report about hardware.
 _OF_A_PROCESS = re.compile(r"proc/(?!1/cgroup$)\d+(/|$)")
+
+_HOST, _USER = "host", "user"
+# Files of which only some parts are kept, by the end of their path.
+_KEPT = {
+    "proc/self/status": rb"(?m)^(?:CapEff|CapBnd|Seccomp):.*",
+    "proc/1/cgroup": rb"kubepods|libpod|docker|lxc",
+    "proc/self/mountinfo": rb"(?m)^\d+ \d+ \S+ /proc/\w+ /proc/\w+ .* fuse\.lxcfs",
+}
+_SECRET_FILE = re.compile(r"serial|uuid|unique_id|machine-id|/address$|\.containerenv")
+_SECRET_LINE = re.compile(rb"(?im)^[^:=\n]*(serial|uuid|unique_id)[^:=\n]*[:=].*\n?")
+# Hardware addresses turn up in the names of interfaces and of Bluetooth devices' batteries.
+_ADDRESS = re.compile(r"(?i)(?<=enx|wlx|wwx)[0-9a-f]{12}|\b[0-9a-f]{2}([:_-][0-9a-f]{2}){5}\b")
+_RESCTRL_GROUP = re.compile(r"(?<=sys/fs/resctrl/)(?!mon_data\b)[^/]+")
+_CGROUP_PATH = re.compile(r"(?<=sys/fs/cgroup/).+")
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+# Files that people or their tools fill in. In the others a name such as "cpu" would be a
+# coincidence, and replacing it would spoil them.
+_FREE_TEXT = re.compile(r"proc/sys/kernel/|sys/class/dmi/|proc/driver/|proc/version")
+_PROSE_KEYS = ("explanation", "evidence", "remedy", "system", "opencl")
 
 
 def check_destination(path: str) -> None:
@@ -37,12 +58,12 @@ def check_destination(path: str) -> None:
 
 def save(path: str, sysroot: str | None, report: dict[str, Any]) -> int:
     """Samples once more, noting what is read. Returns the number of files saved."""
-    root, clock = _NotingRoot(sysroot), Clock()
+    root, clock = _RecordingRoot(sysroot), Clock()
     settings = Settings(clock.offset_ns, sysroot=sysroot)
     with closing(Sampler(settings, clock, machine=Machine(root, clock))) as sampler:
         sampler.sample(settings)
     anonymiser = Anonymiser(report["platform"]["hostname"])
-    tree = _Tree(root, anonymiser)
+    tree = _BundleTree(root, anonymiser)
     tree.files[_REPORT_FILE] = json.dumps(anonymiser.report(report), indent=2).encode()
     try:
         with open(path, "xb") as file:
@@ -57,7 +78,7 @@ def save(path: str, sysroot: str | None, report: dict[str, Any]) -> int:
     return len(tree.files)
 
 
-class _NotingRoot(Sysroot):
+class _RecordingRoot(Sysroot):
     def __init__(self, folder: str | None) -> None:
         self.touched: set[str] = set()
         self.contents: dict[str, bytes] = {}
@@ -83,11 +104,11 @@ class _NotingRoot(Sysroot):
         return super().resolve(path)
 
     def file(self, path: str) -> File:
-        return _NotingFile(self, path)
+        return _RecordingFile(self, path)
 
 
-class _NotingFile(File):
-    _root: _NotingRoot
+class _RecordingFile(File):
+    _root: _RecordingRoot
 
     def read(self) -> bytes:
         self._root.touched.add(self.path)
@@ -100,10 +121,10 @@ class _NotingFile(File):
         return self._root.contents[self.path]
 
 
-class _Tree:
+class _BundleTree:
     """What was touched, laid out as it is on the machine. A file that was not read is empty."""
 
-    def __init__(self, root: _NotingRoot, anonymiser: Anonymiser) -> None:
+    def __init__(self, root: _RecordingRoot, anonymiser: Anonymiser) -> None:
         self.files: dict[str, bytes] = {}
         self._folders = {"proc", "sys"}
         self._links: dict[str, str] = {}
@@ -142,7 +163,7 @@ class _Tree:
         if path.startswith(_OF_THE_READER):
             return path if path in self._root.contents else None
         try:
-            route = saved_tree.follow(self._root.folder, path)
+            route = follow_links(self._root.folder, path)
         except OSError:
             # A link to nowhere is evidence too: that is how containers mask a device.
             folder, _, name = path.rpartition("/")
@@ -158,3 +179,71 @@ class _Tree:
             self._folders.add(route.path)
             return None
         return route.path
+
+
+class Anonymiser:
+    def __init__(self, hostname: str) -> None:
+        names = {hostname: _HOST, hostname.partition(".")[0]: _HOST}
+        with suppress(KeyError, OSError):
+            names[getpass.getuser()] = _USER
+        names[os.environ.get("SUDO_USER", "")] = _USER
+        self._names = {
+            name: stand_in for name, stand_in in names.items() if name not in ("", "root")
+        }
+        self._stand_ins: dict[str, str] = {}
+        #: Control groups are named after users, hosts, jobs and containers.
+        self._groups: set[str] = set()
+
+    def path(self, path: str) -> str:
+        path = _CGROUP_PATH.sub(lambda match: self._without_groups(match.group()), path)
+        # A resctrl group is often named after whoever it is for.
+        return _ADDRESS.sub(self._numbered, _RESCTRL_GROUP.sub(self._numbered, path))
+
+    def content(self, path: str, content: bytes) -> bytes:
+        if path == "proc/sys/kernel/hostname":
+            return f"{_HOST}\n".encode()
+        if _SECRET_FILE.search(path):
+            return b""
+        if path == "proc/self/cgroup":
+            rows = [line.partition("/") for line in content.decode(errors="replace").splitlines()]
+            self._groups.update(
+                name for *_, rest in rows for name in rest.split("/") if name.strip(".")
+            )
+            return "".join(f"{a}{b}{self._without_groups(rest)}\n" for a, b, rest in rows).encode()
+        if path in _KEPT:
+            return b"".join(part + b"\n" for part in re.findall(_KEPT[path], content))
+        try:
+            text = _SECRET_LINE.sub(b"", content).decode()
+        except UnicodeDecodeError:
+            return content
+        return (self._prose(text) if _FREE_TEXT.match(path) else self.path(text)).encode()
+
+    def report(self, value: Any, prose: bool = False) -> Any:
+        """A copy of doctor's JSON."""
+        if isinstance(value, dict):
+            fixed = {"host": _HOST, "hostname": _HOST, "uuid": None}
+            return {
+                key: fixed[key] if key in fixed else self.report(part, prose or key in _PROSE_KEYS)
+                for key, part in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self.report(part, prose) for part in value]
+        if isinstance(value, str):
+            return self._prose(value) if prose else self.path(value)
+        return value
+
+    def _prose(self, text: str) -> str:
+        if len(home := os.path.expanduser("~")) > 1:
+            text = text.replace(home, "~")
+        for name in sorted(self._names, key=len, reverse=True):
+            text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", self._names[name], text)
+        return _UUID.sub("0", self.path(text))
+
+    def _without_groups(self, path: str) -> str:
+        return "/".join(self._stand_in(n) if n in self._groups else n for n in path.split("/"))
+
+    def _numbered(self, match: re.Match[str]) -> str:
+        return self._stand_in(match.group())
+
+    def _stand_in(self, name: str) -> str:
+        return self._stand_ins.setdefault(name, f"hidden{len(self._stand_ins)}")

@@ -69,7 +69,7 @@ class Provider:
     synthetic_only: ClassVar[str] = ""
     #: Folders under the root. It is replaced when their entries, the CPUs or the GPUs change.
     watches: ClassVar[tuple[str, ...]] = ()
-    #: Known to block or to be dear, so it runs on a thread of its own from the start, and its
+    #: Known to block or to be costly, so it runs on a thread of its own from the start, and its
     #: readings come one sample late.
     slow: ClassVar[bool] = False
     #: It is read at most this often, and its last readings stand in between.

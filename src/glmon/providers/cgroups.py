@@ -27,7 +27,7 @@ class MemoryLimit(NamedTuple):
     inherited: bool = False
 
 
-class Quota(NamedTuple):
+class CpuQuota(NamedTuple):
     #: CPU time in each period, in periods.
     cpus: float
     period_us: int
@@ -37,19 +37,15 @@ class Quota(NamedTuple):
     usage: str | None
 
 
-class Share(NamedTuple):
+class Cgroup(NamedTuple):
     memory: MemoryLimit | None = None
     #: Smallest first.
-    quotas: tuple[Quota, ...] = ()
+    quotas: tuple[CpuQuota, ...] = ()
     #: The CPUs of each group from the top down to ours.
     cpusets: tuple[tuple[int, ...], ...] = ()
 
-    def cpuset(self, online: Sequence[int]) -> tuple[int, ...]:
-        """The CPUs that we may run on; none where that is all of them."""
-        return self.cpusets[-1] if self.cpusets and set(online) - set(self.cpusets[-1]) else ()
-
     def limits(self, online: Sequence[int]) -> Limits | None:
-        cpuset = self.cpuset(online)
+        cpuset = self.cpusets[-1] if self.cpusets and set(online) - set(self.cpusets[-1]) else ()
         quota = self.quotas[0].cpus if self.quotas else None
         if quota and online and quota >= len(cpuset or online):
             quota = None
@@ -57,9 +53,9 @@ class Share(NamedTuple):
         return None if limits == Limits() else limits
 
 
-def find_share(root: Sysroot) -> Share:
+def find_cgroup(root: Sysroot) -> Cgroup:
     if not root.exists(MOUNTS):
-        return Share()
+        return Cgroup()
     # Each line is a number, controllers and a path, which may hold colons itself.
     rows = [line.split(":", 2) for line in (root.text("proc/self/cgroup") or "").splitlines()]
     memberships = [(row[1], row[2]) for row in rows if len(row) == 3]
@@ -72,7 +68,7 @@ def find_share(root: Sysroot) -> Share:
     names = ("cpuset.cpus.effective", "cpuset.effective_cpus")
     lists = (root.text(f"{folder}/{name}") for folder in cpuset.values() for name in names)
     cpusets = tuple(tuple(parse_cpu_list(text)) for text in lists if text)
-    return Share(tightest, tuple(quotas), tuple(filter(None, cpusets)))
+    return Cgroup(tightest, tuple(quotas), tuple(filter(None, cpusets)))
 
 
 def _groups(
@@ -120,12 +116,12 @@ def _inherited_by(root: Sysroot, top: MemoryLimit) -> list[MemoryLimit]:
     return [top._replace(size=int(above), inherited=True)] if above.isdecimal() else []
 
 
-def _quotas(root: Sysroot, groups: dict[str, str], accounts: dict[str, str]) -> Iterator[Quota]:
+def _quotas(root: Sysroot, groups: dict[str, str], accounts: dict[str, str]) -> Iterator[CpuQuota]:
     for path, folder in groups.items():
         if found := quota_in(root, folder):
             v2 = root.exists(f"{folder}/cpu.max")
             v1_usage = f"{accounts[path]}/cpuacct.usage" if path in accounts else None
-            yield Quota(*found, folder, v2, f"{folder}/cpu.stat" if v2 else v1_usage)
+            yield CpuQuota(*found, folder, v2, f"{folder}/cpu.stat" if v2 else v1_usage)
 
 
 def quota_in(root: Sysroot, folder: str) -> tuple[float, int] | None:

@@ -11,9 +11,8 @@ from glmon.model.clock import Clock
 from glmon.model.metrics import Reason, Unavailable
 from glmon.model.platform import Platform
 from glmon.model.text import printable
-from glmon.providers.cgroups import Share, find_share
-from glmon.providers.cpu.identity import CPUS, Cpu, identify_cpu
-from glmon.providers.cpu.numbering import Numbering
+from glmon.providers.cgroups import Cgroup, find_cgroup
+from glmon.providers.cpu.identity import CPUS, Cpu, CpuNumbering, identify_cpu
 from glmon.providers.gpu.inventory import GPU_FOLDERS, GpuInventory
 from glmon.providers.pci import pci_devices
 from glmon.providers.perf import NOT_OFFERED, Perf
@@ -42,7 +41,7 @@ class Machine:
         self._online = root.file(f"{CPUS}/online")
         self._devices_seen = self._devices()
         self._hostname, self._system, cpu = self._identify()
-        self._take_in(cpu, find_share(root))
+        self._take_in(cpu, find_cgroup(root))
         self.pci = pci_devices(root)
         self.hypervisor = find_hypervisor(root, self.cpu, self.pci)
         self.container = find_container(root)
@@ -52,11 +51,11 @@ class Machine:
 
     def refresh(self) -> bool:
         """Looks for CPUs, GPUs and limits that came or went, and says whether any did."""
-        devices, share = self._devices(), find_share(self.root)
-        if (devices, share) == (self._devices_seen, self.share):
+        devices, cgroup = self._devices(), find_cgroup(self.root)
+        if (devices, cgroup) == (self._devices_seen, self.cgroup):
             return False
         self._devices_seen = devices
-        self._take_in(identify_cpu(self.root), share)
+        self._take_in(identify_cpu(self.root), cgroup)
         self.pci = pci_devices(self.root)
         self.gpus.refresh(self.pci)
         return True
@@ -103,11 +102,11 @@ class Machine:
         absent = error.errno in NOT_OFFERED
         return (self.hidden_by_hypervisor(*reason.evidence) if absent else None) or reason
 
-    def _take_in(self, cpu: Cpu, share: Share) -> None:
-        self.share = share
-        self.numbering = Numbering(self.root, cpu.online, share)
+    def _take_in(self, cpu: Cpu, cgroup: Cgroup) -> None:
+        self.cgroup = cgroup
+        self.numbering = CpuNumbering(self.root, cpu.online, cgroup)
         self.cpu = replace(cpu, online=self.numbering.shown)
-        self.limits = share.limits(self.numbering.online)
+        self.limits = cgroup.limits(self.numbering.online)
 
     def _devices(self) -> object:
         try:

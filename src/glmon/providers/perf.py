@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Reason, Unavailable
 from glmon.providers.perf_abi import PMU_FOLDER, PerfEvent, Pmu, open_event
-from glmon.providers.sysroot import Sysroot
+from glmon.providers.sysroot import DescriptorOwner, Sysroot
 
 #: What the kernel answers for an event that a PMU's driver does not have.
 NOT_OFFERED = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
@@ -27,10 +27,10 @@ _LAST_PERFMON_LEVEL = 2
 _SET_LEVEL = "sudo sysctl kernel.perf_event_paranoid="
 
 
-class Counter:
-    """One open event. It closes when dropped."""
+class PerfCounter(DescriptorOwner):
+    """One open event."""
 
-    __slots__ = ("_descriptor", "_last")
+    __slots__ = ("_last",)
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -61,13 +61,6 @@ class Counter:
         growth = self.advance()
         return scale * growth[0] * SECOND / growth[2] if growth and growth[2] > 0 else None
 
-    def close(self) -> None:
-        if self._descriptor >= 0:
-            descriptor, self._descriptor = self._descriptor, -1
-            os.close(descriptor)
-
-    __del__ = close
-
 
 class Perf:
     """A machine's counters. Tests replace `open` to stand in for hardware."""
@@ -83,17 +76,17 @@ class Perf:
     def pmus(self, pattern: str) -> list[Pmu]:
         return [pmu for name in self._root.names(PMU_FOLDER, pattern) if (pmu := self.pmu(name))]
 
-    def open(self, event: PerfEvent, cpu: int, pid: int = -1) -> Counter:
+    def open(self, event: PerfEvent, cpu: int, pid: int = -1) -> PerfCounter:
         """Raises OSError, which `explain` puts into words."""
         if not self._root.live:
             denied = self._paranoid() > (0 if pid < 0 else 2) and not self._privileged()
             code = errno.EACCES if denied else _NOT_LIVE
             raise OSError(code, os.strerror(code))
         if pid < 0 and event.key(cpu) in self._root_descriptors:
-            return Counter(os.dup(self._root_descriptors[event.key(cpu)]))
-        return Counter(open_event(event, cpu, pid))
+            return PerfCounter(os.dup(self._root_descriptors[event.key(cpu)]))
+        return PerfCounter(open_event(event, cpu, pid))
 
-    def open_all(self, event: PerfEvent, cpus: Iterable[int]) -> list[Counter]:
+    def open_all(self, event: PerfEvent, cpus: Iterable[int]) -> list[PerfCounter]:
         return [self.open(event, cpu) for cpu in cpus]
 
     def explain(self, error: OSError, pmu: str) -> Unavailable:

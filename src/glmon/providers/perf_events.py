@@ -66,7 +66,7 @@ _ARBITERS = (
 )
 
 
-class Proxy(NamedTuple):
+class TrafficProxy(NamedTuple):
     """A PMU on the way to memory, whose counts come close to the memory controller's."""
 
     pmu: str
@@ -74,7 +74,7 @@ class Proxy(NamedTuple):
     events: Sequence[tuple[str, int, int]]
 
 
-class Traffic(NamedTuple):
+class TrafficEvent(NamedTuple):
     """One memory controller's count of one kind of traffic."""
 
     #: "read", "write", "both", or "gpu" for the integrated GPU's part of both.
@@ -130,11 +130,11 @@ def engine_events(pmu: Pmu) -> list[tuple[str, PerfEvent]]:
     ]
 
 
-def memory_traffic(pmus: Sequence[Pmu]) -> list[Traffic]:
+def memory_traffic(pmus: Sequence[Pmu]) -> list[TrafficEvent]:
     """Reads and writes, from Intel's memory controllers or AMD's."""
     for pattern, kinds in _INTEL_FAMILIES:
         found = [
-            Traffic(kind, pmu, event, _bytes_per_count(pmu, name))
+            TrafficEvent(kind, pmu, event, _bytes_per_count(pmu, name))
             for pmu in pmus
             if fnmatchcase(pmu.name, pattern)
             for name, kind in kinds.items()
@@ -143,7 +143,7 @@ def memory_traffic(pmus: Sequence[Pmu]) -> list[Traffic]:
         if found:
             return found
     return [
-        Traffic(kind, pmu, event)
+        TrafficEvent(kind, pmu, event)
         for pmu in pmus
         if pmu.name.startswith("amd_umc")
         for kind, mask in _UMC_MASKS.items()
@@ -159,24 +159,22 @@ def cpu_model(cpuinfo: str) -> tuple[str, int | None, int | None]:
     return vendor[1] if vendor else "", family, model
 
 
-def traffic_proxy(vendor: str, family: int | None, model: int | None) -> Proxy | None:
+def traffic_proxy(vendor: str, family: int | None, model: int | None) -> TrafficProxy | None:
     """The one that this CPU has, whether or not its driver is loaded."""
     if vendor == "AuthenticAMD" and model in _FABRIC_MODELS.get(family or 0, ()):
-        return Proxy("amd_df", [("both", code, _FABRIC_MASK) for code in _FABRIC_CHANNELS])
+        return TrafficProxy("amd_df", [("both", code, _FABRIC_MASK) for code in _FABRIC_CHANNELS])
     for models, name, events in _ARBITERS:
         if vendor == "GenuineIntel" and family == 6 and model in models:
-            return Proxy(name, events)
+            return TrafficProxy(name, events)
     return None
 
 
-def proxy_traffic(pmus: Sequence[Pmu], proxy: Proxy | None) -> list[Traffic]:
+def proxy_traffic(pmus: Sequence[Pmu], proxy: TrafficProxy | None) -> list[TrafficEvent]:
     """For where `memory_traffic` finds none. The "write" is a part of the "both"."""
-    if proxy is None:
-        return []
     return [
-        Traffic(kind, pmu, event)
+        TrafficEvent(kind, pmu, event)
         for pmu in pmus
-        if pmu.name.startswith(proxy.pmu)
+        if proxy and pmu.name.startswith(proxy.pmu)
         for kind, code, mask in proxy.events
         if (event := pmu.encode({"event": code, "umask": mask}))
     ]

@@ -14,7 +14,7 @@ GROUP = "glmon.providers"
 
 
 class Plugin(Provider):
-    """Stands in for one. Importing it can fail or hang, so that is left to its first run."""
+    """A plugin's stand-in. Importing the plugin can fail or hang, so that waits for its first run."""
 
     import_it: ClassVar[Callable[[], object]]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Unavailable, Unit
 from glmon.providers.base import Reading
-from glmon.providers.plausible import is_possible
+from glmon.providers.checks import is_possible
 
 
 class Rate:

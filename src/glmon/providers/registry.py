@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 from glmon.providers.base import Provider
-from glmon.providers.cpu.aperf import AperfMperf
 from glmon.providers.cpu.counters import CpuCounters
-from glmon.providers.cpu.frequency import Cpufreq, CpuinfoFrequency
+from glmon.providers.cpu.frequency import AperfMperf, Cpufreq, CpuinfoFrequency
 from glmon.providers.cpu.load import CpuLoad
 from glmon.providers.cpu.temperature import CpuTemperature
 from glmon.providers.cpu.throttle import Throttling
-from glmon.providers.gpu.absence import GpuAbsence
 from glmon.providers.gpu.amd import Amd
-from glmon.providers.gpu.clients import DrmClients, DrmMemory
-from glmon.providers.gpu.intel_pmu import IntelPmu
-from glmon.providers.gpu.intel_sysfs import IntelSysfs
+from glmon.providers.gpu.drm_clients import DrmClients, DrmMemory
+from glmon.providers.gpu.intel import IntelPmu, IntelSysfs
 from glmon.providers.gpu.kfd import RocmPrograms
-from glmon.providers.gpu.nvidia.quick import Nvml
-from glmon.providers.gpu.nvidia.slow import NvmlPcie, NvmlProcesses
+from glmon.providers.gpu.nvidia.providers import Nvml, NvmlPcie, NvmlProcesses
 from glmon.providers.gpu.other import OtherGpus
-from glmon.providers.gpu.soc_provider import SocGpus
+from glmon.providers.gpu.soc import SocGpus
+from glmon.providers.gpu.unavailable import GpuAbsence
 from glmon.providers.memory.controller import MemoryController
 from glmon.providers.memory.resctrl import Resctrl
 from glmon.providers.memory.usage import MemoryUsage
 from glmon.providers.power.battery import Battery
-from glmon.providers.power.powercap import Powercap
-from glmon.providers.power.rapl_pmu import RaplPmu
+from glmon.providers.power.rapl import Powercap, RaplPmu
 from glmon.providers.system.portable import Portable
 from glmon.providers.system.pressure import Pressure
 from glmon.providers.system.processes import Processes

@@ -2,6 +2,10 @@
 
 Providers read through this alone, by paths such as "proc/stat", so that under `--sysroot` nothing
 comes from the live machine and a bundle can hold all that was read.
+
+A path in a saved tree never leads out of it. A tree that has been through git or Windows may have
+lost its links and its colons. So a small file that holds only "../somewhere" is taken for a link,
+and "%3A" in a name for a colon.
 """
 
 from __future__ import annotations
@@ -9,10 +13,10 @@ from __future__ import annotations
 import errno
 import os
 import re
+import stat
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-
-from glmon.providers import saved_tree
+from typing import NamedTuple
 
 #: In a saved tree, lines of "EACCES path": the reads that failed, which no copy of a file can show.
 ERRORS_FILE = "glmon-errors"
@@ -21,6 +25,9 @@ ERRORS_FILE = "glmon-errors"
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
 _LARGEST_FILE = 1 << 24
+
+_MOST_LINKS = 40
+_LONGEST_LINK = 512
 
 
 class Sysroot:
@@ -40,7 +47,7 @@ class Sysroot:
 
     def locate(self, path: str) -> str:
         """The path on this machine. Raises OSError for one that a saved tree lacks."""
-        return "/" + path if self.live else saved_tree.follow(self.folder, path).location
+        return "/" + path if self.live else follow_links(self.folder, path).location
 
     def read(self, path: str) -> bytes:
         """The whole file. Raises OSError."""
@@ -78,7 +85,7 @@ class Sysroot:
             names = os.listdir(self.locate(path))
         except OSError:
             return []
-        return names if self.live else list(map(saved_tree.with_colons, names))
+        return names if self.live else list(map(_with_colons, names))
 
     def exists(self, path: str) -> bool:
         try:
@@ -92,7 +99,7 @@ class Sysroot:
         try:
             if self.live:
                 return os.readlink(self.locate(path))
-            return saved_tree.read_link(saved_tree.locate_entry(self.locate(folder), name))
+            return read_link(_locate_entry(self.locate(folder), name))
         except OSError:
             return None
 
@@ -101,7 +108,7 @@ class Sysroot:
         if self.live:
             return os.path.realpath("/" + path)[1:]
         try:
-            return saved_tree.follow(self.folder, path).path
+            return follow_links(self.folder, path).path
         except OSError:
             return path
 
@@ -109,14 +116,28 @@ class Sysroot:
         return self._errors.get(path)
 
 
-class File:
+class DescriptorOwner:
+    """Closes its descriptor when it is dropped."""
+
+    __slots__ = ("_descriptor",)
+    _descriptor: int
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            descriptor, self._descriptor = self._descriptor, -1
+            os.close(descriptor)
+
+    __del__ = close
+
+
+class File(DescriptorOwner):
     """A file to be read again and again. Reading raises OSError, and may work the next time.
 
     A live one stays open until this is dropped, since opening costs more than reading. A saved one
     is opened each time, since it may have been replaced.
     """
 
-    __slots__ = ("_descriptor", "_location", "_root", "path")
+    __slots__ = ("_location", "_root", "path")
 
     def __init__(self, root: Sysroot, path: str) -> None:
         self._descriptor = -1
@@ -154,13 +175,6 @@ class File:
             return None
         return number if number.bit_length() <= 64 else None
 
-    def close(self) -> None:
-        if self._descriptor >= 0:
-            descriptor, self._descriptor = self._descriptor, -1
-            os.close(descriptor)
-
-    __del__ = close
-
     def _open(self) -> None:
         if (code := self._root.saved_error(self.path)) is not None:
             raise _error(code, self.path)
@@ -186,3 +200,67 @@ def _error(code: int, path: str) -> OSError:
 def natural_order(name: str) -> list[str]:
     """A sort key that puts cpu2 before cpu10."""
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+class ResolvedPath(NamedTuple):
+    #: From the tree's top, with no links in it.
+    path: str
+    #: The same place as this machine spells it.
+    location: str
+    #: Each link on the way, and what it says.
+    links: dict[str, str]
+
+
+def follow_links(top: str, path: str) -> ResolvedPath:
+    """Raises FileNotFoundError for what is missing, and for a link that leads out or in circles."""
+    names: list[str] = []
+    locations = [top]
+    links: dict[str, str] = {}
+    ahead, followed = path.split("/"), 0
+    while ahead:
+        name = ahead.pop(0)
+        if name == ".." and names:
+            del names[-1], locations[-1]
+        elif name == ".." or followed > _MOST_LINKS:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        elif name not in ("", "."):
+            location = _locate_entry(locations[-1], name)
+            if (target := read_link(location)) is None:
+                names.append(name)
+                locations.append(location)
+                continue
+            links["/".join((*names, name))] = target
+            followed += 1
+            if target.startswith("/"):
+                target = target.removeprefix(os.path.join(top, ""))
+                del names[:], locations[1:]
+            ahead[:0] = target.split("/")
+    return ResolvedPath("/".join(names), locations[-1], links)
+
+
+def _locate_entry(folder: str, name: str) -> str:
+    location = os.path.join(folder, name)
+    if ":" in name and not os.path.lexists(location):
+        return os.path.join(folder, name.replace(":", "%3A"))
+    return location
+
+
+def read_link(location: str) -> str | None:
+    """None for what is no link. Raises OSError for what is not there."""
+    status = os.lstat(location)
+    if stat.S_ISLNK(status.st_mode):
+        return _with_colons(os.readlink(location))
+    if (
+        stat.S_ISREG(status.st_mode)
+        and 0 < status.st_size <= _LONGEST_LINK
+        and os.access(location, os.R_OK)
+    ):
+        with open(location, "rb") as file:
+            content = file.read(_LONGEST_LINK)
+        if content.startswith(b"../") and content.isascii() and content.decode().isprintable():
+            return _with_colons(content.decode())
+    return None
+
+
+def _with_colons(name: str) -> str:
+    return name.replace("%3A", ":")

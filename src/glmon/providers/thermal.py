@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from glmon.model.metrics import Unavailable, Unit
 from glmon.providers.base import Reading
+from glmon.providers.checks import is_possible
 from glmon.providers.hwmon import SCALES, Channel, Chip, chips
-from glmon.providers.plausible import is_possible
 from glmon.providers.rates import highest
 from glmon.providers.reasons import unreadable
 from glmon.providers.sysroot import File, Sysroot
@@ -33,7 +33,7 @@ _AT_REST = (0, -40_000)
 _SWITCHED_OFF = (errno.EAGAIN, errno.ENODATA)
 
 
-class Sensor(NamedTuple):
+class ThermalSensor(NamedTuple):
     name: str
     source: str
     file: File
@@ -56,7 +56,7 @@ def name_of(chip: Chip, channel: Channel) -> str:
     return _plain(channel.label if chip.name == APPLE_CHIP else chip.name)
 
 
-def sensors(root: Sysroot, kind: re.Pattern[str]) -> list[Sensor]:
+def sensors(root: Sysroot, kind: re.Pattern[str]) -> list[ThermalSensor]:
     """Those of one kind, each once: a zone may be listed under hwmon too."""
     found = []
     for chip in chips(root):
@@ -64,17 +64,17 @@ def sensors(root: Sysroot, kind: re.Pattern[str]) -> list[Sensor]:
             for channel in chip.channels("temp"):
                 if kind.fullmatch(name := name_of(chip, channel)):
                     limit = chip.limit(channel.name, "crit", "max")
-                    found.append(Sensor(name, "hwmon", channel.file, limit))
+                    found.append(ThermalSensor(name, "hwmon", channel.file, limit))
     twins = {sensor.name for sensor in found}
     for zone in (f"{ZONES}/{name}" for name in root.names(ZONES, "thermal_zone*")):
         name = _plain(root.text(f"{zone}/type") or "")
         if kind.fullmatch(name) and name not in twins:
             file = root.file(f"{zone}/temp")
-            found.append(Sensor(name, "thermal zones", file, _critical(root, zone)))
+            found.append(ThermalSensor(name, "thermal zones", file, _critical(root, zone)))
     return found
 
 
-def hottest(of: Iterable[Sensor], all_off: Unavailable) -> Reading:
+def hottest(of: Iterable[ThermalSensor], all_off: Unavailable) -> Reading:
     reading = highest(sensor.read() for sensor in of)
     return all_off if reading is None else reading
 

@@ -29,7 +29,7 @@ _CLOCK_SOURCES = {"kvm-clock": "KVM", "hyperv": "Hyper-V", "xen": "Xen"}
 _CONTAINER_GROUPS = {"kubepods": "Kubernetes", "libpod": "Podman", "docker": "Docker", "lxc": "LXC"}
 
 
-class Detection(NamedTuple):
+class Virtualization(NamedTuple):
     """A hypervisor or a container, and the signs of it."""
 
     name: str
@@ -37,28 +37,30 @@ class Detection(NamedTuple):
     is_named: bool = True
 
 
-def find_hypervisor(root: Sysroot, cpu: Cpu, pci: Sequence[PciDevice]) -> Detection | None:
+def find_hypervisor(root: Sysroot, cpu: Cpu, pci: Sequence[PciDevice]) -> Virtualization | None:
     """The CPU's flag is good evidence, but a guest may lack it, so any sign counts."""
     signs = list(_hypervisor_signs(root, pci))
     evidence = tuple(fact for _, fact in signs)
     if "hypervisor" in cpu.flags:
         evidence += ("/proc/cpuinfo has the hypervisor flag",)
     name = signs[0][0] if signs else "unknown"
-    return Detection(name, evidence, is_named=bool(signs)) if evidence else None
+    return Virtualization(name, evidence, is_named=bool(signs)) if evidence else None
 
 
-def find_container(root: Sysroot) -> Detection | None:
+def find_container(root: Sysroot) -> Virtualization | None:
     for path, name in ((".dockerenv", "Docker"), ("run/.containerenv", "Podman")):
         if root.exists(path):
-            return Detection(name, (f"/{path} exists",))
+            return Virtualization(name, (f"/{path} exists",))
     if manager := root.text("run/systemd/container"):
-        return None if manager == "wsl" else Detection(manager, (f"systemd runs in {manager}",))
+        return (
+            None if manager == "wsl" else Virtualization(manager, (f"systemd runs in {manager}",))
+        )
     groups = root.text("proc/1/cgroup") or ""
     for word, name in _CONTAINER_GROUPS.items():
         if word in groups:
-            return Detection(name, (f"/proc/1/cgroup mentions {word}",))
+            return Virtualization(name, (f"/proc/1/cgroup mentions {word}",))
     if root.exists("run/secrets/kubernetes.io"):
-        return Detection("Kubernetes", ("/run/secrets/kubernetes.io exists",))
+        return Virtualization("Kubernetes", ("/run/secrets/kubernetes.io exists",))
     return None
 
 

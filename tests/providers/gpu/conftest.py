@@ -3,7 +3,7 @@ import time
 import pytest
 
 from glmon.model.clock import SECOND
-from glmon.providers.gpu.nvidia import power_buffer
+from glmon.providers.gpu.nvidia import sample_buffers
 from glmon.providers.gpu.nvidia.library import CONTROL_NODE
 from glmon.providers.registry import built_in_providers
 from glmon.providers.sysroot import Sysroot
@@ -39,7 +39,7 @@ def clock(monkeypatch):
 def start(tree, clock, monkeypatch):
     """Starts a watch on stand-ins for NVIDIA GPUs."""
     monkeypatch.setattr(machines, "Sysroot", LiveTree)
-    monkeypatch.setattr(power_buffer, "FETCH_PERIOD_S", 3600)
+    monkeypatch.setattr(sample_buffers, "FETCH_PERIOD_S", 3600)
     tree.write(CONTROL_NODE, "")
 
     def start(*gpus, start_error=0, **settings):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmon.model.metrics import Quality, Reason
-from glmon.providers.gpu.amd_table import parse_table
+from glmon.providers.gpu.amd import parse_table
 from tests.support.gpus import radeon
 from tests.support.machines import Watch
 

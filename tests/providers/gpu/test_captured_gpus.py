@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from glmon.model.metrics import Quality, Reason
-from glmon.providers.gpu.amd_table import parse_table
+from glmon.providers.gpu.amd import parse_table
 from tests.support.machines import Watch
 from tests.support.tools import glmon
 

@@ -5,7 +5,7 @@ from itertools import groupby, islice
 import pytest
 
 from glmon.model.metrics import Reason
-from glmon.providers.gpu import models
+from glmon.providers.gpu import pci_ids
 from glmon.providers.gpu.amd import Amd
 from glmon.providers.pci import PciDevice
 from glmon.providers.sysroot import File
@@ -148,10 +148,10 @@ def test_product_names_come_from_the_systems_lists(tmp_path, monkeypatch):
         "10de  NVIDIA\n\t1234  Not AMD's\n"
     )
     (tmp_path / "amd").write_text("67DF,\tE7,\tAMD Radeon RX 580 Series\n")
-    monkeypatch.setattr(models, "_PCI_NAMES", (tmp_path / "absent", tmp_path / "pci"))
-    monkeypatch.setattr(models, "_AMD_NAMES", tmp_path / "amd")
+    monkeypatch.setattr(pci_ids, "_PCI_NAMES", (tmp_path / "absent", tmp_path / "pci"))
+    monkeypatch.setattr(pci_ids, "_AMD_NAMES", tmp_path / "amd")
     names = [
-        models.product_name(PciDevice("", models.AMD, device), revision)
+        pci_ids.product_name(PciDevice("", pci_ids.AMD, device), revision)
         for device, revision in ((0x67DF, 0xE7), (0x67DF, 1), (0x73BF, None), (0x1234, 0))
     ]
     assert names == ["AMD Radeon RX 580 Series", "AMD Radeon RX 470/580", "AMD Navi 21", None]

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from glmon.model.metrics import Quality, Reason
-from glmon.providers.gpu import models
+from glmon.providers.gpu import pci_ids
 from glmon.providers.pci import PciDevice
 from tests.support.gpus import DEVICES, old_intel_laptop
 from tests.support.machines import Watch
@@ -149,5 +149,5 @@ def test_energy_gives_a_gap_after_a_restart_or_a_long_pause(arc):
     ],
 )
 def test_generations(device, generation, integrated):
-    found = PciDevice("0000:03:00.0", models.INTEL, device)
-    assert (models.generation(found), models.is_integrated(found)) == (generation, integrated)
+    found = PciDevice("0000:03:00.0", pci_ids.INTEL, device)
+    assert (pci_ids.generation(found), pci_ids.is_integrated(found)) == (generation, integrated)

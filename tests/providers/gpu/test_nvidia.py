@@ -7,8 +7,8 @@ import pytest
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import Quality, Reason
 from glmon.providers.gpu.gauges import RETRY_NS
-from glmon.providers.gpu.nvidia import power_buffer
-from glmon.providers.gpu.nvidia.library import CONTROL_NODE
+from glmon.providers.gpu.nvidia import sample_buffers
+from glmon.providers.gpu.nvidia.library import CONTROL_NODE, NvmlDevice
 from tests.support.machines import Watch
 from tests.support.nvml import GIBIBYTE, FakeGpu, FakeNvml
 
@@ -246,7 +246,7 @@ def buffered(start):
     watch = start(gpu)
     card = watch.machine.gpus.cards[0]
     handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-    return gpu, power_buffer.PowerBuffer(pynvml, handle, card, watch.clock)
+    return gpu, sample_buffers.PowerBuffer(NvmlDevice(pynvml, handle, card), watch.clock)
 
 
 def test_power_readings_are_on_the_monitors_clock_and_come_once(buffered, clock):
@@ -288,15 +288,15 @@ def test_the_buffer_is_fetched_only_around_work(buffered, clock):
 
 def test_the_buffer_is_fetched_between_samples_and_its_bursts_reach_the_batches(start, monkeypatch):
     may_fetch, fetched = threading.Event(), threading.Event()
-    fetch_if_used = power_buffer.PowerBuffer.fetch_if_used
+    fetch_if_used = sample_buffers.PowerBuffer.fetch_if_used
 
     def fetch_when_told(buffer):
         may_fetch.wait()
         fetch_if_used(buffer)
         fetched.set()
 
-    monkeypatch.setattr(power_buffer, "FETCH_PERIOD_S", 0)
-    monkeypatch.setattr(power_buffer.PowerBuffer, "fetch_if_used", fetch_when_told)
+    monkeypatch.setattr(sample_buffers, "FETCH_PERIOD_S", 0)
+    monkeypatch.setattr(sample_buffers.PowerBuffer, "fetch_if_used", fetch_when_told)
     gpu = FakeGpu(busy=100)
     watch = start(gpu)
     gpu.record_power(1000, 2000, 3000)

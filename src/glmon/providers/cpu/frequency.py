@@ -1,4 +1,4 @@
-"""CPU clocks from cpufreq, and failing that from /proc/cpuinfo."""
+"""CPU clocks: from cpufreq, as true means from the APERF and MPERF registers, or from cpuinfo."""
 
 from __future__ import annotations
 
@@ -7,17 +7,26 @@ from collections.abc import Iterator, Mapping
 
 from glmon.model.metrics import Metric, Quality, Reason, Unavailable, Unit
 from glmon.providers.base import Checked, Provider, Reading, Readings, Spec
+from glmon.providers.checks import is_possible
 from glmon.providers.cpu.identity import CPUS
+from glmon.providers.perf import PerfCounter
 from glmon.providers.perf_abi import parse_cpu_list
-from glmon.providers.plausible import is_possible
-from glmon.providers.reasons import unreadable
+from glmon.providers.perf_events import clock_events
+from glmon.providers.reasons import read_scaled
 from glmon.providers.sysroot import File
 
 FREQUENCY = Spec("cpu.frequency", Unit.HERTZ, "CPU frequency", "Mean clock of the online CPUs.")
 CPU_FREQUENCY = Spec("cpu.{}.frequency", Unit.HERTZ, "CPU {} frequency", "Clock of one CPU.")
 
+BUSY_FREQUENCY = Spec(
+    "cpu.busy_frequency",
+    Unit.HERTZ,
+    "CPU frequency while busy",
+    "Mean clock over the time that CPUs were running, so idle ones do not pull it down.",
+)
 
-def with_mean(clocks: Mapping[str, Reading]) -> Readings:
+
+def _with_mean(clocks: Mapping[str, Reading]) -> Readings:
     """Single CPUs' clocks and their mean, or their reason where none has a value."""
     known = [c for c in clocks.values() if isinstance(c, float) and is_possible(c, Unit.HERTZ)]
     mean = sum(known) / len(known) if known else next(filter(None, clocks.values()), None)
@@ -52,15 +61,8 @@ class Cpufreq(Provider):
     def sample(self) -> Readings:
         clocks: dict[str, Reading] = {}
         for file, ids in self._policies:
-            clock: Reading
-            try:
-                kilohertz = file.number()
-                clock = kilohertz * 1e3 if kilohertz else None
-            except OSError as error:
-                clock = unreadable(error)
-            for metric_id in ids:
-                clocks[metric_id] = clock
-        return with_mean(clocks)
+            clocks.update(dict.fromkeys(ids, read_scaled(file, 1e3) or None))
+        return _with_mean(clocks)
 
     def _find_policies(self) -> dict[str, list[int]]:
         """Each policy's folder and online CPUs. Old kernels have only the CPUs' own folders."""
@@ -112,12 +114,12 @@ class CpuinfoFrequency(Provider):
             yield CPU_FREQUENCY.metric(number, quality=quality, note=note)
 
     def sample(self) -> Readings:
-        # With many CPUs the file is dear both to read and to parse.
+        # With many CPUs the file is costly both to read and to parse.
         if not (self._constant and self._readings):
             last, self._content = self._content, self._file.read()
             if self._content != last:
                 clocks = _clocks(self._content).items()
-                self._readings = with_mean(
+                self._readings = _with_mean(
                     {CPU_FREQUENCY.id_of(self._numbers.get(n, n)): hertz for n, hertz in clocks}
                 )
         return self._readings
@@ -138,3 +140,46 @@ def _clocks(cpuinfo: bytes) -> dict[int, float]:
         elif float(value):
             clocks[number] = float(value) * 1e6
     return clocks
+
+
+class AperfMperf(Provider):
+    name = "aperf"
+    source = "APERF/MPERF (perf)"
+    specs = (BUSY_FREQUENCY, FREQUENCY, CPU_FREQUENCY)
+
+    def discover(self) -> Iterator[Metric]:
+        perf = self.machine.perf
+        pmu = perf.pmu("msr")
+        events = clock_events(pmu) if pmu else None
+        if not (pmu and events):
+            return
+        tsc, aperf, mperf = events
+        cpus = pmu.cpus()
+        try:
+            # It ticks at one rate on every CPU that has these registers.
+            self._tsc = perf.open(tsc, cpus[0])
+            self._counters: dict[str, tuple[PerfCounter, PerfCounter]] = {
+                CPU_FREQUENCY.id_of(cpu): (perf.open(aperf, cpu), perf.open(mperf, cpu))
+                for cpu in cpus
+            }
+        except OSError as error:
+            yield BUSY_FREQUENCY.metric(unavailable=self.machine.explain_counter(error, pmu.name))
+            return
+        yield BUSY_FREQUENCY.metric()
+        yield FREQUENCY.metric(note="while running")
+        for cpu in cpus:
+            yield CPU_FREQUENCY.metric(cpu, note="while running")
+
+    def sample(self) -> Readings:
+        base_hertz = self._tsc.rate()
+        clocks: dict[str, Reading] = {}
+        all_actual = all_nominal = 0.0
+        for metric_id, (aperf, mperf) in self._counters.items():
+            actual, nominal = aperf.rate(), mperf.rate()
+            if base_hertz and actual and nominal:
+                clocks[metric_id] = base_hertz * actual / nominal
+                all_actual += actual
+                all_nominal += nominal
+        if not (base_hertz and clocks):
+            return {}
+        return {BUSY_FREQUENCY.id: base_hertz * all_actual / all_nominal, **_with_mean(clocks)}

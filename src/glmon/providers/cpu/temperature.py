@@ -42,7 +42,7 @@ _NOT_ON_A_MAC = Unavailable(
 )
 
 
-class _Package(NamedTuple):
+class _PackageSensors(NamedTuple):
     channels: list[Channel]
     limit: float | None = None
 
@@ -57,7 +57,7 @@ class CpuTemperature(Provider):
 
     def discover(self) -> Iterator[Metric]:
         self._packages = self._from_chips()
-        self._zones: list[thermal.Sensor] = []
+        self._zones: list[thermal.ThermalSensor] = []
         if not self._packages:
             yield from self._from_zones()
             return
@@ -82,10 +82,10 @@ class CpuTemperature(Provider):
         }
         return {TEMPERATURE.id: highest(readings.values(), Unit.CELSIUS), **readings}
 
-    def _from_chips(self) -> dict[int, _Package]:
+    def _from_chips(self) -> dict[int, _PackageSensors]:
         root = self.machine.root
         found = [chip for chip in chips(root) if chip.name in _DRIVERS]
-        packages: dict[int, _Package] = {}
+        packages: dict[int, _PackageSensors] = {}
         # The first EPYCs and Threadrippers have a chip for each die, in the order of their sockets.
         sockets = {package_of(root, cpu) for cpu in self.machine.numbering.online}
         has_topology = root.exists(f"{CPUS}/cpu0/topology/physical_package_id")
@@ -95,7 +95,7 @@ class CpuTemperature(Provider):
                 named = re.fullmatch(r"\w+ id (\d+)", channels[0].label)
                 number = int(named[1]) if named else index // dies
                 limit = chip.limit(channels[0].name, "crit", "max")
-                packages.setdefault(number, _Package([], limit)).channels.extend(channels)
+                packages.setdefault(number, _PackageSensors([], limit)).channels.extend(channels)
         return packages
 
     def _from_zones(self) -> Iterator[Metric]:

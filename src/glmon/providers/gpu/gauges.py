@@ -1,17 +1,18 @@
-"""The frame that GPU providers share: a sleeping GPU is left alone, a failing one fails alone."""
+"""The base of GPU providers: a sleeping GPU is left alone, and a failing one fails alone."""
 
 from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
-from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.metrics import Metric, Quality, Reason, Unavailable
 from glmon.providers.base import Provider, Reading, Readings, Spec
+from glmon.providers.checks import is_possible
 from glmon.providers.gpu import families
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.machine import Machine
@@ -23,12 +24,21 @@ RETRY_NS = 30 * SECOND
 # How soon to see whether a GPU that is to be read between samples has woken.
 _WHILE_ASLEEP_NS = SECOND
 
+# One poll is taken in each slot of time, at a point that moves on by the golden ratio. At a
+# fixed period, a load of 30 frames a second would always be met at the same phase.
+_SLOT_NS, _IDLE_SLOT_NS = 100 * MILLISECOND, 400 * MILLISECOND
+_GOLDEN = 0.6180339887
+_IDLE_AFTER_NS = 5 * SECOND
+# A desktop's redraws keep a GPU this busy.
+_IDLE_PERCENT = 5
+_POLLED_NOTE = "the mean of glances, ten a second while it works"
+
 
 @dataclass
 class KeepUp:
     """What a gauge needs between samples. It may change its period as it goes.
 
-    Where the gauge is the GPU's busy, `call` may return that, so that an idle GPU is let sleep.
+    Where the gauge is the GPU's busy, `call` may return that, so that an idle GPU can sleep.
     """
 
     period_ns: int
@@ -74,7 +84,7 @@ def throttle_gauge(card: Card, causes: Callable[[], Sequence[object]]) -> Gauge:
 
 
 @dataclass
-class _InUse:
+class _GaugeInUse:
     gauge: Gauge
     #: The id that each of its readings is for; None where another gauge gives that.
     ids: list[str | None]
@@ -82,10 +92,10 @@ class _InUse:
 
 
 @dataclass
-class _Opened:
+class _OpenedCard:
     card: Card
     ids: list[str]
-    gauges: list[_InUse]
+    gauges: list[_GaugeInUse]
     #: Why it was not opened, if it was asleep.
     dormant: Unavailable | None = None
     failure: Unavailable | None = None
@@ -108,7 +118,7 @@ class GpuProvider(Provider):
         raise NotImplementedError
 
     def explain(self, error: Exception, card: Card) -> Unavailable:
-        """Words whatever `gauges`, or the reading of one, raised."""
+        """The reason to show for an error that `gauges`, or the reading of one, raised."""
         if not isinstance(error, OSError):
             return Unavailable(Reason.FAILED, "could not be read", (describe_error(error),))
         if error.errno in (errno.EPERM, errno.EBUSY):  # How amdgpu declines to wake a GPU.
@@ -116,10 +126,10 @@ class GpuProvider(Provider):
         return unreadable(error)
 
     def discover(self) -> Iterator[Metric]:
-        self._opened: list[_Opened] = []
+        self._opened: list[_OpenedCard] = []
         self._discovered_ns = self.machine.clock.now_ns()
         for card in self.cards():
-            opened = _Opened(card, [], [], card.sleep.reason())
+            opened = _OpenedCard(card, [], [], card.sleep.reason())
             if not opened.dormant:
                 try:
                     card.offered[self.name] = self._open(opened)
@@ -167,7 +177,7 @@ class GpuProvider(Provider):
                     self._keep_up_with(opened, use, need)
         self._plan_keeping_up()
 
-    def _keep_up_with(self, opened: _Opened, use: _InUse, need: KeepUp) -> None:
+    def _keep_up_with(self, opened: _OpenedCard, use: _GaugeInUse, need: KeepUp) -> None:
         if opened.failure or opened.card.sleep.reason():
             need.period_ns = max(need.period_ns, _WHILE_ASLEEP_NS)
             return
@@ -181,7 +191,7 @@ class GpuProvider(Provider):
         now_ns = self.machine.clock.now_ns()
         self.keep_up_ns = max(MILLISECOND, min(times_ns) - now_ns) if times_ns else 0
 
-    def _open(self, opened: _Opened) -> tuple[Metric, ...]:
+    def _open(self, opened: _OpenedCard) -> tuple[Metric, ...]:
         chosen: dict[str, Metric] = {}
         for candidate in self.gauges(opened.card):
             ids: list[str | None] = []
@@ -192,13 +202,13 @@ class GpuProvider(Provider):
                 if wins:
                     chosen[metric.id] = metric
             if any(ids):
-                opened.gauges.append(_InUse(candidate, ids))
+                opened.gauges.append(_GaugeInUse(candidate, ids))
         return tuple(chosen.values())
 
     def _read(
         self,
-        opened: _Opened,
-        use: _InUse,
+        opened: _OpenedCard,
+        use: _GaugeInUse,
         read: Callable[[], Sequence[Reading]],
         readings: dict[str, Reading],
     ) -> None:
@@ -215,3 +225,55 @@ class GpuProvider(Provider):
 def _note_if_busy(card: Card, metric_id: str | None, value: object) -> None:
     if isinstance(value, (int, float)) and metric_id == families.BUSY.id_of(card.number):
         card.sleep.note_busy(value)
+
+
+def polled_gauge(metric: Metric, poll: Callable[[], float | None], clock: Clock) -> Gauge:
+    """An interval's mean, for a load of which the driver tells only the last moment."""
+    mean = _PolledMean(metric, poll, clock)
+    estimate = replace(metric, quality=Quality.ESTIMATED, note=_POLLED_NOTE)
+    return Gauge((estimate,), mean.read, keep_up=mean.keep_up)
+
+
+class _PolledMean:
+    def __init__(self, metric: Metric, poll: Callable[[], float | None], clock: Clock) -> None:
+        self.keep_up = KeepUp(_SLOT_NS, self._take)
+        self._metric, self._poll, self._clock = metric, poll, clock
+        self._taken_ns = self._worked_ns = clock.now_ns()
+        self._slot_ns = _SLOT_NS
+        self._last = self._sum = self._covered_ns = 0.0
+
+    def read(self) -> Sequence[Reading]:
+        # Samples come at a fixed period, so one polls only if its interval has had no poll.
+        mean = self._sum / self._covered_ns if self._covered_ns else self._look()
+        self._sum = self._covered_ns = 0.0
+        self._plan()
+        return (mean,)
+
+    def _take(self) -> float | None:
+        before_ns, last, slot_ns = self._taken_ns, self._last, self._slot_ns
+        # In case the poll fails.
+        self.keep_up.period_ns = _IDLE_SLOT_NS
+        percent = self._look()
+        if percent is not None and is_possible(percent, self._metric.unit, self._metric.maximum):
+            # An idle GPU is left unread, so that it can sleep. It stayed as it was meanwhile.
+            unread_ns = max(0, self._taken_ns - before_ns - 2 * slot_ns)
+            self._sum += percent * slot_ns + last * unread_ns
+            self._covered_ns += slot_ns + unread_ns
+            self._last = percent
+        self._plan()
+        return percent
+
+    def _look(self) -> float | None:
+        self._taken_ns = self._clock.now_ns()
+        percent = self._poll()
+        if percent is not None and percent >= _IDLE_PERCENT:
+            self._worked_ns = self._taken_ns
+        return percent
+
+    def _plan(self) -> None:
+        now_ns = self._clock.now_ns()
+        self._slot_ns = _IDLE_SLOT_NS if now_ns - self._worked_ns >= _IDLE_AFTER_NS else _SLOT_NS
+        slot = max(self._taken_ns // self._slot_ns + 1, now_ns // self._slot_ns)
+        # Whole numbers first: the time of day leaves a float too few digits.
+        due_ns = slot * self._slot_ns + round(slot % (1 << 20) * _GOLDEN % 1 * self._slot_ns)
+        self.keep_up.period_ns = max(MILLISECOND, due_ns - now_ns)

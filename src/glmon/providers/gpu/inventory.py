@@ -12,15 +12,16 @@ from glmon.model.clock import Clock
 from glmon.model.metrics import Metric
 from glmon.model.platform import Gpu
 from glmon.model.text import printable
-from glmon.providers.gpu import models, soc
-from glmon.providers.gpu.sleep import Sleep
+from glmon.providers.gpu import pci_ids
+from glmon.providers.gpu.sleep import SleepState
+from glmon.providers.gpu.soc_discovery import DEVFREQ, JETSON, find_soc_gpus, has_render_node
 from glmon.providers.pci import PCI_DEVICES, PciDevice, pci_device
 from glmon.providers.sysroot import Sysroot
 
 DRM = "sys/class/drm"
 _NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 #: GPUs are looked for again when the entries of these change.
-GPU_FOLDERS = (DRM, PCI_DEVICES, _NVIDIA_GPUS, soc.DEVFREQ)
+GPU_FOLDERS = (DRM, PCI_DEVICES, _NVIDIA_GPUS, DEVFREQ)
 
 _DISPLAY_CLASS = 0x03
 _PCI_DRIVERS = ("i915", "xe", "amdgpu", "radeon", "nvidia", "nouveau")
@@ -39,7 +40,7 @@ class Card:
     drm_card: str | None
     #: Its names under /dev/dri.
     nodes: frozenset[str]
-    sleep: Sleep
+    sleep: SleepState
     #: What each provider last offered, to be listed while it sleeps.
     offered: dict[str, tuple[Metric, ...]] = field(default_factory=dict)
 
@@ -63,7 +64,7 @@ class Card:
         return f"GPU {gpu.number} is {what}, with driver {gpu.driver or 'none'}"
 
 
-class _Found(NamedTuple):
+class _FoundGpu(NamedTuple):
     gpu: Gpu
     device: str
     drm_card: str | None = None
@@ -86,7 +87,7 @@ class GpuInventory:
         return self._described
 
     def refresh(self, pci: Sequence[PciDevice]) -> None:
-        found: dict[str, _Found] = {}
+        found: dict[str, _FoundGpu] = {}
         drm = self._drm_devices()
         on_pci = (*self._under_drm(drm), *self._on_bus(pci), *self._under_nvidia())
         for one in (*on_pci, *self._on_chip(drm)):
@@ -101,11 +102,11 @@ class GpuInventory:
         with self._lock:
             card = next((card for card in self.cards if card.gpu.bus_address == address), None)
             if card is None:
-                card = self._enter(address, _Found(gpu, f"{PCI_DEVICES}/{address}"))
+                card = self._enter(address, _FoundGpu(gpu, f"{PCI_DEVICES}/{address}"))
                 self.cards += (card,)
             self._name(card, replace(gpu, number=card.number))
 
-    def _enter(self, key: str, found: _Found) -> Card:
+    def _enter(self, key: str, found: _FoundGpu) -> Card:
         gpu, known = found.gpu, self._known.get(key)
         if known and gpu.pci_id in (None, known.gpu.pci_id):
             gpu = replace(known.gpu, driver=gpu.driver)
@@ -114,8 +115,8 @@ class GpuInventory:
         root, clock = self._root, self._clock
         on_pci = bool(gpu.bus_address)
         # Reading a Jetson's load restarts its countdown to suspending, but never wakes it.
-        holds = on_pci or gpu.driver == soc.JETSON
-        sleep = Sleep(root, clock, found.device, found.drm_card, wakes=on_pci, holds=holds)
+        holds = on_pci or gpu.driver == JETSON
+        sleep = SleepState(root, clock, found.device, found.drm_card, wakes=on_pci, holds=holds)
         card = Card(gpu, *found[1:], sleep, known.offered if known else {})
         self._known[key] = card
         self._name(card, gpu)
@@ -134,48 +135,48 @@ class GpuInventory:
                 nodes.setdefault(root.resolve(f"{DRM}/{name}/device"), []).append(name)
         return {f"{DRM}/{names[0]}/device": names for names in nodes.values()}
 
-    def _under_drm(self, drm: dict[str, list[str]]) -> Iterator[_Found]:
+    def _under_drm(self, drm: dict[str, list[str]]) -> Iterator[_FoundGpu]:
         for folder, names in drm.items():
             device = pci_device(self._root, folder)
             # NPUs and FPGAs can have render nodes too.
             if device and (device.device_class is None or _is_graphics(device)):
-                renders = soc.renders(names) and device.driver not in (None, *_DISPLAY_DRIVERS)
-                if renders or device.vendor in models.VENDORS:
+                is_gpu = device.driver not in (None, *_DISPLAY_DRIVERS) and has_render_node(names)
+                if is_gpu or device.vendor in pci_ids.VENDORS:
                     gpu = self._pci_gpu(device, folder)
-                    yield _Found(gpu, folder, f"{DRM}/{names[0]}", frozenset(names))
+                    yield _FoundGpu(gpu, folder, f"{DRM}/{names[0]}", frozenset(names))
 
-    def _on_chip(self, drm: dict[str, list[str]]) -> Iterator[_Found]:
+    def _on_chip(self, drm: dict[str, list[str]]) -> Iterator[_FoundGpu]:
         root = self._root
         off_bus = {folder: names for folder, names in drm.items() if not pci_device(root, folder)}
-        for one in soc.find(root, off_bus):
+        for one in find_soc_gpus(root, off_bus):
             driver = one.driver and printable(one.driver, 40)
             gpu = Gpu(0, printable(one.name, 100), driver, integrated=True)
             card = f"{DRM}/{one.nodes[0]}" if one.nodes else None
-            yield _Found(gpu, one.folder, card, frozenset(one.nodes))
+            yield _FoundGpu(gpu, one.folder, card, frozenset(one.nodes))
 
-    def _on_bus(self, pci: Sequence[PciDevice]) -> Iterator[_Found]:
+    def _on_bus(self, pci: Sequence[PciDevice]) -> Iterator[_FoundGpu]:
         for device in pci:
-            if device.vendor in models.VENDORS and _is_graphics(device):
+            if device.vendor in pci_ids.VENDORS and _is_graphics(device):
                 folder = f"{PCI_DEVICES}/{device.address}"
-                yield _Found(self._pci_gpu(device, folder), folder)
+                yield _FoundGpu(self._pci_gpu(device, folder), folder)
 
-    def _under_nvidia(self) -> Iterator[_Found]:
+    def _under_nvidia(self) -> Iterator[_FoundGpu]:
         for address in map(str.lower, self._root.names(_NVIDIA_GPUS, "*:*:*.*")):
             gpu = Gpu(0, "NVIDIA GPU", "nvidia", printable(address, 20))
-            yield _Found(gpu, f"{PCI_DEVICES}/{address}")
+            yield _FoundGpu(gpu, f"{PCI_DEVICES}/{address}")
 
     def _pci_gpu(self, device: PciDevice, folder: str) -> Gpu:
         root, name = self._root, None
         if root.live and device.driver != "nvidia":  # NVML names its own.
-            name = models.product_name(device, root.number(f"{folder}/revision", 16))
+            name = pci_ids.product_name(device, root.number(f"{folder}/revision", 16))
         return Gpu(
             0,
-            printable(name or models.plain_name(device), 100),
+            printable(name or pci_ids.plain_name(device), 100),
             device.driver and printable(device.driver, 40),
             printable(device.address, 20),
             pci_id=device.id,
-            generation=models.generation(device),
-            integrated=models.is_integrated(device),
+            generation=pci_ids.generation(device),
+            integrated=pci_ids.is_integrated(device),
         )
 
 
@@ -183,7 +184,7 @@ def _is_graphics(device: PciDevice) -> bool:
     if device.driver in _PCI_DRIVERS:  # Accelerators have a class of their own.
         return True
     if device.device_class is None:
-        return device.vendor == models.INTEL and device.address == models.INTEL_INTEGRATED_ADDRESS
+        return device.vendor == pci_ids.INTEL and device.address == pci_ids.INTEL_INTEGRATED_ADDRESS
     # Old Intel graphics have a second function, for a second display.
-    second_head = device.vendor == models.INTEL and not device.address.endswith(".0")
+    second_head = device.vendor == pci_ids.INTEL and not device.address.endswith(".0")
     return device.device_class >> 16 == _DISPLAY_CLASS and not second_head

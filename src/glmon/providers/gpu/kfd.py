@@ -1,7 +1,7 @@
 """Programs that compute through ROCm, from the files of its driver, KFD. Anyone may read them.
 
 Such a program writes to the GPU's queues itself, so the scheduler behind fdinfo's engine times
-never sees its work. KFD keeps no such time either. Its `cu_occupancy` is a glance at resident
+never sees its work. KFD keeps no such time either. Its `cu_occupancy` is a snapshot of resident
 waves, on GFX9 alone, which takes the driver's register locks; `sdma_*` is for copies alone, and
 makes a kernel thread read the program's memory. Neither is read.
 """
@@ -31,7 +31,7 @@ _HOST_PIDS = "pid:[4026531836]"
 _BELOW_ZERO = 1 << 63
 
 
-class Usage(NamedTuple):
+class RocmUsage(NamedTuple):
     """One process on one GPU."""
 
     has_queues: bool = False
@@ -50,10 +50,10 @@ class Kfd:
         #: A folder of the topology for each GPU, by its bus address.
         self.nodes = {address: f"{_NODES}/{node}" for node, _, address in gpus}
 
-    def read(self) -> dict[tuple[int, str], Usage]:
+    def read(self) -> dict[tuple[int, str], RocmUsage]:
         """By the host's pid and the GPU's bus address. A process is on GPUs that it leaves idle."""
         root = self._root
-        usages: dict[tuple[int, str], Usage] = {}
+        usages: dict[tuple[int, str], RocmUsage] = {}
         for pid in filter(str.isdecimal, root.entries(_PROCESSES)):
             folder = f"{_PROCESSES}/{pid}"
             queues = root.entries(f"{folder}/queues")
@@ -62,8 +62,8 @@ class Kfd:
                 size = root.number(f"{folder}/vram_{gpu_id}") or 0
                 size = size if size < _BELOW_ZERO else 0
                 if size or gpu_id in queued:
-                    others = usages.get((int(pid), address), Usage())
-                    usages[int(pid), address] = Usage(
+                    others = usages.get((int(pid), address), RocmUsage())
+                    usages[int(pid), address] = RocmUsage(
                         others.has_queues or gpu_id in queued, others.memory_bytes + size
                     )
         return usages

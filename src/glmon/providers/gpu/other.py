@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from glmon.providers.gpu import families, soc
+from glmon.providers.gpu import families
 from glmon.providers.gpu.gauges import Gauge, GpuProvider, file_gauge, not_from_driver
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.gpu.sensors import SENSOR_SPECS, sensor_gauges
-from glmon.providers.gpu.soc_load import devfreq_metric, time_awake
+from glmon.providers.gpu.soc import devfreq_metric, time_awake
+from glmon.providers.gpu.soc_discovery import devfreq_of
 
 _READ_ELSEWHERE = (None, "i915", "xe", "amdgpu", "radeon", "nvidia")
 
@@ -25,7 +26,7 @@ class OtherGpus(GpuProvider):
     def gauges(self, card: Card) -> Iterator[Gauge]:
         root = self.machine.root
         yield from sensor_gauges(self.machine, card)
-        folder = soc.devfreq_of(root, card.device)
+        folder = devfreq_of(root, card.device)
         if folder and root.exists(path := f"{folder}/cur_freq"):
             yield file_gauge(devfreq_metric(root, card, folder), root.file(path))
         if card.on_chip:  # Its own provider says what it lacks.

@@ -1,4 +1,4 @@
-"""Keeping hands off a GPU that is asleep, or that would be if nobody were asking it things."""
+"""When not to read a GPU: while it is suspended, or would suspend if it were left unread."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _RESTING = Unavailable(
 )
 
 
-class Sleep:
+class SleepState:
     """One GPU's state, which all its providers share. Nothing here touches the device."""
 
     def __init__(

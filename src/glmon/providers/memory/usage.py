@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from glmon.model.metrics import Metric, Unit
 from glmon.providers.base import Checked, Provider, Reading, Readings, Spec
-from glmon.providers.plausible import is_possible
+from glmon.providers.checks import is_possible
 from glmon.providers.reasons import unreadable
 
 USED = Spec(

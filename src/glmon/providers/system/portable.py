@@ -13,7 +13,7 @@ from glmon.providers.memory.usage import USED
 from glmon.providers.power.battery import CHARGE
 from glmon.providers.rates import percent
 from glmon.providers.reasons import describe_error
-from glmon.providers.system.library import PsutilProvider
+from glmon.providers.system.psutil_base import PsutilProvider
 
 # Windows counts the first two inside "system" as well.
 _COUNTED_TWICE = ("interrupt", "dpc", "guest", "guest_nice")

@@ -12,14 +12,14 @@ from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric, Process
 from glmon.providers.base import Checked
 from glmon.providers.rates import Rate
-from glmon.providers.system.library import PsutilProvider
+from glmon.providers.system.psutil_base import PsutilProvider
 
 # Names, owners and command lines seldom change, and reading them would treble the cost.
 _SCANS_BETWEEN_NAMINGS = 10
 
 
 @dataclass
-class _Followed:
+class _FollowedProcess:
     handle: Any
     cpu: Rate = field(default_factory=lambda: Rate(100))
     naming: tuple[str, str, str] | None = None
@@ -33,7 +33,7 @@ class Processes(PsutilProvider):
     period_ns = SECOND
 
     def offer(self) -> Iterator[Metric]:
-        self._followed: dict[int, _Followed] = {}
+        self._followed: dict[int, _FollowedProcess] = {}
         self._scans = 0
         return iter(())
 
@@ -54,7 +54,7 @@ class Processes(PsutilProvider):
             for pid in pids:
                 # It may end at any moment, and a saved tree may hold only a part of it.
                 with suppress(psutil.Error, OSError, ValueError, IndexError, RuntimeError):
-                    process = self._followed.get(pid) or _Followed(psutil.Process(pid))
+                    process = self._followed.get(pid) or _FollowedProcess(psutil.Process(pid))
                     with process.handle.oneshot():
                         row = self._row(pid, process)
                     followed[pid] = process
@@ -64,7 +64,7 @@ class Processes(PsutilProvider):
         self._followed = followed
         return rows
 
-    def _row(self, pid: int, process: _Followed) -> Process:
+    def _row(self, pid: int, process: _FollowedProcess) -> Process:
         handle = process.handle
         times, memory = self._allowed(handle.cpu_times), self._allowed(handle.memory_info)
         busy_s = times.user + times.system if times else None

@@ -10,7 +10,7 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.model.quantities import format_cpu_list, format_cpus
 from glmon.providers.base import Checked, Provider, Reading, Readings, Spec
-from glmon.providers.cgroups import MemoryLimit, Quota, quota_in
+from glmon.providers.cgroups import CpuQuota, MemoryLimit, quota_in
 from glmon.providers.cpu.load import LoadMeter
 from glmon.providers.machine import Machine
 from glmon.providers.rates import Rate, highest, percent
@@ -64,7 +64,7 @@ class CgroupMemory(Provider):
     checked = Checked.HARDWARE
 
     def discover(self) -> Iterator[Metric]:
-        root, limit = self.machine.root, self.machine.share.memory
+        root, limit = self.machine.root, self.machine.cgroup.memory
         if limit is None:
             return
         self._limit: MemoryLimit = limit
@@ -106,9 +106,9 @@ class CgroupCpu(Provider):
 
     def discover(self) -> Iterator[Metric]:
         machine = self.machine
-        limits, quotas = machine.limits, machine.share.quotas
+        limits, quotas = machine.limits, machine.cgroup.quotas
         self._read_load: Callable[[], Reading] = lambda: None
-        self._throttles = [_Throttle(machine, quota) for quota in quotas]
+        self._throttles = [_QuotaThrottling(machine, quota) for quota in quotas]
         if limits and limits.cpu_quota:
             yield self._against_quota(quotas[0])
         elif limits and limits.cpuset:
@@ -132,7 +132,7 @@ class CgroupCpu(Provider):
         readings[THROTTLED_PERIODS.id] = highest(periods for _, periods in throttles)
         return readings
 
-    def _against_quota(self, quota: Quota) -> Metric:
+    def _against_quota(self, quota: CpuQuota) -> Metric:
         note = f"of a quota of {format_cpus(quota.cpus)}"
         missing = None
         if quota.usage and self.machine.root.exists(quota.usage):
@@ -145,7 +145,7 @@ class CgroupCpu(Provider):
 
 
 class _QuotaUse:
-    def __init__(self, machine: Machine, path: str, quota: Quota) -> None:
+    def __init__(self, machine: Machine, path: str, quota: CpuQuota) -> None:
         self._machine, self._file, self._quota = machine, machine.root.file(path), quota
         self._cpus_used = Rate(_MICROSECOND_S if quota.v2 else _NANOSECOND_S)
         self._read_ns = 0
@@ -168,8 +168,8 @@ class _QuotaUse:
         return percent(spent_ns, elapsed_ns)
 
 
-class _Throttle:
-    def __init__(self, machine: Machine, quota: Quota) -> None:
+class _QuotaThrottling:
+    def __init__(self, machine: Machine, quota: CpuQuota) -> None:
         self._file = machine.root.file(f"{quota.folder}/cpu.stat")
         self._key = b"throttled_usec" if quota.v2 else b"throttled_time"
         self._time = Rate(100 * (_MICROSECOND_S if quota.v2 else _NANOSECOND_S))

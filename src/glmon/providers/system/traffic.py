@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from glmon.model.metrics import Metric, Unit
 from glmon.providers.base import Checked, Readings, Spec
 from glmon.providers.rates import Rate, total
-from glmon.providers.system.library import PsutilProvider
+from glmon.providers.system.psutil_base import PsutilProvider
 
 # Partitions, and devices whose traffic is in memory or reaches a real disk again.
 _NOT_A_DISK = re.compile(
@@ -20,7 +20,7 @@ _NOT_A_DISK = re.compile(
 _LOOPBACK = re.compile(r"lo\d*|Loopback.*")
 
 
-class _Traffic(PsutilProvider, ABC):
+class _DeviceTraffic(PsutilProvider, ABC):
     """Two sums over devices that come and go."""
 
     checked = Checked.HARDWARE
@@ -63,7 +63,7 @@ class _Traffic(PsutilProvider, ABC):
         return readings
 
 
-class Disks(_Traffic):
+class Disks(_DeviceTraffic):
     name = "disks"
     file = "proc/diskstats"
     specs = (
@@ -86,7 +86,7 @@ class Disks(_Traffic):
         )
 
 
-class Network(_Traffic):
+class Network(_DeviceTraffic):
     name = "network"
     file = "proc/net/dev"
     specs = (

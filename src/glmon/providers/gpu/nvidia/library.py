@@ -1,15 +1,17 @@
-"""Starting NVML, finding its GPUs, and putting its errors into words."""
+"""Starting NVML, asking it about a GPU and its MIG instances, and putting its errors into words."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from glmon.model.metrics import Reason, Unavailable
+from glmon.model.metrics import Metric, Reason, Unavailable
+from glmon.model.quantities import counted
+from glmon.providers.base import Spec
 from glmon.providers.gpu.inventory import Card
-from glmon.providers.gpu.soc import JETSON
+from glmon.providers.gpu.soc_discovery import JETSON
 from glmon.providers.machine import Machine
 from glmon.providers.reasons import describe_error, missing_library
 
@@ -50,9 +52,11 @@ _NOT_PASSED_IN = (
     _BLOCKED_BY_SYSTEM,
 )
 
+MEGAHERTZ = 1e6
 
-class OpenNvml:
-    """NVML, started. It counts its users, so a second session is cheap and wakes nothing."""
+
+class NvmlLibrary:
+    """NVML, started. It counts its users, so a second start is cheap and wakes nothing."""
 
     def __init__(self, machine: Machine) -> None:
         """Raises ImportError or NVMLError."""
@@ -68,30 +72,33 @@ class OpenNvml:
     def handle(self, card: Card) -> Any:
         return self.api.nvmlDeviceGetHandleByPciBusId(card.gpu.bus_address)
 
+    def device(self, card: Card) -> NvmlDevice:
+        return NvmlDevice(self.api, self.handle(card), card)
+
     def identify(self) -> None:
         """Tells the inventory of each GPU that is awake and answers."""
         api, found = self.api, []
-        for get_handle, key in self._ways_in():
+        for get_handle, key in self._handle_getters():
             with suppress(api.NVMLError):
                 handle = get_handle(key)
                 pci = api.nvmlDeviceGetPciInfo(handle)
                 address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.busId[-1]}"
                 pci_id = f"{pci.pciDeviceId & 0xFFFF:04x}:{pci.pciDeviceId >> 16:04x}"
-                name = text_of(api, api.nvmlDeviceGetName, handle) or f"NVIDIA GPU {pci_id}"
-                digits = text_of(api, api.nvmlDeviceGetUUID, handle)[4:].replace("-", "").lower()
+                name = _text_of(api, api.nvmlDeviceGetName, handle) or f"NVIDIA GPU {pci_id}"
+                digits = _text_of(api, api.nvmlDeviceGetUUID, handle)[4:].replace("-", "").lower()
                 uuid = digits if re.fullmatch("[0-9a-f]{32}", digits) else None
                 found.append((address, pci_id, name, uuid))
         for facts in sorted(found, key=lambda facts: facts[0]):
             self._machine.gpus.identify_nvidia(*facts)
 
-    def _ways_in(self) -> list[tuple[Callable[[Any], Any], object]]:
+    def _handle_getters(self) -> list[tuple[Callable[[Any], Any], object]]:
         if not any_asleep(self._machine):
             indices = range(self.api.nvmlDeviceGetCount())
             return [(self.api.nvmlDeviceGetHandleByIndex, index) for index in indices]
         return [(self.handle, c) for c in nvidia_cards(self._machine) if not c.sleep.reason()]
 
 
-def text_of(api: Any, get: Callable[[Any], str], handle: Any) -> str:
+def _text_of(api: Any, get: Callable[[Any], str], handle: Any) -> str:
     try:
         return get(handle)
     except UnicodeDecodeError as error:
@@ -101,7 +108,7 @@ def text_of(api: Any, get: Callable[[Any], str], handle: Any) -> str:
 
 
 def nvidia_cards(machine: Machine) -> list[Card]:
-    """None in a saved tree: NVML would speak of the live machine."""
+    """None in a saved tree: NVML would describe the live machine."""
     return [c for c in machine.gpus.cards if c.gpu.driver == "nvidia" and machine.root.live]
 
 
@@ -161,3 +168,95 @@ def _library_loads() -> bool:
     except (ImportError, OSError):
         return False
     return True
+
+
+class MigInstance(NamedTuple):
+    """A GPU instance, which has memory and counters of its own."""
+
+    #: As nvidia-smi lists it, under "GI ID".
+    number: int
+    #: "1g.10gb".
+    profile: str
+    #: Its share of the GPU, in sevenths.
+    slices: int
+    #: One for each of its compute instances. They all report the same memory.
+    handles: tuple[Any, ...]
+
+
+class NvmlDevice:
+    def __init__(self, api: Any, handle: Any, card: Card) -> None:
+        self.api, self.handle, self.card = api, handle, card
+        self.is_mig_enabled = False
+        with suppress(api.NVMLError):
+            self.is_mig_enabled = bool(self.ask("MigMode")[0])
+        self.instances = self._find_instances() if self.is_mig_enabled else []
+
+    @property
+    def mig_changed(self) -> bool:
+        """Whether its MIG instances came or went."""
+        now = NvmlDevice(self.api, self.handle, self.card)
+        was, is_now = ([(i.number, i.profile) for i in gpu.instances] for gpu in (self, now))
+        return (self.is_mig_enabled, was) != (now.is_mig_enabled, is_now)
+
+    def mig_metric(self, spec: Spec, **fields: Any) -> Metric:
+        """The whole GPU's metric, labelled as a figure of its visible instances alone."""
+        profiles = ", ".join(filter(None, (instance.profile for instance in self.instances)))
+        listed = counted(len(self.instances), "MIG instance") + (
+            f" ({profiles})" if profiles else ""
+        )
+        note = f"of the {listed} visible here, not of the whole GPU"
+        label = f"{spec.label.format(self.card.number)}, MIG"
+        return self.metric(spec, label=label, note=note, **fields)
+
+    def metric(self, spec: Spec, **fields: Any) -> Metric:
+        return spec.metric(self.card.number, **fields)
+
+    def ask(self, what: str, *arguments: Any) -> Any:
+        return getattr(self.api, f"nvmlDeviceGet{what}")(self.handle, *arguments)
+
+    def reader(self, what: str, *arguments: Any, scale: float = 1.0) -> Callable[[], float]:
+        return lambda: float(self.ask(what, *arguments)) * scale
+
+    def fixed(self, what: str, *arguments: Any, scale: float = 1.0) -> float | None:
+        with suppress(self.api.NVMLError):
+            return self.reader(what, *arguments, scale=scale)() or None
+        return None
+
+    def field(self, field_id: int, scale: float) -> float:
+        field = self.ask("FieldValues", [field_id])[0]
+        if field.nvmlReturn:
+            raise self.api.NVMLError(field.nvmlReturn)
+        return number_in(field.value, field.valueType) * scale
+
+    def explain_lack(self, error: Exception) -> Unavailable:
+        reason = explain_error(error, self.card.evidence)
+        if self.is_mig_enabled and code_of(error) in (NOT_SUPPORTED, NO_PERMISSION):
+            seen = counted(len(self.instances), "MIG instance")
+            return Unavailable(
+                Reason.DRIVER,
+                "not reported while the GPU is split by MIG",
+                (*reason.evidence, f"MIG mode is on, with {seen} visible here"),
+            )
+        with suppress(self.api.NVMLError):
+            if self.ask("VirtualizationMode") == self.api.NVML_GPU_VIRTUALIZATION_MODE_VGPU:
+                return Unavailable(Reason.VIRTUAL, "not exposed to a virtual GPU", reason.evidence)
+        return reason
+
+    def _find_instances(self) -> list[MigInstance]:
+        api, found = self.api, dict[int, MigInstance]()
+        for slot in range(int(self.fixed("MaxMigDeviceCount") or 0)):
+            # A slot may be empty, or another container's.
+            with suppress(api.NVMLError):
+                handle = self.ask("MigDeviceHandleByIndex", slot)
+                number = api.nvmlDeviceGetGpuInstanceId(handle)
+                known = found.get(number) or _describe_instance(api, handle, number)
+                found[number] = known._replace(handles=(*known.handles, handle))
+        return [found[number] for number in sorted(found)]
+
+
+def _describe_instance(api: Any, handle: Any, number: int) -> MigInstance:
+    slices = 1
+    with suppress(api.NVMLError):
+        slices = api.nvmlDeviceGetAttributes(handle).gpuInstanceSliceCount or 1
+    _, named, profile = _text_of(api, api.nvmlDeviceGetName, handle).rpartition(" MIG ")
+    return MigInstance(number, profile if named else "", slices, ())

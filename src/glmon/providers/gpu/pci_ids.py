@@ -1,4 +1,4 @@
-"""What a GPU's PCI id says of it. This words things only: what works is found by trying it."""
+"""What a GPU's PCI id says of it. It is used in names and explanations, not to guess what works."""
 
 from __future__ import annotations
 

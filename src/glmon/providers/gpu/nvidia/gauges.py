@@ -8,35 +8,31 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from glmon.model.metrics import Reason, Unavailable
+from glmon.model.metrics import Quality, Reason, Unavailable
 from glmon.providers.base import Reading
 from glmon.providers.gpu import families
-from glmon.providers.gpu.gauges import Gauge, KeepUp, gauge, missing, throttle_gauge
-from glmon.providers.gpu.glances import mean_of_glances
-from glmon.providers.gpu.inventory import Card
+from glmon.providers.gpu.gauges import Gauge, KeepUp, gauge, missing, polled_gauge, throttle_gauge
 from glmon.providers.gpu.nvidia import library
-from glmon.providers.gpu.nvidia.activity import KEEP_UP_NS, Means
-from glmon.providers.gpu.nvidia.counters import Counters
-from glmon.providers.gpu.nvidia.handle import MEGAHERTZ, Handle
-from glmon.providers.gpu.nvidia.library import LACKING, code_of
-from glmon.providers.gpu.nvidia.memory import Memory
-from glmon.providers.gpu.nvidia.power_buffer import PowerBuffer
+from glmon.providers.gpu.nvidia.gpm import GpmGauges
+from glmon.providers.gpu.nvidia.library import LACKING, MEGAHERTZ, NvmlDevice, code_of
+from glmon.providers.gpu.nvidia.sample_buffers import KEEP_UP_NS, PowerBuffer, UtilisationMeans
 from glmon.providers.machine import Machine
+from glmon.providers.rates import total
 
 # Bits of nvmlClocksEventReasons. Being idle, and clocks that a user set, are not throttling.
 _POWER_CAP, _SLOWDOWN, _SYNC_BOOST, _POWER_BRAKE = 0x04, 0x08, 0x10, 0x80
 _SOFTWARE_THERMAL, _HARDWARE_THERMAL = 0x20, 0x40
 
 
-class NvidiaGpu:
-    def __init__(self, machine: Machine, card: Card, api: Any, handle: Any) -> None:
-        self._machine, self._gpu = machine, Handle(api, handle, card)
-        self.power_buffer = PowerBuffer(api, handle, card, machine.clock)
-        self._counters = Counters(machine, self._gpu, self.power_buffer.note_use)
+class NvmlGauges:
+    def __init__(self, machine: Machine, gpu: NvmlDevice) -> None:
+        self._gpu, self._clock = gpu, machine.clock
+        self.power_buffer = PowerBuffer(gpu, machine.clock)
+        self._counters = GpmGauges(machine, self._gpu, self.power_buffer.note_use)
         self._used_bytes: float | None = None
-        self._memory = Memory(api, handle, card.number, self._note_memory)
+        self._memory_version, self._memory_size = _memory_layout(gpu.api, gpu.handle)
         # Where main memory is the GPU's, the driver calls it idle whatever happens.
-        self._busy_specs = (families.BUSY, families.MEMORY_BUSY)[: 2 if self._memory.size else 1]
+        self._busy_specs = (families.BUSY, families.MEMORY_BUSY)[: 2 if self._memory_size else 1]
         self._means = self._find_means()
 
     @property
@@ -46,7 +42,7 @@ class NvidiaGpu:
     @property
     def changed(self) -> bool:
         """Whether its MIG instances came or went, or a driver that had just started has means."""
-        return self._gpu.was_split_anew or (not self._means and bool(self._find_means()))
+        return self._gpu.mig_changed or (not self._means and bool(self._find_means()))
 
     def close(self) -> None:
         self._counters.close()
@@ -55,7 +51,7 @@ class NvidiaGpu:
         """Those that answer, and the reason for each listed metric whose gauge does not."""
         listed_ids = {spec.id_of(self._gpu.card.number) for spec in families.LISTED}
         # MIG keeps the whole GPU's figures from those who were given only a part of it.
-        lacking = (*LACKING, library.NO_PERMISSION) if self._gpu.is_split else LACKING
+        lacking = (*LACKING, library.NO_PERMISSION) if self._gpu.is_mig_enabled else LACKING
         for candidate in self._candidates():
             try:
                 candidate.read()
@@ -72,24 +68,22 @@ class NvidiaGpu:
         if self._means:
             yield self._mean_gauge(self._means)
         yield from self._counters.gauges(with_busy=not self._means)
-        yield from self._glances()
+        yield from self._polled_means()
         yield from self._clocks()
         yield from self._sensors()
-        yield from self._memory.gauges(self._gpu.instances, self._gpu.is_split)
+        yield from self._memory()
         yield self._no_reads_and_writes()
 
-    def _find_means(self) -> Means | None:
-        if self._gpu.is_split:
+    def _find_means(self) -> UtilisationMeans | None:
+        if self._gpu.is_mig_enabled:
             return None
         with suppress(self._gpu.api.NVMLError):
-            means = Means(
-                self._gpu.api, self._gpu.raw, self._machine.clock, bool(self._memory.size)
-            )
+            means = UtilisationMeans(self._gpu, self._clock, bool(self._memory_size))
             return means if means.offered else None
         return None
 
-    def _mean_gauge(self, means: Means) -> Gauge:
-        means.lookout = self._counters.lookout()
+    def _mean_gauge(self, means: UtilisationMeans) -> Gauge:
+        means.idle_probe = self._counters.idle_probe()
 
         def read() -> Sequence[Reading]:
             # For the power buffer, whose mean is wanted now.
@@ -102,15 +96,16 @@ class NvidiaGpu:
                 self.power_buffer.note_use()
             return shares
 
-        metrics = [self._gpu.metric(spec) for spec in self._busy_specs[: 1 + means.has_memory]]
+        specs = self._busy_specs if means.has_memory else (families.BUSY,)
+        metrics = [self._gpu.metric(spec) for spec in specs]
         return Gauge(metrics, read, read_late, KeepUp(KEEP_UP_NS, means.fetch))
 
-    def _glances(self) -> Iterator[Gauge]:
+    def _polled_means(self) -> Iterator[Gauge]:
         def share(name: str) -> float:
             return float(getattr(self._utilisation(), name))
 
         for spec, name in zip(self._busy_specs, ("gpu", "memory")):
-            yield mean_of_glances(self._gpu.metric(spec), partial(share, name), self._machine.clock)
+            yield polled_gauge(self._gpu.metric(spec), partial(share, name), self._clock)
 
     def _clocks(self) -> Iterator[Gauge]:
         api = self._gpu.api
@@ -139,6 +134,18 @@ class NvidiaGpu:
         )
         # It is a share of the speed at the fan's noise limit, which can be passed.
         yield gauge(self._gpu.metric(families.FAN_DUTY, maximum=None), self._gpu.reader("FanSpeed"))
+
+    def _memory(self) -> Iterator[Gauge]:
+        """The whole GPU's, or failing that the figure that exists."""
+        gpu, size = self._gpu, self._memory_size
+        if size or not gpu.instances:
+            yield gauge(gpu.metric(families.MEMORY_USED, maximum=size), self._memory_used)
+        if gpu.instances:
+            yield _memory_of_instances(gpu)
+        if not size and not gpu.is_mig_enabled:
+            note = "it shares main memory: this is the sum over the programs visible here"
+            metric = gpu.metric(families.MEMORY_USED, quality=Quality.ESTIMATED, note=note)
+            yield gauge(metric, self._memory_of_programs)
 
     def _no_reads_and_writes(self) -> Gauge:
         split = Unavailable(
@@ -174,10 +181,64 @@ class NvidiaGpu:
             unexplained or flags & _SYNC_BOOST,
         )
 
-    def _note_memory(self, used: float) -> None:
+    def _memory_of_programs(self) -> Reading:
+        sizes = memory_by_process(self._gpu.api, [self._gpu.handle]).values()
+        return total(sizes) if sizes else 0.0
+
+    def _memory_used(self) -> float:
+        """A change is taken as a sign of programs coming and going."""
+        used = float(self._gpu.ask("MemoryInfo", self._memory_version).used)
         before, self._used_bytes = self._used_bytes, used
         if before is not None and used != before:
             self.power_buffer.note_use()
             # A program may just have ended, and `glmon run` ends with it.
             if used < before:
                 self.power_buffer.fetch()
+        return used
+
+
+def memory_by_process(api: Any, handles: Sequence[Any]) -> dict[int, int | None]:
+    """Raises NVMLError where no list at all can be had."""
+    sizes: dict[int, int | None] = {}
+    errors = []
+    # On an old driver, the names without a version raise an error that is no NVMLError.
+    asks = (
+        api.nvmlDeviceGetComputeRunningProcesses_v3,
+        api.nvmlDeviceGetGraphicsRunningProcesses_v3,
+    )
+    for handle in handles:
+        # A process that both computes and draws is in both lists, with the same memory.
+        for ask in asks:
+            try:
+                sizes.update((process.pid, process.usedGpuMemory) for process in ask(handle))
+            except api.NVMLError as error:
+                errors.append(error)
+    if errors and len(errors) == len(handles) * len(asks):
+        raise errors[0]
+    return sizes
+
+
+def _memory_of_instances(gpu: NvmlDevice) -> Gauge:
+    metrics, asks, sizes = [], [], []
+    for instance in gpu.instances:
+        version, size = _memory_layout(gpu.api, instance.handles[0])
+        spec, note = families.MIG_MEMORY_USED, instance.profile
+        metrics.append(spec.metric(gpu.card.number, instance.number, maximum=size, note=note))
+        asks.append(partial(gpu.api.nvmlDeviceGetMemoryInfo, instance.handles[0], version))
+        sizes.append(size or 0)
+    together = gpu.mig_metric(families.MEMORY_USED, maximum=sum(sizes) if all(sizes) else None)
+
+    def read() -> list[Reading]:
+        used = [float(ask().used) for ask in asks]
+        return [sum(used), *used]
+
+    return Gauge([together, *metrics], read)
+
+
+def _memory_layout(api: Any, handle: Any) -> tuple[int | None, int | None]:
+    """The newest version of nvmlMemory_t that the driver answers with, and the memory's size."""
+    # The first version counts what the driver reserves for itself, as nvidia-smi does not.
+    for version in (api.nvmlMemory_v2, None):
+        with suppress(api.NVMLError):
+            return version, api.nvmlDeviceGetMemoryInfo(handle, version).total
+    return None, None

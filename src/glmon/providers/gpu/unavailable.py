@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.providers.base import Checked, Provider, Spec
-from glmon.providers.gpu import families, models
+from glmon.providers.gpu import families, pci_ids
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.pci import HOST_BRIDGE
 
@@ -60,7 +60,7 @@ class GpuAbsence(Provider):
     def discover(self) -> Iterator[Metric]:
         machine = self.machine
         for card in machine.gpus.cards:
-            if card.gpu.driver != "nvidia" or not machine.root.live:  # NVML speaks for itself.
+            if card.gpu.driver != "nvidia" or not machine.root.live:  # NVML gives its reasons.
                 internals = {spec: self._internal(card, spec) for spec in families.INTERNALS}
                 yield from _listed(card.number, self._unreachable(card), internals)
         hidden = self._hidden_integrated()
@@ -101,7 +101,7 @@ class GpuAbsence(Provider):
         return None
 
     def _internal(self, card: Card, spec: Spec) -> Unavailable | None:
-        if card.vendor == models.INTEL and (
+        if card.vendor == pci_ids.INTEL and (
             reason := self.machine.hidden_by_hypervisor(card.evidence)
             or _by_generation(card.gpu.generation, spec, card.evidence)
         ):
@@ -130,7 +130,7 @@ class GpuAbsence(Provider):
         return Unavailable(
             Reason.FIRMWARE,
             "the integrated GPU is likely switched off in the BIOS",
-            (f"there is no device at {models.INTEL_INTEGRATED_ADDRESS}", machine.cpu.evidence),
+            (f"there is no device at {pci_ids.INTEL_INTEGRATED_ADDRESS}", machine.cpu.evidence),
             "Enable the integrated GPU in the BIOS, if it has the option: it is often called "
             "iGPU Multi-Monitor or Internal Graphics.",
             "CPUs of this kind have an integrated GPU, but it is not on the PCI bus. Most likely "
@@ -156,7 +156,7 @@ def _by_generation(generation: str | None, spec: Spec, fact: str) -> Unavailable
 
 
 def _lack(card: Card) -> str:
-    if card.vendor == models.INTEL:
+    if card.vendor == pci_ids.INTEL:
         lack = (
             "The GPU has these counters (Intel calls them OA), but they must be programmed anew "
             "for each model, which glmon does not do."
@@ -174,12 +174,12 @@ def _lack(card: Card) -> str:
 
 
 def _how_to_drive(card: Card, nomodeset: bool) -> str | None:
-    if card.vendor == models.NVIDIA:
+    if card.vendor == pci_ids.NVIDIA:
         return "Install NVIDIA's driver; if it is installed, see why it did not load: sudo dmesg"
     if nomodeset:
         return "Take nomodeset off the kernel's command line."
     if card.gpu.generation == "Cannon Lake":
         return None
     intel = "xe" if card.gpu.generation in _XE_ONLY else "i915"
-    module = intel if card.vendor == models.INTEL else "amdgpu"
+    module = intel if card.vendor == pci_ids.INTEL else "amdgpu"
     return f"Load it (sudo modprobe {module}); if it will not bind, sudo dmesg says why."
