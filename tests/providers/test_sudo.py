@@ -12,7 +12,7 @@ import pytest
 
 from glmon.agent import root_counters
 from glmon.model.errors import GlmonError
-from tests.support.tools import GLMON, glmon, require
+from tests.support.tools import GLMON, REPOSITORY, glmon, require
 from tests.support.unprivileged import ENERGY, USER_ID, as_unprivileged_user
 
 
@@ -77,13 +77,15 @@ def test_a_refusal_is_a_short_error():
     assert len(result.stderr.splitlines()) == 2
 
 
-AGENT_SIDE = """
-import json, time
+AGENT_SIDE = f"""
+import json, sys
+sys.path.append({str(REPOSITORY)!r})
 from glmon.agent.sampler import Sampler
 from glmon.model.batch import Settings
-from glmon.model.clock import Clock
-sampler = Sampler(Settings(0, sudo=True), Clock())
-missing = {m.id: m.unavailable for m in sampler.describe().catalogue}["power.package.0"]
+from tests.support.clocks import ManualClock
+clock = ManualClock()
+sampler = Sampler(Settings(0, sudo=True), clock, pacing=clock)
+(missing,) = (m.unavailable for m in sampler.describe().catalogue if m.id == "power.package.0")
 print(json.dumps(missing and [missing.reason, missing.evidence]))
 """
 

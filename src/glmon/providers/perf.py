@@ -19,6 +19,7 @@ NOT_OFFERED = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 _COUNT = struct.Struct("=QQQ")
 # The kernel never gives this for perf_event_open.
 _NOT_LIVE = errno.EROFS
+_SECCOMP_FILTER = "2"
 _CAP_SYS_ADMIN = 1 << 21
 _CAP_PERFMON = 1 << 38
 _PARANOID = "proc/sys/kernel/perf_event_paranoid"
@@ -97,7 +98,10 @@ class Perf:
         if error.errno == _NOT_LIVE:
             return saved_files_cannot_count(f"the {pmu} PMU is there")
         evidence = (f"perf_event_open on the {pmu} PMU: {error.strerror}",)
-        if error.errno in (errno.EPERM, errno.ENOSYS) and self._filtered():
+        if (
+            error.errno in (errno.EPERM, errno.ENOSYS)
+            and self._status("Seccomp") == _SECCOMP_FILTER
+        ):
             return Unavailable(
                 Reason.VIRTUAL,
                 "blocked by this container or sandbox",
@@ -161,9 +165,6 @@ class Perf:
             return bool(int(self._status(which_set), 16) & any_of)
         except ValueError:
             return unknown
-
-    def _filtered(self) -> bool:
-        return self._status("Seccomp") == "2"
 
     def _status(self, key: str) -> str:
         return self._root.fields("proc/self/status", ":").get(key, "")

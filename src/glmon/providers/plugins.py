@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import ClassVar
 
 from glmon.providers.base import Provider, Spec
@@ -14,7 +15,7 @@ GROUP = "glmon.providers"
 
 
 class Plugin(Provider):
-    """A plugin's stand-in. Importing the plugin can fail or hang, so that waits for its first run."""
+    """A plugin's stand-in. The import can fail or hang, so it is left to the first run."""
 
     import_it: ClassVar[Callable[[], object]]
 
@@ -41,7 +42,7 @@ def plugin_providers() -> list[type[Provider]]:
         try:
             entries = [e for e in Distribution.at(folder).entry_points if e.group == GROUP]
         except (ValueError, TypeError) as error:
-            loaders[os.path.basename(folder).partition("-")[0]] = _raiser(error)
+            loaders[os.path.basename(folder).partition("-")[0]] = partial(_refuse, error)
             continue
         for entry in entries:
             loaders.setdefault(entry.name, entry.load)
@@ -67,11 +68,8 @@ def _declares(folder: str) -> bool:
         return False
 
 
-def _raiser(error: Exception) -> Callable[[], object]:
-    def load() -> object:
-        raise ValueError(f"its entry_points.txt cannot be parsed ({error})")
-
-    return load
+def _refuse(error: Exception) -> None:
+    raise ValueError(f"its entry_points.txt cannot be parsed ({error})")
 
 
 def _stand_in(name: str, load_plugin: Callable[[], object]) -> type[Provider]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
 from glmon.model.metrics import Reason, Unavailable
 from glmon.providers.base import Reading
 from glmon.providers.sysroot import File
@@ -30,6 +33,16 @@ def read_scaled(file: File, scale: float = 1.0) -> Reading:
     except OSError as error:
         return unreadable(error)
     return None if number is None else number * scale
+
+
+def read_product(files: Iterable[File], per_unit: float, remedy: str | None = None) -> Reading:
+    """Of a current and a voltage, say, in files that each count `per_unit` to the unit."""
+    try:
+        factors = [file.number() for file in files]
+    except OSError as error:
+        return unreadable(error, remedy)
+    known = [factor / per_unit for factor in factors if factor is not None]
+    return math.prod(known) if len(known) == len(factors) else None
 
 
 def missing_library(package: str, error: ImportError) -> Unavailable:

@@ -27,7 +27,7 @@ from glmon.providers.gpu.soc_discovery import JETSON, KGSL, MALI, devfreq_of
 from glmon.providers.hwmon import HWMON, chips
 from glmon.providers.machine import Machine
 from glmon.providers.rates import Rate, highest, percent
-from glmon.providers.reasons import unreadable
+from glmon.providers.reasons import read_product, unreadable
 from glmon.providers.sysroot import File, Sysroot
 
 _WITHOUT_ACCOUNTS = ("asahi", "etnaviv", "lima", "powervr", "vc4")
@@ -288,7 +288,7 @@ def _rail_gauges(root: Sysroot, card: Card) -> Iterator[Gauge]:
         yield missing(card, unreadable(error, _AS_ROOT), families.POWER)
         return
     for name, files in sorted(rails, key=lambda rail: len(_sharers(rail[0]))):
-        yield gauge(_rail_metric(card, name), partial(_watts, files))
+        yield gauge(_rail_metric(card, name), partial(read_product, files, 1000, _AS_ROOT))
 
 
 def _rails(root: Sysroot) -> Iterator[tuple[str, list[File]]]:
@@ -310,19 +310,6 @@ def _rail_metric(card: Card, rail: str) -> Metric:
         note = f"includes {sharers}, which share the rail {rail}"
         return metric(quality=Quality.ESTIMATED, note=note)
     return metric(note=f"the rail {rail}, at the moment of the sample")
-
-
-def _watts(files: list[File]) -> Reading:
-    watts = 1.0
-    for file in files:
-        try:
-            count = file.number()
-        except OSError as error:
-            return unreadable(error, _AS_ROOT)
-        if count is None:
-            return None
-        watts *= count / 1000
-    return watts
 
 
 def _sharers(rail: str) -> list[str]:

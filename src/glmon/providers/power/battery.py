@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.providers.base import Checked, Provider, Reading, Readings, Spec
-from glmon.providers.reasons import read_scaled, unreadable
+from glmon.providers.reasons import read_product, read_scaled, unreadable
 from glmon.providers.sysroot import File
 
 CHARGE = Spec("battery.{}.charge", Unit.PERCENT, "Battery {} charge", "How full it is.")
@@ -79,10 +79,6 @@ def _draw(status: str, factors: list[File]) -> Reading:
             (f"its status is {status}",),
             detail="A battery tells what the machine draws only while the machine runs on it.",
         )
-    watts = 1.0
-    for file in factors:
-        if (millionths := file.number()) is None:
-            return None
-        # Drivers disagree on the sign of a discharge.
-        watts *= abs(millionths) / 1e6
-    return watts
+    watts = read_product(factors, 1e6)
+    # Drivers disagree on the sign of a discharge.
+    return abs(watts) if isinstance(watts, float) else watts

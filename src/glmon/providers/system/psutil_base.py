@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 from glmon.model.metrics import Metric
 from glmon.providers.base import Provider
-from glmon.providers.machine import Machine
 from glmon.providers.reasons import missing_library
 
 
@@ -19,10 +18,7 @@ class PsutilProvider(Provider):
 
     _redirection_lock: ClassVar[threading.Lock] = threading.Lock()
     _redirections: ClassVar[int] = 0
-
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine)
-        self._psutil: Any = None
+    _psutil: Any = None
 
     def discover(self) -> Iterator[Metric]:
         try:
