@@ -205,6 +205,7 @@ def test_each_refusal_has_its_own_reason(tree, code, level, status, reason, reme
     missing = Perf(Sysroot(str(tree))).explain(OSError(code, os.strerror(code)), "cpu")
     assert missing.reason is reason
     assert remedy in missing.remedy if remedy else missing.remedy is None
+    assert missing.needs_sudo == (remedy == "--sudo")
 
 
 @pytest.mark.parametrize(

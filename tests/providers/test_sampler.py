@@ -263,8 +263,15 @@ def test_one_with_a_period_is_read_that_often_and_its_readings_stand_between(run
 
 
 def test_patience_is_for_each_provider_and_not_for_all_together(run, clock):
-    watch = run(*(provider(name, lambda: clock.spend(0.2) or 1) for name in "abc"))
-    assert watch.step() == {"a": 1, "b": 1, "c": 1}
+    threads = set()
+
+    def read():
+        threads.add(threading.current_thread())
+        clock.spend(0.2)
+        return 1
+
+    assert run(*(provider(name, read) for name in "abc")).step() == {"a": 1, "b": 1, "c": 1}
+    assert len(threads) == 1
 
 
 def test_a_watched_folder_is_listed_every_three_seconds(run, tree, clock):
