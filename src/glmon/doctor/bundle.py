@@ -58,7 +58,7 @@ def check_destination(path: str) -> None:
 
 def save(path: str, sysroot: str | None, report: dict[str, Any]) -> int:
     """Samples once more, noting what is read. Returns the number of files saved."""
-    root, clock = _RecordingRoot(sysroot), Clock()
+    root, clock = _ReadLoggingRoot(sysroot), Clock()
     settings = Settings(clock.offset_ns, sysroot=sysroot)
     with closing(Sampler(settings, clock, machine=Machine(root, clock))) as sampler:
         sampler.sample(settings)
@@ -78,7 +78,7 @@ def save(path: str, sysroot: str | None, report: dict[str, Any]) -> int:
     return len(tree.files)
 
 
-class _RecordingRoot(Sysroot):
+class _ReadLoggingRoot(Sysroot):
     def __init__(self, folder: str | None) -> None:
         self.touched: set[str] = set()
         self.contents: dict[str, bytes] = {}
@@ -104,11 +104,11 @@ class _RecordingRoot(Sysroot):
         return super().resolve(path)
 
     def file(self, path: str) -> File:
-        return _RecordingFile(self, path)
+        return _ReadLoggingFile(self, path)
 
 
-class _RecordingFile(File):
-    _root: _RecordingRoot
+class _ReadLoggingFile(File):
+    _root: _ReadLoggingRoot
 
     def read(self) -> bytes:
         self._root.touched.add(self.path)
@@ -124,7 +124,7 @@ class _RecordingFile(File):
 class _BundleTree:
     """What was touched, laid out as it is on the machine. A file that was not read is empty."""
 
-    def __init__(self, root: _RecordingRoot, anonymiser: Anonymiser) -> None:
+    def __init__(self, root: _ReadLoggingRoot, anonymiser: Anonymiser) -> None:
         self.files: dict[str, bytes] = {}
         self._folders = {"proc", "sys"}
         self._links: dict[str, str] = {}
