@@ -10,12 +10,13 @@ import pytest
 
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Reason
-from glmon.providers.cpu.traced_counters import TracedCounters
+from glmon.providers.cpu.counters import TracedCounters
 from glmon.providers.machine import Machine
 from glmon.providers.perf import Perf
 from glmon.providers.perf_abi import PerfEvent
 from glmon.providers.sysroot import Sysroot
-from tests.support.machines import ManualClock, Watch, opened_by_sudo
+from tests.support.clocks import ManualClock
+from tests.support.machines import Watch, opened_by_sudo
 
 SOFTWARE = 1
 CPU_CLOCK, TASK_CLOCK, PAGE_FAULTS = (PerfEvent(SOFTWARE, config) for config in range(3))
@@ -204,6 +205,7 @@ def test_each_refusal_has_its_own_reason(tree, code, level, status, reason, reme
     missing = Perf(Sysroot(str(tree))).explain(OSError(code, os.strerror(code)), "cpu")
     assert missing.reason is reason
     assert remedy in missing.remedy if remedy else missing.remedy is None
+    assert missing.needs_sudo == (remedy == "--sudo")
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,10 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Union
+from typing import Any, ClassVar, Union
 
 from glmon.model.metrics import Burst, Metric, Process, Unavailable, Unit
-
-if TYPE_CHECKING:
-    from glmon.providers.machine import Machine
+from glmon.providers.machine import Machine
 
 #: A value, the reason for having none, or None for a passing gap such as a rate's first reading.
 Reading = Union[float, Unavailable, None]
@@ -71,7 +69,7 @@ class Provider:
     synthetic_only: ClassVar[str] = ""
     #: Folders under the root. It is replaced when their entries, the CPUs or the GPUs change.
     watches: ClassVar[tuple[str, ...]] = ()
-    #: Known to block or to be dear, so it runs on a thread of its own from the start, and its
+    #: Known to block or to be costly, so it runs on a thread of its own from the start, and its
     #: readings come one sample late.
     slow: ClassVar[bool] = False
     #: It is read at most this often, and its last readings stand in between.

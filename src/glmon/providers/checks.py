@@ -1,19 +1,22 @@
-"""What a provider hands over, made safe to send.
+"""What a provider hands over, made safe to send, and the one rule for readings that cannot be true.
 
 A plugin's mistake must fail that plugin here, and not the encoder or the screen later. Text from
 devices and processes is made printable on the way.
+
+The bounds on readings are wide on purpose. They are to stop a broken sensor, never an unusual
+machine.
 """
 
 from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 from functools import lru_cache
-from typing import Optional, TypeVar
+from typing import NamedTuple, TypeVar
 
 from glmon.model.metrics import Burst, Metric, Process, Quality, Reason, Unavailable, Unit
 from glmon.model.text import printable
-from glmon.providers.plausible import is_possible
 
 _ID = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 _Number = TypeVar("_Number", int, float)
@@ -24,7 +27,7 @@ def id_part(text: str) -> str:
     return re.sub("[^a-z0-9]+", "_", text.lower()).strip("_")[:40] or "unnamed"
 
 
-def checked_metric(metric: Metric, default_source: str) -> Metric:
+def checked_metric(metric: Metric, default_source: str, of_plugin: bool) -> Metric:
     if len(metric.id) > 200 or not _ID.fullmatch(metric.id):
         raise ValueError(f"{metric.id!r} is not a dotted metric id")
     return Metric(
@@ -35,26 +38,31 @@ def checked_metric(metric: Metric, default_source: str) -> Metric:
         printable(metric.source or default_source, 200),
         _finite(metric.maximum, float),
         printable(metric.note),
-        metric.unavailable and checked_reason(metric.unavailable),
+        metric.unavailable and checked_reason(metric.unavailable, of_plugin),
     )
 
 
-def checked_reason(reason: Unavailable) -> Unavailable:
+def checked_reason(reason: Unavailable, of_plugin: bool) -> Unavailable:
     evidence = (reason.evidence,) if isinstance(reason.evidence, str) else tuple(reason.evidence)
-    return _checked_reason(reason.reason, reason.summary, evidence, reason.remedy, reason.detail)
+    if evidence is not reason.evidence:
+        reason = replace(reason, evidence=evidence)
+    # A plugin may give the advice in words alone, since it need not know of `needs_sudo`.
+    in_words = (
+        of_plugin and reason.reason == Reason.PERMISSION and "--sudo" in (reason.remedy or "")
+    )
+    return _checked_reason(reason, in_words or bool(reason.needs_sudo))
 
 
 # The same few come back at every sample.
 @lru_cache(maxsize=256)
-def _checked_reason(
-    reason: Reason, summary: str, evidence: tuple[str, ...], remedy: Optional[str], detail: str
-) -> Unavailable:
+def _checked_reason(reason: Unavailable, needs_sudo: bool) -> Unavailable:
     return Unavailable(
-        Reason(reason),
-        printable(summary, 200),
-        tuple(map(printable, evidence)),
-        remedy and printable(remedy),
-        printable(detail),
+        Reason(reason.reason),
+        printable(reason.summary, 200),
+        tuple(map(printable, reason.evidence)),
+        reason.remedy and printable(reason.remedy),
+        printable(reason.detail),
+        needs_sudo=needs_sudo,
     )
 
 
@@ -82,3 +90,58 @@ def checked_process(process: Process) -> Process:
 
 def _finite(value: float | None, kind: type[_Number]) -> _Number | None:
     return kind(value) if value is not None and math.isfinite(value) else None
+
+
+class _Bounds(NamedTuple):
+    lowest: float = -math.inf
+    highest: float = math.inf
+    #: How many times its own maximum a true reading can be.
+    headroom: float = math.inf
+
+
+BOUNDS = {
+    # A percentage with no maximum is of one CPU, and a sum over CPUs passes 100.
+    Unit.PERCENT: _Bounds(headroom=1),
+    Unit.BYTES: _Bounds(0, headroom=1),
+    # Silicon sensors work from -55 to 150 °C. Thermistors on regulators go somewhat further.
+    Unit.CELSIUS: _Bounds(-55, 200),
+    # A laptop's boost can be four times the maximum that cpufreq states.
+    Unit.HERTZ: _Bounds(0, 40e9, headroom=6),
+    # A limit is held only on average. Meters that work both ways read below zero.
+    Unit.WATTS: _Bounds(-100_000, 100_000, headroom=3),
+    Unit.RPM: _Bounds(0, 50_000),
+    # A peak is worked out from clocks, which can be raised afterwards.
+    Unit.BYTES_PER_SECOND: _Bounds(headroom=1.5),
+}
+_UNBOUNDED = _Bounds()
+# What a register holds when nothing answers, at the scales that drivers apply to it.
+_ALL_ONES = frozenset(
+    round(count * scale, 6)
+    for count in (0xFFFF, 0x7FFFFFFF, 0xFFFFFFFF)
+    for scale in (1, 1e-2, 1e-3, 1e-6)
+)
+_FROM_REGISTERS = (Unit.CELSIUS, Unit.WATTS)
+
+
+def is_possible(value: float, unit: Unit, maximum: float | None = None) -> bool:
+    """`maximum` is the metric's own full scale, whose range then begins at zero."""
+    lowest, highest, headroom = BOUNDS.get(unit, _UNBOUNDED)
+    if maximum and maximum > 0 and headroom < math.inf:
+        # The last factor forgives rounding.
+        lowest, highest = 0, min(highest, maximum * headroom * (1 + 1e-9))
+    if not lowest <= value <= highest:
+        return False
+    return unit not in _FROM_REGISTERS or round(value, 6) not in _ALL_ONES
+
+
+def explain_impossible(value: float, metric: Metric) -> Unavailable:
+    evidence = f"it read {value:,.10g} {metric.unit.value.replace('_', ' ')}"
+    if metric.maximum and is_possible(value, metric.unit):
+        evidence += f", where its own maximum is {metric.maximum:,.10g}"
+    return Unavailable(
+        Reason.FAILED,
+        "gives a reading that cannot be true",
+        (evidence,),
+        detail="Its reading cannot be true, so it is left out. Usually no sensor is connected "
+        "there, or the firmware or the driver is at fault.",
+    )

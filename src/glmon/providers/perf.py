@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import errno
 import os
+import struct
 from collections.abc import Iterable, Mapping
 
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Reason, Unavailable
-from glmon.providers.perf_abi import COUNT, PMU_FOLDER, PerfEvent, Pmu, open_event
-from glmon.providers.sysroot import Sysroot
+from glmon.providers.perf_abi import PMU_FOLDER, PerfEvent, Pmu, open_event
+from glmon.providers.sysroot import DescriptorOwner, Sysroot
 
 #: What the kernel answers for an event that a PMU's driver does not have.
 NOT_OFFERED = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 
+# What reading a counter gives: its value, and the nanoseconds that it was enabled and running.
+_COUNT = struct.Struct("=QQQ")
 # The kernel never gives this for perf_event_open.
 _NOT_LIVE = errno.EROFS
+_SECCOMP_FILTER = "2"
 _CAP_SYS_ADMIN = 1 << 21
 _CAP_PERFMON = 1 << 38
 _PARANOID = "proc/sys/kernel/perf_event_paranoid"
@@ -24,10 +28,10 @@ _LAST_PERFMON_LEVEL = 2
 _SET_LEVEL = "sudo sysctl kernel.perf_event_paranoid="
 
 
-class Counter:
-    """One open event. It closes when dropped."""
+class PerfCounter(DescriptorOwner):
+    """One open event."""
 
-    __slots__ = ("_descriptor", "_last")
+    __slots__ = ("_last",)
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -36,10 +40,10 @@ class Counter:
     def read(self) -> tuple[int, ...] | None:
         """Its value and its enabled and running times, or None in an error state."""
         try:
-            data = os.read(self._descriptor, COUNT.size)
+            data = os.read(self._descriptor, _COUNT.size)
         except OSError:
             return None
-        return COUNT.unpack(data) if len(data) == COUNT.size else None
+        return _COUNT.unpack(data) if len(data) == _COUNT.size else None
 
     def advance(self) -> tuple[int, int, int] | None:
         """How far each of those three grew since the last call. None at first, or on a restart."""
@@ -58,20 +62,13 @@ class Counter:
         growth = self.advance()
         return scale * growth[0] * SECOND / growth[2] if growth and growth[2] > 0 else None
 
-    def close(self) -> None:
-        if self._descriptor >= 0:
-            descriptor, self._descriptor = self._descriptor, -1
-            os.close(descriptor)
-
-    __del__ = close
-
 
 class Perf:
     """A machine's counters. Tests replace `open` to stand in for hardware."""
 
-    def __init__(self, root: Sysroot, granted: Mapping[str, int] | None = None) -> None:
+    def __init__(self, root: Sysroot, root_descriptors: Mapping[str, int] | None = None) -> None:
         self._root = root
-        self._granted = granted or {}
+        self._root_descriptors = root_descriptors or {}
 
     def pmu(self, name: str) -> Pmu | None:
         pmu = Pmu(self._root.text, name)
@@ -80,17 +77,17 @@ class Perf:
     def pmus(self, pattern: str) -> list[Pmu]:
         return [pmu for name in self._root.names(PMU_FOLDER, pattern) if (pmu := self.pmu(name))]
 
-    def open(self, event: PerfEvent, cpu: int, pid: int = -1) -> Counter:
+    def open(self, event: PerfEvent, cpu: int, pid: int = -1) -> PerfCounter:
         """Raises OSError, which `explain` puts into words."""
         if not self._root.live:
             denied = self._paranoid() > (0 if pid < 0 else 2) and not self._privileged()
             code = errno.EACCES if denied else _NOT_LIVE
             raise OSError(code, os.strerror(code))
-        if pid < 0 and event.key(cpu) in self._granted:
-            return Counter(os.dup(self._granted[event.key(cpu)]))
-        return Counter(open_event(event, cpu, pid))
+        if pid < 0 and event.key(cpu) in self._root_descriptors:
+            return PerfCounter(os.dup(self._root_descriptors[event.key(cpu)]))
+        return PerfCounter(open_event(event, cpu, pid))
 
-    def open_all(self, event: PerfEvent, cpus: Iterable[int]) -> list[Counter]:
+    def open_all(self, event: PerfEvent, cpus: Iterable[int]) -> list[PerfCounter]:
         return [self.open(event, cpu) for cpu in cpus]
 
     def explain(self, error: OSError, pmu: str) -> Unavailable:
@@ -101,7 +98,10 @@ class Perf:
         if error.errno == _NOT_LIVE:
             return saved_files_cannot_count(f"the {pmu} PMU is there")
         evidence = (f"perf_event_open on the {pmu} PMU: {error.strerror}",)
-        if error.errno in (errno.EPERM, errno.ENOSYS) and self._filtered():
+        if (
+            error.errno in (errno.EPERM, errno.ENOSYS)
+            and self._status("Seccomp") == _SECCOMP_FILTER
+        ):
             return Unavailable(
                 Reason.VIRTUAL,
                 "blocked by this container or sandbox",
@@ -134,7 +134,9 @@ class Perf:
         confined = not self._holds("CapBnd", self._sufficient(), unknown=True)
         if not confined and not pmu.startswith("xe_"):
             remedy = f"Run glmon with --sudo, or let {for_all}"
-            return Unavailable(Reason.PERMISSION, "needs --sudo", evidence, remedy, detail)
+            return Unavailable(
+                Reason.PERMISSION, "needs --sudo", evidence, remedy, detail, needs_sudo=True
+            )
         if self._holds("CapEff", _CAP_PERFMON):
             remedy = f"This level ignores CAP_PERFMON. On the host, lower it: {_SET_LEVEL}2"
         else:
@@ -163,9 +165,6 @@ class Perf:
             return bool(int(self._status(which_set), 16) & any_of)
         except ValueError:
             return unknown
-
-    def _filtered(self) -> bool:
-        return self._status("Seccomp") == "2"
 
     def _status(self, key: str) -> str:
         return self._root.fields("proc/self/status", ":").get(key, "")

@@ -1,11 +1,21 @@
-"""Which CPU this is. Generations only word explanations: what works is found by trying it."""
+"""Which CPU this is, and which of the kernel's CPUs the lines of /proc are about.
+
+The generation is used in explanations; what works is found by trying it.
+
+Under lxcfs, /proc/stat and /proc/cpuinfo list only a container's CPUs, often counted anew from 0,
+while /sys and perf keep the kernel's numbers. Every metric goes by the kernel's.
+"""
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from glmon.providers.cgroups import Cgroup
 from glmon.providers.perf_abi import parse_cpu_list
+from glmon.providers.perf_events import cpu_model
 from glmon.providers.sysroot import Sysroot
 
 CPUS = "sys/devices/system/cpu"
@@ -63,6 +73,9 @@ _AMD = (
     (0x1A, 0x60, 0x7F, "Zen 5"),
 )
 
+_CPU = re.compile(r"cpu\d{1,9}")
+_STAT_LINE = re.compile(r"(?m)^cpu(\d{1,9}) ")
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -77,10 +90,8 @@ class Cpu:
     server: bool = False
     #: The kernel's numbers of the CPUs that are online.
     online: tuple[int, ...] = ()
-
-    @property
-    def known(self) -> bool:
-        return bool(self.vendor) or self.name != Cpu.name
+    #: Whether its name or its vendor could be read.
+    known: bool = False
 
     @property
     def intel(self) -> bool:
@@ -110,18 +121,17 @@ def identify_cpu(root: Sysroot) -> Cpu:
         matches = (re.search(rf"^{key}[ \t]*:[ \t]*(\S.*)", text, re.MULTILINE) for key in keys)
         return next((" ".join(match[1].split()) for match in matches if match), "")
 
-    def number(key: str) -> int | None:
-        return int(field(key)) if field(key).isdecimal() else None
-
     online = parse_cpu_list(root.text(f"{CPUS}/online"))
     online = online or [int(n) for n in re.findall(r"^processor\s*:\s*(\d+)", text, re.MULTILINE)]
     name = field("model name", "Processor", "cpu model", "cpu", "Hardware", "uarch")
     if not name and field("CPU part"):
         name = f"Arm CPU (implementer {field('CPU implementer')}, part {field('CPU part')})"
-    vendor, family, model = field("vendor_id"), number("cpu family"), number("model")
-    generation, server = _generation(vendor, family, model or 0, number("stepping") or 0)
+    vendor, family, model = cpu_model(text)
+    stepping = int(field("stepping")) if field("stepping").isdecimal() else 0
+    generation, server = _generation(vendor, family, model or 0, stepping)
     flags = frozenset(field("flags", "Features").split())
-    return Cpu(name or Cpu.name, vendor, family, model, flags, generation, server, tuple(online))
+    known, name = bool(name or vendor), name or Cpu.name
+    return Cpu(name, vendor, family, model, flags, generation, server, tuple(online), known)
 
 
 def package_of(root: Sysroot, cpu: int) -> int:
@@ -141,3 +151,41 @@ def _generation(
             if family == listed_family and first <= model <= last:
                 return name, False
     return None, False
+
+
+class CpuNumbering:
+    def __init__(self, root: Sysroot, listed_online: Sequence[int], cgroup: Cgroup) -> None:
+        """`listed_online` is from /sys/devices/system/cpu/online, which lxcfs makes up too."""
+        listed_online = listed_online or online_now(root)
+        widest = cgroup.cpusets[0] if cgroup.cpusets else ()
+        #: The CPUs to give figures for.
+        self.shown = tuple(listed_online if set(widest) <= set(listed_online) else widest)
+        present = (int(name[3:]) for name in root.entries(CPUS) if _CPU.fullmatch(name))
+        hidden = (n for n in set(present) - set(self.shown) if _is_online(root, n))
+        #: Those of the whole machine, as far as can be told.
+        self.online = tuple(sorted({*self.shown, *listed_online, *hidden}))
+        self._cgroup = cgroup
+        self._always_listed = set(widest or self.shown)
+
+    def of(self, listed: Sequence[int]) -> dict[int, int]:
+        """The kernel's number for each CPU that a file lists. Empty where they are made up."""
+        counted_anew = list(listed) == list(range(len(listed)))
+        if counted_anew and not self._always_listed <= set(listed):
+            for cpus in (*self._cgroup.cpusets, self.shown):
+                if len(cpus) == len(listed):
+                    return dict(zip(listed, cpus))
+            # lxcfs can show as many CPUs as a quota comes to, and deal the time out among them.
+            if any(math.ceil(quota.cpus) == len(listed) for quota in self._cgroup.quotas):
+                return {}
+        return {number: number for number in listed}
+
+
+def online_now(root: Sysroot) -> list[int]:
+    listed = parse_cpu_list(root.text(f"{CPUS}/online"))
+    return listed or list(map(int, _STAT_LINE.findall(root.text("proc/stat") or "")))
+
+
+def _is_online(root: Sysroot, number: int) -> bool:
+    folder = f"{CPUS}/cpu{number}"
+    # The kernel removes an offline CPU's topology, and lxcfs calls every CPU online.
+    return root.exists(f"{folder}/topology/core_id") and root.text(f"{folder}/online") != "0"

@@ -6,14 +6,11 @@ import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from glmon.model.metrics import Metric
 from glmon.providers.base import Provider
 from glmon.providers.reasons import missing_library
-
-if TYPE_CHECKING:
-    from glmon.providers.machine import Machine
 
 
 class PsutilProvider(Provider):
@@ -21,10 +18,7 @@ class PsutilProvider(Provider):
 
     _redirection_lock: ClassVar[threading.Lock] = threading.Lock()
     _redirections: ClassVar[int] = 0
-
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine)
-        self._psutil: Any = None
+    _psutil: Any = None
 
     def discover(self) -> Iterator[Metric]:
         try:
