@@ -18,11 +18,11 @@ INTRODUCTION = """\
 `glmon doctor` lists the metrics that your machine has, and [troubleshooting](troubleshooting.md)
 explains those that it lacks. A missing value is `null` or a gap, never 0.
 
-- Ids are stable. `N` is the kernel's number for a CPU or package, or a GPU's place in bus-address
+- Ids are stable. `N` is Linux's number for a CPU or package, or a GPU's place in bus-address
   order; `NAME` comes from the device.
 - A counter that wraps is read often enough to follow it, whatever the interval.
 - Values are in base units. A rate is the mean over the time since the last reading.
-- Ids in **bold** are always listed, with a value or a reason; for `N`, that holds for 0.
+- Ids in **bold** are always listed, with a value or a reason; of those with `N`, only number 0.
 - Where several providers offer a metric, the first one listed that has a value gives it.
 
 | Quality | Meaning |
@@ -36,8 +36,9 @@ IMPOSSIBLE = """\
 ## Readings that cannot be true
 
 Every reading, a plugin's too, must lie within its unit's range and, where its metric has a maximum,
-between zero and a multiple of that. Degrees and watts must also not be a register of all ones, such
-as 655.35. Any other is a gap, and from the second in a row it has the reason `failed`.
+between zero and a multiple of that. Degrees and watts must also not have raw bits that are all
+ones, such as 655.35. Any other reading is a gap, and from the second in a row it has the reason
+`failed`.
 
 """
 
@@ -74,9 +75,16 @@ def page():
         (unit.value.replace("_", " "), *(f"{b:,.12g}" if math.isfinite(b) else "" for b in bounds))
         for unit, bounds in BOUNDS.items()
     ]
-    sections.append(IMPOSSIBLE + table(("Unit", "From", "To", "Times its maximum"), rows))
+    sections.append(
+        IMPOSSIBLE + table(("Unit", "From", "To", "Highest multiple of its maximum"), rows)
+    )
     rows = [(p.name, p.source, p.checked.value, p.synthetic_only) for p in providers]
-    headings = ("Name", "Reads", "Checked", "But only on synthetic files or a stand-in library")
+    headings = (
+        "Name",
+        "Reads",
+        "Checked",
+        "Parts tested only on synthetic files or a mock library",
+    )
     sections.append("## Providers\n\n" + table(headings, rows))
     return "\n".join(sections)
 

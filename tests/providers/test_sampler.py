@@ -19,7 +19,6 @@ from glmon.providers.base import Provider
 from glmon.providers.cpu.frequency import Cpufreq
 from glmon.providers.machine import Machine
 from glmon.providers.memory.usage import USED
-from glmon.providers.plugins import Plugin
 from glmon.providers.sysroot import File, Sysroot
 from glmon.wire import plain
 from tests.support.clocks import ManualClock
@@ -390,22 +389,15 @@ def summary_after_sudo(tree, clock, kind):
 
 
 @pytest.mark.parametrize(
-    ("fields", "is_plugin", "summary"),
+    ("fields", "summary"),
     [
-        (
-            {"remedy": "Ask for root's help.", "needs_sudo": True},
-            False,
-            "denied in spite of --sudo",
-        ),
-        ({"remedy": "Join the group; --sudo cannot open it."}, False, "denied"),
-        ({"remedy": "Run glmon with --sudo."}, True, "denied in spite of --sudo"),
-        ({"remedy": "Join the group."}, True, "denied"),
+        ({"remedy": "Ask for root's help.", "needs_sudo": True}, "denied in spite of --sudo"),
+        ({"remedy": "Join the group; --sudo cannot open it."}, "denied"),
     ],
 )
-def test_a_denial_that_sudo_should_have_lifted_says_so(tree, clock, fields, is_plugin, summary):
+def test_a_denial_that_sudo_should_have_lifted_says_so(tree, clock, fields, summary):
     denied = provider("a", lambda: Unavailable(Reason.PERMISSION, "denied", **fields))
-    stand_in = type("StandIn", (Plugin,), {"name": "a", "import_it": lambda: denied})
-    assert summary_after_sudo(tree, clock, stand_in if is_plugin else denied) == summary
+    assert summary_after_sudo(tree, clock, denied) == summary
 
 
 def test_doctor_waits_for_one_that_is_starting_whatever_its_words(run, clock, gate):

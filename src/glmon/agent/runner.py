@@ -25,7 +25,6 @@ from glmon.providers.checks import (
     is_possible,
 )
 from glmon.providers.machine import Machine
-from glmon.providers.plugins import Plugin
 from glmon.providers.reasons import describe_error
 
 #: A run longer than this is taken for a hang.
@@ -62,7 +61,6 @@ class Runner:
     def __init__(self, kind: type[Provider], machine: Machine, pacing: PacingClock) -> None:
         self.kind = kind
         self.name = kind.name
-        self._is_plugin = issubclass(kind, Plugin)
         self.busy = False
         #: To be discovered anew at the next run.
         self.outdated = True
@@ -183,7 +181,7 @@ class Runner:
         provider = self.kind(self._machine)
         self._provider = provider
         source = provider.source or f"plugin {self.name}"
-        metrics = tuple(checked_metric(m, source, self._is_plugin) for m in provider.discover())
+        metrics = tuple(checked_metric(m, source) for m in provider.discover())
         self._readable = {metric.id: metric for metric in metrics if not metric.unavailable}
         self._sample(provider, metrics)
         self._metrics = metrics
@@ -214,7 +212,7 @@ class Runner:
             if reading is None or (metric := self._readable.get(metric_id)) is None:
                 continue
             if isinstance(reading, Unavailable):
-                reasons[metric_id] = checked_reason(reading, self._is_plugin)
+                reasons[metric_id] = checked_reason(reading)
             elif not math.isfinite(reading):
                 continue
             elif is_possible(reading, metric.unit, metric.maximum):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from typing import Optional
 
@@ -52,12 +52,10 @@ class Unavailable:
     remedy: Optional[str] = None
     #: Whole sentences, where the summary is not enough.
     detail: str = ""
-    # These two are for a running agent and its monitor. Recordings leave them out, so they take no
-    # part in comparisons.
     #: Its provider has not finished discovering, so the catalogue is about to change.
-    starting: bool = field(default=False, compare=False)
+    starting: bool = False
     #: The remedy is to run glmon with `--sudo`.
-    needs_sudo: bool = field(default=False, compare=False)
+    needs_sudo: bool = False
 
     @property
     def explanation(self) -> str:

@@ -27,7 +27,7 @@ def id_part(text: str) -> str:
     return re.sub("[^a-z0-9]+", "_", text.lower()).strip("_")[:40] or "unnamed"
 
 
-def checked_metric(metric: Metric, default_source: str, of_plugin: bool) -> Metric:
+def checked_metric(metric: Metric, default_source: str) -> Metric:
     if len(metric.id) > 200 or not _ID.fullmatch(metric.id):
         raise ValueError(f"{metric.id!r} is not a dotted metric id")
     return Metric(
@@ -38,31 +38,27 @@ def checked_metric(metric: Metric, default_source: str, of_plugin: bool) -> Metr
         printable(metric.source or default_source, 200),
         _finite(metric.maximum, float),
         printable(metric.note),
-        metric.unavailable and checked_reason(metric.unavailable, of_plugin),
+        metric.unavailable and checked_reason(metric.unavailable),
     )
 
 
-def checked_reason(reason: Unavailable, of_plugin: bool) -> Unavailable:
+def checked_reason(reason: Unavailable) -> Unavailable:
     evidence = (reason.evidence,) if isinstance(reason.evidence, str) else tuple(reason.evidence)
     if evidence is not reason.evidence:
         reason = replace(reason, evidence=evidence)
-    # A plugin may give the advice in words alone, since it need not know of `needs_sudo`.
-    in_words = (
-        of_plugin and reason.reason == Reason.PERMISSION and "--sudo" in (reason.remedy or "")
-    )
-    return _checked_reason(reason, in_words or bool(reason.needs_sudo))
+    return _checked_reason(reason)
 
 
 # The same few come back at every sample.
 @lru_cache(maxsize=256)
-def _checked_reason(reason: Unavailable, needs_sudo: bool) -> Unavailable:
+def _checked_reason(reason: Unavailable) -> Unavailable:
     return Unavailable(
         Reason(reason.reason),
         printable(reason.summary, 200),
         tuple(map(printable, reason.evidence)),
         reason.remedy and printable(reason.remedy),
         printable(reason.detail),
-        needs_sudo=needs_sudo,
+        needs_sudo=bool(reason.needs_sudo),
     )
 
 

@@ -6,34 +6,14 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import ClassVar
 
 from glmon.providers.base import Provider, Spec
 
 GROUP = "glmon.providers"
 
 
-class Plugin(Provider):
-    """A plugin's stand-in. The import can fail or hang, so it is left to the first run."""
-
-    import_it: ClassVar[Callable[[], object]]
-
-    @classmethod
-    def load(cls) -> type[Provider]:
-        loaded = cls.import_it()
-        if not (isinstance(loaded, type) and issubclass(loaded, Provider)):
-            raise TypeError(f"{loaded!r} is not a subclass of glmon.providers.base.Provider")
-        # The sampler reads these outside the boundary that guards it from a plugin's calls.
-        if not (
-            all(isinstance(spec, Spec) for spec in loaded.specs)
-            and all(isinstance(folder, str) for folder in loaded.watches)
-        ):
-            raise TypeError("`specs` must hold Specs, and `watches` paths")
-        return loaded
-
-
 def plugin_providers() -> list[type[Provider]]:
+    """A stand-in for each. Importing one can fail or hang, so that is left to its first run."""
     loaders: dict[str, Callable[[], object]] = {}
     for folder in _declaring_folders():
         # Only now: it would add a fifth to the agent's memory and start-up time.
@@ -42,7 +22,7 @@ def plugin_providers() -> list[type[Provider]]:
         try:
             entries = [e for e in Distribution.at(folder).entry_points if e.group == GROUP]
         except (ValueError, TypeError) as error:
-            loaders[os.path.basename(folder).partition("-")[0]] = partial(_refuse, error)
+            loaders[os.path.basename(folder).partition("-")[0]] = _raiser(error)
             continue
         for entry in entries:
             loaders.setdefault(entry.name, entry.load)
@@ -68,10 +48,29 @@ def _declares(folder: str) -> bool:
         return False
 
 
-def _refuse(error: Exception) -> None:
-    raise ValueError(f"its entry_points.txt cannot be parsed ({error})")
+def _raiser(error: Exception) -> Callable[[], object]:
+    def load() -> object:
+        raise ValueError(f"its entry_points.txt cannot be parsed ({error})")
+
+    return load
 
 
-def _stand_in(name: str, load_plugin: Callable[[], object]) -> type[Provider]:
-    members = {"name": name, "source": f"plugin {name}", "import_it": staticmethod(load_plugin)}
-    return type(name, (Plugin,), members)
+def _stand_in(plugin_name: str, load_plugin: Callable[[], object]) -> type[Provider]:
+    class Plugin(Provider):
+        name = plugin_name
+        source = f"plugin {plugin_name}"
+
+        @classmethod
+        def load(cls) -> type[Provider]:
+            loaded = load_plugin()
+            if not (isinstance(loaded, type) and issubclass(loaded, Provider)):
+                raise TypeError(f"{loaded!r} is not a subclass of glmon.providers.base.Provider")
+            # The sampler reads these outside the boundary that guards it from a plugin's calls.
+            if not (
+                all(isinstance(spec, Spec) for spec in loaded.specs)
+                and all(isinstance(folder, str) for folder in loaded.watches)
+            ):
+                raise TypeError("`specs` must hold Specs, and `watches` paths")
+            return loaded
+
+    return Plugin

@@ -17,7 +17,12 @@ LOAD = Spec(
     "CPU load",
     "Share of all online CPUs' time that was neither idle nor waiting for I/O.",
 )
-CPU_LOAD = Spec("cpu.{}.load", Unit.PERCENT, "CPU {} load", "The same for one CPU.")
+CPU_LOAD = Spec(
+    "cpu.{}.load",
+    Unit.PERCENT,
+    "CPU {} load",
+    "Share of one CPU's time that was neither idle nor waiting for I/O.",
+)
 STEAL = Spec(
     "cpu.steal",
     Unit.PERCENT,

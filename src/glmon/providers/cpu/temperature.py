@@ -17,13 +17,13 @@ TEMPERATURE = Spec(
     "cpu.temperature",
     Unit.CELSIUS,
     "CPU temperature",
-    "Of the hottest package or, on a board, the hottest of the CPU's thermal zones.",
+    "Temperature of the hottest package or, on a board, of the CPU's hottest thermal zone.",
 )
 PACKAGE_TEMPERATURE = Spec(
     "cpu.package.{}.temperature",
     Unit.CELSIUS,
     "Package {} temperature",
-    "Of each package, where there are several.",
+    "Temperature of one package. Listed if there are several.",
 )
 
 _DRIVERS = ("coretemp", "k8temp", "k10temp", "zenpower", "via_cputemp")

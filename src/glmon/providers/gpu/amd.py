@@ -96,7 +96,7 @@ class Amd(GpuProvider):
     name = "amdgpu"
     source = "amdgpu (sysfs)"
     checked = Checked.CAPTURED
-    synthetic_only = "means, wraps, and tables 1.6 to 1.8"
+    synthetic_only = "polled means, wraparound, and gpu_metrics versions 1.6 to 1.8"
     drivers = ("amdgpu", "radeon")
     specs = (
         families.BUSY,

@@ -16,23 +16,30 @@ BUSY = _spec(
     "busy",
     Unit.PERCENT,
     "busy",
-    "Share of the interval with work running, however little of the GPU that uses.",
+    "Share of the interval in which any work was running, even on a small part of the GPU.",
 )
 ENGINE = _spec("engine.{}.busy", Unit.PERCENT, "{} engine", "The busiest engine of one kind.")
-EU_ACTIVE = _spec("eu_active", Unit.PERCENT, "execution units", "Execution units or SMs at work.")
-OCCUPANCY = _spec("occupancy", Unit.PERCENT, "occupancy", "Resident warps, of the most that fit.")
+EU_ACTIVE = _spec(
+    "eu_active",
+    Unit.PERCENT,
+    "execution units",
+    "Share of the execution units or SMs that were active.",
+)
+OCCUPANCY = _spec(
+    "occupancy", Unit.PERCENT, "occupancy", "Resident warps as a share of the maximum."
+)
 FREQUENCY = _spec("frequency", Unit.HERTZ, "frequency", "The shader clock; 0 while it is stopped.")
 POWER = _spec("power", Unit.WATTS, "power", "The whole card, unless its note says otherwise.")
 TEMPERATURE = _spec("temperature", Unit.CELSIUS, "temperature", "The chip's main sensor.")
 HOTSPOT = _spec("hotspot_temperature", Unit.CELSIUS, "hotspot", "The chip's hottest point.")
 FAN_SPEED = _spec("fan_speed", Unit.RPM, "fan", "The fastest fan.")
-FAN_DUTY = _spec("fan_duty", Unit.PERCENT, "fan", "The speed asked of the fan, of its maximum.")
+FAN_DUTY = _spec("fan_duty", Unit.PERCENT, "fan", "Requested fan speed as a share of its maximum.")
 
 MEMORY_USED = _spec(
     "memory_used",
     Unit.BYTES,
     "memory used",
-    "Its own memory in use or, with none, its buffers in main memory.",
+    "GPU memory in use. For a GPU with no memory of its own, its buffers in main memory.",
 )
 SHARED_MEMORY_USED = _spec(
     "shared_memory_used", Unit.BYTES, "shared memory", "Main memory that is mapped for the GPU."
@@ -52,8 +59,12 @@ MEMORY_TEMPERATURE = _spec(
 PCIE_RECEIVE = _spec("pcie_receive", _RATE, "PCIe receive", "Over the bus to the GPU.")
 PCIE_TRANSMIT = _spec("pcie_transmit", _RATE, "PCIe transmit", "Over the bus from the GPU.")
 
-MIG_BUSY = _spec("mig.{}.busy", Unit.PERCENT, "MIG {} busy", "One MIG instance's, by its GI ID.")
-MIG_MEMORY_USED = _spec("mig.{}.memory_used", Unit.BYTES, "MIG {} memory used", "Likewise.")
+MIG_BUSY = _spec(
+    "mig.{}.busy", Unit.PERCENT, "MIG {} busy", "Busy share of one MIG instance. ID is its GI ID."
+)
+MIG_MEMORY_USED = _spec(
+    "mig.{}.memory_used", Unit.BYTES, "MIG {} memory used", "Memory used by one MIG instance."
+)
 
 THROTTLE_POWER = _spec(
     "throttle_power",
@@ -62,10 +73,16 @@ THROTTLE_POWER = _spec(
     "100 if a power or current limit held the clock down at the moment of the sample, else 0.",
 )
 THROTTLE_THERMAL = _spec(
-    "throttle_thermal", Unit.PERCENT, "thermal throttle", "Likewise, for a temperature."
+    "throttle_thermal",
+    Unit.PERCENT,
+    "thermal throttle",
+    "As `throttle_power`, for a temperature limit.",
 )
 THROTTLE_OTHER = _spec(
-    "throttle_other", Unit.PERCENT, "other throttle", "Likewise, for a slowdown of no named cause."
+    "throttle_other",
+    Unit.PERCENT,
+    "other throttle",
+    "As `throttle_power`, for a slowdown with no named cause.",
 )
 THROTTLES = (THROTTLE_POWER, THROTTLE_THERMAL, THROTTLE_OTHER)
 

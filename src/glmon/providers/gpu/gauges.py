@@ -31,7 +31,7 @@ _GOLDEN = 0.6180339887
 _IDLE_AFTER_NS = 5 * SECOND
 # A desktop's redraws keep a GPU this busy.
 _IDLE_PERCENT = 5
-_POLLED_NOTE = "the mean of glances, ten a second while it works"
+_POLLED_NOTE = "the mean of ten readings a second while it works"
 
 
 @dataclass

@@ -27,7 +27,12 @@ READ = Spec(
     "Memory read",
     "Read from main memory by the whole system: CPUs, an integrated GPU and devices.",
 )
-WRITE = Spec("memory.write", Unit.BYTES_PER_SECOND, "Memory write", "Written to it, likewise.")
+WRITE = Spec(
+    "memory.write",
+    Unit.BYTES_PER_SECOND,
+    "Memory write",
+    "Written to main memory by the whole system.",
+)
 BANDWIDTH = Spec(
     "memory.bandwidth", Unit.BYTES_PER_SECOND, "Memory bandwidth", "Reads and writes together."
 )
@@ -42,7 +47,7 @@ GPU_SHARE = Spec(
     "memory.gpu_share",
     Unit.PERCENT,
     "GPU share of memory traffic",
-    "Those requests as a share of all reads and writes.",
+    "`memory.gpu_requests` as a share of all reads and writes.",
 )
 
 _SPECS = {"read": READ, "write": WRITE, "both": BANDWIDTH, "gpu": GPU_REQUESTS}

@@ -15,9 +15,9 @@ USED = Spec(
     "memory.used",
     Unit.BYTES,
     "Memory used",
-    "Installed memory less what programs could still get without swapping, such as caches.",
+    "Installed memory minus available memory. Caches count as available.",
 )
-SWAP_USED = Spec("memory.swap_used", Unit.BYTES, "Swap used", "Where there is swap space.")
+SWAP_USED = Spec("memory.swap_used", Unit.BYTES, "Swap used", "Swap space in use, if there is any.")
 
 _LINE = re.compile(rb"\n(Mem\w+|Buffers|Cached|Swap\w+|AnonPages|GPUReclaim): *(\d+) kB")
 _ZFS_CACHE = "proc/spl/kstat/zfs/arcstats"

@@ -48,7 +48,7 @@ UNCORE = Spec(
     "power.uncore.{}",
     Unit.WATTS,
     "Graphics plane {} power",
-    "The integrated GPU's domain, where that GPU is not on the bus and another is.",
+    "The integrated GPU's RAPL domain. Listed if that GPU is disabled and another is present.",
 )
 SPECS = (PACKAGE, CORE, DRAM, PSYS, GPU, UNCORE)
 
@@ -100,7 +100,7 @@ class Powercap(Provider):
     source = "RAPL (powercap)"
     specs = SPECS
     checked = Checked.CAPTURED
-    synthetic_only = "dies, wraps and dropped domains"
+    synthetic_only = "multi-die packages, wraparound, and domains that Linux dropped"
     watches = (POWERCAP,)
 
     def discover(self) -> Iterator[Metric]:

@@ -18,7 +18,7 @@ TEMPERATURE = Spec(
     "sensor.{}.{}.temperature",
     Unit.CELSIUS,
     "{} {} temperature",
-    "By chip and channel. Disks are left out, since asking can keep them awake.",
+    "By chip and channel. Disks are left out, since reading their sensors can keep them awake.",
 )
 FAN = Spec("sensor.{}.{}.speed", Unit.RPM, "{} {} speed", "A fan's speed.")
 POWER = Spec(

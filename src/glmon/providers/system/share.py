@@ -21,14 +21,14 @@ LOAD = Spec(
     "cpu.cgroup.load",
     Unit.PERCENT,
     "Cgroup load",
-    "The control group's CPU time, of its quota. With a cpuset that is tighter, the load of those "
-    "CPUs.",
+    "The cgroup's CPU time as a share of its quota. If a cpuset is the tighter limit, the load "
+    "of those CPUs.",
 )
 THROTTLED = Spec(
     "cpu.cgroup.throttled",
     Unit.PERCENT,
     "Cgroup throttled",
-    "Time for which the quota held work back. Summed over CPUs, so it can pass 100.",
+    "Share of the time that the quota throttled the cgroup. Summed over CPUs, so it can pass 100.",
 )
 THROTTLED_PERIODS = Spec(
     "cpu.cgroup.throttled_periods",
@@ -40,13 +40,13 @@ USED = Spec(
     "memory.cgroup.used",
     Unit.BYTES,
     "Cgroup memory",
-    "What counts against the control group's limit, less the cache. Its maximum is that limit.",
+    "Memory charged to the cgroup, without reclaimable cache. Its maximum is the cgroup's limit.",
 )
 CACHE = Spec(
     "memory.cgroup.cache",
     Unit.BYTES,
     "Cgroup cache",
-    "The rest of what counts against it: files' pages, which the kernel takes back as needed.",
+    "File cache charged to the cgroup, which Linux reclaims as needed.",
 )
 
 # Not "file" or "cache": those hold tmpfs and shared memory too, which cannot be taken back.

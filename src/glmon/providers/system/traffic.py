@@ -68,7 +68,7 @@ class Disks(_DeviceTraffic):
     file = "proc/diskstats"
     specs = (
         Spec("disk.read", Unit.BYTES_PER_SECOND, "Disk read", "Read from all physical disks."),
-        Spec("disk.write", Unit.BYTES_PER_SECOND, "Disk write", "Written to them."),
+        Spec("disk.write", Unit.BYTES_PER_SECOND, "Disk write", "Written to all physical disks."),
     )
 
     def count(self, psutil: Any) -> Mapping[str, tuple[int, int]]:
@@ -96,7 +96,12 @@ class Network(_DeviceTraffic):
             "Network receive",
             "Received by the physical interfaces, or where there is none by all but loopback.",
         ),
-        Spec("network.transmit", Unit.BYTES_PER_SECOND, "Network transmit", "Sent by them."),
+        Spec(
+            "network.transmit",
+            Unit.BYTES_PER_SECOND,
+            "Network transmit",
+            "Sent by the interfaces of `network.receive`.",
+        ),
     )
 
     def count(self, psutil: Any) -> Mapping[str, tuple[int, int]]:
