@@ -36,16 +36,16 @@ def configured(*words):
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_it_reads_as_editors_save_it(path, encoding, line_end):
     path.write_bytes(SAVED.replace("\n", line_end).encode(encoding))
     assert configured() == MEANT
 
 
-def test_letter_case_does_not_matter(path):
-    path.write_text(SAVED.upper().replace("LIGHT", "light"))
+def test_the_letter_case_of_names_does_not_matter(path):
+    path.write_text(
+        SAVED.upper().replace("FALSE", "false").replace("TRUE", "true").replace("LIGHT", "light")
+    )
     assert configured() == MEANT
 
 
@@ -74,6 +74,8 @@ def test_a_themes_path_is_taken_from_the_files_folder(path):
         ("panels = [", "invalid value"),
         ("providers.batery = false", "Did you mean 'battery'"),
         ("providers = {battery = 'no'}", "true or false"),
+        ("providers.battery = False", "true and false in lower case"),
+        ("providers = {battery = TRUE}  # Off", "true and false in lower case"),
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_line(path, line, cause):

@@ -1,4 +1,4 @@
-"""glmon's folders, by the XDG rules."""
+"""glmon's folders. They follow the XDG rules on every system, macOS too, as the manual says."""
 
 from __future__ import annotations
 
@@ -7,15 +7,19 @@ from pathlib import Path
 
 
 def config_folder() -> Path:
-    return _folder("XDG_CONFIG_HOME", ".config")
+    return _folder("user_config_dir")
 
 
 def state_folder() -> Path:
-    return _folder("XDG_STATE_HOME", ".local/state")
+    return _folder("user_state_dir")
 
 
-def _folder(variable: str, in_home: str) -> Path:
-    chosen = os.environ.get(variable, "")
-    # Not Path.home(), which raises for a user id with no account, as containers often have.
-    base = chosen if os.path.isabs(chosen) else os.path.expanduser(f"~/{in_home}")
-    return Path(base, "glmon")
+def _folder(kind: str) -> Path:
+    from platformdirs.unix import Unix
+
+    try:
+        return Path(getattr(Unix("glmon"), kind))
+    except RuntimeError:
+        # A user id with no account, as containers often have, has no home. No file can be found
+        # or made under this path.
+        return Path(os.devnull)

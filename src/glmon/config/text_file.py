@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import os
 import re
 
 from glmon.model.errors import GlmonError
 
 MAX_BYTES = 1 << 20
-# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+#: The strictest first: UTF-16 needs its byte-order mark, and nearly any bytes are Windows-1252.
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 _LINE_END = re.compile("\r+\n|\r")
 
 
@@ -28,24 +23,21 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise GlmonError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise GlmonError(f"cannot read {path}: it is over a megabyte, so not the file meant")
-    try:
-        text = _decode(data)
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise GlmonError(f"cannot read {path}: it is not text\nSave it as UTF-8.")
+    # The shipped themes are ASCII, so the first frame does not wait for the library's import.
+    text = data.decode() if data.isascii() else _decode(data)
+    if text is None or "\0" in text:
+        encodings = "UTF-8, Windows-1252, or UTF-16 with a byte-order mark"
+        raise GlmonError(f"cannot read {path}: it is not text in {encodings}\nSave it as UTF-8.")
     # Pasting from a web page brings no-break spaces, and DOS editors end with Ctrl-Z.
     text = text.replace("\ufeff", "").replace("\xa0", " ").removesuffix("\x1a")
     return _LINE_END.sub("\n", text)
 
 
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if 0 in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
+def _decode(data: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # These files are too short for its statistics, which take "# µ" in UTF-8 for "# Âµ".
+    found = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return str(min(found, key=lambda match: _ENCODINGS.index(match.encoding))) if found else None

@@ -16,7 +16,6 @@ else:
     import tomli as tomllib
 
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
-_CAPITALISED_BOOLEAN = re.compile(r"(?im)(=\s*)(true|false)(?=\s*(?:[#,}]|$))")
 
 
 class TomlFile:
@@ -27,7 +26,7 @@ class TomlFile:
         text = read_text(path)
         self._lines = text.split("\n")
         try:
-            table = tomllib.loads(_CAPITALISED_BOOLEAN.sub(lambda found: found[0].lower(), text))
+            table = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             raise self._syntax_error(str(error)) from None
         #: Keys are in lower case, with `_` for `-`, in inner tables too.
@@ -51,7 +50,7 @@ class TomlFile:
     def _normalised(self, table: Mapping[str, object]) -> dict[str, object]:
         entries: dict[str, object] = {}
         for written, value in table.items():
-            key = written.strip().lower().replace("-", "_")
+            key = normal_key(written)
             if key in entries:
                 raise self.error(key, f"{key} is set twice")
             entries[key] = self._normalised(value) if isinstance(value, dict) else value
@@ -67,6 +66,10 @@ class TomlFile:
         return GlmonError(f"{self.path}, line {number}: {cause}: {line[:80]}{_advice(line)}")
 
 
+def normal_key(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
 def _advice(line: str) -> str:
     if re.search("[“”‘’]", line):
         return "\nUse straight quotes."
@@ -74,6 +77,8 @@ def _advice(line: str) -> str:
         return "\nA comment starts with #."
     if re.match(r"[\w-]+\s*:", line):
         return "\nWrite name = value."
+    if re.search(r"=\s*(?!true|false)(?i:true|false)\b", line):
+        return "\nWrite true and false in lower case."
     if bare := re.fullmatch(r"""([\w-]+)\s*=\s*([^"'\[{]+)""", line):
         return f'\nText goes in quotes: {bare[1]} = "{bare[2]}"'
     return ""
