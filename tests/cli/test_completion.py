@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from glmon.cli.completions import candidates
 from tests.support.tmux import Tmux
 from tests.support.tools import require
 
@@ -12,43 +11,51 @@ SHELLS = {
     "zsh": (["-f"], 'autoload compinit; compinit -u -D; eval "$(glmon completion zsh)"'),
     "fish": (["--no-config"], "glmon completion fish | source"),
 }
-
-
-@pytest.mark.parametrize(
-    ("typed", "offered"),
-    [
-        ("do", ["doctor"]),
-        ("--pro", ["--probe"]),
-        ("stream --format ", ["jsonl", "csv"]),
-        ("stream --count ", []),
-        ("stream --sysroot ", [":files"]),
-        ("run -i 1 --no-t", ["--no-tui"]),
-        ("run -i 1 ", [":programs"]),
-        ("run -- ", [":programs"]),
-        ("run -- prog --", [":files"]),
-        ("completion z", ["zsh"]),
-    ],
-)
-def test_what_is_offered(typed, offered):
-    assert candidates(typed.split(" ")) == offered
+#: Tab is pressed at the bar, and must add what follows it.
+LINES = [
+    "do|ctor ",
+    "--pro|be ",
+    "stream --format j|sonl ",
+    "stream --format c|sv ",
+    "stream --count unus|",
+    "stream --sysroot fol|der/",
+    "stream --hosts unus|ual-name.log ",
+    "stream --ssh localh|ost ",
+    "--theme monoc|hrome ",
+    "--theme my-o|wn ",
+    "--theme ./unus|ual-name.log ",
+    "completion z|sh ",
+    "report two|\\ words.glmon ",
+    "diff a unus|ual-name.log ",
+    "ru|n ",
+    "run -i 1 --no-t|ui ",
+    "run -i 1 clpea|k ",
+    "run -- clpea|k ",
+    "run --theme light --log a -- clpea|k ",
+    "run -- prog clpea|",
+    "run -- prog --no-t|",
+    "run -- prog -x unus|ual-name.log ",
+]
 
 
 @pytest.mark.parametrize("shell", SHELLS)
 def test_tab_completes_in_a_real_shell(shell, tmp_path):
+    require("clpeak")
     flags, set_up = SHELLS[shell]
-    (tmp_path / "unusual-name.log").touch()
+    for name in ("folder", ".ssh", "glmon/themes"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in ("unusual-name.log", "two words.glmon", "glmon/themes/my-own.toml"):
+        (tmp_path / name).touch()
+    (tmp_path / "glmon/themes/$(touch obeyed);touch obeyed.toml").touch()
+    (tmp_path / ".ssh/config").write_text("Host localhost\n")
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    with Tmux([require(shell), *flags], env={"PATH": path, "HOME": tmp_path}, cwd=tmp_path) as t:
-        t.type(f"{set_up}; printf 'set%s\\n' up\n")
-        t.wait_for("setup")
-        line = ""
-        for typed, rest in [
-            ("glmon ru", "n"),
-            ("--the", "me"),
-            ("monoc", "hrome"),
-            ("--log unus", "ual-name.log"),
-            ("-- clpea", "k"),
-        ]:
-            t.type(f"{typed}\t")
-            line += f"{typed}{rest} "
-            t.wait_for(line.rstrip())
+    environ = {"PATH": path, "HOME": tmp_path, "XDG_CONFIG_HOME": tmp_path}
+    with Tmux([require(shell), *flags], env=environ, cwd=tmp_path) as terminal:
+        terminal.type(f"{set_up}; printf 'set%s\\n' up\n")
+        terminal.wait_for("setup")
+        for line in LINES:
+            typed, added = line.split("|")
+            terminal.press("C-u", "C-l")
+            terminal.type(f"glmon {typed}\t@")
+            terminal.wait_for(f"glmon {typed}{added}@")
+    assert not (tmp_path / "obeyed").exists()

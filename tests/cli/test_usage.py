@@ -19,7 +19,7 @@ def test_help_loads_nothing_heavy(command):
     assert result.stdout.startswith(f"usage: glmon {command}")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "argparse" in imported
-    assert not imported & {"textual", "numpy", "pyopencl", "psutil"}
+    assert not imported & {"textual", "numpy", "pyopencl", "psutil", "shtab", "platformdirs"}
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ def test_short_texts_are_read_exactly(tmp_path, mark, encoding):
 )
 def test_other_bytes_are_refused_and_not_guessed_at(tmp_path, data):
     (path := tmp_path / "hosts").write_bytes(data)
-    with pytest.raises(GlmonError, match="not text in .* with a byte-order mark\nSave it as UTF-8"):
+    with pytest.raises(
+        GlmonError, match=r"not text in .* with a byte-order mark\nSave it as UTF-8"
+    ):
         read_text(path)
 
 
