@@ -8,7 +8,7 @@ import pytest
 
 from glmon.probe.check import STEPS
 from glmon.probe.check_text import describe_probe
-from glmon.probe.steps import find_steps
+from glmon.probe.measure import find_steps
 from tests.support.opencl_setups import POCL, bad_driver, with_drivers, with_meddling
 from tests.support.tools import glmon
 

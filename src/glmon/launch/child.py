@@ -1,4 +1,4 @@
-"""A helper process that talks over pipes."""
+"""A helper process that talks over pipes: the agent, ssh, the probe. It runs on Python 3.9."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from glmon.wire.frames import write_all
 _KEPT_ERROR_BYTES = 8192
 _PIPE_BYTES = 1 << 20
 _MAX_UNWRITTEN_MESSAGES = 100_000
+_F_SETPIPE_SZ = 1031  # Python 3.9's fcntl lacks the name.
 
 
 class Child:
-    """Runs in its own session, so that Ctrl-C and Ctrl-Z at the terminal do not reach it."""
+    """Unless `detached` is false, Ctrl-C and Ctrl-Z at the terminal do not reach it."""
 
     def __init__(
         self,
@@ -29,6 +30,8 @@ class Child:
         environment: Mapping[str, str] | None = None,
         folder: Path | None = None,
         prepare: Callable[[], object] | None = None,
+        *,
+        detached: bool = True,
     ) -> None:
         self._process = subprocess.Popen(
             command,
@@ -38,7 +41,7 @@ class Child:
             bufsize=0,
             env=environment,
             cwd=folder,
-            start_new_session=True,
+            start_new_session=detached,
             preexec_fn=prepare,
         )
         assert self._process.stdout
@@ -56,12 +59,15 @@ class Child:
         # glmon, and no stray file of the user's.
         return cls([sys.executable, "-m", module], environment, Path(__file__).parents[2])
 
+    @property
+    def last_words(self) -> str:
+        """The last line on its standard error, once it is closed. Not yet made printable."""
+        return b"".join(self._errors.strip().splitlines()[-1:]).decode("utf-8", "replace")
+
     def read(self, timeout_s: float | None = None) -> bytes | None:
         """What it has written: empty at the end, None if nothing came in time."""
-        # Windows cannot wait on a pipe for a limited time, so there a silence goes unnoticed.
-        if sys.platform != "win32" and not select([self._output], [], [], timeout_s)[0]:
-            return None
-        return os.read(self._output.fileno(), _PIPE_BYTES)
+        pipe = self._output.fileno()
+        return os.read(pipe, _PIPE_BYTES) if _is_readable(pipe, timeout_s) else None
 
     def write(self, data: bytes) -> None:
         """Never blocks, and is safe in a signal handler. If it has gone, `read` will say so."""
@@ -76,21 +82,27 @@ class Child:
     def kill(self) -> None:
         self._process.kill()
 
+    def wait(self, timeout_s: float) -> int | None:
+        """Its exit status, or minus the signal that ended it. None if it still runs."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout_s)
+        return self._process.returncode
+
     def close(self, patience_s: float = 1) -> str:
         """Ends it, by force if need be. Returns its last words, or else how it ended."""
         self.end_input()
         self._output.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience_s)
+        self.wait(patience_s)
         self.kill()
-        # A process stuck inside a driver outlives even SIGKILL.
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
+        status = self.wait(1)  # A process stuck inside a driver outlives even SIGKILL.
         self._error_reader.join(1)
-        status = self._process.returncode
-        ending = f"killed by signal {-status}" if status and status < 0 else f"exit status {status}"
-        lines = self._errors.strip().splitlines()
-        return printable(lines[-1], 500) if lines and status and status > 0 else ending
+        if status and status < 0:
+            return f"killed by signal {-status}"
+        return (
+            printable(self.last_words, 500)
+            if status and self.last_words
+            else f"exit status {status}"
+        )
 
     def _note_errors(self, data: bytes) -> None:
         self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
@@ -108,10 +120,15 @@ class Child:
                 write_all(pipe.fileno(), data)
 
 
+def _is_readable(pipe: int, timeout_s: float | None) -> bool:
+    # Windows cannot wait on a pipe for a limited time, so there a silence goes unnoticed.
+    return sys.platform == "win32" or bool(select([pipe], [], [], timeout_s)[0])
+
+
 def _widen(pipe: int) -> None:
     """The usual 64 KiB would cost a wake-up for every thousand events."""
     if sys.platform == "linux":
         import fcntl
 
         with suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            fcntl.fcntl(pipe, _F_SETPIPE_SZ, _PIPE_BYTES)

@@ -5,18 +5,15 @@ The child sends JSON objects, one a line. What it sent before it died is kept.
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import resource
-import select
 import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
+from glmon.launch.child import Child
 from glmon.model.errors import GlmonError, UsageError
 
 Message = dict[str, Any]
@@ -37,7 +34,7 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 
 
 class ChildDiedError(GlmonError):
-    """It crashed or hung. The text follows a subject: "was killed by SIGABRT"."""
+    """It crashed or hung. The text follows a subject: "crashed (Aborted)"."""
 
 
 def stream(
@@ -48,30 +45,26 @@ def stream(
 ) -> Iterator[Message]:
     """The messages of `glmon.probe.<module>`, as they come. Raises what the child raised."""
     command = [sys.executable, "-c", _BOOTSTRAP, f"{__package__}.{module}", *arguments]
-    environ = {**environ, **PYOPENCL_SETTINGS}
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            command, env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
-        )
-        assert process.stdout is not None
-        try:
-            for line in _lines(process.stdout.fileno(), patience_s):
-                message = json.loads(line)
+    # Ctrl-C must reach it, since the thread that waits for it may not be the main one.
+    child = Child(command, {**environ, **PYOPENCL_SETTINGS}, detached=False)
+    child.end_input()
+    unfinished = b""
+    try:
+        while data := child.read(patience_s):
+            *lines, unfinished = (unfinished + data).split(b"\n")
+            for message in map(json.loads, lines):
                 if "end" not in message:
                     yield message
                 elif message["end"] is None:
                     return
                 else:
                     raise (UsageError if message["usage"] else GlmonError)(message["end"])
-            raise ChildDiedError(_cause_of_death(process.wait(patience_s), log))
-        except (TimeoutError, subprocess.TimeoutExpired):
-            raise ChildDiedError(f"hung (no answer in {patience_s:g} s)") from None
-        finally:
-            process.stdout.close()
-            process.kill()
-            # A process that is stuck inside a kernel driver does not die even of SIGKILL.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(2)
+        if data is None or (status := child.wait(patience_s)) is None:
+            raise ChildDiedError(f"hung (no answer in {patience_s:g} s)")
+    finally:
+        child.close(0)
+    cause = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
+    raise ChildDiedError(f"{cause}: {child.last_words}" if child.last_words else cause)
 
 
 def serve(work: Callable[..., Iterable[Message]]) -> NoReturn:
@@ -89,20 +82,3 @@ def serve(work: Callable[..., Iterable[Message]]) -> NoReturn:
         end = {"end": str(error), "usage": isinstance(error, UsageError)}
     print(json.dumps(end), file=channel, flush=True)
     sys.exit(0)
-
-
-def _lines(descriptor: int, patience_s: float) -> Iterator[bytes]:
-    unfinished = b""
-    while select.select([descriptor], [], [], patience_s)[0]:
-        if not (chunk := os.read(descriptor, 1 << 16)):
-            return
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
-        yield from lines
-    raise TimeoutError
-
-
-def _cause_of_death(status: int, log: IO[bytes]) -> str:
-    cause = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
-    last_words = log.read().decode("utf-8", "replace").strip().splitlines()
-    return f"{cause}: {last_words[-1]}" if last_words else cause
