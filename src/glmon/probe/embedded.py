@@ -15,6 +15,10 @@ _INSTALL_A_LINKER = (
     "the embedded OpenCL device cannot link kernels without ld, libgcc and the C library's "
     "development files: install them with 'apt install gcc libc6-dev'"
 )
+_INSTALL_A_DRIVER = (
+    "the embedded OpenCL device's compiler does not know this CPU, so only glmon's probe can build "
+    "kernels on it: run 'apt install pocl-opencl-icd' and 'pip uninstall pocl-binary-distribution'"
+)
 #: By CPU flag, the targets that PoCL's libraries of built-in functions were compiled for. A kernel
 #: must have the same target as the library that PoCL picks, or they pass vectors differently.
 _TARGETS = {"avx512f": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybridge"}
@@ -33,14 +37,23 @@ def holds(library: str | None) -> bool:
     return library is not None and Path(library).parent == folder()
 
 
+def check(library: str | None, device_version: str | None) -> None:
+    """Raises GlmonError if this is the embedded device and other programs cannot build on it."""
+    if holds(library):
+        # PoCL ends the version with LLVM's name for the CPU.
+        if (device_version or "").endswith("-generic"):
+            raise GlmonError(_INSTALL_A_DRIVER)
+        _check_linker()
+
+
 def prepare(library: str | None, device: int) -> None:
-    """Readies a device to build kernels, if it is the embedded one. For subprocesses only."""
+    """Lets this process build kernels on a device, if it is the embedded one. Not for doctor."""
     if holds(library):
         _check_linker()
         _name_unknown_cpu(device)
 
 
-def target_field(device: int) -> ctypes.c_char_p | None:
+def _target_field(device: int) -> ctypes.c_char_p | None:
     """`llvm_cpu` in PoCL's own record of a device, found as the field after the target triple."""
     # Through this file, a word that is no pointer gives an error rather than a crash.
     with open("/proc/self/mem", "rb", buffering=0) as memory:
@@ -61,10 +74,11 @@ def target_field(device: int) -> ctypes.c_char_p | None:
 def _name_unknown_cpu(device: int) -> None:
     """The extra's PoCL 3.0 builds nothing on a CPU that its LLVM 14 does not know, such as Zen 5.
 
-    LLVM calls that CPU "generic", and then refuses the name as a target. This PoCL has no setting
-    for the target, and there is no later wheel, so the name is replaced in this process's memory.
+    LLVM calls that CPU "generic", and then refuses the name as a target. POCL_LLVM_CPU_NAME
+    came with PoCL 5.0, no build option sets the target, and there is no later wheel, so the name is
+    replaced in this process's memory.
     """
-    field = target_field(device)
+    field = _target_field(device)
     if field is None or field.value != b"generic":
         return
     flags = Path("/proc/cpuinfo").read_text().split()

@@ -33,7 +33,11 @@ _READ_WRITE_AND_COPY = 1 | 32
 
 def driver(name: str) -> Iterator[Message]:
     api = DriverApi(name)
-    yield {"platforms": [api.describe_platform(platform) for platform in api.platforms()]}
+    platforms = [api.describe_platform(platform) for platform in api.platforms()]
+    yield {"platforms": platforms}
+    for platform in platforms:
+        for device in platform["devices"]:
+            embedded.check(platform["library"], device["version"])
 
 
 def loader(name: str) -> Iterator[Message]:
@@ -58,7 +62,7 @@ def layering(name: str) -> Iterator[Message]:
 
 
 def kernel(name: str, device_number: str = "") -> Iterator[Message]:
-    """Runs the tiny kernel on the device given, or else on the best one that can run it."""
+    """Runs the tiny kernel on the probe's device, or else on the best that any program can use."""
     api = Api(name)
     devices = []
     for platform in api.platforms():
@@ -73,9 +77,13 @@ def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     devices.sort(key=lambda pair: kind_rank(api.describe_device(pair[1])["type"]))
     failure = GlmonError("there is no device")
     for platform, device in devices:
-        yield {"device": api.describe_device(device)["name"]}
+        about, library = api.describe_device(device), driver_of(platform.value or 0)
+        yield {"device": about["name"]}
         try:
-            embedded.prepare(driver_of(platform.value or 0), device.value or 0)
+            if device_number:
+                embedded.prepare(library, device.value or 0)
+            else:
+                embedded.check(library, about["version"])
             return _count_on(api, device)
         except GlmonError as error:
             failure = error
