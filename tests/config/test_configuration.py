@@ -97,3 +97,12 @@ def test_a_file_that_was_named_must_exist():
     result = glmon("stream", "--config", "/no/such.toml")
     assert (result.returncode, result.stdout) == (1, "")
     assert "/no/such.toml: No such file" in result.stderr
+
+
+def test_a_path_that_the_locale_cannot_spell_is_named_with_its_line(path):
+    path.write_text('theme = "thème.toml"')
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = glmon(env=os.environ | ascii_only)
+    (line,) = result.stderr.splitlines()
+    assert f"{path}, line 1: cannot read " in line
+    assert "this locale does not allow" in line

@@ -21,6 +21,9 @@ def read_text(path: str | os.PathLike[str]) -> str:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise GlmonError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        cause = "its name has a character that this locale does not allow in a path"
+        raise GlmonError(f"cannot read {path}: {cause}") from None
     if len(data) > MAX_BYTES:
         raise GlmonError(f"cannot read {path}: it is over a megabyte, so not the file meant")
     # The shipped themes are ASCII, so the first frame does not wait for the library's import.

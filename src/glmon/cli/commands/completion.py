@@ -37,7 +37,7 @@ end""",
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=_FUNCTIONS)
+    parser.add_argument("shell", choices=list(_FUNCTIONS))
 
 
 def run(arguments: argparse.Namespace) -> int:
