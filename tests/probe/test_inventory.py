@@ -11,7 +11,7 @@ from glmon.doctor.opencl_check import watch_traced
 from glmon.model.errors import GlmonError
 from glmon.probe import inventory
 from glmon.probe.inventory_text import describe
-from glmon.probe.proof import Watch
+from glmon.probe.proof import TraceWatch
 from tests.support.opencl_setups import POCL, bad_driver, with_drivers, with_meddling
 from tests.support.tools import glmon, require
 
@@ -135,7 +135,11 @@ def test_the_proof_fails_when_the_kernel_does_not_come_back(tmp_path, tracer_loa
     @contextlib.contextmanager
     def blind(environ):
         with watch_traced(environ) as watch:
-            yield Watch(watch.environ, lambda: None) if tracer_loads else Watch(environ, watch.poll)
+            yield (
+                TraceWatch(watch.environ, lambda: None)
+                if tracer_loads
+                else TraceWatch(environ, watch.poll)
+            )
 
     report = inventory.gather(with_drivers(tmp_path, pocl=POCL), blind)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from glmon.model.clock import Clock
 from glmon.probe import inventory
-from glmon.probe.proof import Watch
+from glmon.probe.proof import TraceWatch
 
 
 def opencl_report() -> dict[str, Any]:
@@ -18,7 +18,7 @@ def opencl_report() -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def watch_traced(environ: Mapping[str, str]) -> Iterator[Watch]:
+def watch_traced(environ: Mapping[str, str]) -> Iterator[TraceWatch]:
     """Traces as `glmon run` does, so that a proof here holds there."""
     from glmon.trace.collector import Collector
     from glmon.trace.environment import tracing_environment
@@ -26,4 +26,4 @@ def watch_traced(environ: Mapping[str, str]) -> Iterator[Watch]:
     tag = secrets.token_hex(8)
     added = tracing_environment(environ, timing="all", run_tag=tag)
     with contextlib.closing(Collector(Clock(), tag)) as collector:
-        yield Watch({**environ, **added}, collector.poll)
+        yield TraceWatch({**environ, **added}, collector.poll)

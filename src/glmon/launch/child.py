@@ -98,11 +98,9 @@ class Child:
         self._error_reader.join(1)
         if status and status < 0:
             return f"killed by signal {-status}"
-        return (
-            printable(self.last_words, 500)
-            if status and self.last_words
-            else f"exit status {status}"
-        )
+        if status and self.last_words:
+            return printable(self.last_words, 500)
+        return f"exit status {status}"
 
     def _note_errors(self, data: bytes) -> None:
         self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]

@@ -27,7 +27,7 @@ _SLOTS = {"clGetPlatformInfo": 1, "clGetDeviceIDs": 2, "clGetDeviceInfo": 3}
 _StatusFunction = ctypes.CFUNCTYPE(c_int32)
 
 
-class Api:
+class LoaderApi:
     """A loader."""
 
     def __init__(self, name: str) -> None:
@@ -96,7 +96,7 @@ class Api:
         }
 
 
-class DriverApi(Api):
+class DriverApi(LoaderApi):
     """A driver, called as a loader would call it."""
 
     def function(self, name: str, handle: c_void_p | None = None) -> Callable[..., int]:

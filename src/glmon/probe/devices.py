@@ -10,23 +10,23 @@ import pyopencl as cl
 
 from glmon.model.errors import GlmonError, UsageError
 from glmon.probe import embedded
-from glmon.probe.api import KINDS, PYOPENCL, Api, kind_rank
+from glmon.probe.api import KINDS, PYOPENCL, LoaderApi, kind_rank
 from glmon.probe.child import Message
 from glmon.probe.inventory_text import no_device_advice
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ProbeDevice:
     device: cl.Device
     library: str | None
     #: What doctor says of a device, with its "number" and "platform".
     facts: Message
 
 
-def candidates() -> list[Candidate]:
+def candidates() -> list[ProbeDevice]:
     """Every device, numbered in the loader's order. Raises `GlmonError` if there is none."""
-    api = Api(PYOPENCL)
-    found: list[Candidate] = []
+    api = LoaderApi(PYOPENCL)
+    found: list[ProbeDevice] = []
     platforms = []
     for platform in api.platforms():
         about = api.describe_platform(platform)
@@ -36,13 +36,13 @@ def candidates() -> list[Candidate]:
         for handle, facts in zip(api.devices(platform), about["devices"], strict=True):
             facts = {"number": len(found), "platform": about["name"], **facts}
             device = cl.Device.from_int_ptr(handle.value or 0, retain=False)
-            found.append(Candidate(device, about["library"], facts))
+            found.append(ProbeDevice(device, about["library"], facts))
     if not found:
         raise GlmonError(f"no OpenCL device: {no_device_advice(platforms)}")
     return found
 
 
-def choose(wanted: str = "") -> Candidate:
+def choose(wanted: str = "") -> ProbeDevice:
     """The best of the devices that match a number, a type or a part of a name."""
     found = candidates()
     matching = [candidate for candidate in found if matches(candidate.facts, wanted)]
@@ -76,7 +76,7 @@ def driver_errors() -> Iterator[None]:
         raise GlmonError(f"the OpenCL driver refused: {'; '.join(causes)}") from None
 
 
-def _rank(candidate: Candidate) -> tuple[bool, int, bool, bool]:
+def _rank(candidate: ProbeDevice) -> tuple[bool, int, bool, bool]:
     """Usable before unusable, a GPU before a CPU, the system's first, discrete first."""
     device = candidate.device
     return (

@@ -13,8 +13,8 @@ from typing import Any
 from glmon.model.errors import GlmonError
 from glmon.probe import embedded
 from glmon.probe.api import (
-    Api,
     DriverApi,
+    LoaderApi,
     driver_of,
     file_of,
     kind_rank,
@@ -41,7 +41,7 @@ def driver(name: str) -> Iterator[Message]:
 
 
 def loader(name: str) -> Iterator[Message]:
-    api = Api(name)
+    api = LoaderApi(name)
     # Sent first, since every later call starts all the drivers.
     yield {"path": api.behind_shim() or file_of(api.function("clGetPlatformInfo"))}
     yield {"platforms": [api.describe_platform(platform) for platform in api.platforms()]}
@@ -57,13 +57,13 @@ def layer(name: str) -> Iterator[Message]:
 
 
 def layering(name: str) -> Iterator[Message]:
-    Api(name).platforms()
+    LoaderApi(name).platforms()
     yield {"layer_loaded": _tracer_is_loaded()}
 
 
 def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     """Runs the tiny kernel on the probe's device, or else on the best that any program can use."""
-    api = Api(name)
+    api = LoaderApi(name)
     devices = []
     for platform in api.platforms():
         with contextlib.suppress(GlmonError):
@@ -90,7 +90,7 @@ def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     raise failure
 
 
-def _count_on(api: Api, device: c_void_p) -> None:
+def _count_on(api: LoaderApi, device: c_void_p) -> None:
     def check(name: str, status: int) -> None:
         if status:
             raise GlmonError(f"{name} failed with OpenCL error {status}")

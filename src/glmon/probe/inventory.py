@@ -19,7 +19,7 @@ from glmon.probe import child, embedded
 from glmon.probe.api import PYOPENCL
 from glmon.probe.child import Message
 from glmon.probe.inventory_text import no_device_advice
-from glmon.probe.proof import Proof, Tracer, prove
+from glmon.probe.proof import Tracer, TracingProof, prove
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -30,7 +30,7 @@ _USERS = {_LOADER_NAME: "programs", PYOPENCL: "pyopencl"}
 
 
 @dataclass(frozen=True)
-class Registration:
+class LibraryEntry:
     #: The file or the environment variable that names the library.
     source: str
     library: str | None
@@ -46,9 +46,9 @@ def gather(
     layers = _examine_entries("layer", registered_layers(environ), environ, patience_s)
     with _without_fatal(drivers, environ) as safe:
 
-        def prove_with(loader: Message) -> Proof:
+        def prove_with(loader: Message) -> TracingProof:
             if not any(platform["devices"] for platform in loader["platforms"]):
-                return Proof(problem=loader["problem"] or "it lists no device")
+                return TracingProof(problem=loader["problem"] or "it lists no device")
             return prove(tracer, safe, loader["opened_as"], patience_s=patience_s)
 
         loaders = _examine_loaders(safe, patience_s)
@@ -79,9 +79,9 @@ def _examine(task: str, library: str, environ: Mapping[str, str], patience_s: fl
 
 
 def _examine_entries(
-    task: str, entries: Sequence[Registration], environ: Mapping[str, str], patience_s: float
+    task: str, entries: Sequence[LibraryEntry], environ: Mapping[str, str], patience_s: float
 ) -> list[Message]:
-    def examine(entry: Registration) -> Message:
+    def examine(entry: LibraryEntry) -> Message:
         found = {"source": entry.source, "library": entry.library}
         if entry.problem or not entry.library:
             return found | {"platforms": [], "problem": entry.problem, "fatal": False}
@@ -153,7 +153,7 @@ def _identity(platform: Message) -> object:
 
 
 def _tracing(
-    platforms: Sequence[Message], loaders: Sequence[Message], proofs: Sequence[Proof]
+    platforms: Sequence[Message], loaders: Sequence[Message], proofs: Sequence[TracingProof]
 ) -> Message:
     """Goes by the loader that programs get, or by pyopencl's if only that one has a device."""
     in_use = [proof for loader, proof in zip(loaders, proofs, strict=True) if loader["used_by"]]
@@ -173,7 +173,7 @@ def _tracing(
     }
 
 
-def _loader_entry(loader: Message, proof: Proof) -> Message:
+def _loader_entry(loader: Message, proof: TracingProof) -> Message:
     return {
         "path": loader["path"],
         "name": loader.get("name"),
@@ -198,7 +198,7 @@ def _driver_entry(driver: Message) -> Message:
     return entry
 
 
-def registered_drivers(environ: Mapping[str, str]) -> list[Registration]:
+def registered_drivers(environ: Mapping[str, str]) -> list[LibraryEntry]:
     """By the rules of ocl-icd and of the Khronos loader together, and then pyopencl's own."""
     entries = _listed_in(environ, "OCL_ICD_FILENAMES")
     default = Path(environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors")
@@ -207,20 +207,18 @@ def registered_drivers(environ: Mapping[str, str]) -> list[Registration]:
         entries += _files_in(Path(chosen or default), ".icd")
     elif chosen.endswith(".icd"):
         entries.append(
-            _read_registration(
-                default / chosen if os.path.exists(default / chosen) else Path(chosen)
-            )
+            _read_entry(default / chosen if os.path.exists(default / chosen) else Path(chosen))
         )
     elif "/" in chosen and not os.path.exists(chosen):
         return [
             *entries,
-            Registration("OCL_ICD_VENDORS", chosen, "does not exist, so it hides drivers"),
+            LibraryEntry("OCL_ICD_VENDORS", chosen, "does not exist, so it hides drivers"),
         ]
     else:
-        entries.append(Registration("OCL_ICD_VENDORS", chosen))
+        entries.append(LibraryEntry("OCL_ICD_VENDORS", chosen))
     if private := embedded.folder():
         entries += [
-            Registration(
+            LibraryEntry(
                 entry.source, entry.library and str(private / entry.library), entry.problem
             )
             for entry in _files_in(private, ".icd")
@@ -228,7 +226,7 @@ def registered_drivers(environ: Mapping[str, str]) -> list[Registration]:
     return entries
 
 
-def registered_layers(environ: Mapping[str, str]) -> list[Registration]:
+def registered_layers(environ: Mapping[str, str]) -> list[LibraryEntry]:
     folder = Path(environ.get("OPENCL_LAYER_PATH") or "/etc/OpenCL/layers")
     return _files_in(folder, ".lay") + _listed_in(environ, "OPENCL_LAYERS")
 
@@ -248,36 +246,34 @@ def installed_loaders(environ: Mapping[str, str]) -> list[str]:
     return [file for file in files if not os.path.basename(file).startswith(_SHIM)]
 
 
-def _listed_in(environ: Mapping[str, str], variable: str) -> list[Registration]:
-    return [Registration(variable, name) for name in environ.get(variable, "").split(":") if name]
+def _listed_in(environ: Mapping[str, str], variable: str) -> list[LibraryEntry]:
+    return [LibraryEntry(variable, name) for name in environ.get(variable, "").split(":") if name]
 
 
-def _files_in(folder: Path, suffix: str) -> list[Registration]:
+def _files_in(folder: Path, suffix: str) -> list[LibraryEntry]:
     try:
         return [
-            _read_registration(path)
-            for path in sorted(folder.iterdir())
-            if path.name.endswith(suffix)
+            _read_entry(path) for path in sorted(folder.iterdir()) if path.name.endswith(suffix)
         ]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        return [Registration(str(folder), None, f"cannot be read: {error.strerror}")]
+        return [LibraryEntry(str(folder), None, f"cannot be read: {error.strerror}")]
 
 
-def _read_registration(path: Path) -> Registration:
+def _read_entry(path: Path) -> LibraryEntry:
     try:
         # Without blocking, in case it is a pipe.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             line = file.readline(4096)
     except OSError as error:
-        return Registration(str(path), None, f"cannot be read: {error.strerror}")
+        return LibraryEntry(str(path), None, f"cannot be read: {error.strerror}")
     name = os.fsdecode(line.removesuffix(b"\n"))
     if not name:
-        return Registration(str(path), None, "names no library on its first line")
+        return LibraryEntry(str(path), None, "names no library on its first line")
     if "\0" in name:
-        return Registration(str(path), None, "is not a text file")
+        return LibraryEntry(str(path), None, "is not a text file")
     if name != name.strip():
         problem = "has a space or a carriage return, which loaders take as part of the name"
-        return Registration(str(path), name, problem)
-    return Registration(str(path), name)
+        return LibraryEntry(str(path), name, problem)
+    return LibraryEntry(str(path), name)

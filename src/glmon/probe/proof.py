@@ -18,18 +18,18 @@ LAUNCHES = 32
 _GRACE_S = 1.0
 
 
-class Watch(NamedTuple):
+class TraceWatch(NamedTuple):
     #: The whole environment of a program to be traced.
     environ: Mapping[str, str]
     poll: Callable[[], Trace | None]
 
 
 #: Starts watching for programs in an environment, or raises `GlmonError` to say why it cannot.
-Tracer = Callable[[Mapping[str, str]], AbstractContextManager[Watch]]
+Tracer = Callable[[Mapping[str, str]], AbstractContextManager[TraceWatch]]
 
 
 @dataclass
-class Proof:
+class TracingProof:
     #: None where the kernel could not be run, so that nothing was learnt about tracing.
     traced: bool | None = None
     #: Why it was not traced, or not run.
@@ -48,16 +48,16 @@ def prove(
     loader: str,
     device_number: int | None = None,
     patience_s: float = child.PATIENCE_S,
-) -> Proof:
+) -> TracingProof:
     arguments = ["kernel", loader, "" if device_number is None else str(device_number)]
-    proof, behind_shim = Proof(), None
+    proof, behind_shim = TracingProof(), None
     try:
         with tracer(environ) as watch:
             for message in child.stream("examine", arguments, watch.environ, patience_s):
                 proof.honours_layers = message.get("layer_loaded", proof.honours_layers)
                 proof.device = message.get("device")
                 behind_shim = message.get("behind_shim", behind_shim)
-            sightings = _collect(watch)
+            seen = _collect(watch)
             if behind_shim:
                 proof.shim = True
                 (answer,) = child.stream("examine", ["layering", behind_shim], watch.environ)
@@ -67,14 +67,14 @@ def prove(
     except GlmonError as error:
         proof.problem = str(error)
     else:
-        proof.problem = sightings.shortfall()
+        proof.problem = seen.shortfall()
         proof.traced = proof.problem is None
-        if queue := sightings.queue:
+        if queue := seen.queue:
             proof.timing, proof.clock_note = queue.timing.name.lower(), queue.clock_note or None
     return proof
 
 
-class _Sightings:
+class _SeenLaunches:
     """What came back of the tiny kernel."""
 
     def __init__(self) -> None:
@@ -106,13 +106,13 @@ class _Sightings:
         return f"{seen} ({self._notice})" if self._notice else seen
 
 
-def _collect(watch: Watch) -> _Sightings:
-    sightings = _Sightings()
+def _collect(watch: TraceWatch) -> _SeenLaunches:
+    seen = _SeenLaunches()
     deadline = time.monotonic() + _GRACE_S
     while True:
         expired = time.monotonic() > deadline
         if trace := watch.poll():
-            sightings.add(trace)
-        if expired or sightings.shortfall() is None:
-            return sightings
+            seen.add(trace)
+        if expired or seen.shortfall() is None:
+            return seen
         time.sleep(0.02)

@@ -35,7 +35,7 @@ from glmon.probe.bench import MEBIBYTE, Bench, Command
 SLICE_S = 0.02
 
 
-class Phase(NamedTuple):
+class WorkloadPhase(NamedTuple):
     command: Command
     seconds: float
     #: The share of time to be busy, from how far through the phase it is; both from 0 to 1.
@@ -43,7 +43,7 @@ class Phase(NamedTuple):
     idle_after_s: float
 
 
-def phases(bench: Bench) -> list[Phase]:
+def phases(bench: Bench) -> list[WorkloadPhase]:
     """Each has an outline of its own, so they can be told apart without colour."""
     compute = bench.arithmetic(np.float32, SLICE_S).launch
     gather = bench.launch(
@@ -59,14 +59,14 @@ def phases(bench: Bench) -> list[Phase]:
     for offset in range(0, bench.size, host.nbytes):
         cl.enqueue_copy(bench.queue, bench.source, host, dst_offset=offset)
     return [
-        Phase(compute, 5, lambda _: 1, 2),
-        Phase(bench.copying(), 7, lambda progress: 0.3 + 0.7 * progress, 2),
-        Phase(round_trip, 4, lambda _: 0.6, 2),
-        Phase(gather, 7, lambda progress: 0.2 + 0.7 * math.sin(math.pi * progress), 3),
+        WorkloadPhase(compute, 5, lambda _: 1, 2),
+        WorkloadPhase(bench.copying(), 7, lambda progress: 0.3 + 0.7 * progress, 2),
+        WorkloadPhase(round_trip, 4, lambda _: 0.6, 2),
+        WorkloadPhase(gather, 7, lambda progress: 0.2 + 0.7 * math.sin(math.pi * progress), 3),
     ]
 
 
-def play(bench: Bench, phase: Phase) -> None:
+def play(bench: Bench, phase: WorkloadPhase) -> None:
     start = time.monotonic()
     count = 1
     while (progress := (time.monotonic() - start) / phase.seconds) < 1:
@@ -78,11 +78,11 @@ def play(bench: Bench, phase: Phase) -> None:
 
 def _rest(seconds: float) -> None:
     """Sleeps, and exits if the monitor has gone."""
-    if select.select(_lifeline(), [], [], seconds)[0] and not os.read(0, 4096):
+    if select.select(_monitors_pipe(), [], [], seconds)[0] and not os.read(0, 4096):
         sys.exit(0)
 
 
-def _lifeline() -> list[int]:
+def _monitors_pipe() -> list[int]:
     """Standard input, if it is something that another process holds open."""
     if sys.stdin is None:
         return []
