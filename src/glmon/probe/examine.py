@@ -13,8 +13,8 @@ from typing import Any
 from glmon.model.errors import GlmonError
 from glmon.probe import embedded
 from glmon.probe.api import (
-    Api,
     DriverApi,
+    LoaderApi,
     driver_of,
     file_of,
     kind_rank,
@@ -33,11 +33,15 @@ _READ_WRITE_AND_COPY = 1 | 32
 
 def driver(name: str) -> Iterator[Message]:
     api = DriverApi(name)
-    yield {"platforms": [api.describe_platform(platform) for platform in api.platforms()]}
+    platforms = [api.describe_platform(platform) for platform in api.platforms()]
+    yield {"platforms": platforms}
+    for platform in platforms:
+        for device in platform["devices"]:
+            embedded.check(platform["library"], device["version"])
 
 
 def loader(name: str) -> Iterator[Message]:
-    api = Api(name)
+    api = LoaderApi(name)
     # Sent first, since every later call starts all the drivers.
     yield {"path": api.behind_shim() or file_of(api.function("clGetPlatformInfo"))}
     yield {"platforms": [api.describe_platform(platform) for platform in api.platforms()]}
@@ -53,13 +57,13 @@ def layer(name: str) -> Iterator[Message]:
 
 
 def layering(name: str) -> Iterator[Message]:
-    Api(name).platforms()
+    LoaderApi(name).platforms()
     yield {"layer_loaded": _tracer_is_loaded()}
 
 
 def kernel(name: str, device_number: str = "") -> Iterator[Message]:
-    """Runs the tiny kernel on the device given, or else on the best one that can run it."""
-    api = Api(name)
+    """Runs the tiny kernel on the probe's device, or else on the best that any program can use."""
+    api = LoaderApi(name)
     devices = []
     for platform in api.platforms():
         with contextlib.suppress(GlmonError):
@@ -73,16 +77,20 @@ def kernel(name: str, device_number: str = "") -> Iterator[Message]:
     devices.sort(key=lambda pair: kind_rank(api.describe_device(pair[1])["type"]))
     failure = GlmonError("there is no device")
     for platform, device in devices:
-        yield {"device": api.describe_device(device)["name"]}
+        about, library = api.describe_device(device), driver_of(platform.value or 0)
+        yield {"device": about["name"]}
         try:
-            embedded.prepare(driver_of(platform.value or 0), device.value or 0)
+            if device_number:
+                embedded.prepare(library, device.value or 0)
+            else:
+                embedded.check(library, about["version"])
             return _count_on(api, device)
         except GlmonError as error:
             failure = error
     raise failure
 
 
-def _count_on(api: Api, device: c_void_p) -> None:
+def _count_on(api: LoaderApi, device: c_void_p) -> None:
     def check(name: str, status: int) -> None:
         if status:
             raise GlmonError(f"{name} failed with OpenCL error {status}")
