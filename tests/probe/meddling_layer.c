@@ -52,6 +52,16 @@ static cl_int read_wrongly(cl_command_queue queue, cl_mem buffer, cl_bool blocki
     return status;
 }
 
+// As on a machine where one of two devices has no working compiler.
+static cl_int refuse_first_build(cl_program program, cl_uint count, const cl_device_id *devices,
+                                 const char *options, void (*notify)(cl_program, void *),
+                                 void *data)
+{
+    static int builds;
+    return builds++ ? below.clBuildProgram(program, count, devices, options, notify, data)
+                    : CL_BUILD_PROGRAM_FAILURE;
+}
+
 cl_int clGetLayerInfo(cl_layer_info which, size_t size, void *value, size_t *written)
 {
     static const char name[] = "meddling layer";
@@ -79,6 +89,8 @@ cl_int clInitLayer(cl_uint entries, const struct _cl_icd_dispatch *target, cl_ui
         ours.clGetEventProfilingInfo = stamp_from_zero;
     if (meddling("wrong reads"))
         ours.clEnqueueReadBuffer = read_wrongly;
+    if (meddling("first build fails"))
+        ours.clBuildProgram = refuse_first_build;
     *our_table = &ours;
     return CL_SUCCESS;
 }

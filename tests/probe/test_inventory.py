@@ -165,6 +165,17 @@ def test_a_loader_that_ignores_layers_is_told_apart_and_traced_through_the_shim(
     assert report["tracing"]["available"]
 
 
+def test_a_device_that_cannot_build_is_named_though_another_works(tmp_path):
+    environ = with_meddling(tmp_path, "first build fails") | {"POCL_DEVICES": "basic pthread"}
+
+    tracing = inventory.gather(environ, watch_traced)["tracing"]
+
+    assert tracing["available"]
+    (other,) = {"basic", "pthread"} - {tracing["device"].split("-")[0]}
+    assert f"It could not run on {other}" in tracing["explanation"]
+    assert "clBuildProgram failed" in tracing["explanation"]
+
+
 def test_a_missing_tracer_is_the_explanation(tmp_path):
     report = inventory.gather(with_drivers(tmp_path, pocl=POCL), no_tracer)
 

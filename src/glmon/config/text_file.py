@@ -26,8 +26,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise GlmonError(f"cannot read {path}: {cause}") from None
     if len(data) > MAX_BYTES:
         raise GlmonError(f"cannot read {path}: it is over a megabyte, so not the file meant")
-    # The shipped themes are ASCII, so the first frame does not wait for the library's import.
-    text = data.decode() if data.isascii() else _decode(data)
+    text = _decode(data)
     if text is None or "\0" in text:
         encodings = "UTF-8, Windows-1252, or UTF-16 with a byte-order mark"
         raise GlmonError(f"cannot read {path}: it is not text in {encodings}\nSave it as UTF-8.")

@@ -21,9 +21,9 @@ _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
 class TomlFile:
     """Raises GlmonError if it cannot be read or parsed."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], text: str | None = None) -> None:
         self.path = path
-        text = read_text(path)
+        text = read_text(path) if text is None else text
         self._lines = text.split("\n")
         try:
             table = tomllib.loads(text)

@@ -87,6 +87,7 @@ def kernel(name: str, device_number: str = "") -> Iterator[Message]:
             return _count_on(api, device)
         except GlmonError as error:
             failure = error
+            yield {"failed": f"{about['name']} ({error})"}
     raise failure
 
 

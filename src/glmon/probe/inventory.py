@@ -162,6 +162,7 @@ def _tracing(
         explanation = f"There is no OpenCL device: {no_device_advice(platforms)}."
     elif proof.traced:
         explanation = f"A test kernel on {proof.device} was traced from end to end."
+        explanation += "".join(f" It could not run on {each}." for each in proof.failed_on)
     else:
         explanation = f"A test kernel could not be traced: {(proof.problem or '').rstrip('.')}."
     return {

@@ -37,6 +37,8 @@ class TracingProof:
     honours_layers: bool | None = None
     shim: bool = False
     device: str | None = None
+    #: The devices that were tried before that one, each with what went wrong there.
+    failed_on: tuple[str, ...] = ()
     #: How the tracer placed the kernel in time, and what it found wrong with the clock.
     timing: str | None = None
     clock_note: str | None = None
@@ -55,7 +57,9 @@ def prove(
         with tracer(environ) as watch:
             for message in child.stream("examine", arguments, watch.environ, patience_s):
                 proof.honours_layers = message.get("layer_loaded", proof.honours_layers)
-                proof.device = message.get("device")
+                proof.device = message.get("device", proof.device)
+                if "failed" in message:
+                    proof.failed_on += (message["failed"],)
                 behind_shim = message.get("behind_shim", behind_shim)
             seen = _collect(watch)
             if behind_shim:

@@ -64,7 +64,8 @@ def _default() -> Theme:
 
 
 def _read(path: Path, base: Theme) -> Theme:
-    file = TomlFile(path)
+    # glmon's own files are UTF-8, so the first frame need not wait for an encoding to be found.
+    file = TomlFile(path, path.read_text("utf-8") if path.parent == _SHIPPED else None)
     if not file.entries:
         raise GlmonError(f"{path}: this theme sets nothing")
     colours, kernels, gradient = dict(base.colours), base.kernels, base.gradient
