@@ -6,7 +6,7 @@
 import statistics
 import time
 
-from glmon.tui.frame import draw_frame, update_of
+from glmon.tui.frame import next_frame, update_of
 from tests.tui import hosts
 from tests.tui.driving import View
 
@@ -15,8 +15,8 @@ ROUNDS = 40
 
 def frame_cost(view):
     began = time.thread_time()
-    canvas = draw_frame(view.session, *view.size)
-    sent = update_of(canvas, canvas.changed_rows(None), view.session.appearance).encode()
+    canvas = next_frame(view.screen, *view.size)
+    sent = update_of(canvas, canvas.changed_rows(None), view.screen.appearance).encode()
     return time.thread_time() - began, len(sent)
 
 

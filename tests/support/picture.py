@@ -101,7 +101,7 @@ def _mask(character, bold, scale):
     if _draw_shape(ImageDraw.Draw(large), character, *large.size, scale * _SUPERSAMPLE):
         return large.reduce(_SUPERSAMPLE)
     mask = Image.new("L", (width, height))
-    font = ImageFont.truetype(f"DejaVuSansMono{'-Bold' * bold}.ttf", _FONT_SIZE * scale)
+    font = ImageFont.truetype(f"DejaVuSansMono{'-Bold' if bold else ''}.ttf", _FONT_SIZE * scale)
     ImageDraw.Draw(mask).text((width / 2, _BASELINE * scale), character, 255, font, anchor="ms")
     return mask
 

@@ -4,13 +4,14 @@ from hypothesis import strategies as st
 from textual import events
 
 from glmon.tui.terminal.keyboard import Keyboard
+from glmon.tui.textual_internals import event_of
 
 
 def heard(data, step=1000):
     keyboard = Keyboard()
     found = [e for n in range(0, len(data), step) for e in keyboard.feed(data[n : n + step])]
     found += keyboard.give_up()
-    return [describe(event) for event in found]
+    return [describe(event) for event in map(event_of, found) if event]
 
 
 def describe(event):
@@ -55,4 +56,4 @@ def test_no_bytes_leave_it_deaf(pieces):
         list(keyboard.feed(piece))
     if keyboard.patience_s:
         list(keyboard.give_up())
-    assert list(map(describe, keyboard.feed(b"q"))) == ["q"]
+    assert [describe(event_of(typed)) for typed in keyboard.feed(b"q")] == ["q"]

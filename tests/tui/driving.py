@@ -7,13 +7,13 @@ from rich.color import ColorSystem
 from glmon.model.batch import Batch, Marker
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
+from glmon.tui.app import rows_of
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.glyphs import BRAILLE
-from glmon.tui.frame import draw_frame
+from glmon.tui.frame import next_frame
 from glmon.tui.state.background import Background
-from glmon.tui.state.refresh import PeriodicRefresh
 from glmon.tui.state.screen import ScreenState
-from glmon.tui.surface import rows_of
+from glmon.tui.state.updater import StateUpdater
 
 
 class StandInProgram:
@@ -65,7 +65,7 @@ class StandInMonitor:
         self.timelines[0].add(Batch(self.now_ns(), markers=(Marker(time_ns, note),)))
 
 
-def session_for(
+def state_for(
     *timelines,
     replay=False,
     program=None,
@@ -77,7 +77,7 @@ def session_for(
     monitor = None if replay else StandInMonitor(timelines, program)
     appearance = Appearance(theme, glyphs, colours)
     return ScreenState(
-        timelines, appearance, panels=panels, monitor=monitor, title="run.glmon" * replay
+        timelines, appearance, panels=panels, monitor=monitor, title="run.glmon" if replay else ""
     )
 
 
@@ -95,25 +95,26 @@ class View:
     """
 
     def __init__(self, *timelines, size=(160, 48), analyse=False, **options):
-        self.session, self.size = session_for(*timelines, **options), size
-        self.viewport, self.mouse = self.session.viewport, Mouse(self.session)
+        self.screen, self.size = state_for(*timelines, **options), size
+        self.session = self.screen  # REMOVE-AFTER-MERGE
+        self.viewport, self.mouse = self.screen.viewport, Mouse(self.screen)
         if not analyse:
-            self.session.inspection.costs = self.session.inspection.findings = lambda *_: None
+            self.screen.inspection.costs = self.screen.inspection.findings = lambda *_: None
         self.quits = 0
-        self.session.quit = lambda: setattr(self, "quits", self.quits + 1)
-        self._upkeep = PeriodicRefresh(self.session)
+        self.screen.quit = lambda: setattr(self, "quits", self.quits + 1)
+        self._updater = StateUpdater(self.screen)
         self.draw()
 
     def draw(self):
-        self._upkeep.before_frame()
+        self._updater.before_frame()
         with mock.patch.object(Background, "ask", _answer_at_once):
-            self.canvas = draw_frame(self.session, *self.size)
-        self._upkeep.after_frame(self.canvas)
+            self.canvas = next_frame(self.screen, *self.size)
+        self._updater.after_frame()
         return self
 
     def press(self, *keys):
         for key in keys:
-            press(self.session, key)
+            press(self.screen, key)
             self.draw()
         return self
 
@@ -136,10 +137,10 @@ class View:
         raise AssertionError(f"no {wanted!r} in\n{self.text}")
 
     def click(self, x, y):
-        self.mouse.push(self.canvas, x, y)
+        self.mouse.push(x, y)
         self.mouse.release()
         return self.draw()
 
     def ansi(self):
-        rows = rows_of(self.canvas, list(range(self.canvas.height)), self.session.appearance)
+        rows = rows_of(self.canvas, self.screen.appearance)
         return "\n".join(row.render(None) for row in rows)

@@ -16,13 +16,13 @@ from glmon.model.errors import GlmonError
 from glmon.tui import app as application
 from glmon.tui.actions.keymap import KEYMAP, actions_for
 from glmon.tui.app import ScreenApp
-from glmon.tui.command_palette import Commands
 from glmon.tui.draw.glyphs import ASCII
 from glmon.tui.state import inspection
+from glmon.tui.textual_internals import Commands
 from tests.support.scenes import EPOCH, sample_batch
 from tests.support.tools import REPOSITORY
 from tests.tui import hosts
-from tests.tui.driving import StandInProgram, session_for
+from tests.tui.driving import StandInProgram, state_for
 
 ALL_KEYS = {key for group in KEYMAP.values() for e in group for a in e.actions for key in a.keys}
 
@@ -81,8 +81,8 @@ def marked_workstation():
 
 
 @asynccontextmanager
-async def running(session, size=(140, 44)):
-    async with ScreenApp(session).run_test(size=size) as pilot:
+async def running(screen, size=(140, 44)):
+    async with ScreenApp(screen).run_test(size=size) as pilot:
         await until(pilot, "glmon")
         yield pilot
 
@@ -115,7 +115,7 @@ async def until(pilot, wanted):
 async def test_keys(name, fleet):
     timelines = fleet if name == "fleet" else [marked_workstation()]
     program = StandInProgram() if name == "run" else None
-    async with running(session_for(*timelines, replay=name == "replay", program=program)) as pilot:
+    async with running(state_for(*timelines, replay=name == "replay", program=program)) as pilot:
         for key, wanted in TOURS[name]:
             before = pilot.app.main.surface.canvas
             assert wanted is None or not shows(pilot, wanted), f"{wanted!r} was true before {key}"
@@ -138,7 +138,7 @@ def test_every_key_has_one_meaning_and_is_in_the_manual():
 
 @pytest.mark.parametrize("key", ["q", "ctrl+c"])
 async def test_quitting(vm, key):
-    async with running(session_for(vm)) as pilot:
+    async with running(state_for(vm)) as pilot:
         await pilot.press(key)
         await until(pilot, lambda: pilot.app.return_code is not None)
     assert pilot.app.return_code == 0
@@ -146,13 +146,13 @@ async def test_quitting(vm, key):
 
 @pytest.mark.parametrize("key", [":", "ctrl+p"])
 async def test_the_command_palette_has_every_action_and_runs_one(vm, key):
-    session = session_for(vm, glyphs=ASCII, colours=None)
-    async with running(session) as pilot:
+    screen = state_for(vm, glyphs=ASCII, colours=None)
+    async with running(screen) as pilot:
         await pilot.press(key)
         await until(pilot, "This help")
         assert isinstance(pilot.app.screen, Commands)
         listed = pilot.app.screen.query_one("CommandList")
-        await until(pilot, lambda: listed.option_count > len(actions_for(session)))
+        await until(pilot, lambda: listed.option_count > len(actions_for(screen)))
         sent = "".join(strip.render(pilot.app.console) for strip in strips(pilot))
         assert sent.isascii()
         assert "38;" not in sent
@@ -167,8 +167,8 @@ async def test_the_command_palette_has_every_action_and_runs_one(vm, key):
 
 
 async def test_the_mouse(workstation):
-    session = session_for(workstation)
-    async with running(session) as pilot:
+    screen = state_for(workstation)
+    async with running(screen) as pilot:
         await pilot.mouse_down(offset=(60, 4))
         await pilot.hover(offset=(69, 4))
         await pilot.mouse_up(offset=(69, 4))
@@ -179,7 +179,7 @@ async def test_the_mouse(workstation):
 
 async def test_a_paste_is_text_and_never_keys():
     history, program = hosts.vm(5), StandInProgram()
-    async with running(session_for(history, program=program)) as pilot:
+    async with running(state_for(history, program=program)) as pilot:
         pilot.app.post_message(events.Paste("qq"))
         await pilot.press("m")
         pilot.app.post_message(events.Paste("one\ntwo"))
@@ -190,46 +190,46 @@ async def test_a_paste_is_text_and_never_keys():
 
 async def test_a_flood_of_news_makes_few_frames_and_none_come_without_it(monkeypatch):
     history, frames = hosts.vm(5), []
-    draw_frame = application.draw_frame
-    monkeypatch.setattr(application, "draw_frame", lambda *a: frames.append(a) or draw_frame(*a))
-    session = session_for(history)
-    async with running(session) as pilot:
+    next_frame = application.next_frame
+    monkeypatch.setattr(application, "next_frame", lambda *a: frames.append(a) or next_frame(*a))
+    screen = state_for(history)
+    async with running(screen) as pilot:
         frames.clear()
         history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
-        flood = threading.Thread(target=lambda: [session.monitor.changed() for _ in range(1000)])
+        flood = threading.Thread(target=lambda: [screen.monitor.changed() for _ in range(1000)])
         flood.start()
         flood.join()
         await until(pilot, "98.7%")
         assert len(frames) <= 2
         assert pilot.app.main._pacer._timer is None
-        await asyncio.to_thread(session.monitor.notice, "the disk is full")
+        await asyncio.to_thread(screen.monitor.notice, "the disk is full")
         await until(pilot, "the disk is full")
 
 
 async def test_frames_go_straight_to_the_terminal_but_never_over_the_command_palette(monkeypatch):
     history, terminal = hosts.vm(5), pyte.Screen(140, 44)
-    session = session_for(history)
-    async with running(session) as pilot:
+    screen = state_for(history)
+    async with running(screen) as pilot:
         surface = pilot.app.main.surface
         monkeypatch.setattr(pilot.app._driver, "write", pyte.Stream(terminal).feed)
         await pilot.press("t")  # A new theme changes every row.
         await until(pilot, "Theme: light")
         history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
-        session.monitor.changed()
+        screen.monitor.changed()
         await until(pilot, "98.7%")
         assert "\n".join(map(str.rstrip, terminal.display)) == surface.canvas.text()
 
         await pilot.press(":")
         await until(pilot, "This help")
         history.add(sample_batch(EPOCH + 6 * SECOND, {"cpu.load": 99.3}))
-        session.monitor.changed()
+        screen.monitor.changed()
         await until(pilot, lambda: "99.3%" in surface.canvas.text())
         assert "99.3%" not in "".join(terminal.display)
 
 
 async def test_a_replay_follows_a_growing_recording():
     history = hosts.vm(5)
-    async with running(session_for(history, replay=True)) as pilot:
+    async with running(state_for(history, replay=True)) as pilot:
         history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
         await until(pilot, "98.7%")
 
@@ -240,7 +240,7 @@ async def test_keys_are_answered_while_analysis_is_stuck(workstation, monkeypatc
         inspection, "operation_stats", lambda *a: release.wait() and operation_stats(*a)
     )
     try:
-        async with running(session_for(workstation)) as pilot:
+        async with running(state_for(workstation)) as pilot:
             await pilot.press("space")
             await until(pilot, "paused")
             assert shows(pilot, "Counting")
@@ -252,7 +252,7 @@ async def test_keys_are_answered_while_analysis_is_stuck(workstation, monkeypatc
 
 async def test_a_failure_in_analysis_is_shown_and_the_monitor_goes_on(workstation, monkeypatch):
     monkeypatch.setattr(inspection, "operation_stats", lambda *_: 1 / 0)
-    async with running(session_for(workstation)) as pilot:
+    async with running(state_for(workstation)) as pilot:
         await until(pilot, "The analysis failed: ZeroDivisionError")
         await pilot.press("space")
         await until(pilot, "paused")
@@ -263,7 +263,7 @@ async def test_unreadable_data_ends_the_application_with_its_message():
         raise GlmonError("the recording is damaged")
 
     history = hosts.vm(5)
-    async with running(session_for(history, replay=True)) as pilot:
+    async with running(state_for(history, replay=True)) as pilot:
         history.series = damaged
         await pilot.press("+")
         await until(pilot, lambda: pilot.app.return_value)
@@ -272,8 +272,8 @@ async def test_unreadable_data_ends_the_application_with_its_message():
 
 async def test_a_failure_in_drawing_ends_the_application(vm, monkeypatch):
     async def crash():
-        async with running(session_for(vm)) as pilot:
-            monkeypatch.setattr(application, "draw_frame", lambda *_: 1 / 0)
+        async with running(state_for(vm)) as pilot:
+            monkeypatch.setattr(application, "next_frame", lambda *_: 1 / 0)
             await pilot.press("+")
             await until(pilot, lambda: pilot.app.return_code == 1)
 
@@ -282,7 +282,7 @@ async def test_a_failure_in_drawing_ends_the_application(vm, monkeypatch):
 
 
 async def test_shrinking_to_one_cell_and_back(vm):
-    async with running(session_for(vm, colours=ColorSystem.EIGHT_BIT)) as pilot:
+    async with running(state_for(vm, colours=ColorSystem.EIGHT_BIT)) as pilot:
         await pilot.resize_terminal(1, 1)
         await until(pilot, "!glmon")
         await pilot.resize_terminal(100, 30)

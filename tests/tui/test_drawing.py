@@ -12,10 +12,10 @@ from glmon.model.metrics import Metric, Unit
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas
 from glmon.tui.draw.glyphs import ASCII, BLOCK, BRAILLE, CONSOLE
-from glmon.tui.draw.lane_raster import LaneRaster
 from glmon.tui.draw.raster import area_chart
-from glmon.tui.draw.scale import Scales, scale_label
+from glmon.tui.draw.scale import full_scale, scale_label
 from glmon.tui.draw.text import shorten, shorten_name, width_of, wrap
+from glmon.tui.panels.lanes import LaneRaster
 
 NAN = math.nan
 awkward_text = st.text(
@@ -123,8 +123,8 @@ def test_names_that_differ_at_the_end_stay_different():
 
 
 def test_a_scale_is_round_and_holds_still():
-    scales, power = Scales(), Metric("power", Unit.WATTS, "Power")
-    tops = [scales.full_scale(power, peak) for peak in (37, 31, 14, 41, 9, NAN)]
+    power, top = Metric("power", Unit.WATTS, "Power"), 0
+    tops = [top := full_scale(power, peak, top) for peak in (37, 31, 14, 41, 9, NAN)]
     assert tops == [40, 40, 40, 50, 10, 10]
 
 
@@ -136,9 +136,9 @@ def test_scale_labels_are_short():
 
 def test_the_hardware_limit_is_the_scale_until_it_is_well_passed():
     limited = Metric("power", Unit.WATTS, "Power", maximum=450)
-    assert [Scales().full_scale(limited, peak) for peak in (20, 460, 580)] == [450, 450, 600]
+    assert [full_scale(limited, peak) for peak in (20, 460, 580)] == [450, 450, 600]
 
 
 def test_a_sliver_of_memory_is_magnified_but_never_looks_full():
     memory = Metric("memory.used", Unit.BYTES, "Memory", maximum=2**40)
-    assert scale_label(Scales().full_scale(memory, 3 * 2**30), Unit.BYTES) == "8GiB"
+    assert scale_label(full_scale(memory, 3 * 2**30), Unit.BYTES) == "8GiB"

@@ -17,7 +17,7 @@ from glmon.model.platform import Limits, Platform
 from glmon.providers.system import share as cgroup
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.glyphs import ASCII
-from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.axis import Gutter
 from tests.support.scenes import EPOCH, event, sample_batch, trace_batch
 from tests.tui import hosts
 from tests.tui.driving import StandInProgram, View

@@ -12,7 +12,7 @@ from glmon.tui.actions.keymap import KEYMAP
 from glmon.tui.actions.travel import known_instant
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.times import DAY, HOUR
-from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.axis import Gutter
 from glmon.tui.state.viewport import Extent
 from tests.support.scenes import EPOCH, event, sample_batch, trace_batch
 from tests.tui import hosts
@@ -66,7 +66,7 @@ def test_the_cursor_reads_every_chart_and_names_the_kernel():
 
 def test_dragging_ranks_the_kernels_of_that_range():
     view = View(two_kernels())
-    view.mouse.push(view.canvas, x_at(view, 8), 3)
+    view.mouse.push(x_at(view, 8), 3)
     view.mouse.drag(x_at(view, 16))
     assert "selected 8.50 s" in listed(view.draw())
     assert "early" in listed(view)
@@ -85,7 +85,7 @@ def test_choosing_a_kernel_sets_the_others_aside_in_the_charts():
 def test_the_wheel_zooms_about_the_pointer(workstation):
     view = View(workstation).press("left")
     before, width_ns = view.viewport.time_at(30), view.viewport.width_ns
-    view.mouse.turn(view.canvas, PLOT_X + 30, 3, -1, sideways=False)
+    view.mouse.turn(PLOT_X + 30, 3, -1, sideways=False)
     assert view.draw().viewport.width_ns < width_ns
     assert abs(view.viewport.cell_at(before) - 30) <= 1
 
@@ -100,7 +100,7 @@ def test_clicking_a_heading_sorts_and_a_hint_acts():
 
 def test_the_process_list_sorts_filters_and_is_scanned_only_while_shown(workstation):
     view = View(workstation)
-    watched = view.session.monitor.watched
+    watched = view.screen.monitor.watched
     assert not watched
     view.press("6")
     assert watched == {"workstation"}
@@ -192,9 +192,9 @@ class TestReplay:
     def test_shows_what_the_live_screen_showed(self):
         live = View(hosts.vm(40), size=(160, 47))
         replay = View(hosts.vm(70), replay=True)
-        replay.session.scales = live.session.scales
+        replay.screen.scales = live.screen.scales
         replay.viewport.play()
-        replay.viewport.hold()
+        replay.viewport.stop_time()
         replay.viewport.end_ns = EPOCH + 40 * SECOND
         charts = live.text.split("\n")[1 : live.find("Kernels")[1]]
         assert replay.draw().text.split("\n")[2 : 2 + len(charts)] == charts
@@ -297,7 +297,7 @@ def test_no_run_of_input_breaks_the_screen(workstation, fleet, replay, several, 
         if isinstance(step, str):
             view.press(step)
         elif step[0] == "wheel":
-            view.mouse.turn(view.canvas, *step[1:], step[1] % 2 * 2 - 1, step[2] % 3 == 0)
+            view.mouse.turn(*step[1:], step[1] % 2 * 2 - 1, step[2] % 3 == 0)
         else:
             getattr(view, step[0])(*step[1:])
         assert view.viewport.start_ns <= view.viewport.extent.last_ns + view.viewport.cell_ns

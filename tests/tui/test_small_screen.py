@@ -66,7 +66,7 @@ def test_the_two_powers_are_told_apart():
 def test_a_notice_never_reads_as_a_reason(vm):
     view = small(vm)
     assert view.line("cache misses").endswith(":")
-    view.session.notify("Recorded to run.glmon")
+    view.screen.notify("Recorded to run.glmon")
     assert "cache misses" not in view.draw().text
 
 
@@ -124,7 +124,7 @@ def test_the_header_keeps_the_guest_before_the_container():
 def test_the_probe_is_not_offered_on_another_machine(vm):
     view = small(vm)
     assert "probe" in view.text
-    view.session.monitor.remote = True
+    view.screen.monitor.remote = True
     assert "probe" not in view.draw().text
 
 
@@ -132,7 +132,7 @@ def test_the_probe_is_not_offered_on_another_machine(vm):
 def test_only_the_digits_of_findings_are_offered(workstation, count, hint):
     view = small(workstation)
     finding = Finding("gaps", "The queue is often idle.", (), EPOCH, EPOCH + SECOND, 1)
-    view.session.inspection.findings = lambda *_: [finding] * count
+    view.screen.inspection.findings = lambda *_: [finding] * count
     assert hint in view.press("f").line("esc close")
 
 
@@ -146,4 +146,4 @@ def test_a_program_that_ignores_interrupts_can_be_ended(vm, key, number):
     view = small(vm, program=program).press("q")
     assert f"{key} {number.name}" in view.text
     view.press(key)
-    assert (program.signals, view.quits, view.session.dialog) == ([number], 0, None)
+    assert (program.signals, view.quits, view.screen.dialog) == ([number], 0, None)

@@ -5,8 +5,8 @@ import pytest
 from rich.color import ColorSystem
 
 from glmon.model.errors import GlmonError
+from glmon.tui.appearance import Palette
 from glmon.tui.draw import ink as inks
-from glmon.tui.palette import Palette
 from glmon.tui.theme import load_theme, theme_files
 from tests.tui.driving import View
 
@@ -92,7 +92,7 @@ def test_cycling_reports_a_bad_theme_and_passes_it(vm):
     user_theme("broken", "text = 7")
     view = View(vm, theme="monochrome").press("t")
     assert "is not a colour" in view.text
-    assert view.press("t").session.appearance.palette.theme.name == "dark"
+    assert view.press("t").screen.appearance.palette.theme.name == "dark"
 
 
 def test_without_colour_only_attributes_are_sent_and_kernels_have_letters(workstation):

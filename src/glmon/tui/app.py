@@ -1,49 +1,87 @@
-"""Joins a session to Textual, which provides the terminal, the input and the event loop."""
+"""Shows a `ScreenState` through Textual, which provides the input events and the event loop."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import gc
+import time
+from collections.abc import Callable
+from typing import Any
 
 from textual import events
 from textual.app import App, ComposeResult
-from textual.driver import Driver
+from textual.geometry import Region
 from textual.screen import Screen
+from textual.strip import Strip
+from textual.widget import Widget
 
 from glmon.model.errors import GlmonError
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
-from glmon.tui.command_palette import Commands, css_variables
+from glmon.tui.appearance import Appearance
+from glmon.tui.command_palette import command_palette, css_variables
 from glmon.tui.draw.canvas import Canvas
-from glmon.tui.frame import draw_frame
-from glmon.tui.pacing import Pacer
-from glmon.tui.state.refresh import PeriodicRefresh
+from glmon.tui.frame import next_frame, update_of
 from glmon.tui.state.screen import ScreenState
-from glmon.tui.surface import Surface
+from glmon.tui.state.updater import StateUpdater
+from glmon.tui.textual_internals import LazyStrip, direct_writer
 
 _LEFT_BUTTON = 1
 _LONGEST_PASTE = 4096
+_BLANK = Strip([], 0)
+#: Between frames that answer keys: held keys and floods of input share frames.
+_KEY_GAP_S = 1 / 40
+#: Data may keep the screen's thread busy for one part in this many, however dear a frame is.
+_REST = 10
+
+
+class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
+    """Ends with an error if its data could not be read, as from a damaged recording."""
+
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+
+    def __init__(
+        self, state: ScreenState, shown: Canvas | None = None, driver: type[Any] | None = None
+    ) -> None:
+        """`shown` is on the terminal already, and would blink if the app began with a blank."""
+        self._state, self._shown = state, shown or Canvas(0, 0)
+        super().__init__(driver, ansi_color=True)
+        state.quit, state.open_palette = self.exit, self._open_palette
+
+    def get_theme_variable_defaults(self) -> dict[str, str]:
+        return css_variables(self._state)
+
+    def get_default_screen(self) -> MainScreen:
+        self.main = MainScreen(self._state, self._shown)
+        return self.main
+
+    def _open_palette(self) -> None:
+        self.refresh_css(animate=False)
+        self.push_screen(command_palette(self._state))
 
 
 class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
-    """Passes input to the session, and draws it when the pacer says."""
+    """Passes input to the actions, and draws a frame when the pacer says."""
 
     #: The surface covers it, so Textual need not paint it first.
     BLANK = True
 
-    def __init__(self, session: ScreenState, shown: Canvas) -> None:
+    def __init__(self, state: ScreenState, shown: Canvas) -> None:
         super().__init__()
-        self.surface = Surface(session.appearance, shown)
-        self._session = session
-        self._upkeep, self._mouse = PeriodicRefresh(session), Mouse(session)
-        self._pacer = Pacer(self._draw_or_crash, self._upkeep.data_gap_s)
+        self.surface = Surface(state.appearance, shown)
+        self._state = state
+        self._updater, self._mouse = StateUpdater(state), Mouse(state)
+        self._pacer = Pacer(self._draw_or_crash, self._updater.data_gap_s)
 
     def compose(self) -> ComposeResult:
         yield self.surface
 
     def on_mount(self) -> None:
-        self._session.wake = self._pacer.wake
-        if monitor := self._session.monitor:
-            monitor.subscribe(self._pacer.for_data, self._session.notify)
+        self._state.wake = self._pacer.wake
+        if monitor := self._state.monitor:
+            monitor.subscribe(self._pacer.for_data, self._state.notify)
         else:
             self.set_interval(1, self._follow_recording)
         self._pacer.for_user()
@@ -59,19 +97,19 @@ class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
 
     def on_key(self, event: events.Key) -> None:
         event.stop().prevent_default()
-        press(self._session, event.character or "" if event.is_printable else event.key)
+        press(self._state, event.character or "" if event.is_printable else event.key)
         self._pacer.for_user()
 
     def on_paste(self, event: events.Paste) -> None:
         """Pasted text is typed into a dialog that takes text, and never run as keys."""
         for character in event.text[:_LONGEST_PASTE]:
-            if (dialog := self._session.dialog) and dialog.takes_text and character.isprintable():
+            if (dialog := self._state.dialog) and dialog.takes_text and character.isprintable():
                 dialog.press(character)
         self._pacer.for_user()
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         if event.button == _LEFT_BUTTON:
-            self._mouse.push(self.surface.canvas, event.screen_x, event.screen_y)
+            self._mouse.push(event.screen_x, event.screen_y)
             self._pacer.for_user()
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
@@ -94,20 +132,19 @@ class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
         self._turn(event, -1, sideways=True)
 
     def _follow_recording(self) -> None:
-        if self._upkeep.has_grown():
+        if self._updater.has_grown():
             self._pacer.for_data()
 
     def _turn(self, event: events.MouseEvent, direction: int, sideways: bool) -> None:
-        self._mouse.turn(self.surface.canvas, event.screen_x, event.screen_y, direction, sideways)
+        self._mouse.turn(event.screen_x, event.screen_y, direction, sideways)
         self._pacer.for_user()
 
     def _draw_or_crash(self) -> None:
         try:
-            self._upkeep.before_frame()
-            canvas = draw_frame(self._session, *self.app.size)
-            driver = self.app._driver if self.app.screen is self else None
-            self.surface.show(canvas, driver.write if driver else None)
-            self._upkeep.after_frame(canvas)
+            self._updater.before_frame()
+            canvas = next_frame(self._state, *self.app.size)
+            self.surface.show(canvas, direct_writer(self.app) if self.app.screen is self else None)
+            self._updater.after_frame()
         except GlmonError as error:
             self.app.exit(error)
             return
@@ -115,12 +152,12 @@ class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
             self._pacer.stop()
             self.call_later(_raise, error)
             return
-        _settle_memory()
-        if (wait_s := self._upkeep.next_frame_s()) is not None:
+        _freeze_startup_objects()
+        if (wait_s := self._updater.next_frame_s()) is not None:
             self._pacer.within(wait_s)
 
 
-def _settle_memory() -> None:
+def _freeze_startup_objects() -> None:
     """What was made in starting never dies, and scanning it would stall a frame for 30 ms."""
     if not gc.isenabled():
         gc.freeze()
@@ -131,27 +168,93 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
-    """Ends with an error if its data could not be read, as from a damaged recording."""
+def rows_of(canvas: Canvas, appearance: Appearance) -> list[Strip]:
+    rows = map(appearance.glyphs.showable, canvas.runs(list(range(canvas.height))))
+    return [LazyStrip(spans, canvas.width, appearance.palette) for spans in rows]
 
-    ENABLE_COMMAND_PALETTE = False
-    ALLOW_SELECT = False
 
-    def __init__(
-        self, session: ScreenState, driver: type[Driver] | None = None, shown: Canvas | None = None
-    ) -> None:
-        """`shown` is on the terminal already, and would blink if the app began with a blank."""
-        self.session, self._shown = session, shown or Canvas(0, 0)
-        super().__init__(driver, ansi_color=True)
-        session.quit, session.open_palette = self.exit, self._open_palette
+class Surface(Widget, inherit_css=False):
+    """The one widget. It shows a canvas, and sends the terminal only the rows that changed."""
 
-    def get_theme_variable_defaults(self) -> dict[str, str]:
-        return css_variables(self.session)
+    DEFAULT_CSS = "Surface { width: 100%; height: 100%; }"
 
-    def _open_palette(self) -> None:
-        self.refresh_css(animate=False)
-        self.push_screen(Commands(self.session))
+    def __init__(self, appearance: Appearance, canvas: Canvas) -> None:
+        super().__init__()
+        self.canvas = canvas
+        self._appearance = appearance
+        self._palette = appearance.palette
+        self._rows: dict[int, Strip] = {}
 
-    def get_default_screen(self) -> MainScreen:
-        self.main = MainScreen(self.session, self._shown)
-        return self.main
+    def show(self, canvas: Canvas, write: Callable[[str], None] | None) -> None:
+        """`write` goes straight to the terminal, and is given while nothing lies above."""
+        palette, resized = self._appearance.palette, canvas.area != self.canvas.area
+        changed = canvas.changed_rows(self.canvas if palette is self._palette else None)
+        self.canvas, self._palette, self._rows = canvas, palette, {}
+        if not changed or not canvas.width:
+            return
+        if write and not resized:
+            write(update_of(canvas, changed, self._appearance))
+        else:
+            self.refresh(*(Region(0, y, canvas.width, 1) for y in changed))
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Textual's own version would cache, pad and filter each line: half of a frame's cost.
+        if not self._rows and self.canvas.width and self.canvas.height:
+            self._rows = dict(enumerate(rows_of(self.canvas, self._appearance)))
+        rows = [self._rows.get(y, _BLANK) for y in crop.line_range]
+        return [
+            row
+            if crop.x == 0 and row.cell_length == crop.width
+            else row.crop_extend(crop.x, crop.right, None)
+            for row in rows
+        ]
+
+
+class Pacer:
+    """When to draw: at once for a key, and no more often than is useful for data."""
+
+    def __init__(self, draw: Callable[[], None], data_gap_s: Callable[[], float]) -> None:
+        self._draw, self._data_gap_s = draw, data_gap_s
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._drawn = self._cost_s = 0.0
+        self._told = False
+        self._stopped = False
+
+    def for_data(self) -> None:
+        """Any thread may call it, as often as it likes."""
+        if not self._told:
+            self._told = True
+            with contextlib.suppress(RuntimeError):  # The screen has closed.
+                self._loop.call_soon_threadsafe(self._plan_for_data)
+
+    def wake(self, urgent: bool) -> None:
+        """Any thread may call it."""
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self.for_user if urgent else self._plan_for_data)
+
+    def for_user(self) -> None:
+        self._plan(self._drawn + max(_KEY_GAP_S, self._cost_s))
+
+    def within(self, seconds: float) -> None:
+        self._plan(self._loop.time() + max(seconds, self._cost_s))
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._timer:
+            self._timer.cancel()
+
+    def _plan_for_data(self) -> None:
+        self._plan(self._drawn + max(self._data_gap_s(), self._cost_s * _REST))
+
+    def _plan(self, when: float) -> None:
+        if not self._stopped and (self._timer is None or when < self._timer.when()):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(when, self._frame)
+
+    def _frame(self) -> None:
+        self._timer, self._told, self._drawn = None, False, self._loop.time()
+        began = time.thread_time()
+        self._draw()
+        self._cost_s = time.thread_time() - began

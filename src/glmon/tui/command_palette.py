@@ -1,15 +1,13 @@
-"""Textual's command palette, holding every action and dressed in the theme."""
+"""Textual's command palette, with every action, in the theme's colours."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import ClassVar
 
 from rich.color import Color as RichColor
-from textual.binding import Binding, BindingType
 from textual.color import Color
-from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider, SearchIcon
+from textual.command import DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
 
 from glmon.model.text import printable
@@ -17,56 +15,13 @@ from glmon.tui.actions.commands import use_theme
 from glmon.tui.actions.keymap import actions_for, perform
 from glmon.tui.draw import ink as inks
 from glmon.tui.state.screen import ScreenState
+from glmon.tui.textual_internals import Commands
 
 _NAME_WIDTH = 52
 
 
-class Commands(CommandPalette):
-    # Textual's borders, scroll bar, spinner and icon are not ASCII, and take no notice of a theme.
-    CSS = """
-    Commands, Commands:ansi { background: transparent; }
-    Commands > Vertical { width: 70; max-width: 100%; margin-top: 2; }
-    Commands #--input, Commands #--input.--list-visible { border: none; padding: 1 1 0 0; }
-    Commands SearchIcon { margin: 0 0 0 2; }
-    Commands CommandInput, Commands CommandInput:focus { border: none; height: 1; }
-    Commands CommandList, Commands CommandList:focus, Commands CommandList.--visible {
-        border: none;
-        padding: 1 0;
-        scrollbar-size: 0 0;
-    }
-    Commands LoadingIndicator { display: none; }
-    Commands CommandList > .option-list--option-highlighted,
-    Commands CommandList > .option-list--option-hover,
-    Commands CommandList > .option-list--option-disabled,
-    Commands CommandInput > .input--placeholder,
-    Commands CommandInput > .input--selection,
-    Commands CommandInput > .input--cursor {
-        color: $glmon-text !important;
-        background: $glmon-bar !important;
-        text-style: none;
-    }
-    Commands CommandInput > .input--cursor { text-style: reverse !important; }
-    Commands CommandList > .option-list--option-highlighted {
-        background: $glmon-selection !important;
-        text-style: $glmon-chosen !important;
-    }
-    Commands #--input, Commands SearchIcon, Commands CommandInput, Commands CommandList {
-        color: $glmon-text;
-        background: $glmon-bar;
-    }
-    """
-
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "escape", priority=True)]
-
-    def __init__(self, session: ScreenState) -> None:
-        super().__init__([_provider_for(session)], placeholder="Search for a command")
-
-    def on_mount(self) -> None:
-        self.query_one(SearchIcon).icon = ">"
-
-
-def css_variables(session: ScreenState) -> dict[str, str]:
-    style = session.appearance.palette.style
+def css_variables(screen: ScreenState) -> dict[str, str]:
+    style = screen.appearance.palette.style
     bar, chosen = style(inks.on(inks.BAR)), style(inks.on(inks.SELECTION))
     return {
         "glmon-text": _css(bar.color),
@@ -83,32 +38,32 @@ def _css(colour: RichColor | None) -> str:
     return Color(*colour.get_truecolor()).hex
 
 
-def _provider_for(session: ScreenState) -> type[Provider]:
+def command_palette(screen: ScreenState) -> Commands:
     class Actions(Provider):
         async def discover(self) -> Hits:
-            for name, key, run in _commands(session):
+            for name, key, run in _commands(screen):
                 yield DiscoveryHit(_with_key(Content(name), key), run, name)
 
         async def search(self, query: str) -> Hits:
             matcher = self.matcher(query)
-            for name, key, run in _commands(session):
+            for name, key, run in _commands(screen):
                 if score := matcher.match(name):
                     yield Hit(score, _with_key(Content(name), key), run, name)
 
-    return Actions
+    return Commands([Actions], placeholder="Search for a command")
 
 
 def _with_key(name: Content, key: str) -> Content:
     return name + " " * max(_NAME_WIDTH - name.cell_length, 1) + Content.styled(key, "bold")
 
 
-def _commands(session: ScreenState) -> Iterator[tuple[str, str, Callable[[], None]]]:
+def _commands(screen: ScreenState) -> Iterator[tuple[str, str, Callable[[], None]]]:
     def run(action: Callable[[ScreenState], object]) -> None:
-        perform(session, action)
-        session.wake(True)
+        perform(screen, action)
+        screen.wake(True)
 
-    for action in actions_for(session):
+    for action in actions_for(screen):
         yield action.name, action.keys[0].replace(" ", "space"), partial(run, action.run)
-    for theme in session.appearance.theme_names():
-        name = session.appearance.glyphs.spell(printable(f"Theme: {theme}"))
+    for theme in screen.appearance.theme_names():
+        name = screen.appearance.glyphs.spell(printable(f"Theme: {theme}"))
         yield name, "", partial(run, partial(use_theme, name=theme))

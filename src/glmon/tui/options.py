@@ -20,6 +20,7 @@ PANELS = (
     "output",
     "missing",
 )
+DIGITS = dict(zip(PANELS, "1234567890", strict=True))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from glmon.model.controls import Monitor
 from glmon.model.timeline import Timeline
 from glmon.tui.appearance import appearance_for
-from glmon.tui.frame import draw_frame, update_of
+from glmon.tui.frame import next_frame, update_of
 from glmon.tui.options import ScreenOptions
 from glmon.tui.state.screen import ScreenState
 
@@ -30,13 +30,13 @@ def run_replay(timelines: Sequence[Timeline], title: str, options: ScreenOptions
     return _run(ScreenState(timelines, appearance_for(options), panels=options.panels, title=title))
 
 
-def _run(session: ScreenState) -> int:
+def _run(screen: ScreenState) -> int:
     # Starting leaves no garbage. The app turns the collector on again once it is drawing.
     gc.disable()
     # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
     sys.setswitchinterval(0.001)
     try:
-        with _opened(session) as app:
+        with _opened(screen) as app:
             if error := app.run():
                 raise error
     finally:
@@ -45,22 +45,21 @@ def _run(session: ScreenState) -> int:
 
 
 @contextmanager
-def _opened(session: ScreenState) -> Iterator[ScreenApp]:
+def _opened(screen: ScreenState) -> Iterator[ScreenApp]:
     if sys.platform == "win32":
         from glmon.tui.app import ScreenApp
 
-        yield ScreenApp(session)
+        yield ScreenApp(screen)
         return
 
-    from glmon.tui.terminal.takeover import TerminalTakeover
+    from glmon.tui.terminal.posix import PosixTerminal
 
-    with closing(
-        TerminalTakeover("ascii" if session.appearance.glyphs.only_ascii else "utf-8")
-    ) as hold:
-        canvas = draw_frame(session, *hold.device.size())
-        hold.show(update_of(canvas, canvas.changed_rows(None), session.appearance))
+    encoding = "ascii" if screen.appearance.glyphs.only_ascii else "utf-8"
+    with closing(PosixTerminal(encoding)) as terminal:
+        canvas = next_frame(screen, *terminal.size())
+        terminal.show_first(update_of(canvas, canvas.changed_rows(None), screen.appearance))
 
         from glmon.tui.app import ScreenApp
-        from glmon.tui.terminal.driver import driver_for
+        from glmon.tui.textual_internals import driver_for
 
-        yield ScreenApp(session, driver_for(hold), canvas)
+        yield ScreenApp(screen, canvas, driver_for(terminal))

@@ -1,1 +1,1 @@
-"""What keys, the mouse and the command palette do to a session."""
+"""What keys, the mouse and the command palette do to a `ScreenState`."""

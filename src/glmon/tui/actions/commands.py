@@ -1,128 +1,162 @@
-"""Actions on the lists, the panels and the monitor."""
+"""Actions on the lists, the panels, the dialogs and the monitor.
+
+The larger dialogs are imported when they are first opened, to keep them out of the first frame.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
-from glmon.tui.actions.pages import open_detail
 from glmon.tui.dialogs.prompts import Leaving, Prompt, Typing
 from glmon.tui.state.screen import ScreenState
 
 
-def leave(session: ScreenState) -> None:
-    if session.program and session.program_running:
-        session.dialog = Leaving(session, session.program)
+def leave(screen: ScreenState) -> None:
+    if screen.program and screen.program_running:
+        screen.dialog = Leaving(screen, screen.program)
     else:
-        session.quit()
+        screen.quit()
 
 
-def interrupt(session: ScreenState) -> None:
-    if session.program and session.program_running:
-        session.program.interrupt()
+def interrupt(screen: ScreenState) -> None:
+    if screen.program and screen.program_running:
+        screen.program.interrupt()
     else:
-        session.quit()
+        screen.quit()
 
 
-def back_out(session: ScreenState) -> None:
+def back_out(screen: ScreenState) -> None:
     """Undoes one thing, the most recent kind first."""
-    viewport, table = session.viewport, session.table
+    viewport, table = screen.viewport, screen.table
     if viewport.anchor_ns is not None:
         viewport.anchor_ns = None
-    elif table and table.chosen is not None and session.host is not None:
+    elif table and table.chosen is not None and screen.host is not None:
         table.chosen = None
     elif table and table.filter:
         table.filter = ""
     elif viewport.cursor_ns is not None:
         viewport.cursor_ns = None
-    elif session.arrangement.expanded:
-        session.arrangement.expanded = False
-    elif len(session.timelines) > 1:
-        session.open_host(None)
+    elif screen.arrangement.expanded:
+        screen.arrangement.expanded = False
+    elif len(screen.timelines) > 1:
+        screen.open_host(None)
 
 
-def move_in_list(session: ScreenState, rows: int) -> None:
-    if table := session.table:
+def move_in_list(screen: ScreenState, rows: int) -> None:
+    if table := screen.table:
         table.move(rows)
     else:
-        session.output_back = max(session.output_back - rows, 0)
+        screen.output_back = max(screen.output_back - rows, 0)
 
 
-def open_row(session: ScreenState) -> None:
-    table = session.table
+def open_row(screen: ScreenState) -> None:
+    table = screen.table
     if table is None:
-        type_to_program(session)
+        type_to_program(screen)
         return
     table.move(0)
-    if session.host is None and isinstance(table.chosen, int):
-        session.open_host(table.chosen)
-    elif table is session.tables["kernels"] and session.chosen_operation:
-        open_detail(session)
+    if screen.host is None and isinstance(table.chosen, int):
+        screen.open_host(table.chosen)
+    elif table is screen.tables["kernels"] and screen.chosen_operation:
+        open_detail(screen)
 
 
-def step_host(session: ScreenState, step: int) -> None:
-    session.open_host(((session.host or 0) + step) % len(session.timelines))
+def step_host(screen: ScreenState, step: int) -> None:
+    screen.open_host(((screen.host or 0) + step) % len(screen.timelines))
 
 
-def sort_list(session: ScreenState, reverse: bool) -> None:
-    if table := session.table:
+def sort_list(screen: ScreenState, reverse: bool) -> None:
+    if table := screen.table:
         if reverse:
             table.sort_by(table.sorted_by)
         else:
             table.sort_by_next()
 
 
-def filter_list(session: ScreenState) -> None:
-    if table := session.table:
+def filter_list(screen: ScreenState) -> None:
+    if table := screen.table:
 
         def accept(text: str) -> None:
             table.filter, table.first = text, 0
 
-        session.dialog = Prompt(session, "Filter", accept, text=table.filter, as_typed=True)
+        screen.dialog = Prompt(screen, "Filter", accept, text=table.filter, as_typed=True)
 
 
-def toggle_scope(session: ScreenState) -> None:
-    session.inspection.all_time = not session.inspection.all_time
+def toggle_scope(screen: ScreenState) -> None:
+    screen.inspection.all_time = not screen.inspection.all_time
 
 
-def toggle_panel(session: ScreenState, panel: str) -> None:
-    if panel == "output" and session.program is None:
+def toggle_panel(screen: ScreenState, panel: str) -> None:
+    if panel == "output" and screen.program is None:
         raise GlmonError("There is an output panel only under glmon run.")
-    session.arrangement.toggle(panel)
+    screen.arrangement.toggle(panel, screen.layout)
 
 
-def toggle_expanded(session: ScreenState) -> None:
-    session.arrangement.expanded = not session.arrangement.expanded
+def toggle_expanded(screen: ScreenState) -> None:
+    screen.arrangement.expanded = not screen.arrangement.expanded
 
 
-def use_theme(session: ScreenState, name: str) -> None:
-    session.appearance.use_theme(name)
+def use_theme(screen: ScreenState, name: str) -> None:
+    screen.appearance.use_theme(name)
 
 
-def next_theme(session: ScreenState) -> None:
-    session.appearance.next_theme()
-    session.notify(f"Theme: {session.appearance.palette.theme.name}", brief=True)
+def next_theme(screen: ScreenState) -> None:
+    screen.appearance.next_theme()
+    screen.notify(f"Theme: {screen.appearance.palette.theme.name}", brief=True)
 
 
-def type_to_program(session: ScreenState) -> None:
-    if session.program and session.program_running:
-        session.arrangement.asked["output"], session.arrangement.focus = True, "output"
-        session.output_back = 0
-        session.dialog = Typing(session, session.program)
+def type_to_program(screen: ScreenState) -> None:
+    if screen.program and screen.program_running:
+        screen.arrangement.asked["output"], screen.arrangement.focus = True, "output"
+        screen.output_back = 0
+        screen.dialog = Typing(screen, screen.program)
 
 
-def mark(session: ScreenState) -> None:
+def mark(screen: ScreenState) -> None:
     """The marker goes where the cursor is, or at the instant of the key, however long the note."""
-    monitor, viewport = monitor_of(session), session.viewport
+    monitor, viewport = monitor_of(screen), screen.viewport
     time_ns = viewport.cursor_ns or viewport.end_ns or monitor.now_ns()
-    session.dialog = Prompt(
-        session,
+    screen.dialog = Prompt(
+        screen,
         "Marker",
         lambda note: monitor.mark(time_ns, note.strip()),
         example="a note, if any",
     )
 
 
-def monitor_of(session: ScreenState) -> Monitor:
-    if session.monitor is None:
+def monitor_of(screen: ScreenState) -> Monitor:
+    if screen.monitor is None:
         raise GlmonError("That needs the live screen; this is a replay.")
-    return session.monitor
+    return screen.monitor
+
+
+def open_help(screen: ScreenState, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+    from glmon.tui.dialogs.help import Help
+
+    screen.dialog = Help(screen, keys)
+
+
+def open_explanations(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.explanations import Explanations
+
+    screen.dialog = Explanations(screen)
+
+
+def open_findings(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.findings import Findings
+
+    screen.dialog = Findings(screen)
+
+
+def open_picker(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.picker import Picker
+
+    screen.dialog = Picker(screen)
+
+
+def open_detail(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.detail import KernelDetail
+
+    screen.dialog = KernelDetail(screen)

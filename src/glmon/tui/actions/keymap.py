@@ -8,10 +8,9 @@ from functools import partial
 
 from glmon.model.errors import GlmonError
 from glmon.model.text import capitalised
-from glmon.tui.actions import commands, pages, travel
-from glmon.tui.actions.launches import go_to_launch
+from glmon.tui.actions import commands, travel
 from glmon.tui.dialogs.dialog import MOVES
-from glmon.tui.panels.titles import DIGITS
+from glmon.tui.options import DIGITS
 from glmon.tui.state.screen import ScreenState
 
 Run = Callable[[ScreenState], object]
@@ -57,31 +56,31 @@ def _pair(
     """Two keys that do one thing in opposite directions. Each is given as its keys and its name."""
 
     def action(keys: str, name: str, direction: int) -> Action:
-        return Action(tuple(keys.split()), name, lambda session: run(session, direction))
+        return Action(tuple(keys.split()), name, lambda screen: run(screen, direction))
 
     return HelpEntry(written, meaning, (action(*back, -1), action(*forth, 1)), when)
 
 
-def _help(session: ScreenState) -> None:
-    groups = {name: [e for e in entries if e.when(session)] for name, entries in KEYMAP.items()}
+def _help(screen: ScreenState) -> None:
+    groups = {name: [e for e in entries if e.when(screen)] for name, entries in KEYMAP.items()}
     keys = {name: [(e.written, e.meaning) for e in entries] for name, entries in groups.items()}
-    pages.open_help(session, {name: lines for name, lines in keys.items() if lines})
+    commands.open_help(screen, {name: lines for name, lines in keys.items() if lines})
 
 
-def _live(session: ScreenState) -> bool:
-    return session.live
+def _live(screen: ScreenState) -> bool:
+    return screen.live
 
 
-def _replay(session: ScreenState) -> bool:
-    return not session.live
+def _replay(screen: ScreenState) -> bool:
+    return not screen.live
 
 
-def _on_host(session: ScreenState) -> bool:
-    return session.host is not None
+def _on_host(screen: ScreenState) -> bool:
+    return screen.host is not None
 
 
-def _among_hosts(session: ScreenState) -> bool:
-    return session.host is not None and len(session.timelines) > 1
+def _among_hosts(screen: ScreenState) -> bool:
+    return screen.host is not None and len(screen.timelines) > 1
 
 
 _PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in DIGITS.items())
@@ -92,7 +91,7 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
         _one("? f1", "this help", _help),
         _one("q", "quit", commands.leave),
         _one("ctrl+c", "interrupt the program, or else quit", commands.interrupt, written="Ctrl-C"),
-        _one("d", "why metrics are missing, and other caveats", pages.open_explanations),
+        _one("d", "why metrics are missing, and other caveats", commands.open_explanations),
         _one("p", "start or stop the built-in OpenCL probe",
              lambda s: commands.monitor_of(s).toggle_probe(), lambda s: s.can_probe),
         _one("r", "start or stop recording, with the history so far",
@@ -138,8 +137,8 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
             for key, name in (("up", "Previous row"), ("down", "Next row"),
                               ("pageup", "Ten rows up"), ("pagedown", "Ten rows down")))),
         _one("enter", "open the chosen kernel or host", commands.open_row, written="Enter"),
-        _one("f", "findings, and where the energy went", pages.open_findings, _on_host),
-        _pair("n N", "zoom to its next or previous launch", go_to_launch,
+        _one("f", "findings, and where the energy went", commands.open_findings, _on_host),
+        _pair("n N", "zoom to its next or previous launch", travel.go_to_launch,
               ("N", "Previous launch of the kernel"), ("n", "Next launch of the kernel"), _on_host),
         _pair("s S", "sort by the next column; reverse",
               lambda s, way: commands.sort_list(s, reverse=way < 0),
@@ -153,11 +152,11 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
                    partial(commands.toggle_panel, panel=panel))
             for panel, digit in DIGITS.items()), _on_host),
         _pair("Tab", "move the focus, shown by an underlined title",
-              lambda s, way: s.arrangement.focus_next(way),
+              lambda s, way: s.arrangement.focus_next(way, s.layout),
               ("shift+tab", "Focus the previous panel"), ("tab", "Focus the next panel"), _on_host),
         _one("e", "expand the panel with the focus", commands.toggle_expanded, _on_host),
         _one("a", "add any metric as a chart, or take one away",
-             pages.open_picker, _on_host),
+             commands.open_picker, _on_host),
         _pair("h H", "next and previous host", commands.step_host,
               ("H", "Previous host"), ("h", "Next host"), _among_hosts),
     ),
@@ -165,21 +164,21 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
 # fmt: on
 
 
-def actions_for(session: ScreenState) -> list[Action]:
-    entries = (entry for group in KEYMAP.values() for entry in group if entry.when(session))
+def actions_for(screen: ScreenState) -> list[Action]:
+    entries = (entry for group in KEYMAP.values() for entry in group if entry.when(screen))
     return [action for entry in entries for action in entry.actions]
 
 
-def press(session: ScreenState, key: str) -> None:
-    session.notice = None
-    if session.dialog and key != "ctrl+c":
-        session.dialog.press(key)
-    elif action := next((each for each in actions_for(session) if key in each.keys), None):
-        perform(session, action.run)
+def press(screen: ScreenState, key: str) -> None:
+    screen.notice = None
+    if screen.dialog and key != "ctrl+c":
+        screen.dialog.press(key)
+    elif action := next((each for each in actions_for(screen) if key in each.keys), None):
+        perform(screen, action.run)
 
 
-def perform(session: ScreenState, run: Run) -> None:
+def perform(screen: ScreenState, run: Run) -> None:
     try:
-        run(session)
+        run(screen)
     except GlmonError as error:
-        session.notify(str(error))
+        screen.notify(str(error))

@@ -1,11 +1,11 @@
-"""What the mouse does, going by the spots that the last frame left on its canvas."""
+"""What the mouse does, going by the spots in the last frame's layout."""
 
 from __future__ import annotations
 
 from glmon.model.timeline import Window
 from glmon.tui.actions import commands, travel
 from glmon.tui.actions.keymap import perform, press
-from glmon.tui.draw.canvas import Canvas, Spot
+from glmon.tui.draw.canvas import Spot
 from glmon.tui.draw.raster import COLUMNS_PER_CELL
 from glmon.tui.state.screen import ScreenState
 
@@ -13,21 +13,21 @@ _ROWS_PER_NOTCH = 3
 
 
 class Mouse:
-    def __init__(self, session: ScreenState) -> None:
-        self._session = session
-        self._held: Spot | None = None
+    def __init__(self, screen: ScreenState) -> None:
+        self._screen = screen
+        self._pushed: Spot | None = None
 
-    def push(self, canvas: Canvas, x: int, y: int) -> None:
-        session, spots = self._session, canvas.spots_at(x, y)
-        session.notice = None
+    def push(self, x: int, y: int) -> None:
+        screen, spots = self._screen, self._screen.layout.spots_at(x, y)
+        screen.notice = None
         if not spots:
             return
-        spot = self._held = spots[0]
+        spot = self._pushed = spots[0]
         if spot.kind == "key":
-            press(session, str(spot.subject))
-        elif session.dialog:
+            press(screen, str(spot.subject))
+        elif screen.dialog:
             if spot.kind == "row":
-                session.dialog.click(spot.subject)
+                screen.dialog.click(spot.subject)
         elif spot.kind in ("time", "overview"):
             self._point(spot, x, selecting=False)
         else:
@@ -35,37 +35,37 @@ class Mouse:
 
     def drag(self, x: int) -> bool:
         """Returns whether anything changed."""
-        spot = self._held
-        if spot is None or spot.kind not in ("time", "overview") or self._session.dialog:
+        spot = self._pushed
+        if spot is None or spot.kind not in ("time", "overview") or self._screen.dialog:
             return False
         self._point(spot, x, selecting=True)
         return True
 
     def release(self) -> None:
-        self._held = None
+        self._pushed = None
 
-    def turn(self, canvas: Canvas, x: int, y: int, direction: int, sideways: bool) -> None:
+    def turn(self, x: int, y: int, direction: int, sideways: bool) -> None:
         """The wheel: `direction` is 1 for down or right."""
-        session, spots = self._session, canvas.spots_at(x, y)
+        screen, spots = self._screen, self._screen.layout.spots_at(x, y)
         kinds = {spot.kind: spot for spot in spots}
-        if session.dialog:
+        if screen.dialog:
             for _ in range(_ROWS_PER_NOTCH):
-                press(session, "down" if direction > 0 else "up")
+                press(screen, "down" if direction > 0 else "up")
         elif sideways or "overview" in kinds:
-            travel.scroll(session, direction)
+            travel.scroll(screen, direction)
         elif spot := kinds.get("time"):
-            session.viewport.zoom(direction < 0, session.viewport.time_at(x - spot.area.x))
+            screen.viewport.zoom(direction < 0, screen.viewport.time_at(x - spot.area.x))
         elif spot := kinds.get("panel"):
             if spot.subject == "output":
-                session.output_back = max(session.output_back - direction * _ROWS_PER_NOTCH, 0)
-            elif table := session.tables.get(str(spot.subject)):
+                screen.output_back = max(screen.output_back - direction * _ROWS_PER_NOTCH, 0)
+            elif table := screen.tables.get(str(spot.subject)):
                 if table.chosen_index is None:
                     table.first += direction * _ROWS_PER_NOTCH
                 else:
                     table.move(direction)
 
     def _point(self, spot: Spot, x: int, selecting: bool) -> None:
-        viewport = self._session.viewport
+        viewport = self._screen.viewport
         cell = min(max(x - spot.area.x, 0), spot.area.width - 1)
         if isinstance(window := spot.subject, Window):
             viewport.centre_on(window.start_ns + (cell * COLUMNS_PER_CELL + 1) * window.column_ns)
@@ -73,15 +73,15 @@ class Mouse:
             viewport.point_at(viewport.time_at(cell) + viewport.cell_ns // 2, selecting=selecting)
 
     def _push_in_panel(self, spot: Spot, spots: list[Spot]) -> None:
-        session = self._session
+        screen = self._screen
         panel = next((each for each in spots if each.kind == "panel"), None)
-        if panel and session.host is not None:
-            session.arrangement.focus = str(panel.subject)
-        if (table := session.table) is None:
+        if panel and screen.host is not None:
+            screen.arrangement.focus = str(panel.subject)
+        if (table := screen.table) is None:
             return
         if spot.kind == "heading":
             table.sort_by(str(spot.subject))
         elif spot.kind == "row" and table.chosen == spot.subject:
-            perform(session, commands.open_row)
+            perform(screen, commands.open_row)
         elif spot.kind == "row":
             table.chosen = spot.subject

@@ -1,84 +1,84 @@
-"""Moving in time."""
+"""Moving in time: by steps, to an instant, to a marker, and from launch to launch."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.instants import parse_instant
 from glmon.model.quantities import format_duration
+from glmon.model.timeline import Timeline
 from glmon.tui.dialogs.prompts import Prompt
 from glmon.tui.draw.times import clock_label
 from glmon.tui.state.screen import ScreenState
-from glmon.tui.state.viewport import Extent
+from glmon.tui.state.viewport import Extent, Viewport
 
 _EXAMPLES = "14:02:10, 90s from the start, or -5m from the end"
 _SCROLLS_PER_VIEW = 8
+_FIRST_REACH_NS, _REACH_GROWTH = 10_000, 8
 
 
-def pause_or_resume(session: ScreenState) -> None:
-    viewport = session.viewport
-    if session.live and not viewport.following:
+def pause_or_resume(screen: ScreenState) -> None:
+    viewport = screen.viewport
+    if screen.live and not viewport.following:
         viewport.follow()
-    elif session.live or viewport.playing:
+    elif screen.live or viewport.playing:
         viewport.pause()
     else:
         viewport.play()
 
 
-def go_sideways(session: ScreenState, direction: int) -> None:
-    if session.viewport.cursor_ns is None:
-        scroll(session, direction)
+def go_sideways(screen: ScreenState, direction: int) -> None:
+    if screen.viewport.cursor_ns is None:
+        scroll(screen, direction)
     else:
-        session.viewport.move_cursor(direction)
+        screen.viewport.move_cursor(direction)
 
 
-def scroll(session: ScreenState, direction: int) -> None:
-    viewport = session.viewport
+def scroll(screen: ScreenState, direction: int) -> None:
+    viewport = screen.viewport
     viewport.scroll(direction * max(viewport.cells // _SCROLLS_PER_VIEW, 1))
-    if session.live and direction > 0 and viewport.edge_ns >= viewport.extent.last_ns:
+    if screen.live and direction > 0 and viewport.edge_ns >= viewport.extent.last_ns:
         viewport.follow()
 
 
-def toggle_cursor(session: ScreenState) -> None:
-    viewport = session.viewport
+def toggle_cursor(screen: ScreenState) -> None:
+    viewport = screen.viewport
     if viewport.cursor_ns is None:
         viewport.point_at(viewport.time_at(viewport.cells * 3 // 4) + viewport.cell_ns // 2)
     else:
         viewport.cursor_ns = viewport.anchor_ns = None
 
 
-def zoom_to_fit(session: ScreenState) -> None:
+def zoom_to_fit(screen: ScreenState) -> None:
     """To the selection; else to all there is; and from there back to the automatic zoom."""
-    viewport = session.viewport
+    viewport = screen.viewport
     if selection := viewport.selection:
         viewport.cursor_ns = viewport.anchor_ns = None
         viewport.show_range(*selection)
-    elif viewport.whole and session.live:
+    elif viewport.whole and screen.live:
         viewport.follow()
     else:
         viewport.show_whole()
 
 
-def go_to_marker(session: ScreenState, direction: int) -> None:
-    viewport, markers = session.viewport, session.timeline.markers()
-    if viewport.cursor_ns is not None:
-        here_ns = viewport.cursor_ns
-    else:
-        here_ns = viewport.start_ns - 1 if direction > 0 else viewport.time_at(viewport.cells)
-    last_ns = viewport.extent.last_ns - 1
+def go_to_marker(screen: ScreenState, direction: int) -> None:
+    viewport, markers = screen.viewport, screen.timeline.markers()
+    here_ns, last_ns = _search_from(viewport, direction), viewport.extent.last_ns - 1
     times = [max(min(marker.time_ns, last_ns), viewport.extent.first_ns) for marker in markers]
     ahead = [time_ns for time_ns in times[::direction] if (time_ns - here_ns) * direction > 0]
     if not ahead:
         where = "later" if direction > 0 else "earlier"
         raise GlmonError(f"There is no {where} marker." if markers else "There are no markers.")
-    _jump(session, ahead[0])
+    _jump(screen, ahead[0])
 
 
-def ask_for_time(session: ScreenState) -> None:
+def ask_for_time(screen: ScreenState) -> None:
     def accept(text: str) -> None:
-        _jump(session, known_instant(text, session.viewport.extent))
+        _jump(screen, known_instant(text, screen.viewport.extent))
 
-    session.dialog = Prompt(session, "Go to", accept, example=_EXAMPLES)
+    screen.dialog = Prompt(screen, "Go to", accept, example=_EXAMPLES)
 
 
 def known_instant(text: str, extent: Extent) -> int:
@@ -92,6 +92,50 @@ def known_instant(text: str, extent: Extent) -> int:
     return time_ns
 
 
-def _jump(session: ScreenState, time_ns: int) -> None:
-    session.viewport.centre_on(time_ns)
-    session.viewport.point_at(time_ns)
+def _search_from(viewport: Viewport, direction: int) -> int:
+    """The cursor, or else the edge from which the search crosses the whole view."""
+    edge_ns = viewport.start_ns - 1 if direction > 0 else viewport.time_at(viewport.cells)
+    return viewport.cursor_ns or edge_ns
+
+
+def _jump(screen: ScreenState, time_ns: int) -> None:
+    screen.viewport.centre_on(time_ns)
+    screen.viewport.point_at(time_ns)
+
+
+def go_to_launch(screen: ScreenState, direction: int) -> None:
+    viewport, operation = screen.viewport, screen.chosen_operation
+    if operation is None:
+        raise GlmonError("Choose a kernel in the table first, with the up and down arrows.")
+    launch = _nearest(screen.timeline, operation.id, _search_from(viewport, direction), direction)
+    if launch is None:
+        where = "later" if direction > 0 else "earlier"
+        raise GlmonError(f"No {where} launch of {operation.name} is kept in full detail.")
+    start_ns, end_ns = launch
+    margin_ns = max(end_ns - start_ns, 1) // 2
+    viewport.show_range(start_ns - margin_ns, end_ns + margin_ns)
+    viewport.point_at((start_ns + end_ns) // 2)
+
+
+def _nearest(
+    timeline: Timeline, operation: int, from_ns: int, direction: int
+) -> tuple[int, int] | None:
+    """The start and end of the first launch whose middle lies that way from an instant."""
+    first_ns, last_ns = timeline.span() or (0, 0)
+    near_ns, reach_ns = from_ns, _FIRST_REACH_NS
+    # Outwards from the instant, so that a near launch does not cost a pass over all events.
+    while near_ns <= last_ns if direction > 0 else near_ns >= first_ns:
+        far_ns = near_ns + direction * reach_ns
+        found = []
+        for chunk in timeline.events(min(near_ns, far_ns), max(near_ns, far_ns) + 1):
+            mine = chunk[chunk["operation"] == operation]
+            away = ((mine["start_ns"] + mine["end_ns"]) // 2 - from_ns) * direction
+            if len(ahead := np.flatnonzero(away > 0)):
+                index = ahead[away[ahead].argmin()]
+                found.append(
+                    (int(away[index]), int(mine["start_ns"][index]), int(mine["end_ns"][index]))
+                )
+        if found:
+            return min(found)[1:]
+        near_ns, reach_ns = far_ns, reach_ns * _REACH_GROWTH
+    return None

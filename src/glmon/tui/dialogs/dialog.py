@@ -1,17 +1,16 @@
-"""What every dialog provides, and the scrolling page that most of them are."""
+"""The scrolling page that most dialogs are, and the pieces that they share."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas, Hint, ListLayout, Rect
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Line, wrap
-from glmon.tui.panels.footer import Hint
-from glmon.tui.state.screen import ScreenState
+from glmon.tui.state.screen import Dialog
 
 #: The rows that each key moves by, in any list.
 MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**9), "end": 10**9}
@@ -19,57 +18,49 @@ CLOSE: Hint = ("escape", "esc", "close")
 SCROLL: Hint = ("down", "↑↓", "scroll")
 
 
-class Dialog(ABC):
-    hints: Sequence[Hint] = (CLOSE,)
-    takes_text = False
-
-    def __init__(self, session: ScreenState) -> None:
-        self.session = session
-
-    @abstractmethod
-    def draw(self, canvas: Canvas, area: Rect) -> None:
-        """Somewhere in `area`."""
-
-    @abstractmethod
-    def press(self, key: str) -> None:
-        """`key` is a printable character, or else Textual's name for a key."""
-
-    def click(self, row: object) -> None:  # noqa: B027 - most have no rows to click
-        """On a "row" spot that it drew."""
-
-    def close(self) -> None:
-        self.session.dialog = None
+class PageContent(NamedTuple):
+    title: str
+    lines: Sequence[Line]
+    hints: Sequence[Hint] = (CLOSE, SCROLL)
+    #: What the digits choose among. `press` finds them in the screen's layout.
+    choices: Sequence[object] = ()
 
 
 class Page(Dialog):
     """Text that scrolls."""
 
-    title = ""
     widest = 100
     #: Besides Escape: usually the key that opened it.
     closed_by: Sequence[str] = ()
-    hints: Sequence[Hint] = (CLOSE, SCROLL)
-    _first = 0
+    title = ""  # REMOVE-AFTER-MERGE
+    hints: Sequence[Hint] = (CLOSE, SCROLL)  # REMOVE-AFTER-MERGE
 
-    @abstractmethod
-    def lines(self, width: int) -> Sequence[Line]: ...
+    def lines(self, width: int) -> Sequence[Line]:  # REMOVE-AFTER-MERGE
+        raise NotImplementedError  # REMOVE-AFTER-MERGE
+
+    def content(self, width: int, height: int) -> PageContent:
+        """For lines of that width, over an area of that height."""
+        lines = self.lines(width)  # REMOVE-AFTER-MERGE
+        return PageContent(self.title, lines, self.hints)  # REMOVE-AFTER-MERGE
 
     def draw(self, canvas: Canvas, area: Rect) -> None:
-        width = min(self.widest, area.width)
-        lines = self.lines(width - 4)
+        width, layout = min(self.widest, area.width), canvas.layout
+        title, lines, layout.hints, layout.choices = self.content(width - 4, area.height)
         room = max(min(len(lines), area.height - 2), 0)
-        self._first = max(min(self._first, len(lines) - room), 0)
-        below = len(lines) - room - self._first
+        first = max(min(self.table.first, len(lines) - room), 0)
+        layout.lists[id(self.table)] = ListLayout((), (), first)
+        below = len(lines) - room - first
         more: list[Line] = [[(f"↓ {below} more", inks.ACCENT)]] if below else []
-        inside = open_box(canvas, area, width, room + 2, self.title, more)
-        for y, line in enumerate(lines[self._first : self._first + room], inside.y):
+        inside = open_box(canvas, area, width, room + 2, title, more)
+        for y, line in enumerate(lines[first : first + room], inside.y):
             canvas.put_line(inside.x, y, line, inside.width)
 
     def press(self, key: str) -> None:
         if key in ("escape", "q", "enter", *self.closed_by):
             self.close()
         else:
-            self._first = max(self._first + MOVES.get("pagedown" if key == " " else key, 0), 0)
+            rows = MOVES.get("pagedown" if key == " " else key, 0)
+            self.table.first = max(self.table.first + rows, 0)
 
 
 def open_box(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
-from glmon.tui.dialogs.dialog import Page, key_lines
+from glmon.tui.dialogs.dialog import Page, PageContent, key_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, line_width
 from glmon.tui.state.screen import ScreenState
@@ -32,28 +32,27 @@ _MOUSE = (
 
 
 class Help(Page):
-    title = "Help"
     widest = 2 * _WIDEST_COLUMN + _GAP + 4
     closed_by = ("?", "f1")
 
-    def __init__(self, session: ScreenState, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
-        super().__init__(session)
+    def __init__(self, screen: ScreenState, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+        super().__init__(screen)
         self._groups = {**keys, "Mouse": _MOUSE, "Marks": _MARKS}
 
-    def lines(self, width: int) -> Sequence[Line]:
+    def content(self, width: int, height: int) -> PageContent:
+        return PageContent("Help", self._lines(width))
+
+    def _lines(self, width: int) -> Sequence[Line]:
         column = (width - _GAP) // 2
         two = column >= _NARROWEST_COLUMN
-        blocks = [
-            _block(name, entries, column if two else width)
-            for name, entries in self._groups.items()
-        ]
+        each = column if two else width
+        blocks = [_block(name, entries, each) for name, entries in self._groups.items()]
         if not two:
             return [line for block in blocks for line in block][:-1]
         total, left, right = sum(map(len, blocks)), list[Line](), list[Line]()
         for block in blocks:
-            (left if not right and len(left) + len(block) // 2 <= total // 2 else right).extend(
-                block
-            )
+            fits = not right and len(left) + len(block) // 2 <= total // 2
+            (left if fits else right).extend(block)
         return [
             [*first, (" " * (column + _GAP - line_width(first)), inks.TEXT), *second]
             for first, second in zip_longest(left[:-1], right[:-1], fillvalue=())

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
-from glmon.tui.dialogs.dialog import Dialog, Page, key_lines
+from glmon.tui.dialogs.dialog import Page, PageContent, key_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, width_of
 from glmon.tui.panels.output import program_name
-from glmon.tui.state.screen import ScreenState
+from glmon.tui.state.screen import Dialog, ScreenState
 
 _LONGEST = 200
 _TYPED_KEYS = {"enter": b"\r", "backspace": b"\x7f", "tab": b"\t"}
@@ -45,7 +45,7 @@ class Prompt(Dialog):
 
     def __init__(
         self,
-        session: ScreenState,
+        screen: ScreenState,
         label: str,
         accept: Callable[[str], None],
         *,
@@ -53,7 +53,7 @@ class Prompt(Dialog):
         example: str = "",
         as_typed: bool = False,
     ) -> None:
-        super().__init__(session)
+        super().__init__(screen)
         self._label, self._accept, self._as_typed = label, accept, as_typed
         self._text, self._example, self._refusal = text, example, ""
 
@@ -82,16 +82,16 @@ class Typing(Dialog):
     hints = (("escape", "esc", "stop typing to the program"),)
     takes_text = True
 
-    def __init__(self, session: ScreenState, program: RunningProgram) -> None:
-        super().__init__(session)
+    def __init__(self, screen: ScreenState, program: RunningProgram) -> None:
+        super().__init__(screen)
         self._program = program
 
     def draw(self, canvas: Canvas, area: Rect) -> None:
-        for spot in canvas.spots:
-            if spot.kind == "output":
-                canvas.tint(spot.area, inks.BAR)
-                label = " your keys go to the program "
-                canvas.put(spot.area.x, spot.area.bottom, label, inks.badge(inks.ACCENT))
+        if pane := canvas.layout.output:
+            canvas.tint(pane, inks.BAR)
+            canvas.put(
+                pane.x, pane.bottom, " your keys go to the program ", inks.badge(inks.ACCENT)
+            )
 
     def press(self, key: str) -> None:
         if key == "escape" or self._program.exit_status is not None:
@@ -115,12 +115,11 @@ class Leaving(Page):
         ("escape", "esc", "stay"),
     )
 
-    def __init__(self, session: ScreenState, program: RunningProgram) -> None:
-        super().__init__(session)
+    def __init__(self, screen: ScreenState, program: RunningProgram) -> None:
+        super().__init__(screen)
         self._program = program
-        self.title = f"{program_name(program)} is still running"
 
-    def lines(self, width: int) -> Sequence[Line]:
+    def content(self, width: int, height: int) -> PageContent:
         choices = (
             ("q", "Close the screen. The program goes on, its output comes to this terminal, and "
              "glmon prints the summary when it ends."),
@@ -129,13 +128,14 @@ class Leaving(Page):
             ("9", "End it at once, with SIGKILL, and stay."),
             ("esc", "Stay."),
         )  # fmt: skip
-        return [line for key, text in choices for line in key_lines(key, text, width, 5)]
+        lines = [line for key, text in choices for line in key_lines(key, text, width, 5)]
+        return PageContent(f"{program_name(self._program)} is still running", lines, self.hints)
 
     def press(self, key: str) -> None:
         if key == "k":
             self._program.interrupt()
         if key in ("q", "k", "enter"):
-            self.session.quit()
+            self.screen.quit()
         elif key in _SIGNAL_KEYS:
             self._program.signal(_SIGNAL_KEYS[key])
             self.close()

@@ -1,13 +1,14 @@
-"""A grid of cells that panels draw on, and that knows which rows differ from the last one's."""
+"""What drawing makes: a grid of cells, and a `Layout` that says what was put where."""
 
 from __future__ import annotations
 
 import codecs
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,9 @@ from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import Line, Span, is_plain, line_width, shorten
 
 Cells = NDArray[np.uint32]
+SpotKind = Literal["key", "panel", "heading", "row", "time", "overview", "dialog", "lead-in"]
+#: A key's name as Textual gives it, how it is written, and what it does.
+Hint = tuple[str, str, str]
 
 SPACE = ord(" ")
 _CELL = np.dtype("<u4")
@@ -60,8 +64,41 @@ class Spot(NamedTuple):
     """A place that answers to the mouse: "key" and "q", or "row" and its identity."""
 
     area: Rect
-    kind: str
+    kind: SpotKind
     subject: object = None
+
+
+class ListLayout(NamedTuple):
+    #: Of all its rows, in the order shown.
+    identities: Sequence[Hashable]
+    #: The keys of the columns that can be sorted by.
+    sortable: Sequence[str]
+    #: The index of the top row.
+    first: int
+
+
+@dataclass
+class Layout:
+    """Drawing changes no state. It reports here, and keys and the mouse act on the last report."""
+
+    spots: list[Spot] = field(default_factory=list)
+    #: Those that are showing, from the top.
+    panels: list[str] = field(default_factory=list)
+    #: The ids of the metrics that have a chart, and the scales that the next frame should keep.
+    charted: set[str] = field(default_factory=set)
+    scales: dict[str, float] = field(default_factory=dict)
+    #: By the `id` of the list's `TableState`.
+    lists: dict[int, ListLayout] = field(default_factory=dict)
+    #: Where the program's output is, and how many lines it is scrolled back.
+    output: Rect | None = None
+    output_back: int = 0
+    #: Of the dialog that is open: its keys, and what its digits choose among.
+    hints: Sequence[Hint] = ()
+    choices: Sequence[Any] = ()
+
+    def spots_at(self, x: int, y: int) -> list[Spot]:
+        """Topmost first."""
+        return [spot for spot in reversed(self.spots) if spot.area.holds(x, y)]
 
 
 class Canvas:
@@ -70,7 +107,7 @@ class Canvas:
     def __init__(self, width: int, height: int) -> None:
         self.width, self.height = width, height
         self.area = Rect(0, 0, width, height)
-        self.spots: list[Spot] = []
+        self.layout = Layout()
         # Text goes in through the bytes, which is several times quicker than through numpy.
         self._glyph_bytes = bytearray(_to_bytes(" ")[0] * (width * height))
         self._ink_bytes = bytearray(4 * width * height)
@@ -132,12 +169,8 @@ class Canvas:
         cells[:] = cells & inks.INDEX_MASK | inks.faded(0, inks.SET_ASIDE + 1)
         cells[coloured] = inks.faded(inks.TEXT, inks.SET_ASIDE) | inks.on(inks.BAR)
 
-    def add_spot(self, area: Rect, kind: str, subject: object = None) -> None:
-        self.spots.append(Spot(area, kind, subject))
-
-    def spots_at(self, x: int, y: int) -> list[Spot]:
-        """Topmost first."""
-        return [spot for spot in reversed(self.spots) if spot.area.holds(x, y)]
+    def add_spot(self, area: Rect, kind: SpotKind, subject: object = None) -> None:
+        self.layout.spots.append(Spot(area, kind, subject))
 
     def changed_rows(self, before: Canvas | None) -> list[int]:
         if before is None or before.area != self.area:

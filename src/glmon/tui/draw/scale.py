@@ -45,22 +45,16 @@ def scale_label(value: float, unit: Unit) -> str:
     return number + symbol
 
 
-class Scales:
-    """A scale grows at once, but shrinks only when the chart has become hard to read."""
+def full_scale(metric: Metric, peak: float, last: float = 0.0) -> float:
+    """`peak` is the largest value in view, or NaN, and `last` is the scale until now.
 
-    def __init__(self) -> None:
-        self._held: dict[str, float] = {}
-
-    def full_scale(self, metric: Metric, peak: float) -> float:
-        """`peak` is the largest value in view, or NaN."""
-        least = _LEAST.get(metric.unit, 1.0)
-        needed = peak if peak > least else least
-        if metric.maximum and metric.maximum > 0 and not peak > metric.maximum * _OVERSHOOT:
-            if metric.unit is not Unit.BYTES or not peak < metric.maximum * _SLIVER:
-                return metric.maximum
-            # Magnified, but never so much that the memory looks nearly full.
-            needed *= 2
-        held = self._held.get(metric.id, 0.0)
-        if not held * _SHRINK_BELOW <= needed <= held:
-            held = self._held[metric.id] = round_up(needed, metric.unit)
-        return held
+    A scale grows at once, but shrinks only when the chart has become hard to read.
+    """
+    least = _LEAST.get(metric.unit, 1.0)
+    needed = peak if peak > least else least
+    if metric.maximum and metric.maximum > 0 and not peak > metric.maximum * _OVERSHOOT:
+        if metric.unit is not Unit.BYTES or not peak < metric.maximum * _SLIVER:
+            return metric.maximum
+        # Magnified, but never so much that the memory looks nearly full.
+        needed *= 2
+    return last if last * _SHRINK_BELOW <= needed <= last else round_up(needed, metric.unit)

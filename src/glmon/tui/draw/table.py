@@ -28,6 +28,12 @@ class Column(Generic[Row]):
     order: Callable[[Row], float | str | None] | None = None
     #: Draws what is not text.
     paint: Callable[[Canvas, Rect, Row], None] | None = None
+    #: For a column that other code names, so that rewording its heading breaks nothing.
+    name: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.name or self.heading
 
 
 def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column[Row], int]]:
@@ -70,7 +76,7 @@ def draw_headings(
     places, x = [], row.x
     for column, width in columns:
         text, ink = column.heading, inks.MUTED
-        if text and text == sorted_by:
+        if column.order and column.key == sorted_by:
             arrow = "▴" if reverse != bool(column.widest) else "▾"
             text, ink = (text + arrow if column.widest else arrow + text), inks.TEXT | inks.BOLD
         if column.widest:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from rich.cells import get_character_cell_size
+from rich.cells import cell_len, chop_cells
 
 from glmon.model.text import printable
 from glmon.tui.draw.ink import Ink
@@ -14,7 +14,8 @@ from glmon.tui.draw.ink import Ink
 Span = tuple[str, Ink]
 Line = Sequence[Span]
 
-# One cell each: Latin, the marks that glmon writes, box drawing, blocks and braille.
+# One cell each: Latin, the marks that glmon writes, box drawing, blocks and braille. Rich measures
+# all else, and loads its Unicode tables only then, so the first frame does not wait for them.
 _NOT_PLAIN = re.compile(
     "[^ -~\xa1-\xac\xae-\u017f•…\u2070\u2074-\u2079←-↓≈\u2500-\u25fc\u2800-\u28ff]"
 )
@@ -27,7 +28,7 @@ def is_plain(text: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def width_of(text: str) -> int:
-    return len(text) if is_plain(text) else sum(map(get_character_cell_size, _safe(text)))
+    return len(text) if is_plain(text) else cell_len(_safe(text))
 
 
 def line_width(line: Iterable[Span]) -> int:
@@ -38,7 +39,9 @@ def shorten(text: str, width: int) -> str:
     """At most `width` cells, ending in an ellipsis if anything was left out."""
     if width_of(text) <= width:
         return text
-    return _split(text, width - 1)[0] + "…" if width > 0 else ""
+    if width > 1:
+        return _chop(text, width - 1)[0] + "…"
+    return "…" if width == 1 else ""
 
 
 def shorten_name(name: str, width: int) -> str:
@@ -62,11 +65,7 @@ def pad(text: str, width: int) -> str:
 
 def fold(text: str, width: int) -> list[str]:
     """Cut into rows as a terminal would, whatever the words."""
-    rows = []
-    while text:
-        row, text = _split(text, max(width, 2))
-        rows.append(row)
-    return rows or [""]
+    return _chop(text, max(width, 2)) or [""]
 
 
 @lru_cache(maxsize=64)
@@ -90,15 +89,11 @@ def _shorten_start(name: str, width: int) -> str:
 
 
 def _safe(text: str) -> str:
-    return printable(text, limit=100_000)
+    """Without the joiner and the emoji selector, which a canvas leaves out too."""
+    return printable(text, limit=100_000).replace("\u200d", "").replace("\ufe0f", "")
 
 
-def _split(text: str, width: int) -> tuple[str, str]:
+def _chop(text: str, width: int) -> list[str]:
     if is_plain(text):
-        return text[:width], text[width:]
-    text = _safe(text)
-    for index, character in enumerate(text):
-        width -= get_character_cell_size(character)
-        if width < 0:
-            return text[:index], text[index:]
-    return text, ""
+        return [text[start : start + width] for start in range(0, len(text), width)]
+    return chop_cells(_safe(text), width)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,39 @@ from glmon.tui.draw.canvas import SPACE, Canvas, Rect
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.text import shorten
 from glmon.tui.draw.times import clock_label, local_time, step_at_least, step_at_most, tick_label
-from glmon.tui.panels.gutter import Gutter
 from glmon.tui.panels.scene import Scene
 from glmon.tui.state.viewport import Viewport
 
+_SCALE_WIDTH = 8
+_LABEL_WIDTHS = ((110, 24), (64, 22), (40, 14))
 _CELLS_PER_TICK = 16
 _LONGEST_NOTE = 28
+
+
+class Gutter(NamedTuple):
+    """Where the labels end and the time axis begins. Every chart and lane shares it."""
+
+    label_x: int
+    label_width: int
+    #: 0 where the scale is written over the chart's oldest corner.
+    scale_width: int
+    plot_x: int
+    cells: int
+
+    @classmethod
+    def for_width(cls, width: int) -> Gutter:
+        label_width = next((wide for least, wide in _LABEL_WIDTHS if width >= least), 0)
+        scale_width = _SCALE_WIDTH if width >= _LABEL_WIDTHS[0][0] else 0
+        plot_x = 2 + label_width + (scale_width or 1) + 1 if label_width else 1
+        return cls(2, label_width, scale_width, plot_x, max(width - plot_x - 1, 1))
+
+    @property
+    def text_width(self) -> int:
+        """For a row that has no scale."""
+        return max(self.plot_x - 2 - self.label_x, 0)
+
+    def plot(self, y: int, rows: int) -> Rect:
+        return Rect(self.plot_x, y, self.cells, rows)
 
 
 def draw_axis(canvas: Canvas, row: Rect, gutter: Gutter, viewport: Viewport) -> None:

@@ -1,37 +1,86 @@
-"""One metric's chart, with its label, figures and scale."""
+"""Metrics' charts with their labels, figures and scales, and the meters of the CPUs' loads."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from glmon.model.metrics import Metric
-from glmon.model.quantities import format_value
+from glmon.model.metrics import Metric, Quality
+from glmon.model.quantities import counted, format_value
+from glmon.model.timeline import Summary
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Cells, Rect
 from glmon.tui.draw.ink import Ink
-from glmon.tui.draw.raster import gradient
-from glmon.tui.draw.scale import scale_label
+from glmon.tui.draw.raster import ChartShape, area_charts, codes, gradient
+from glmon.tui.draw.scale import full_scale, scale_label
+from glmon.tui.draw.table import meter
 from glmon.tui.draw.text import line_width, shorten, width_of
-from glmon.tui.panels.gutter import Gutter
-from glmon.tui.panels.plots import Plot
+from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.sections import Track
 
 _BESIDE_WIDTHS = (7, 9, 6)
 _MID_SCALE_ROWS = 7
+_NARROWEST_METER, _WIDEST_METER = 15, 40
+_CPU = inks.role("cpu")
+_IDLE_BELOW, _FULL_FROM = 10, 90
+_HEAT = np.array([inks.NEUTRAL, inks.faded(_CPU, 3), inks.faded(inks.WARNING, 1)], np.uint32)
+
+
+class Plot(NamedTuple):
+    glyphs: Cells
+    full_scale: float
+    #: Of the selection, or else of the view. The maximum is NaN where there is no value.
+    minimum: float
+    mean: float
+    maximum: float
+    #: What the chart shows under the cursor, which zooming makes finer or coarser than a sample.
+    at_cursor: float | None
+
+
+def plots_of(scene: Scene, charts: Sequence[tuple[Metric, int]]) -> dict[str, Plot]:
+    """For metrics and their rows. All are made together, for little more than the cost of one."""
+    if not charts:
+        return {}
+    metrics = [metric for metric, _ in charts]
+    viewport, ids = scene.viewport, [metric.id for metric in metrics]
+    series = scene.timeline.series(ids, viewport.window)
+    _, highs, means = np.array([series[name] for name in ids]).transpose(1, 0, 2)
+
+    last = scene.screen.scales[scene.timeline.host]
+    peaks = zip(metrics, np.fmax.reduce(highs, axis=1).tolist(), strict=True)
+    tops = [full_scale(metric, peak, last.get(metric.id, 0.0)) for metric, peak in peaks]
+    shapes = [ChartShape(rows, metric.quality is Quality.ESTIMATED) for metric, rows in charts]
+    glyphs = area_charts(np.array([means, highs]) / np.array(tops)[:, None], shapes, scene.glyphs)
+
+    pointed: Sequence[float | None] = [None] * len(ids)
+    if viewport.cursor_ns and viewport.start_ns <= viewport.cursor_ns < viewport.window.end_ns:
+        column = (viewport.cursor_ns - viewport.start_ns) // viewport.window.column_ns
+        pointed = [value if value == value else None for value in means[:, column].tolist()]
+
+    limits = viewport.selection or (viewport.start_ns, viewport.window.end_ns)
+    summaries = scene.timeline.summaries(*limits, ids)
+    return {
+        name: Plot(cells, top, *_figures(summaries.get(name)), at_cursor)
+        for name, cells, top, at_cursor in zip(ids, glyphs, tops, pointed, strict=True)
+    }
+
+
+def _figures(summary: Summary | None) -> tuple[float, float, float]:
+    return (summary.minimum, summary.mean, summary.maximum) if summary else (np.nan,) * 3
 
 
 def draw_levels(
     canvas: Canvas, area: Rect, scene: Scene, glyphs: Cells, colour: Ink, gpu: int | None = None
 ) -> None:
     """While any kernel is in view, colour means a kernel and nothing else."""
-    if not scene.traced or scene.overlay.empty:
+    if not (scene.traced and scene.overlay.queue_ids):
         ink = gradient(area.height, inks.NEUTRAL if scene.stale else colour)
     else:
-        chosen = scene.session.chosen_operation
-        columns = scene.overlay.chart_inks(gpu, scene.state.platform, chosen.id if chosen else None)
+        columns = scene.overlay.chart_inks(gpu, scene.state.platform, scene.screen.chosen_operation)
         # A column that is already set aside keeps its deeper fade.
         ink = np.maximum(columns, columns & inks.INDEX_MASK | gradient(area.height))
     canvas.blit(area.x, area.y, glyphs, ink)
@@ -102,7 +151,7 @@ def _draw_scale(canvas: Canvas, area: Rect, gutter: Gutter, metric: Metric, plot
     for y, text in marks.items():
         canvas.put(axis_x - len(text), y, text, inks.NEUTRAL)
         if y != area.y:
-            canvas.put(axis_x, y, "┘" if text == "0" else "┤", inks.BORDER)
+            canvas.put(axis_x, y, "┘" if y == area.bottom - 1 else "┤", inks.BORDER)
 
 
 def _draw_gpu_row(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, track: Track) -> None:
@@ -114,3 +163,69 @@ def _draw_gpu_row(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, trac
         right += width
         if right <= limit:
             canvas.put_right(right, area.y, [scene.reading(metric, inks.TEXT)])
+
+
+def rows_for_cores(cores: int, cells: int, most_meter_rows: int) -> int:
+    meter_rows = math.ceil(cores / max(cells // _NARROWEST_METER, 1))
+    if meter_rows <= most_meter_rows:
+        return meter_rows
+    return math.ceil(cores / _strip_length(cells))
+
+
+def draw_cores(
+    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, cores: Sequence[tuple[int, Metric]]
+) -> None:
+    values = scene.state.values
+    loads = [values.get(metric.id, math.nan) for _, metric in cores]
+    label = [(counted(len(cores), "CPU"), inks.TEXT)]
+    canvas.put_line(gutter.label_x, area.y, label, gutter.label_width)
+    if gutter.label_width > _NARROWEST_METER and (known := [x for x in loads if x == x]):
+        busiest = [("busiest ", inks.MUTED), (f"{max(known):3.0f}%", inks.TEXT)]
+        canvas.put_right(gutter.label_x + gutter.label_width, area.y, busiest)
+    plot = gutter.plot(area.y, area.height)
+    across = math.ceil(len(cores) / area.height)
+    if across * _NARROWEST_METER <= plot.width:
+        _draw_meters(canvas, plot, [number for number, _ in cores], loads, across)
+    else:
+        across = min(math.ceil(across / 8) * 8, _strip_length(plot.width))
+        _draw_strip(canvas, plot, scene, loads, across)
+        firsts = cores[::across] if gutter.scale_width else ()
+        for y, (number, _) in zip(range(plot.y, plot.bottom), firsts, strict=False):
+            canvas.put_right(plot.x - 1, y, [(f"#{number}", inks.NEUTRAL)])
+
+
+def _strip_length(cells: int) -> int:
+    """A multiple of eight, so that sockets and dies line up from row to row."""
+    return cells // 8 * 8 or cells
+
+
+def _draw_meters(
+    canvas: Canvas, area: Rect, numbers: Sequence[int], loads: Sequence[float], across: int
+) -> None:
+    width, digits = min(area.width // across, _WIDEST_METER), len(str(numbers[-1]))
+    for index, (number, load) in enumerate(zip(numbers, loads, strict=True)):
+        known = load == load
+        ink = inks.WARNING if load >= _FULL_FROM else _CPU
+        line = [
+            (f" {number:>{digits}} ", inks.NEUTRAL),
+            *meter(load / 100 if known else 0, width - digits - 8, ink),
+            (f" {load:3.0f}%" if known else "    -", inks.TEXT),
+        ]
+        canvas.put_line(area.x + index % across * width, area.y + index // across, line, width)
+
+
+def _draw_strip(
+    canvas: Canvas, area: Rect, scene: Scene, loads: Sequence[float], across: int
+) -> None:
+    grid = np.full(across * area.height, np.nan)
+    grid[: len(loads)] = loads[: len(grid)]
+    cells_each = min(area.width // across, 4)
+    grid = grid.reshape(area.height, across).repeat(cells_each, axis=1)
+    if cells_each > 1:
+        grid[:, cells_each - 1 :: cells_each] = np.nan
+    # One level short of full, so that the rows stay apart.
+    levels = scene.glyphs.levels[:-1] if len(scene.glyphs.levels) > 5 else scene.glyphs.levels
+    steps = len(levels) - 1
+    heights = np.fmax(np.clip(np.ceil(grid / 100 * steps), 1, steps), 0).astype(np.intp)
+    heat = (grid >= _IDLE_BELOW).astype(np.intp) + (grid >= _FULL_FROM)
+    canvas.blit(area.x, area.y, codes(levels)[heights], _HEAT[heat])

@@ -29,8 +29,8 @@ _LONGEST_NAME = 24
 
 
 class _Host(Scene):
-    def __init__(self, session: ScreenState, index: int) -> None:
-        super().__init__(session, session.timelines[index])
+    def __init__(self, screen: ScreenState, index: int) -> None:
+        super().__init__(screen, screen.timelines[index])
         self.index, self.name = index, self.timeline.host
         self.gpus = self.state.platform.gpus if self.state.platform else ()
         self.ids = {"cpu": ["cpu.load"], "gpus": [f"gpu.{gpu.number}.busy" for gpu in self.gpus]}
@@ -48,15 +48,15 @@ def chart_cells(width: int) -> int:
     return min(max(width // 7, (width - 100) // 2), 60)
 
 
-def draw_fleet(canvas: Canvas, area: Rect, session: ScreenState) -> None:
-    state, inside = session.tables["fleet"], area.inset(2, 1)
-    hosts = [_Host(session, index) for index in range(len(session.timelines))]
-    columns = _columns(hosts, session.viewport.cells)
+def draw_fleet(canvas: Canvas, area: Rect, screen: ScreenState) -> None:
+    state, inside = screen.tables["fleet"], area.inset(2, 1)
+    hosts = [_Host(screen, index) for index in range(len(screen.timelines))]
+    columns = _columns(hosts, screen.viewport.cells)
     hosts = [host for host in hosts if state.matches(host.name)]
     height = min(max((inside.height - 1) // max(len(hosts), 1), 1), _TALLEST_ROW)
     canvas.add_spot(area, "panel", "fleet")
     footnotes = draw_listing(canvas, inside, state, columns, hosts, lambda h: h.index, height)
-    shown = [("charts show ", inks.MUTED), (format_duration(session.viewport.width_ns), inks.TEXT)]
+    shown = [("charts show ", inks.MUTED), (format_duration(screen.viewport.width_ns), inks.TEXT)]
     box.frame(canvas, area, [("Hosts", inks.ACCENT | inks.BOLD)], [shown], footnotes)
 
 
@@ -144,5 +144,5 @@ def _doing(host: _Host, width: int) -> Line:
         operations += [operation for operation, _ in host.overlay.running_in(cell)]
     if operation := next((each for each in operations if each.kind.on_device), None):
         name = " " + shorten_name(operation.name, width - 4)
-        return [host.session.legend.swatch(operation), (name, inks.TEXT)]
+        return [host.screen.legend.swatch(operation), (name, inks.TEXT)]
     return []

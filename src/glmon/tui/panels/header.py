@@ -1,19 +1,25 @@
-"""The top line: which host this is, when, and what is going on."""
+"""The top line, which says what is shown and when, and under it a replay's overview."""
 
 from __future__ import annotations
 
 import time
 
+import numpy as np
+
 from glmon.model.batch import LinkState, Outcome
 from glmon.model.endings import signal_name
 from glmon.model.quantities import counted, format_duration
-from glmon.model.timeline import HostState
+from glmon.model.timeline import HostState, Timeline, Window
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas, Cells, Rect
+from glmon.tui.draw.raster import COLUMNS_PER_CELL, area_chart
 from glmon.tui.draw.text import Line, Span, line_width, shorten, shorten_name
 from glmon.tui.draw.times import clock_label, local_time
+from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.output import program_name, program_status
+from glmon.tui.panels.scene import Overlay
 from glmon.tui.state.screen import ScreenState
+from glmon.tui.state.viewport import Extent
 
 _ON_BAR = inks.on(inks.BAR)
 _LINK_INKS = {
@@ -25,6 +31,8 @@ _LINK_INKS = {
 #: In fewer columns, a program's ending takes the room of the day, not of the file's name.
 _ROOM_FOR_ALL = 110
 _LINK_MARKS = {LinkState.LIVE: "●", LinkState.DOWN: "×"}
+#: A recording that grows is outlined again when it is this much longer.
+_GROWTH = 1.01
 
 
 def link_status(state: HostState) -> Span:
@@ -32,10 +40,10 @@ def link_status(state: HostState) -> Span:
     return f"{_LINK_MARKS.get(link, '·')} {link.value}", _LINK_INKS[link]
 
 
-def draw_header(canvas: Canvas, row: Rect, session: ScreenState, state: HostState) -> None:
+def draw_header(canvas: Canvas, row: Rect, screen: ScreenState, state: HostState) -> None:
     canvas.fill(row, " ", _ON_BAR)
     x = canvas.put(row.x, row.y, " glmon ", inks.badge(inks.ACCENT) | inks.BOLD) + 1
-    facts, status = _facts(session, state, row.width), _status(session, state, row.width)
+    facts, status = _facts(screen, state, row.width), _status(screen, state, row.width)
     room = row.width - x - min(line_width(facts[0]), row.width // 4) - 2
     right = row.right - 1
     for part in status:
@@ -48,25 +56,24 @@ def draw_header(canvas: Canvas, row: Rect, session: ScreenState, state: HostStat
         x = canvas.put_line(x + 2, row.y, fact, right - x, _ON_BAR)
 
 
-def _facts(session: ScreenState, state: HostState, width: int) -> list[Line]:
+def _facts(screen: ScreenState, state: HostState, width: int) -> list[Line]:
     """In order of need: being a guest explains more of the screen than the CPU's name does."""
     facts: list[Line] = []
-    if session.host is None:
-        links = [
-            timeline.state(session.viewport.end_ns).link.state for timeline in session.timelines
-        ]
+    if screen.host is None:
+        links = [each.state(screen.viewport.end_ns).link.state for each in screen.timelines]
         facts.append([(counted(len(links), "host"), inks.TEXT | inks.BOLD)])
         facts += [
             [(f"{links.count(k)} {k.value}", ink)] for k, ink in _LINK_INKS.items() if k in links
         ]
     else:
-        facts.append([(session.timeline.host, inks.TEXT | inks.BOLD)])
+        facts.append([(screen.timeline.host, inks.TEXT | inks.BOLD)])
         if state.link.state is not LinkState.LIVE and state.link.message:
             facts.append([(shorten(state.link.message, width // 3), _LINK_INKS[state.link.state])])
-    if session.title:
-        facts.append([(shorten_name(session.title, 40), inks.TEXT)])
-    if session.host is not None and (platform := state.platform):
-        guest = platform.hypervisor and f"{platform.hypervisor} guest".replace("unknown ", "")
+    if screen.title:
+        facts.append([(shorten_name(screen.title, 40), inks.TEXT)])
+    if screen.host is not None and (platform := state.platform):
+        hypervisor = platform.hypervisor
+        guest = hypervisor and ("guest" if hypervisor == "unknown" else f"{hypervisor} guest")
         if platform.limits:
             limits = shorten(platform.limits.describe(), width // 2 - 7)
             facts.append([("limit ", inks.MUTED), (limits, inks.TEXT)])
@@ -76,13 +83,13 @@ def _facts(session: ScreenState, state: HostState, width: int) -> list[Line]:
     return facts
 
 
-def _status(session: ScreenState, state: HostState, width: int) -> list[Line]:
+def _status(screen: ScreenState, state: HostState, width: int) -> list[Line]:
     """From the right, and in order of need."""
-    viewport, monitor = session.viewport, session.monitor
-    parts: list[Line] = [[_motion(session, state)], [(clock_label(viewport.edge_ns), inks.TEXT)]]
+    viewport, monitor = screen.viewport, screen.monitor
+    parts: list[Line] = [[_motion(screen, state)], [(clock_label(viewport.edge_ns), inks.TEXT)]]
     if monitor is None:
         # Wherever the view is: whoever opens a run that crashed should not have to seek its end.
-        if session.host is not None and (outcome := session.timeline.state().outcome):
+        if screen.host is not None and (outcome := screen.timeline.state().outcome):
             parts.append([(shorten_name(outcome.name, 20) + " ", inks.TEXT), _ending(outcome)])
             if width < _ROOM_FOR_ALL:
                 return parts
@@ -93,15 +100,13 @@ def _status(session: ScreenState, state: HostState, width: int) -> list[Line]:
         return [*parts, [(day, inks.MUTED)]]
     if monitor.recording_path:
         parts.insert(1, [(" REC ", inks.badge(inks.BAD) | inks.BOLD)])
-    if program := session.program:
-        text, ink = program_status(program)
-        parts.append([(shorten_name(program_name(program), 20) + " ", inks.TEXT), (text, ink)])
+    if program := screen.program:
+        name = shorten_name(program_name(program), 20)
+        parts.append([(name + " ", inks.TEXT), program_status(program)])
     if monitor.probing:
         parts.append([("probe on", inks.ACCENT)])
-    return [
-        *parts,
-        [("every " + format_duration(state.interval_ns).replace(".00", ""), inks.MUTED)],
-    ]
+    interval = format_duration(state.interval_ns).replace(".00", "")
+    return [*parts, [(f"every {interval}", inks.MUTED)]]
 
 
 def _ending(outcome: Outcome) -> Span:
@@ -114,14 +119,55 @@ def _ending(outcome: Outcome) -> Span:
     return "not seen to end", inks.WARNING
 
 
-def _motion(session: ScreenState, state: HostState) -> Span:
-    viewport = session.viewport
+def _motion(screen: ScreenState, state: HostState) -> Span:
+    viewport = screen.viewport
     if viewport.playing:
         return f"▶ {viewport.speed:g}×", inks.GOOD | inks.BOLD
-    if not session.live:
+    if not screen.live:
         speed = f" {viewport.speed:g}×" if viewport.speed != 1 else ""
         return f"■ {'end' if viewport.following else 'paused'}{speed}", inks.WARNING | inks.BOLD
     if not viewport.following:
         return "■ paused", inks.WARNING | inks.BOLD
-    text, ink = link_status(state) if session.host is not None else ("● live", inks.GOOD)
+    text, ink = link_status(state) if screen.host is not None else ("● live", inks.GOOD)
     return text, ink | inks.BOLD
+
+
+def draw_overview(canvas: Canvas, y: int, gutter: Gutter, screen: ScreenState) -> None:
+    """The whole recording in one row, with the part in view picked out."""
+    timeline, viewport, area = screen.timeline, screen.viewport, gutter.plot(y, 1)
+    extent = viewport.extent
+    length = round(np.log(max(extent.last_ns - extent.first_ns, 1)) / np.log(_GROWTH))
+    window, glyphs, colours = screen.memo.get(
+        "overview",
+        (timeline.host, area.width, extent.first_ns, length),
+        lambda: _outline(screen, timeline, extent, area.width),
+    )
+
+    def cell_of(time_ns: int) -> int:
+        cell = (time_ns - window.start_ns) // (window.column_ns * COLUMNS_PER_CELL)
+        return min(max(cell, 0), area.width - 1)
+
+    first, last = cell_of(viewport.start_ns), cell_of(viewport.time_at(viewport.cells) - 1)
+    ink = colours | np.uint32(inks.faded(0, inks.SET_ASIDE))
+    ink[first : last + 1] = colours[first : last + 1]
+    canvas.blit(area.x, y, glyphs, ink[None, :])
+    for cell in {cell_of(marker.time_ns) for marker in timeline.markers()}:
+        canvas.put(area.x + cell, y, "◆", inks.WARNING)
+    canvas.tint(Rect(area.x + first, y, last - first + 1, 1), inks.SELECTION)
+    canvas.put(area.x + first - 1, y, "[", inks.ACCENT | inks.BOLD)
+    canvas.put(area.x + last + 1, y, "]", inks.ACCENT | inks.BOLD)
+    canvas.put_line(gutter.label_x, y, [("Whole recording", inks.MUTED)], gutter.text_width)
+    canvas.add_spot(area, "overview", window)
+
+
+def _outline(
+    screen: ScreenState, timeline: Timeline, extent: Extent, cells: int
+) -> tuple[Window, Cells, Cells]:
+    """The busiest of the CPU and the GPUs, in the kernels' colours."""
+    columns = cells * COLUMNS_PER_CELL
+    window = Window(extent.first_ns, (extent.last_ns - extent.first_ns) // columns + 1, columns)
+    platform = timeline.state().platform
+    ids = ["cpu.load", *(f"gpu.{gpu.number}.busy" for gpu in (platform.gpus if platform else ()))]
+    level = np.fmax.reduce([each.mean for each in timeline.series(ids, window).values()]) / 100
+    colours = Overlay(timeline, window, screen.legend).chart_inks(None, None, None)
+    return window, area_chart(level, level, 1, screen.appearance.glyphs), colours

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas, ListLayout, Rect
 from glmon.tui.panels import kernels
-from glmon.tui.panels.gutter import Gutter
+from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.missing import draw_missing, missing_lines
 from glmon.tui.panels.output import draw_output
 from glmon.tui.panels.processes import draw_processes
@@ -22,10 +22,11 @@ _LEAST_STACK_ROWS = 7
 
 
 def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
-    session, arrangement = scene.session, scene.session.arrangement
-    arrangement.shown = []
-    lists = [n for n in _LISTS if arrangement.allows(n) and (n != "output" or session.program)]
+    screen, arrangement = scene.screen, scene.screen.arrangement
+    lists = [n for n in _LISTS if arrangement.allows(n) and (n != "output" or screen.program)]
     if arrangement.expanded and lists:
+        # The picker goes on marking the charts that the list covers.
+        canvas.layout.charted = screen.layout.charted
         # The lanes and the axis stay, so that the cursor still has something to point at.
         stack_rows = area.height // 4 if lists == ["kernels"] and scene.traced else 0
         if stack_rows >= 5:
@@ -47,7 +48,7 @@ def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
             top += height
     if missing:
         draw_missing(canvas, area.rows(area.height, len(missing)), missing)
-        arrangement.shown.append("missing")
+        canvas.layout.panels.append("missing")
 
 
 def _missing(scene: Scene, area: Rect, bands: list[list[str]]) -> list[list[tuple[str, int]]]:
@@ -56,14 +57,12 @@ def _missing(scene: Scene, area: Rect, bands: list[list[str]]) -> list[list[tupl
     most = max(min((area.height + 2) // 8, 4), spare)
     catalogue = scene.state.catalogue
     key = catalogue, area.width, most
-    return scene.session.memo.get(
-        "missing", key, lambda: missing_lines(catalogue, area.width, most)
-    )
+    return scene.screen.memo.get("missing", key, lambda: missing_lines(catalogue, area.width, most))
 
 
 def _bands(lists: list[str], width: int, scene: Scene) -> list[list[str]]:
     """Lists stand side by side where they fit, but none beside an empty kernel table."""
-    idle = not (scene.traced or scene.session.program)
+    idle = not (scene.traced or scene.screen.program)
     bands: list[list[str]] = []
     for name in lists:
         fits = bands and sum(_LEAST_WIDTHS[each] for each in (*bands[-1], name)) <= width
@@ -75,13 +74,13 @@ def _bands(lists: list[str], width: int, scene: Scene) -> list[list[str]]:
 
 
 def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
-    arrangement = scene.session.arrangement
+    arrangement = scene.screen.arrangement
     flat = [name for band in bands for name in band]
     if not any(arrangement.allows(panel) for panel in _CHARTS):
         room = area.height * 3 // 4
     elif "processes" in flat or len(bands) > 1:
         room = min(area.height * 9 // 20, area.height // 5 + 9)
-        room = max(room, _ROOM_WITH_PROCESSES * ("processes" in flat))
+        room = max(room, _ROOM_WITH_PROCESSES) if "processes" in flat else room
     else:
         room = max(area.height * 3 // 10, 6)
     room = min(room, area.height - _LEAST_STACK_ROWS)
@@ -107,7 +106,7 @@ def _heights(bands: list[list[str]], area: Rect, scene: Scene) -> list[int]:
 
 def _head_start(band: list[str], scene: Scene) -> int:
     """How many rows taller than the others it gets when there are too few for all."""
-    program = scene.session.program
+    program = scene.screen.program
     if band == ["output"] and program:
         return 0 if any(program.lines()) else -_OUTPUT_ROWS
     return 4 if "processes" in band else 1
@@ -127,11 +126,14 @@ def _draw_band(canvas: Canvas, area: Rect, scene: Scene, band: list[str]) -> Non
 
 
 def _draw_list(canvas: Canvas, area: Rect, scene: Scene, name: str) -> None:
-    session = scene.session
-    session.arrangement.shown.append(name)
+    screen = scene.screen
+    canvas.layout.panels.append(name)
+    if table := screen.tables.get(name):
+        # It has no rows, unless its panel goes on to list some.
+        canvas.layout.lists[id(table)] = ListLayout((), table.sortable, table.first)
     if name == "kernels":
         kernels.draw_kernels(canvas, area, scene)
     elif name == "processes":
         draw_processes(canvas, area, scene)
-    elif session.program:
-        draw_output(canvas, area, session, session.program)
+    elif screen.program:
+        draw_output(canvas, area, screen, screen.program)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw import table
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas, ListLayout, Rect
 from glmon.tui.draw.table import Column, Row
 from glmon.tui.draw.text import Line, wrap
 from glmon.tui.state.tables import TableState
@@ -23,39 +23,34 @@ def draw_listing(
 ) -> list[Line]:
     """Returns the notes for the foot of the box."""
     fitted = table.fit_columns(columns, area.width)
-    state.sortable = [column.heading for column, _ in fitted if column.order]
-    if by := next(
-        (each for each in columns if each.order and each.heading == state.sorted_by), None
-    ):
+    if by := next((each for each in columns if each.order and each.key == state.sorted_by), None):
         rows = table.sort_rows(rows, by, state.reverse)
-    state.identities = [identity(row) for row in rows]
+    identities = [identity(row) for row in rows]
     if area.height > 1:
         places = table.draw_headings(canvas, area, fitted, state.sorted_by, state.reverse)
         for place, (column, _) in zip(places, fitted, strict=True):
             if column.order:
-                canvas.add_spot(place, "heading", column.heading)
+                canvas.add_spot(place, "heading", column.key)
         area = area.rows(1, area.height - 1)
     if state.filter and not rows:
         draw_message(canvas, area, f"No match for {state.filter}")
-    chosen = state.chosen_index
+    chosen = identities.index(state.chosen) if state.chosen in identities else None
     room = area.height // row_height
-    state.first = table.first_visible(state.first, chosen, len(rows), room)
-    last = min(state.first + room, len(rows))
-    for index in range(state.first, last):
-        place = area.rows((index - state.first) * row_height, row_height)
+    first = table.first_visible(state.first, chosen, len(rows), room)
+    last = min(first + room, len(rows))
+    sortable = [column.key for column, _ in fitted if column.order]
+    canvas.layout.lists[id(state)] = ListLayout(identities, sortable, first)
+    for index in range(first, last):
+        place = area.rows((index - first) * row_height, row_height)
         table.draw_row(canvas, place, fitted, rows[index])
-        canvas.add_spot(place, "row", state.identities[index])
+        canvas.add_spot(place, "row", identities[index])
         if index == chosen:
             canvas.tint(place.inset(-1, 0), inks.SELECTION)
-    return position_notes(state, last)
-
-
-def position_notes(state: TableState, last: int) -> list[Line]:
     notes: list[Line] = []
     if state.filter:
         notes.append([("filter ", inks.MUTED), (state.filter, inks.WARNING)])
-    if state.first or last < len(state.identities):
-        notes.append([(f"{state.first + 1}-{last} of {len(state.identities):,}", inks.MUTED)])
+    if first or last < len(rows):
+        notes.append([(f"{first + 1}-{last} of {len(rows):,}", inks.MUTED)])
     return notes
 
 

@@ -10,7 +10,7 @@ from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, fold, shorten_name
-from glmon.tui.panels.titles import panel_title
+from glmon.tui.panels.scene import panel_title
 from glmon.tui.state.screen import ScreenState
 
 _SIGNALLED = 128
@@ -29,9 +29,10 @@ def program_status(program: RunningProgram) -> Span:
     return (f"exited with {status}", inks.BAD) if status else ("finished", inks.ACCENT)
 
 
-def draw_output(canvas: Canvas, area: Rect, session: ScreenState, program: RunningProgram) -> None:
+def draw_output(canvas: Canvas, area: Rect, screen: ScreenState, program: RunningProgram) -> None:
     inside, lines = area.inset(2, 1), program.lines()
-    back = session.output_back = max(min(session.output_back, len(lines) - 1), 0)
+    back = max(min(screen.output_back, len(lines) - 1), 0)
+    canvas.layout.output, canvas.layout.output_back = inside, back
     last = len(lines) - back
     latest = (lines[index] for index in range(max(last - inside.height, 0), last))
     rows = [row for line in latest for row in fold(line, inside.width)]
@@ -42,7 +43,6 @@ def draw_output(canvas: Canvas, area: Rect, session: ScreenState, program: Runni
         home = os.path.expanduser("~/")
         shown = "~/" + path.removeprefix(home) if path.startswith(home) else path
         footnotes.append([(shorten_name(shown, area.width - 24), inks.NEUTRAL)])
-    title = panel_title(session.arrangement, "output", "Output", program_name(program))
+    title = panel_title(screen.arrangement, "output", "Output", program_name(program))
     box.frame(canvas, area, title, [[program_status(program)]], footnotes)
     canvas.add_spot(area, "panel", "output")
-    canvas.add_spot(inside, "output")

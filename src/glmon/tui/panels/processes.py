@@ -13,35 +13,31 @@ from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.table import Column
 from glmon.tui.draw.text import Line
 from glmon.tui.panels.listing import draw_listing, draw_message
-from glmon.tui.panels.scene import Scene
-from glmon.tui.panels.titles import panel_title
+from glmon.tui.panels.scene import Scene, panel_title
 
 
 def draw_processes(canvas: Canvas, area: Rect, scene: Scene) -> None:
-    session, processes = scene.session, scene.latest.processes
-    state, inside = session.tables["processes"], area.inset(2, 1)
+    screen, processes = scene.screen, scene.latest.processes
+    state, inside = screen.tables["processes"], area.inset(2, 1)
     canvas.add_spot(area, "panel", "processes")
     notes: list[Line] = []
     footnotes: list[Line] = []
     if not processes:
-        state.identities = ()
         waiting = "Scanning…" if processes is None else "This host cannot list its processes."
-        draw_message(canvas, inside, waiting if session.live else "Recordings keep no processes.")
+        draw_message(canvas, inside, waiting if screen.live else "Recordings keep no processes.")
     else:
         traced = {program.pid for program in scene.latest.programs}
         rows = list(processes)
         if state.filter:
-            rows = [
-                row for row in rows if state.matches(row.name, row.user, row.command, str(row.pid))
-            ]
+            rows = [p for p in rows if state.matches(p.name, p.user, p.command, str(p.pid))]
         has_gpu = any(row.gpu_percent is not None or row.gpu_memory_bytes for row in processes)
         columns = _columns(traced, has_gpu)
         footnotes = draw_listing(canvas, inside, state, columns, rows, attrgetter("pid"))
         if traced:
             notes.append([("◆", inks.ACCENT), (" traced", inks.MUTED)])
     # Earlier lists are not kept, so this panel does not go back in time with the rest.
-    now = "" if scene.viewport.following or not session.live else "now"
-    title = panel_title(session.arrangement, "processes", "Processes", now)
+    now = "" if scene.viewport.following or not screen.live else "now"
+    title = panel_title(screen.arrangement, "processes", "Processes", now)
     box.frame(canvas, area, title, notes, footnotes)
 
 
@@ -76,4 +72,4 @@ def _figure(heading: str, field: str, unit: Unit, rank: int) -> Column[Process]:
     def cell(row: Process, _: int) -> Line:
         return [(format_value(read(row), unit), inks.TEXT if read(row) else inks.NEUTRAL)]
 
-    return Column(heading, 6 if unit is Unit.PERCENT else 8, cell, rank, order=read)
+    return Column(heading, 6 if unit is Unit.PERCENT else 8, cell, rank, order=read, name=field)

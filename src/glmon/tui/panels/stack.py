@@ -9,17 +9,12 @@ from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, mid_sentence, shorten_name, width_of
-from glmon.tui.panels.axis import draw_axis, draw_marks
-from glmon.tui.panels.charts import draw_chart
-from glmon.tui.panels.cores import draw_cores, rows_for_cores
-from glmon.tui.panels.gutter import Gutter
-from glmon.tui.panels.heights import Heights, rows_needed, share_rows
+from glmon.tui.panels.axis import Gutter, draw_axis, draw_marks
+from glmon.tui.panels.charts import Plot, draw_chart, draw_cores, plots_of, rows_for_cores
 from glmon.tui.panels.lanes import draw_lane, lane_heights, lanes_of
 from glmon.tui.panels.listing import draw_message
-from glmon.tui.panels.plots import Plot, plots_of
-from glmon.tui.panels.scene import Scene
-from glmon.tui.panels.sections import Section, sections_of
-from glmon.tui.panels.titles import panel_colour, panel_title
+from glmon.tui.panels.scene import Scene, panel_colour, panel_title
+from glmon.tui.panels.sections import Heights, Section, rows_needed, sections_of, share_rows
 
 _WIDEST_VALUE = {Unit.PERCENT: 6, Unit.WATTS: 7, Unit.BYTES_PER_SECOND: 9}
 _MOST_NAMED = 4
@@ -27,7 +22,7 @@ _LANE_ROWS = 4
 
 
 def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
-    arrangement = scene.session.arrangement
+    arrangement = scene.screen.arrangement
     sections = _sections(scene)
     room = area.height - 1
     lanes = []
@@ -35,18 +30,21 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     if room >= 4 and scene.traced and arrangement.asked.get("kernels", True):
         lanes = lanes_of(scene, max(room // 5 if sections else room - 1, 1))
     rows_each = lane_heights(scene, lanes, (room - 10) // 5 if sections else room - 1)
-    lane_rows = sum(rows_each) + bool(lanes)
+    lane_rows = sum(rows_each) + 1 if lanes else 0
     cores = max((len(section.cores) for section in sections), default=0)
     core_rows = rows_for_cores(
         cores, gutter.cells, room // 3 if arrangement.expanded else max(room // 10, 2)
     )
     given = sections, room - lane_rows, core_rows, arrangement, scene.traced
-    heights = scene.session.memo.get(
+    heights = scene.screen.memo.get(
         "heights", (given, arrangement.choices()), lambda: share_rows(*given)
     )
     charted = [(track.metric, rows) for each in heights for track, rows in each.tracks if rows]
     plots = plots_of(scene, charted)
-    arrangement.charted = set(plots)
+    canvas.layout.charted = set(plots)
+    # A metric's own limit is no scale to keep: it applies whenever the values are within it.
+    scales = ((metric, plots[metric.id].full_scale) for metric, _ in charted)
+    canvas.layout.scales = {metric.id: top for metric, top in scales if top != metric.maximum}
 
     box.sides(canvas, area)
     if gutter.label_width:
@@ -77,21 +75,21 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
 
 def stack_rows_needed(scene: Scene) -> int:
     """With the axis, and a few lanes once there are any."""
-    charts = rows_needed(_sections(scene), scene.session.arrangement)
-    return max(charts, 3) + 1 + _LANE_ROWS * scene.traced
+    charts = rows_needed(_sections(scene), scene.screen.arrangement)
+    return max(charts, 3) + 1 + (_LANE_ROWS if scene.traced else 0)
 
 
 def _sections(scene: Scene) -> list[Section]:
     """Kept from frame to frame: a large server's catalogue has a thousand entries."""
-    arrangement, state = scene.session.arrangement, scene.state
+    arrangement, state = scene.screen.arrangement, scene.state
     key = (state.catalogue, state.platform, arrangement.choices())
-    return scene.session.memo.get("sections", key, lambda: sections_of(state, arrangement))
+    return scene.screen.memo.get("sections", key, lambda: sections_of(state, arrangement))
 
 
 def _why_empty(scene: Scene) -> str:
-    state, arrangement = scene.state, scene.session.arrangement
+    state, arrangement = scene.state, scene.screen.arrangement
     if not state.catalogue:
-        return state.link.message or ("Starting…" if scene.session.live else "Nothing was sampled.")
+        return state.link.message or ("Starting…" if scene.screen.live else "Nothing was sampled.")
     if all(metric.unavailable for metric in state.catalogue.values()):
         return "No metric can be read on this host. d says why."
     if arrangement.expanded:
@@ -108,15 +106,15 @@ def _draw_section(
     plots: dict[str, Plot],
     first: bool,
 ) -> list[Rect]:
-    section, arrangement = heights.section, scene.session.arrangement
-    if section.panel not in arrangement.shown:
-        arrangement.shown.append(section.panel)
+    section, arrangement = heights.section, scene.screen.arrangement
+    if section.panel not in canvas.layout.panels:
+        canvas.layout.panels.append(section.panel)
     notes: list[Line] = []
     on_axis, y = [], area.y + 1
     labels = _labels(heights, gutter.label_width)
     for index, (track, height) in enumerate(heights.tracks):
         label = labels[index]
-        if not height and "throttl" not in track.metric.id:
+        if not height and not track.is_throttling:
             notes.append([(label + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
         elif not height:
             # Throttling is no news while there is none, and the first thing to know when there is.
@@ -177,7 +175,7 @@ def _running(scene: Scene) -> list[Line]:
         if operation.kind.on_device:
             lead: Span = ("" if notes else "running ", inks.MUTED)
             title = " or ".join(operation.suspects) or operation.name
-            name = shorten_name(title, 32), scene.session.legend.colour(operation)
+            name = shorten_name(title, 32), scene.screen.legend.colour(operation)
             age = f" for {format_duration(max(now_ns - item.since_ns, 0))}", inks.MUTED
             notes.append([lead, name, age])
     return notes
@@ -188,7 +186,7 @@ def _at_cursor(scene: Scene) -> list[Line]:
     notes: list[Line] = [
         [
             ("" if index else "at the cursor: ", inks.MUTED),
-            (shorten_name(operation.name, 32), scene.session.legend.colour(operation) | inks.BOLD),
+            (shorten_name(operation.name, 32), scene.screen.legend.colour(operation) | inks.BOLD),
             (f" {share:.0%}" if share >= 0.005 else " <1%", inks.TEXT),
         ]
         for index, (operation, share) in enumerate(running[:_MOST_NAMED])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from glmon.tui.draw.canvas import Layout
 from glmon.tui.options import PANELS
 
 #: Unless they are asked for, these are charted only in room that nothing else needs.
@@ -23,9 +24,6 @@ class Arrangement:
         self.charts: dict[str, bool] = {}
         self.focus = "kernels"
         self.expanded = False
-        #: As last drawn, from the top.
-        self.shown: list[str] = []
-        self.charted: set[str] = set()
 
     def choices(self) -> object:
         """A copy of all that decides which charts there are, to compare with a later one."""
@@ -39,24 +37,21 @@ class Arrangement:
     def is_optional(self, panel: str) -> bool:
         return panel in OPTIONAL_PANELS and not (self.expanded or self.asked.get(panel))
 
-    def toggle(self, panel: str) -> None:
+    def toggle(self, panel: str, shown: Layout) -> None:
         if self.expanded:
             self.focus = panel if panel in self._expandable else self.focus
             return
-        visible = self.asked.get(panel) or panel in self.shown
+        visible = self.asked.get(panel) or panel in shown.panels
         if self.is_optional(panel):
-            visible = any(metric_id.startswith(panel + ".") for metric_id in self.charted)
+            visible = any(metric_id.startswith(panel + ".") for metric_id in shown.charted)
         wanted = self.asked[panel] = not visible
         if wanted and panel != "missing":
             self.focus = panel
         elif panel == self.focus:
             self.focus = "kernels"
 
-    def focus_next(self, step: int) -> None:
-        if (
-            order := self._expandable
-            if self.expanded
-            else [p for p in self.shown if p != "missing"]
-        ):
+    def focus_next(self, step: int, shown: Layout) -> None:
+        order = self._expandable if self.expanded else [p for p in shown.panels if p != "missing"]
+        if order:
             index = order.index(self.focus) if self.focus in order else -1
             self.focus = order[(index + step) % len(order)]

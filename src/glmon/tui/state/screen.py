@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from glmon.model.batch import LinkState
 from glmon.model.clock import SECOND
@@ -14,17 +15,15 @@ from glmon.model.errors import GlmonError
 from glmon.model.events import Operation
 from glmon.model.timeline import Timeline
 from glmon.tui.appearance import Appearance
-from glmon.tui.draw.scale import Scales
+from glmon.tui.draw.canvas import Canvas, Hint, Layout, Rect
 from glmon.tui.state.arrangement import Arrangement
 from glmon.tui.state.background import Listener
 from glmon.tui.state.inspection import Inspection
 from glmon.tui.state.legend import Legend
-from glmon.tui.state.memo import Memo
 from glmon.tui.state.tables import TableState
 from glmon.tui.state.viewport import Extent, Viewport
 
-if TYPE_CHECKING:
-    from glmon.tui.dialogs.dialog import Dialog
+Value = TypeVar("Value")
 
 _NOTICES_KEPT = 50
 _NOTICE_S, _BRIEF_NOTICE_S = 10.0, 3.0
@@ -36,8 +35,55 @@ class ShownNotice(NamedTuple):
     expires: float
 
 
+class Memo:
+    """A cache of one value for each name. Keys are only compared, so a catalogue can be one."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[object, Any]] = {}
+
+    def get(self, name: str, key: object, compute: Callable[[], Value]) -> Value:
+        kept = self._kept.get(name)
+        if kept is None or kept[0] != key:
+            kept = self._kept[name] = key, compute()
+        return cast("Value", kept[1])
+
+
+class Dialog(ABC):
+    """A box that is open over the screen, and takes the keys. `dialogs/` has its kinds."""
+
+    hints: Sequence[Hint] = ()
+    takes_text = False
+
+    def __init__(self, screen: ScreenState) -> None:
+        self.screen = screen
+        self.session = screen  # REMOVE-AFTER-MERGE
+        #: Its rows, and how far they are scrolled.
+        self.table = TableState()
+
+    @abstractmethod
+    def draw(self, canvas: Canvas, area: Rect) -> None:
+        """Somewhere in `area`."""
+
+    @abstractmethod
+    def press(self, key: str) -> None:
+        """`key` is a printable character, or else Textual's name for a key."""
+
+    def update(self) -> None:  # noqa: B027 - most keep nothing that new data can outdate
+        """Before each frame."""
+
+    def click(self, row: object) -> None:  # noqa: B027 - most have no rows to click
+        """On a "row" spot that it drew."""
+
+    def close(self) -> None:
+        self.screen.dialog = None
+
+
 class ScreenState:
-    """Live if there is a monitor, and otherwise a replay."""
+    """Live if there is a monitor, and otherwise a replay.
+
+    Actions, `update` and `remember` change it. Drawing only reads it, and fills its two caches:
+    `memo`, and the answers that `inspection` keeps.
+    """
 
     def __init__(
         self,
@@ -53,20 +99,23 @@ class ScreenState:
         self.viewport = Viewport()
         self.arrangement = Arrangement(panels, has_output=self.program is not None)
         self.legend = Legend()
-        self.scales = {timeline.host: Scales() for timeline in timelines}
+        #: By host and metric.
+        self.scales: dict[str, dict[str, float]] = {timeline.host: {} for timeline in timelines}
         self.tables = {
             "kernels": TableState("total"),
-            "processes": TableState("CPU"),
+            "processes": TableState("cpu_percent"),
             "fleet": TableState(chosen=0),
         }
         #: None is the fleet view.
         self.host: int | None = 0 if len(timelines) == 1 else None
         #: How far the program's output is scrolled back.
         self.output_back = 0
+        #: Of the last frame.
+        self.layout = Layout()
         self.dialog: Dialog | None = None
         self.notices: deque[ShownNotice] = deque(maxlen=_NOTICES_KEPT)
         self.notice: ShownNotice | None = None
-        #: Set by whoever shows the session. `wake` asks for a frame, from any thread: at once if
+        #: Set by whoever shows the screen. `wake` asks for a frame, from any thread: at once if
         #: it is given True, and otherwise at the pace of data.
         self.wake: Callable[[bool], None] = lambda _: None
         self.quit: Callable[[], None] = lambda: None
@@ -112,6 +161,24 @@ class ScreenState:
         chosen = self.tables["kernels"].chosen
         return self.timeline.operations.get(chosen) if isinstance(chosen, int) else None
 
+    def update(self, cells: int) -> None:
+        """Takes in new data, for a frame whose time axis is this wide."""
+        self.viewport.place(cells, self.extent())
+        for timeline in self._timelines_shown():
+            self.legend.update(timeline)
+        if self.dialog:
+            self.dialog.update()
+
+    def remember(self, layout: Layout) -> None:
+        """Keeps the rows, scroll positions and scales that a frame settled on."""
+        self.layout = layout
+        self.scales[self.timeline.host] |= layout.scales
+        if layout.output:
+            self.output_back = layout.output_back
+        for table in (*self.tables.values(), self.dialog and self.dialog.table):
+            if table and (drawn := layout.lists.get(id(table))):
+                table.identities, table.sortable, table.first = drawn
+
     def open_host(self, index: int | None) -> None:
         self.host = index
         self.tables["kernels"].chosen = self.tables["processes"].chosen = None
@@ -132,13 +199,15 @@ class ScreenState:
         self.wake(True)
 
     def extent(self) -> Extent:
-        timelines = self.timelines if self.host is None else [self.timeline]
-        extents = [extent for timeline in timelines if (extent := self._extent_of(timeline))]
+        extents = list(filter(None, map(self._extent_of, self._timelines_shown())))
         if not extents:
             now_ns = self.monitor.now_ns() if self.monitor else time.time_ns()
             return Extent(now_ns, now_ns)
         firsts, lasts, intervals = zip(*extents, strict=True)
         return Extent(min(firsts), max(lasts), min(intervals))
+
+    def _timelines_shown(self) -> Sequence[Timeline]:
+        return self.timelines if self.host is None else [self.timeline]
 
     def _analysis_failed(self, error: Exception) -> None:
         cause = str(error) if isinstance(error, GlmonError) else repr(error)

@@ -84,8 +84,8 @@ class Viewport:
         if self.whole:
             self.whole, self.end_ns = False, self.start_ns + self.width_ns
 
-    def hold(self) -> None:
-        """Stops time without fixing the zoom."""
+    def stop_time(self) -> None:
+        """Unlike `pause`, it leaves the zoom automatic."""
         self.end_ns, self.playing = self.edge_ns, False
 
     def follow(self) -> None:
@@ -140,7 +140,7 @@ class Viewport:
 
     def point_at(self, time_ns: int, *, selecting: bool = False) -> None:
         """Puts the cursor there, and scrolls if that is out of sight."""
-        self.hold()
+        self.stop_time()
         if not selecting:
             self.anchor_ns = None
         elif self.anchor_ns is None:

@@ -1,4 +1,4 @@
-"""From a terminal's bytes to key, mouse and paste events.
+"""Cuts a terminal's bytes into keys, mouse reports and pastes.
 
 Textual's parser names the keys, but is shown only one whole sequence at a time. Given the raw
 stream it raises on bad UTF-8 and on out-of-range numbers, waits for ever for the end of a paste,
@@ -10,11 +10,9 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from textual import events
-from textual._xterm_parser import XTermParser
-
-_ESCAPE = "\x1b"
+ESCAPE = "\x1b"
 _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
 _MAX_PASTE = 64 * 1024
 _SEQUENCE = re.compile(
@@ -30,6 +28,12 @@ _UNFINISHED = re.compile(r"\x1b(?:\[M.{0,2}|\[\[|\[[0-?]{0,64}[ -/]{0,4}|O)?\Z",
 _SEQUENCE_PATIENCE_S, _PASTE_PATIENCE_S = 0.1, 1.0
 
 
+class Typed(NamedTuple):
+    #: One character or one escape sequence, unless it was pasted.
+    text: str
+    pasted: bool = False
+
+
 class Keyboard:
     def __init__(self) -> None:
         self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
@@ -43,7 +47,7 @@ class Keyboard:
             return _PASTE_PATIENCE_S
         return _SEQUENCE_PATIENCE_S if self._waiting else None
 
-    def feed(self, data: bytes) -> Iterator[events.Event]:
+    def feed(self, data: bytes) -> Iterator[Typed]:
         text, position = self._waiting + self._decode(data), 0
         while position < len(text):
             if self._pasted is not None:
@@ -54,37 +58,25 @@ class Keyboard:
                 position = upto
                 if end < 0:
                     break
-                yield events.Paste(self._pasted)
+                yield Typed(self._pasted, pasted=True)
                 self._pasted, position = None, end + len(_PASTE_END)
             elif found := _SEQUENCE.match(text, position):
                 position = found.end()
                 if found[0] == _PASTE_START:
                     self._pasted = ""
                 else:
-                    yield from _meaning(found[0])
+                    yield Typed(found[0])
             elif _UNFINISHED.match(text, position):
                 break
             else:
-                yield from _meaning(text[position])
+                yield Typed(text[position])
                 position += 1
         self._waiting = text[position:]
 
-    def give_up(self) -> Iterator[events.Event]:
+    def give_up(self) -> Iterator[Typed]:
         waiting, pasted = self._waiting, self._pasted
         self._waiting, self._pasted = "", None
         if pasted is not None:
-            yield events.Paste(pasted + waiting)
-        elif waiting == _ESCAPE:
-            yield from _meaning(waiting)
-
-
-def _meaning(sequence: str) -> list[events.Event]:
-    if sequence == _ESCAPE:
-        return [events.Key("escape", _ESCAPE)]
-    try:
-        messages = list(XTermParser().feed(sequence))
-    except (ValueError, ArithmeticError):
-        return []
-    if len(messages) != 1 or not isinstance(messages[0], events.Key | events.MouseEvent):
-        return []
-    return [messages[0]]
+            yield Typed(pasted + waiting, pasted=True)
+        elif waiting == ESCAPE:
+            yield Typed(waiting)
