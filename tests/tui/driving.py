@@ -10,10 +10,9 @@ from glmon.tui.actions.mouse import Mouse
 from glmon.tui.app import rows_of
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.glyphs import BRAILLE
-from glmon.tui.frame import next_frame
+from glmon.tui.frame import StateUpdater, next_frame
 from glmon.tui.state.background import Background
 from glmon.tui.state.screen import ScreenState
-from glmon.tui.state.updater import StateUpdater
 
 
 class StandInProgram:

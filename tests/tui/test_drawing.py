@@ -14,7 +14,7 @@ from glmon.tui.draw.canvas import Canvas
 from glmon.tui.draw.glyphs import ASCII, BLOCK, BRAILLE, CONSOLE
 from glmon.tui.draw.raster import area_chart
 from glmon.tui.draw.scale import full_scale, scale_label
-from glmon.tui.draw.text import shorten, shorten_name, width_of, wrap
+from glmon.tui.draw.text import fold, is_plain, shorten, shorten_name, width_of, wrap
 from glmon.tui.panels.lanes import LaneRaster
 
 NAN = math.nan
@@ -116,6 +116,17 @@ def test_fitted_text_fits(text, width):
     assert width_of(shorten(text, width)) <= width
     assert width_of(shorten_name(text, width)) <= width
     assert all(width_of(line) <= max(width, 2) for line in wrap(text, width))
+
+
+def test_plain_characters_are_one_cell_to_rich_too():
+    plain = [chr(code) for code in range(0x3000) if is_plain(chr(code))]
+    assert {cell_len(character) for character in plain} == {1}
+
+
+@given(awkward_text)
+def test_text_is_measured_as_a_canvas_draws_it(text):
+    assert width_of(text) == Canvas(1, 1).put(0, 0, text)
+    assert sum(map(width_of, fold(text, 5))) == width_of(text)
 
 
 def test_names_that_differ_at_the_end_stay_different():

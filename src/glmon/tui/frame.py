@@ -1,58 +1,29 @@
-"""Makes one frame: the whole screen on a canvas, and the text that shows it on a terminal."""
+"""One frame's steps: the state takes in new data, is drawn, and what was laid out is acted on."""
 
 from __future__ import annotations
 
 import time
 
+from glmon.model.batch import LinkState
+from glmon.model.clock import SECOND
 from glmon.tui.appearance import Appearance
-from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas
 from glmon.tui.panels.axis import Gutter
-from glmon.tui.panels.fleet import chart_cells, draw_fleet
-from glmon.tui.panels.footer import draw_footer, draw_notice, footer_hints
-from glmon.tui.panels.header import draw_header, draw_overview
-from glmon.tui.panels.host import draw_host
-from glmon.tui.panels.scene import Scene
+from glmon.tui.panels.fleet import chart_cells
+from glmon.tui.panels.screen import draw_frame
 from glmon.tui.state.screen import ScreenState
 
-_LEAST_WIDTH, _LEAST_HEIGHT = 12, 3
-_ROWS_FOR_HEADER, _ROWS_FOR_FOOTER, _ROWS_FOR_OVERVIEW = 6, 9, 12
+_LEAST_DATA_GAP_S = 0.08
+_PLAYING_GAP_S = 0.1
+_SILENT_GAP_S = 1.0
+#: The narrowest terminal that the program is told it has, whatever its pane's width.
+_LEAST_COLUMNS = 20
 
 
 def next_frame(screen: ScreenState, width: int, height: int) -> Canvas:
     screen.update(chart_cells(width) if screen.host is None else Gutter.for_width(width).cells)
     canvas = draw_frame(screen, width, height)
     screen.remember(canvas.layout)
-    return canvas
-
-
-def draw_frame(screen: ScreenState, width: int, height: int) -> Canvas:
-    """Changes no state, and asks nothing of the monitor."""
-    canvas, gutter = Canvas(width, height), Gutter.for_width(width)
-    scene = Scene(screen, screen.timeline)
-    if width < _LEAST_WIDTH or height < _LEAST_HEIGHT:
-        _draw_tiny(canvas, scene)
-        return canvas
-
-    top, foot = int(height >= _ROWS_FOR_HEADER), int(height >= _ROWS_FOR_FOOTER)
-    between = body = Rect(0, top, width, height - top - foot)
-    if not screen.live and height >= _ROWS_FOR_OVERVIEW:
-        draw_overview(canvas, top, gutter, screen)
-        body = body.rows(1, body.height - 1)
-    if screen.host is None:
-        draw_fleet(canvas, body, screen)
-    else:
-        draw_host(canvas, body, gutter, scene)
-    if top:
-        draw_header(canvas, canvas.area.rows(0, 1), screen, scene.state)
-    if screen.dialog:
-        canvas.layout.spots, canvas.layout.hints = [], screen.dialog.hints
-        screen.dialog.draw(canvas, between)
-    if (notice := screen.notice) and time.monotonic() < notice.expires:
-        draw_notice(canvas, between, notice.text)
-    if foot:
-        hints = canvas.layout.hints if screen.dialog else footer_hints(screen, canvas.layout)
-        draw_footer(canvas, canvas.area.rows(height - 1, 1), hints)
     return canvas
 
 
@@ -63,7 +34,72 @@ def update_of(canvas: Canvas, rows: list[int], appearance: Appearance) -> str:
     return appearance.glyphs.spell("".join([f"\x1b[{y + 1}H{sequence(row)}" for y, row in placed]))
 
 
-def _draw_tiny(canvas: Canvas, scene: Scene) -> None:
-    load = scene.state.catalogue.get("cpu.load")
-    line = [scene.reading(load), (" CPU", inks.MUTED)] if load else [("glmon", inks.TEXT)]
-    canvas.put_line(0, 0, line, canvas.width)
+class StateUpdater:
+    """What happens around each frame with no key pressed: playback, and requests to the monitor."""
+
+    def __init__(self, screen: ScreenState) -> None:
+        self._screen = screen
+        self._played_ns: int | None = None
+        self._ended_ns: int | None = None
+        self._shown_whole = False
+        self._watched: str | None = None
+        self._pane = (0, 0)
+        self._spans = [timeline.span() for timeline in screen.timelines]
+
+    def before_frame(self) -> None:
+        viewport, now_ns = self._screen.viewport, time.monotonic_ns()
+        viewport.advance(now_ns - (self._played_ns or now_ns))
+        self._played_ns = now_ns if viewport.playing else None
+        self._show_ended_program()
+
+    def after_frame(self) -> None:
+        """Has processes scanned only while they show, and tells the program its pane's size."""
+        screen = self._screen
+        if screen.monitor is None:
+            return
+        host = screen.timeline.host if "processes" in screen.layout.panels else None
+        if host != self._watched:
+            for name, wanted in ((self._watched, False), (host, True)):
+                if name is not None:
+                    screen.monitor.watch_processes(name, wanted)
+            self._watched = host
+        pane = screen.layout.output
+        if screen.program and pane and pane[2:] != self._pane:
+            self._pane = pane[2:]
+            screen.program.resize(max(pane.width, _LEAST_COLUMNS), max(pane.height, 1))
+
+    def has_grown(self) -> bool:
+        """Since last asked. Nothing announces that a recording which is being written has."""
+        before, self._spans = self._spans, [each.span() for each in self._screen.timelines]
+        return before != self._spans
+
+    def data_gap_s(self) -> float:
+        """Half an interval, so that each sample is drawn as it comes, and output soon after.
+
+        A fleet's samples come at all moments, so it waits for a whole round of them.
+        """
+        gap_s = min(self._screen.viewport.extent.interval_ns / SECOND, 1)
+        return max(gap_s if self._screen.host is None else gap_s / 2, _LEAST_DATA_GAP_S)
+
+    def next_frame_s(self) -> float | None:
+        """When the picture will change though no data comes; None if it will not."""
+        screen, waits = self._screen, []
+        if screen.viewport.playing:
+            waits.append(_PLAYING_GAP_S)
+        links = (timeline.state().link.state for timeline in screen.timelines)
+        if screen.live and any(link is not LinkState.LIVE for link in links):
+            waits.append(_SILENT_GAP_S)
+        if screen.notice and (left := screen.notice.expires - time.monotonic()) > 0:
+            waits.append(left)
+        return min(waits, default=None)
+
+    def _show_ended_program(self) -> None:
+        """Once its last sample is in, the whole run stays on screen instead of scrolling away."""
+        screen, viewport = self._screen, self._screen.viewport
+        if self._shown_whole or screen.program_running or not (screen.monitor and screen.program):
+            return
+        self._ended_ns = self._ended_ns or screen.monitor.now_ns()
+        if (screen.timeline.state().sampled_ns or 0) >= self._ended_ns:
+            self._shown_whole = True
+            if viewport.following:
+                viewport.show_whole(until_ns=screen.extent().last_ns)

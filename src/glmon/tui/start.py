@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 
 from glmon.model.controls import Monitor
 from glmon.model.timeline import Timeline
@@ -14,9 +13,6 @@ from glmon.tui.appearance import appearance_for
 from glmon.tui.frame import next_frame, update_of
 from glmon.tui.options import ScreenOptions
 from glmon.tui.state.screen import ScreenState
-
-if TYPE_CHECKING:
-    from glmon.tui.app import ScreenApp
 
 
 def run_live(monitor: Monitor, options: ScreenOptions) -> int:
@@ -35,31 +31,22 @@ def _run(screen: ScreenState) -> int:
     gc.disable()
     # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
     sys.setswitchinterval(0.001)
-    try:
-        with _opened(screen) as app:
-            if error := app.run():
-                raise error
-    finally:
-        gc.enable()
-    return app.return_code or 0
+    with ExitStack() as cleanup:
+        cleanup.callback(gc.enable)
+        # Windows has Textual's own driver, and so no early frame.
+        terminal = canvas = None
+        if sys.platform != "win32":
+            from glmon.tui.terminal.posix import PosixTerminal
 
-
-@contextmanager
-def _opened(screen: ScreenState) -> Iterator[ScreenApp]:
-    if sys.platform == "win32":
-        from glmon.tui.app import ScreenApp
-
-        yield ScreenApp(screen)
-        return
-
-    from glmon.tui.terminal.posix import PosixTerminal
-
-    encoding = "ascii" if screen.appearance.glyphs.only_ascii else "utf-8"
-    with closing(PosixTerminal(encoding)) as terminal:
-        canvas = next_frame(screen, *terminal.size())
-        terminal.show_first(update_of(canvas, canvas.changed_rows(None), screen.appearance))
+            encoding = "ascii" if screen.appearance.glyphs.only_ascii else "utf-8"
+            terminal = cleanup.enter_context(closing(PosixTerminal(encoding)))
+            canvas = next_frame(screen, *terminal.size())
+            terminal.show_first(update_of(canvas, canvas.changed_rows(None), screen.appearance))
 
         from glmon.tui.app import ScreenApp
         from glmon.tui.textual_internals import driver_for
 
-        yield ScreenApp(screen, canvas, driver_for(terminal))
+        app = ScreenApp(screen, canvas, driver_for(terminal) if terminal else None)
+        if error := app.run():
+            raise error
+    return app.return_code or 0

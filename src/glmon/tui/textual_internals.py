@@ -141,7 +141,7 @@ class LazyStrip(Strip):
 
 
 class Commands(CommandPalette):
-    """In ASCII, and in the colours that `command_palette.css_variables` gives."""
+    """In ASCII, and in the colours that `app.css_variables` gives."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "escape", priority=True)]
 

@@ -5,11 +5,9 @@ The larger dialogs are imported when they are first opened, to keep them out of 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
-from glmon.tui.dialogs.prompts import Leaving, Prompt, Typing
+from glmon.tui.dialogs.dialog import Leaving, Prompt, Typing
 from glmon.tui.state.screen import ScreenState
 
 
@@ -60,7 +58,9 @@ def open_row(screen: ScreenState) -> None:
     if screen.host is None and isinstance(table.chosen, int):
         screen.open_host(table.chosen)
     elif table is screen.tables["kernels"] and screen.chosen_operation:
-        open_detail(screen)
+        from glmon.tui.dialogs.detail import KernelDetail
+
+        screen.dialog = KernelDetail(screen)
 
 
 def step_host(screen: ScreenState, step: int) -> None:
@@ -98,10 +98,6 @@ def toggle_expanded(screen: ScreenState) -> None:
     screen.arrangement.expanded = not screen.arrangement.expanded
 
 
-def use_theme(screen: ScreenState, name: str) -> None:
-    screen.appearance.use_theme(name)
-
-
 def next_theme(screen: ScreenState) -> None:
     screen.appearance.next_theme()
     screen.notify(f"Theme: {screen.appearance.palette.theme.name}", brief=True)
@@ -118,24 +114,17 @@ def mark(screen: ScreenState) -> None:
     """The marker goes where the cursor is, or at the instant of the key, however long the note."""
     monitor, viewport = monitor_of(screen), screen.viewport
     time_ns = viewport.cursor_ns or viewport.end_ns or monitor.now_ns()
-    screen.dialog = Prompt(
-        screen,
-        "Marker",
-        lambda note: monitor.mark(time_ns, note.strip()),
-        example="a note, if any",
-    )
+
+    def accept(note: str) -> None:
+        monitor.mark(time_ns, note.strip())
+
+    screen.dialog = Prompt(screen, "Marker", accept, example="a note, if any")
 
 
 def monitor_of(screen: ScreenState) -> Monitor:
     if screen.monitor is None:
         raise GlmonError("That needs the live screen; this is a replay.")
     return screen.monitor
-
-
-def open_help(screen: ScreenState, keys: Mapping[str, Sequence[tuple[str, str]]]) -> None:
-    from glmon.tui.dialogs.help import Help
-
-    screen.dialog = Help(screen, keys)
 
 
 def open_explanations(screen: ScreenState) -> None:
@@ -154,9 +143,3 @@ def open_picker(screen: ScreenState) -> None:
     from glmon.tui.dialogs.picker import Picker
 
     screen.dialog = Picker(screen)
-
-
-def open_detail(screen: ScreenState) -> None:
-    from glmon.tui.dialogs.detail import KernelDetail
-
-    screen.dialog = KernelDetail(screen)

@@ -62,25 +62,19 @@ def _pair(
 
 
 def _help(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.help import Help
+
     groups = {name: [e for e in entries if e.when(screen)] for name, entries in KEYMAP.items()}
     keys = {name: [(e.written, e.meaning) for e in entries] for name, entries in groups.items()}
-    commands.open_help(screen, {name: lines for name, lines in keys.items() if lines})
+    screen.dialog = Help(screen, {name: lines for name, lines in keys.items() if lines})
 
 
 def _live(screen: ScreenState) -> bool:
     return screen.live
 
 
-def _replay(screen: ScreenState) -> bool:
-    return not screen.live
-
-
 def _on_host(screen: ScreenState) -> bool:
     return screen.host is not None
-
-
-def _among_hosts(screen: ScreenState) -> bool:
-    return screen.host is not None and len(screen.timelines) > 1
 
 
 _PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in DIGITS.items())
@@ -124,7 +118,7 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
               (",", "Step back a sample"), (".", "Step forward a sample")),
         _pair("< >", "play slower and faster, from 0.25 to 64 times",
               lambda s, way: s.viewport.change_speed(way),
-              ("<", "Play slower"), (">", "Play faster"), _replay),
+              ("<", "Play slower"), (">", "Play faster"), lambda s: not s.live),
     ),
     "Inspect": (
         _one("c", "cursor: read every chart at one instant", travel.toggle_cursor, _on_host),
@@ -158,7 +152,8 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
         _one("a", "add any metric as a chart, or take one away",
              commands.open_picker, _on_host),
         _pair("h H", "next and previous host", commands.step_host,
-              ("H", "Previous host"), ("h", "Next host"), _among_hosts),
+              ("H", "Previous host"), ("h", "Next host"),
+              lambda s: _on_host(s) and len(s.timelines) > 1),
     ),
 }
 # fmt: on

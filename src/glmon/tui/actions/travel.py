@@ -9,7 +9,7 @@ from glmon.model.errors import GlmonError
 from glmon.model.instants import parse_instant
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import Timeline
-from glmon.tui.dialogs.prompts import Prompt
+from glmon.tui.dialogs.dialog import Prompt
 from glmon.tui.draw.times import clock_label
 from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.viewport import Extent, Viewport

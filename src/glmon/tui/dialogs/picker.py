@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from glmon.model.metrics import Metric
-from glmon.tui.dialogs.dialog import CLOSE, MOVES, open_box
-from glmon.tui.dialogs.prompts import draw_entry, edited
+from glmon.tui.dialogs.dialog import CLOSE, MOVES, draw_entry, edited, open_box
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Layout, Rect

@@ -11,6 +11,9 @@ from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.tables import TableState
 
 _MOST_NOTICE_ROWS = 6
+_FIRST_HINTS = ("q", "q", "quit"), ("?", "?", "help")
+_REPLAY_HINTS = (">", "<>", "speed"), ("g", "g", "go to"), ("z", "z", "all"), (".", ",.", "step")
+_LAST_HINTS = ("t", "t", "theme"), (":", ":", "commands")
 
 
 def draw_footer(canvas: Canvas, row: Rect, hints: Sequence[Hint]) -> None:
@@ -46,41 +49,31 @@ def footer_hints(screen: ScreenState, layout: Layout) -> list[Hint]:
         return table is not None and bool(layout.lists.get(id(table), table).identities)
 
     viewport, monitor, table = screen.viewport, screen.monitor, screen.table
-    running = viewport.playing or (screen.live and viewport.following)
-    hints: list[Hint] = [
-        ("q", "q", "quit"),
-        ("?", "?", "help"),
-        *_hints_of_mode(screen),
-        (" ", "space", "pause" if running else "resume" if monitor else "play"),
-        ("+", "+-", "zoom"),
-        ("left", "←→", "time" if viewport.cursor_ns is None else "cursor"),
+    live, on_host, no_cursor = screen.live, screen.host is not None, viewport.cursor_ns is None
+    running = viewport.playing or (live and viewport.following)
+    probing, recording = monitor and monitor.probing, monitor and monitor.recording_path
+    offered: list[tuple[Hint, object]] = [
+        ((" ", "space", "pause" if running else "resume" if live else "play"), True),
+        (("+", "+-", "zoom"), True),
+        (("left", "←→", "time" if no_cursor else "cursor"), True),
+        *((hint, not live) for hint in _REPLAY_HINTS),
+        (("]", "[]", "markers"), not live and screen.timeline.markers()),
+        (("p", "p", "stop probe" if probing else "probe"), screen.can_probe and not screen.program),
+        (("d", "d", "why missing"), True),
+        (("f", "f", "findings"), on_host and has_rows(screen.tables["kernels"])),
+        (("6", "6", "processes"), on_host and live and "processes" not in layout.panels),
+        (("c", "c", "cursor"), on_host and no_cursor),
+        (("down", "↑↓", "choose"), on_host and table and has_rows(table) and not table.chosen),
+        (("r", "r", "stop recording" if recording else "record"), live),
+        (("m", "m", "mark"), live),
+        (("?", "1-9", "panels"), on_host),
+        (("a", "a", "add chart"), on_host),
+        (("e", "e", "expand"), on_host and not screen.arrangement.expanded),
+        (("s", "s", "sort"), has_rows(table)),
+        (("/", "/", "filter"), has_rows(table)),
     ]
-    if monitor is None:
-        hints += [(">", "<>", "speed"), ("g", "g", "go to"), ("z", "z", "all"), (".", ",.", "step")]
-        if screen.timeline.markers():
-            hints.append(("]", "[]", "markers"))
-    elif screen.can_probe and screen.program is None:
-        hints.append(("p", "p", "stop probe" if monitor.probing else "probe"))
-    hints.append(("d", "d", "why missing"))
-    if screen.host is not None:
-        if has_rows(screen.tables["kernels"]):
-            hints.append(("f", "f", "findings"))
-        if screen.live and "processes" not in layout.panels:
-            hints.append(("6", "6", "processes"))
-        if viewport.cursor_ns is None:
-            hints.append(("c", "c", "cursor"))
-        if table and has_rows(table) and not table.chosen:
-            hints.append(("down", "↑↓", "choose"))
-    if monitor:
-        hints.append(("r", "r", "stop recording" if monitor.recording_path else "record"))
-        hints.append(("m", "m", "mark"))
-    if screen.host is not None:
-        hints += [("?", "1-9", "panels"), ("a", "a", "add chart")]
-        if not screen.arrangement.expanded:
-            hints.append(("e", "e", "expand"))
-    if has_rows(table):
-        hints += [("s", "s", "sort"), ("/", "/", "filter")]
-    return [*hints, ("t", "t", "theme"), (":", ":", "commands")]
+    applying = (hint for hint, applies in offered if applies)
+    return [*_FIRST_HINTS, *_hints_of_mode(screen), *applying, *_LAST_HINTS]
 
 
 def _hints_of_mode(screen: ScreenState) -> list[Hint]:

@@ -6,8 +6,7 @@ import time
 
 import numpy as np
 
-from glmon.model.batch import LinkState, Outcome
-from glmon.model.endings import signal_name
+from glmon.model.batch import LinkState
 from glmon.model.quantities import counted, format_duration
 from glmon.model.timeline import HostState, Timeline, Window
 from glmon.tui.draw import ink as inks
@@ -16,7 +15,7 @@ from glmon.tui.draw.raster import COLUMNS_PER_CELL, area_chart
 from glmon.tui.draw.text import Line, Span, line_width, shorten, shorten_name
 from glmon.tui.draw.times import clock_label, local_time
 from glmon.tui.panels.axis import Gutter
-from glmon.tui.panels.output import program_name, program_status
+from glmon.tui.panels.output import ending, program_name, program_status
 from glmon.tui.panels.scene import Overlay
 from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.viewport import Extent
@@ -90,7 +89,8 @@ def _status(screen: ScreenState, state: HostState, width: int) -> list[Line]:
     if monitor is None:
         # Wherever the view is: whoever opens a run that crashed should not have to seek its end.
         if screen.host is not None and (outcome := screen.timeline.state().outcome):
-            parts.append([(shorten_name(outcome.name, 20) + " ", inks.TEXT), _ending(outcome)])
+            how = ending(outcome.exit_status, outcome.signal)
+            parts.append([(shorten_name(outcome.name, 20) + " ", inks.TEXT), how])
             if width < _ROOM_FOR_ALL:
                 return parts
         day = time.strftime("%Y-%m-%d", local_time(viewport.edge_ns))
@@ -107,16 +107,6 @@ def _status(screen: ScreenState, state: HostState, width: int) -> list[Line]:
         parts.append([("probe on", inks.ACCENT)])
     interval = format_duration(state.interval_ns).replace(".00", "")
     return [*parts, [(f"every {interval}", inks.MUTED)]]
-
-
-def _ending(outcome: Outcome) -> Span:
-    if outcome.succeeded:
-        return "finished", inks.ACCENT
-    if outcome.signal is not None:
-        return f"ended by {signal_name(outcome.signal)}", inks.BAD
-    if outcome.exit_status is not None:
-        return f"exited with {outcome.exit_status}", inks.BAD
-    return "not seen to end", inks.WARNING
 
 
 def _motion(screen: ScreenState, state: HostState) -> Span:

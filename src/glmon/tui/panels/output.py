@@ -6,6 +6,7 @@ import os
 import signal
 
 from glmon.model.controls import RunningProgram
+from glmon.model.endings import signal_name
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
@@ -24,9 +25,16 @@ def program_status(program: RunningProgram) -> Span:
     status = program.exit_status
     if status is None:
         return "running", inks.GOOD
-    if status - _SIGNALLED in set(signal.Signals):
-        return f"ended by {signal.Signals(status - _SIGNALLED).name}", inks.BAD
-    return (f"exited with {status}", inks.BAD) if status else ("finished", inks.ACCENT)
+    number = status - _SIGNALLED
+    return ending(status, number if number in set(signal.Signals) else None)
+
+
+def ending(exit_status: int | None, signal_number: int | None) -> Span:
+    if signal_number is not None:
+        return f"ended by {signal_name(signal_number)}", inks.BAD
+    if exit_status is None:
+        return "not seen to end", inks.WARNING
+    return (f"exited with {exit_status}", inks.BAD) if exit_status else ("finished", inks.ACCENT)
 
 
 def draw_output(canvas: Canvas, area: Rect, screen: ScreenState, program: RunningProgram) -> None:

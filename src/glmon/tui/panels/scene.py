@@ -18,9 +18,8 @@ from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.raster import Mask
 from glmon.tui.draw.text import Span
 from glmon.tui.options import DIGITS
-from glmon.tui.state.arrangement import Arrangement
 from glmon.tui.state.legend import Legend
-from glmon.tui.state.screen import ScreenState
+from glmon.tui.state.screen import Arrangement, ScreenState
 
 #: A kernel that took less of a cell than this did not cause what the chart shows there.
 _NEGLIGIBLE = 0.01

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from glmon.model.metrics import Metric, Quality
 from glmon.model.quantities import format_value
 from glmon.model.timeline import HostState
-from glmon.tui.state.arrangement import OPTIONAL_PANELS, Arrangement
+from glmon.tui.state.screen import OPTIONAL_PANELS, Arrangement
 
 
 class Rank(IntEnum):

@@ -1,16 +1,25 @@
-"""Lays out one host's screen."""
+"""Lays out the whole screen, and decides which panels there is room for."""
 
 from __future__ import annotations
 
+import time
+
+from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, ListLayout, Rect
 from glmon.tui.panels import kernels
 from glmon.tui.panels.axis import Gutter
+from glmon.tui.panels.fleet import draw_fleet
+from glmon.tui.panels.footer import draw_footer, draw_notice, footer_hints
+from glmon.tui.panels.header import draw_header, draw_overview
 from glmon.tui.panels.missing import draw_missing, missing_lines
 from glmon.tui.panels.output import draw_output
 from glmon.tui.panels.processes import draw_processes
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.stack import draw_stack, stack_rows_needed
+from glmon.tui.state.screen import ScreenState
 
+_LEAST_WIDTH, _LEAST_HEIGHT = 12, 3
+_ROWS_FOR_HEADER, _ROWS_FOR_FOOTER, _ROWS_FOR_OVERVIEW = 6, 9, 12
 _LISTS = ("kernels", "processes", "output")
 _CHARTS = ("cpu", "power", "memory", "gpus", "disk", "network")
 #: A list needs its frame and a row.
@@ -21,7 +30,43 @@ _ROOM_WITH_PROCESSES = 13
 _LEAST_STACK_ROWS = 7
 
 
-def draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
+def draw_frame(screen: ScreenState, width: int, height: int) -> Canvas:
+    """Changes no state, and asks nothing of the monitor."""
+    canvas, gutter = Canvas(width, height), Gutter.for_width(width)
+    scene = Scene(screen, screen.timeline)
+    if width < _LEAST_WIDTH or height < _LEAST_HEIGHT:
+        _draw_tiny(canvas, scene)
+        return canvas
+
+    top, foot = int(height >= _ROWS_FOR_HEADER), int(height >= _ROWS_FOR_FOOTER)
+    between = body = Rect(0, top, width, height - top - foot)
+    if not screen.live and height >= _ROWS_FOR_OVERVIEW:
+        draw_overview(canvas, top, gutter, screen)
+        body = body.rows(1, body.height - 1)
+    if screen.host is None:
+        draw_fleet(canvas, body, screen)
+    else:
+        _draw_host(canvas, body, gutter, scene)
+    if top:
+        draw_header(canvas, canvas.area.rows(0, 1), screen, scene.state)
+    if screen.dialog:
+        canvas.layout.spots, canvas.layout.hints = [], screen.dialog.hints
+        screen.dialog.draw(canvas, between)
+    if (notice := screen.notice) and time.monotonic() < notice.expires:
+        draw_notice(canvas, between, notice.text)
+    if foot:
+        hints = canvas.layout.hints if screen.dialog else footer_hints(screen, canvas.layout)
+        draw_footer(canvas, canvas.area.rows(height - 1, 1), hints)
+    return canvas
+
+
+def _draw_tiny(canvas: Canvas, scene: Scene) -> None:
+    load = scene.state.catalogue.get("cpu.load")
+    line = [scene.reading(load), (" CPU", inks.MUTED)] if load else [("glmon", inks.TEXT)]
+    canvas.put_line(0, 0, line, canvas.width)
+
+
+def _draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
     screen, arrangement = scene.screen, scene.screen.arrangement
     lists = [n for n in _LISTS if arrangement.allows(n) and (n != "output" or screen.program)]
     if arrangement.expanded and lists:
