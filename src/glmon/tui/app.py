@@ -37,7 +37,7 @@ _LONGEST_PASTE = 4096
 _BLANK = Strip([], 0)
 #: Between frames that answer keys: held keys and floods of input share frames.
 _KEY_GAP_S = 1 / 40
-#: Data may keep the screen's thread busy for one part in this many, however dear a frame is.
+#: Data may keep the screen's thread busy for one part in this many, however slow a frame is.
 _REST = 10
 _NAME_WIDTH = 52
 

@@ -5,7 +5,7 @@
 - `XTermParser` is the only table of Textual's names for keys.
 - `App._driver` lets a frame bypass Textual's messages, timer and compositor, which would add a
   third to its cost.
-- `Strip` is subclassed with its slots left empty, since making them is dear and rarely needed.
+- `Strip` is subclassed with its slots left empty, since making them is slow and rarely needed.
 - The command palette's parts have no documented names. Their borders, scroll bar, spinner and icon
   are not ASCII, and take no notice of a theme.
 """

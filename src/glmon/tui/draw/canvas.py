@@ -30,7 +30,7 @@ _CELL = np.dtype("<u4")
 _to_bytes, _to_text = codecs.utf_32_le_encode, codecs.utf_32_le_decode
 _SHOWN_BY_SPACE = inks.BACKGROUND | inks.UNDERLINE
 # A wide or combined character is stored as a private-use code that stands for it, and the second
-# cell of a wide one as 0. Text that holds such a code itself is not plain, so it is stood for too.
+# cell of a wide one as 0. Such a code in the text itself is not plain, so it gets a stand-in too.
 _FIRST_STAND_IN = 0xF0000
 _MOST_MARKS = 4
 

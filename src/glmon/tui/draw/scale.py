@@ -1,4 +1,4 @@
-"""Round full scales that hold still."""
+"""The value at the top of a chart: a round one, which seldom changes."""
 
 from __future__ import annotations
 

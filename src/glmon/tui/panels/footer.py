@@ -1,4 +1,4 @@
-"""The keys that apply, and news for the user."""
+"""The line of keys that apply, and the notices shown above it."""
 
 from __future__ import annotations
 

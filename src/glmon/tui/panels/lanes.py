@@ -101,13 +101,13 @@ def _name_run(
     letter = scene.screen.legend.letter(operation).strip()
     # A cell stays clear, so that one name does not run into the next.
     if run.width > width + (0 if is_bar else 4):
-        canvas.put(run.x + (run.width > width + 1), run.y, operation.name, ink)
+        canvas.put(run.x + (1 if run.width > width + 1 else 0), run.y, operation.name, ink)
     elif is_bar and run.width > _SHORTEST_NAME:
         # What is left of a name may be that of several kernels, so its letter goes with it.
         part = shorten_name(operation.name, run.width - 3)
         canvas.put(run.x, run.y, f"{letter} {part}".strip(), ink)
     elif scene.screen.appearance.palette.colourless or (is_bar and run.width > 1):
-        canvas.put(run.x + (run.width > 2), run.y, letter, ink)
+        canvas.put(run.x + (1 if run.width > 2 else 0), run.y, letter, ink)
 
 
 def _draw_label(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: Lane) -> None:

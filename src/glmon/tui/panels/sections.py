@@ -182,7 +182,7 @@ class Heights(NamedTuple):
         return 1 + sum(rows for _, rows in self.tracks) + self.cores
 
 
-#: Wishes from this round on are for room that is truly spare, not for what is left over.
+#: From this round on, a wish is granted only if it leaves this many rows over.
 _SPARE_ROUND, _SLACK = 18, 4
 # For each rank: in which round it grows to how many rows, and its part of what is left at the end.
 _GROWTH = {
@@ -207,7 +207,7 @@ _READABLE_ROWS = {Rank.MAIN: 6, Rank.SECOND: 4, Rank.THIRD: 4}
 
 
 class _Wish(NamedTuple):
-    """Granted whole or not at all."""
+    """A request for rows, granted whole or not at all."""
 
     round: int
     #: Indexes of tracks, or `_CORES`; none for the rule alone.
@@ -222,7 +222,7 @@ def rows_needed(sections: Sequence[Section], arrangement: Arrangement) -> int:
     for section in sections:
         if not arrangement.is_optional(section.panel):
             rows += sum(_READABLE_ROWS.get(track.rank, 0) for track in section.tracks)
-            rows += bool(section.cores)
+            rows += 1 if section.cores else 0
     return rows
 
 

@@ -117,7 +117,7 @@ def _draw_section(
         if not height and not track.is_throttling:
             notes.append([(label + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
         elif not height:
-            # Throttling is no news while there is none, and the first thing to know when there is.
+            # Throttling is mentioned only while there is some, and then before all else.
             if scene.state.values.get(track.metric.id):
                 notes.insert(0, [(label + " ", inks.WARNING), scene.reading(track.metric)])
         else:

@@ -26,7 +26,7 @@ class Background(Generic[Result]):
     """The latest answer to one kind of question."""
 
     def __init__(self, listener: Listener, rest: float, least_rest_s: float = 0) -> None:
-        """Newer data is looked at only after a rest: `rest` times what the last look cost."""
+        """Newer data is looked at only after a pause of `rest` times what the last answer cost."""
         self._listener = listener
         self._rest, self._least_rest_s = rest, least_rest_s
         self._lock = threading.Lock()
@@ -62,7 +62,7 @@ class Background(Generic[Result]):
 
     def _work(self) -> None:
         while True:
-            # A held key asks a new question on each frame. A dear one waits for the last of them.
+            # A held key asks a new question on each frame. If they are slow, answer only the last.
             while self._cost_s >= _PATIENCE_S and self._new_question.wait(_QUIET_S):
                 self._new_question.clear()
             with self._lock:

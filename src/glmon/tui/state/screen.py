@@ -1,4 +1,4 @@
-"""Everything that one run of the screen remembers."""
+"""What the user has chosen, and all else that the screen keeps from one frame to the next."""
 
 from __future__ import annotations
 
@@ -238,7 +238,7 @@ class ScreenState:
             self.tables["fleet"].chosen = index
 
     def notify(self, text: str, *, brief: bool = False) -> None:
-        """Shows news until a key is pressed or it grows old. Any thread may call it.
+        """Shows a notice until a key is pressed or it expires. Any thread may call it.
 
         Unless it is `brief`, which suits the answer to a key, it can be read again later.
         """
