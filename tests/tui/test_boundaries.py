@@ -22,7 +22,7 @@ DOCUMENTED = {
     f"textual.{name}"
     for name in "app binding color command content events geometry screen strip widget".split()  # noqa: SIM905
 }
-#: Textual's own widgets, and the ids and classes of their parts, in a style sheet.
+#: The id or class of a part of one of Textual's own widgets, in a style sheet.
 INNER_SELECTOR = re.compile(r"[#.][\w-]*--[\w-]+")
 
 
@@ -66,6 +66,7 @@ def textual_internals_in(source):
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield from INNER_SELECTOR.findall(node.value)
         elif isinstance(node, ast.ClassDef):
+            yield from (each.arg for each in node.keywords if each.arg == "inherit_css")
             used = {getattr(n, "attr", getattr(n, "name", None)) for n in ast.walk(node)}
             for base in node.bases:
                 if found := from_textual.get(ast.unparse(base).partition("[")[0]):
@@ -87,6 +88,7 @@ def test_only_one_file_uses_textuals_internals():
         ("self.app._driver.flush()", "_driver"),
         ("from textual.app import App\nclass A(App[int]):\n def _display(self): ...", "_display"),
         ("from textual.widget import Widget\nclass A(Widget):\n def f(self): self._size", "_size"),
+        ("class A(B, inherit_css=False): ...", "inherit_css"),
         ("CSS = 'Commands #--input { border: none; }'", "#--input"),
     ],
 )

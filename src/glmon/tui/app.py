@@ -30,7 +30,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas
 from glmon.tui.frame import StateUpdater, next_frame, update_of
 from glmon.tui.state.screen import ScreenState
-from glmon.tui.textual_internals import Commands, LazyStrip, direct_writer
+from glmon.tui.textual_internals import OWN_CSS_ONLY, Commands, LazyStrip, direct_writer
 
 _LEFT_BUTTON = 1
 _LONGEST_PASTE = 4096
@@ -42,7 +42,7 @@ _REST = 10
 _NAME_WIDTH = 52
 
 
-class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
+class ScreenApp(App[GlmonError], inherit_bindings=False, **OWN_CSS_ONLY):
     """Ends with an error if its data could not be read, as from a damaged recording."""
 
     ENABLE_COMMAND_PALETTE = False
@@ -68,7 +68,7 @@ class ScreenApp(App[GlmonError], inherit_bindings=False, inherit_css=False):
         self.push_screen(_command_palette(self._state))
 
 
-class MainScreen(Screen[None], inherit_bindings=False, inherit_css=False):
+class MainScreen(Screen[None], inherit_bindings=False, **OWN_CSS_ONLY):
     """Passes input to the actions, and draws a frame when the pacer says."""
 
     #: The surface covers it, so Textual need not paint it first.
@@ -179,7 +179,7 @@ def rows_of(canvas: Canvas, appearance: Appearance) -> list[Strip]:
     return [LazyStrip(spans, canvas.width, appearance.palette) for spans in rows]
 
 
-class Surface(Widget, inherit_css=False):
+class Surface(Widget, **OWN_CSS_ONLY):
     """The one widget. It shows a canvas, and sends the terminal only the rows that changed."""
 
     DEFAULT_CSS = "Surface { width: 100%; height: 100%; }"

@@ -8,6 +8,7 @@
 - `Strip` is subclassed with its slots left empty, since making them is slow and rarely needed.
 - The command palette's parts have no documented names. Their borders, scroll bar, spinner and icon
   are not ASCII, and take no notice of a theme.
+- The class keyword `inherit_css` spares loading and applying styles that nothing here uses.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ from glmon.tui.terminal.keyboard import ESCAPE, Keyboard, Typed
 
 if TYPE_CHECKING:
     from glmon.tui.terminal.posix import PosixTerminal
+
+OWN_CSS_ONLY = {"inherit_css": False}
 
 
 def driver_for(opened: PosixTerminal) -> type[Driver]:
