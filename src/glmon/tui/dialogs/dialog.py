@@ -1,75 +1,73 @@
-"""What every dialog provides, and the scrolling page that most of them are."""
+"""The scrolling page that most dialogs are, and the small ones that ask for text or a decision."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from glmon.model.controls import RunningProgram
+from glmon.model.errors import GlmonError
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas, Hint, ListLayout, Rect
 from glmon.tui.draw.ink import Ink
-from glmon.tui.draw.text import Line, wrap
-from glmon.tui.panels.footer import Hint
-from glmon.tui.state.screen import ScreenState
+from glmon.tui.draw.text import Line, width_of, wrap
+from glmon.tui.panels.output import program_name
+from glmon.tui.state.screen import Dialog, ScreenState
 
 #: The rows that each key moves by, in any list.
 MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**9), "end": 10**9}
 CLOSE: Hint = ("escape", "esc", "close")
 SCROLL: Hint = ("down", "↑↓", "scroll")
+_LONGEST_ENTRY = 200
+_TYPED_KEYS = {"enter": b"\r", "backspace": b"\x7f", "tab": b"\t"}
+_SIGNAL_KEYS = {"t": signal.SIGTERM, "9": signal.SIGKILL}
 
 
-class Dialog(ABC):
-    hints: Sequence[Hint] = (CLOSE,)
-    takes_text = False
-
-    def __init__(self, session: ScreenState) -> None:
-        self.session = session
-
-    @abstractmethod
-    def draw(self, canvas: Canvas, area: Rect) -> None:
-        """Somewhere in `area`."""
-
-    @abstractmethod
-    def press(self, key: str) -> None:
-        """`key` is a printable character, or else Textual's name for a key."""
-
-    def click(self, row: object) -> None:  # noqa: B027 - most have no rows to click
-        """On a "row" spot that it drew."""
-
-    def close(self) -> None:
-        self.session.dialog = None
+class PageContent(NamedTuple):
+    title: str
+    lines: Sequence[Line]
+    hints: Sequence[Hint] = (CLOSE, SCROLL)
+    #: What the digits choose among. `press` finds them in the screen's layout.
+    choices: Sequence[object] = ()
 
 
 class Page(Dialog):
     """Text that scrolls."""
 
-    title = ""
     widest = 100
     #: Besides Escape: usually the key that opened it.
     closed_by: Sequence[str] = ()
-    hints: Sequence[Hint] = (CLOSE, SCROLL)
-    _first = 0
+    title = ""  # REMOVE-AFTER-MERGE
+    hints: Sequence[Hint] = (CLOSE, SCROLL)  # REMOVE-AFTER-MERGE
 
-    @abstractmethod
-    def lines(self, width: int) -> Sequence[Line]: ...
+    def lines(self, width: int) -> Sequence[Line]:  # REMOVE-AFTER-MERGE
+        raise NotImplementedError  # REMOVE-AFTER-MERGE
+
+    def content(self, width: int, height: int) -> PageContent:
+        """For lines of that width, over an area of that height."""
+        lines = self.lines(width)  # REMOVE-AFTER-MERGE
+        return PageContent(self.title, lines, self.hints)  # REMOVE-AFTER-MERGE
 
     def draw(self, canvas: Canvas, area: Rect) -> None:
-        width = min(self.widest, area.width)
-        lines = self.lines(width - 4)
+        width, layout = min(self.widest, area.width), canvas.layout
+        title, lines, layout.hints, layout.choices = self.content(width - 4, area.height)
         room = max(min(len(lines), area.height - 2), 0)
-        self._first = max(min(self._first, len(lines) - room), 0)
-        below = len(lines) - room - self._first
+        first = max(min(self.table.first, len(lines) - room), 0)
+        layout.lists[id(self.table)] = ListLayout((), (), first)
+        below = len(lines) - room - first
         more: list[Line] = [[(f"↓ {below} more", inks.ACCENT)]] if below else []
-        inside = open_box(canvas, area, width, room + 2, self.title, more)
-        for y, line in enumerate(lines[self._first : self._first + room], inside.y):
+        inside = open_box(canvas, area, width, room + 2, title, more)
+        for y, line in enumerate(lines[first : first + room], inside.y):
             canvas.put_line(inside.x, y, line, inside.width)
 
     def press(self, key: str) -> None:
         if key in ("escape", "q", "enter", *self.closed_by):
             self.close()
         else:
-            self._first = max(self._first + MOVES.get("pagedown" if key == " " else key, 0), 0)
+            rows = MOVES.get("pagedown" if key == " " else key, 0)
+            self.table.first = max(self.table.first + rows, 0)
 
 
 def open_box(
@@ -103,3 +101,127 @@ def heading(text: str, width: int, ink: Ink = inks.ACCENT) -> list[Line]:
 
 def key_lines(key: str, meaning: str, width: int, indent: int) -> list[Line]:
     return paragraph(meaning, width, inks.TEXT, key.ljust(indent), inks.ACCENT | inks.BOLD)
+
+
+def edited(text: str, key: str) -> str:
+    if key == "backspace":
+        return text[:-1]
+    if key == "ctrl+u":
+        return ""
+    if key == "ctrl+w":
+        return text.rstrip().rpartition(" ")[0]
+    return (text + key)[:_LONGEST_ENTRY] if len(key) == 1 else text
+
+
+def draw_entry(canvas: Canvas, row: Rect, label: str, text: str, hint: Line = ()) -> None:
+    x = canvas.put_line(row.x, row.y, [(label + " ", inks.ACCENT | inks.BOLD)], row.width)
+    while text and width_of(text) >= row.right - x:
+        text = text[1:]
+    line = [(text, inks.TEXT), (" ", inks.badge(inks.ACCENT)), ("  ", inks.TEXT), *hint]
+    canvas.put_line(x, row.y, line, row.right - x)
+
+
+class Prompt(Dialog):
+    """One line at the foot of the screen. It stays open to show why `accept` refused the text."""
+
+    hints = (("enter", "enter", "accept"), ("escape", "esc", "cancel"))
+    takes_text = True
+
+    def __init__(
+        self,
+        screen: ScreenState,
+        label: str,
+        accept: Callable[[str], None],
+        *,
+        text: str = "",
+        example: str = "",
+        as_typed: bool = False,
+    ) -> None:
+        super().__init__(screen)
+        self._label, self._accept, self._as_typed = label, accept, as_typed
+        self._text, self._example, self._refusal = text, example, ""
+
+    def draw(self, canvas: Canvas, area: Rect) -> None:
+        row = area.rows(area.height - 1, 1)
+        canvas.fill(row)
+        hint = (self._refusal, inks.BAD) if self._refusal else (self._example, inks.MUTED)
+        draw_entry(canvas, row.inset(1, 0), self._label, self._text, [hint])
+
+    def press(self, key: str) -> None:
+        self._text = "" if key == "escape" else edited(self._text, key)
+        self._refusal = ""
+        try:
+            if self._as_typed or key == "enter":
+                self._accept(self._text)
+        except GlmonError as error:
+            self._refusal = str(error).replace("\n", " ")
+            return
+        if key in ("enter", "escape"):
+            self.close()
+
+
+class Typing(Dialog):
+    """Passes keys to the program, for one that asks a question."""
+
+    hints = (("escape", "esc", "stop typing to the program"),)
+    takes_text = True
+
+    def __init__(self, screen: ScreenState, program: RunningProgram) -> None:
+        super().__init__(screen)
+        self._program = program
+
+    def draw(self, canvas: Canvas, area: Rect) -> None:
+        if pane := canvas.layout.output:
+            canvas.tint(pane, inks.BAR)
+            canvas.put(
+                pane.x, pane.bottom, " your keys go to the program ", inks.badge(inks.ACCENT)
+            )
+
+    def press(self, key: str) -> None:
+        if key == "escape" or self._program.exit_status is not None:
+            self.close()
+        elif len(key) == 1:
+            self._program.send(key.encode("utf-8", "replace"))
+        elif key[:-1] == "ctrl+" and "a" <= key[-1] <= "z":
+            self._program.send(bytes([ord(key[-1]) & 0x1F]))
+        elif key in _TYPED_KEYS:
+            self._program.send(_TYPED_KEYS[key])
+
+
+class Leaving(Page):
+    """Quitting must neither kill the program nor lose it without saying so."""
+
+    widest = 72
+    hints = (
+        ("q", "q", "leave it running"),
+        ("k", "k", "interrupt it"),
+        *((key, key, number.name) for key, number in _SIGNAL_KEYS.items()),
+        ("escape", "esc", "stay"),
+    )
+
+    def __init__(self, screen: ScreenState, program: RunningProgram) -> None:
+        super().__init__(screen)
+        self._program = program
+
+    def content(self, width: int, height: int) -> PageContent:
+        choices = (
+            ("q", "Close the screen. The program goes on, its output comes to this terminal, and "
+             "glmon prints the summary when it ends."),
+            ("k", "Interrupt the program, as Ctrl-C would, and close the screen."),
+            ("t", "Ask it to end, with SIGTERM, and stay to see whether it does."),
+            ("9", "End it at once, with SIGKILL, and stay."),
+            ("esc", "Stay."),
+        )  # fmt: skip
+        lines = [line for key, text in choices for line in key_lines(key, text, width, 5)]
+        return PageContent(f"{program_name(self._program)} is still running", lines, self.hints)
+
+    def press(self, key: str) -> None:
+        if key == "k":
+            self._program.interrupt()
+        if key in ("q", "k", "enter"):
+            self.screen.quit()
+        elif key in _SIGNAL_KEYS:
+            self._program.signal(_SIGNAL_KEYS[key])
+            self.close()
+        else:
+            super().press(key)

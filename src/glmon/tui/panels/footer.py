@@ -1,21 +1,22 @@
-"""The keys that apply, and news for the user."""
+"""The line of keys that apply, and the notices shown above it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.canvas import Canvas, Hint, Layout, Rect
 from glmon.tui.draw.text import line_width, wrap
-
-#: A key's name as Textual gives it, how it is written, and what it does.
-Hint = tuple[str, str, str]
+from glmon.tui.state.screen import ScreenState
+from glmon.tui.state.tables import TableState
 
 _MOST_NOTICE_ROWS = 6
+_FIRST_HINTS = ("q", "q", "quit"), ("?", "?", "help")
+_REPLAY_HINTS = (">", "<>", "speed"), ("g", "g", "go to"), ("z", "z", "all"), (".", ",.", "step")
+_LAST_HINTS = ("t", "t", "theme"), (":", ":", "commands")
 
 
 def draw_footer(canvas: Canvas, row: Rect, hints: Sequence[Hint]) -> None:
-    """Hints come in order of need, and those that do not fit are left out."""
     canvas.fill(row, " ", inks.on(inks.BAR))
     x = row.x + 1
     for key, written, label in hints:
@@ -32,10 +33,62 @@ def draw_notice(canvas: Canvas, above: Rect, text: str) -> None:
     lines = [line for part in text.split("\n") for line in wrap(part, above.width - 4)]
     lines = lines[: min(_MOST_NOTICE_ROWS, above.height)]
     area, behind = above.rows(above.height - len(lines), len(lines)), inks.on(inks.SELECTION)
-    for spot in canvas.spots_at(area.x, area.y - 1):
+    for spot in canvas.layout.spots_at(area.x, area.y - 1):
         if spot.kind == "lead-in":  # Or the notice would read as the rest of its sentence.
             canvas.fill(spot.area)
     canvas.fill(area, " ", behind)
     canvas.fill(area._replace(width=1), " ", inks.on(inks.WARNING))
     for y, line in enumerate(lines, area.y):
         canvas.put(area.x + 2, y, line, inks.BOLD | behind)
+
+
+def footer_hints(screen: ScreenState, layout: Layout) -> list[Hint]:
+    """The most useful come first, since a narrow footer drops the rest."""
+
+    def has_rows(table: TableState | None) -> bool:
+        return table is not None and bool(layout.lists.get(id(table), table).identities)
+
+    viewport, monitor, table = screen.viewport, screen.monitor, screen.table
+    live, on_host, no_cursor = screen.live, screen.host is not None, viewport.cursor_ns is None
+    running = viewport.playing or (live and viewport.following)
+    probing, recording = monitor and monitor.probing, monitor and monitor.recording_path
+    offered: list[tuple[Hint, object]] = [
+        ((" ", "space", "pause" if running else "resume" if live else "play"), True),
+        (("+", "+-", "zoom"), True),
+        (("left", "←→", "time" if no_cursor else "cursor"), True),
+        *((hint, not live) for hint in _REPLAY_HINTS),
+        (("]", "[]", "markers"), not live and screen.timeline.markers()),
+        (("p", "p", "stop probe" if probing else "probe"), screen.can_probe and not screen.program),
+        (("d", "d", "why missing"), True),
+        (("f", "f", "findings"), on_host and has_rows(screen.tables["kernels"])),
+        (("6", "6", "processes"), on_host and live and "processes" not in layout.panels),
+        (("c", "c", "cursor"), on_host and no_cursor),
+        (("down", "↑↓", "choose"), on_host and table and has_rows(table) and not table.chosen),
+        (("r", "r", "stop recording" if recording else "record"), live),
+        (("m", "m", "mark"), live),
+        (("?", "1-9", "panels"), on_host),
+        (("a", "a", "add chart"), on_host),
+        (("e", "e", "expand"), on_host and not screen.arrangement.expanded),
+        (("s", "s", "sort"), has_rows(table)),
+        (("/", "/", "filter"), has_rows(table)),
+    ]
+    applying = (hint for hint, applies in offered if applies)
+    return [*_FIRST_HINTS, *_hints_of_mode(screen), *applying, *_LAST_HINTS]
+
+
+def _hints_of_mode(screen: ScreenState) -> list[Hint]:
+    viewport = screen.viewport
+    if screen.host is None:
+        return [("enter", "enter", "open"), ("down", "↑↓", "choose")]
+    if viewport.selection:
+        return [("escape", "esc", "clear"), ("z", "z", "zoom to selection")]
+    if screen.chosen_operation and screen.table is screen.tables["kernels"]:
+        return [("escape", "esc", "clear"), ("enter", "enter", "detail"), ("n", "n", "next launch")]
+    if viewport.cursor_ns is not None:
+        return [("escape", "esc", "clear"), ("shift+right", "shift-←→", "select")]
+    if screen.arrangement.expanded:
+        return [("escape", "esc", "restore"), ("tab", "tab", "next panel")]
+    if screen.program_running:
+        typing = [("i", "i", "type")] if screen.arrangement.focus == "output" else []
+        return [("ctrl+c", "^C", "interrupt"), *typing]
+    return [("escape", "esc", "all hosts")] if len(screen.timelines) > 1 else []

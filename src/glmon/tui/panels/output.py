@@ -6,11 +6,12 @@ import os
 import signal
 
 from glmon.model.controls import RunningProgram
+from glmon.model.endings import signal_name
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, Span, fold, shorten_name
-from glmon.tui.panels.titles import panel_title
+from glmon.tui.panels.scene import panel_title
 from glmon.tui.state.screen import ScreenState
 
 _SIGNALLED = 128
@@ -24,14 +25,22 @@ def program_status(program: RunningProgram) -> Span:
     status = program.exit_status
     if status is None:
         return "running", inks.GOOD
-    if status - _SIGNALLED in set(signal.Signals):
-        return f"ended by {signal.Signals(status - _SIGNALLED).name}", inks.BAD
-    return (f"exited with {status}", inks.BAD) if status else ("finished", inks.ACCENT)
+    number = status - _SIGNALLED
+    return ending(status, number if number in set(signal.Signals) else None)
 
 
-def draw_output(canvas: Canvas, area: Rect, session: ScreenState, program: RunningProgram) -> None:
+def ending(exit_status: int | None, signal_number: int | None) -> Span:
+    if signal_number is not None:
+        return f"ended by {signal_name(signal_number)}", inks.BAD
+    if exit_status is None:
+        return "not seen to end", inks.WARNING
+    return (f"exited with {exit_status}", inks.BAD) if exit_status else ("finished", inks.ACCENT)
+
+
+def draw_output(canvas: Canvas, area: Rect, screen: ScreenState, program: RunningProgram) -> None:
     inside, lines = area.inset(2, 1), program.lines()
-    back = session.output_back = max(min(session.output_back, len(lines) - 1), 0)
+    back = max(min(screen.output_back, len(lines) - 1), 0)
+    canvas.layout.output, canvas.layout.output_back = inside, back
     last = len(lines) - back
     latest = (lines[index] for index in range(max(last - inside.height, 0), last))
     rows = [row for line in latest for row in fold(line, inside.width)]
@@ -42,7 +51,6 @@ def draw_output(canvas: Canvas, area: Rect, session: ScreenState, program: Runni
         home = os.path.expanduser("~/")
         shown = "~/" + path.removeprefix(home) if path.startswith(home) else path
         footnotes.append([(shorten_name(shown, area.width - 24), inks.NEUTRAL)])
-    title = panel_title(session.arrangement, "output", "Output", program_name(program))
+    title = panel_title(screen.arrangement, "output", "Output", program_name(program))
     box.frame(canvas, area, title, [[program_status(program)]], footnotes)
     canvas.add_spot(area, "panel", "output")
-    canvas.add_spot(inside, "output")
