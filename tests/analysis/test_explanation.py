@@ -1,9 +1,9 @@
 import pytest
+from glmon.report.explanation import explanation_json, explanation_lines, kernel_json
 
 from glmon.analysis.study import Study
-from glmon.analysis.wording import listed, with_uncertainty
 from glmon.model.clock import SECOND
-from glmon.report.explanation import explanation_json, explanation_lines, kernel_json
+from glmon.model.quantities import listed, with_uncertainty
 from tests.support.scenes import EPOCH
 from tests.support.simulation import MS, Run, Sensor
 

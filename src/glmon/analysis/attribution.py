@@ -11,10 +11,9 @@ from glmon.analysis.hardware import Hardware, Meter
 from glmon.analysis.metering import Estimate, Metering, meter
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy, Roster
 from glmon.analysis.scope import Scope
-from glmon.analysis.wording import listed
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation
-from glmon.model.quantities import format_duration
+from glmon.model.quantities import format_duration, listed
 
 IDLE = "(idle)"
 REST = "(not told apart)"
@@ -63,6 +62,12 @@ class Attribution:
     devices: tuple[DeviceCosts, ...]
     #: Each device's busiest operations, by id. Use `of`.
     costs: Mapping[int, Cost]
+
+    @property
+    def energy_j(self) -> float | None:
+        """Of all the devices, with their idle time. None unless that of each is known."""
+        known = [device.whole.energy_j.value for device in self.devices if device.whole.energy_j]
+        return sum(known) if known and len(known) == len(self.devices) else None
 
     def of(self, operation: Operation) -> Cost:
         """Its own figures, over every device that it ran on."""

@@ -24,9 +24,9 @@ from glmon.analysis.change import (
     worst_slowdown,
 )
 from glmon.analysis.profile import Contention, Key, OperationProfile, Profile
-from glmon.analysis.wording import listed
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
+from glmon.model.quantities import listed
 
 NOTABLE_CONTENTION = 0.1
 _TOO_NOISY = 0.25

@@ -22,8 +22,7 @@ _MOST_SIZES = 64
 _SHARES = (0.05, 0.5, 0.95)
 
 
-@dataclass(frozen=True)
-class WorkSize:
+class WorkSize(NamedTuple):
     """A kernel's timings with one work-group size."""
 
     #: Empty where the program left it to the driver.
@@ -37,6 +36,8 @@ class WorkSize:
     p50_ns: float
     p95_ns: float
     max_ns: float
+    #: Its median over that of the kernel's fastest size. None if that took no time.
+    relative: float | None = None
 
     @property
     def label(self) -> str:
@@ -127,6 +128,8 @@ def work_sizes(durations: Rows, launches: Launches) -> dict[int, list[WorkSize]]
             sizes.append(WorkSize(size_of(local), *counts, *figures[index]))
     for sizes in found.values():
         sizes.sort(key=lambda size: (math.prod(size.local), size.local))
+        if best_ns := min(size.p50_ns for size in sizes):
+            sizes[:] = [size._replace(relative=size.p50_ns / best_ns) for size in sizes]
     return found
 
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from glmon.analysis.change import Time
 from glmon.analysis.comparison import NOTABLE_CONTENTION, Comparison, OperationChange, Times
 from glmon.analysis.profile import Contention, Profile
-from glmon.analysis.wording import listed
 from glmon.model.events import Kind
-from glmon.model.quantities import counted, format_duration
+from glmon.model.quantities import counted, format_duration, listed
 
 #: Less of the device's time than this is judged only as a part of the whole.
 LEAST_SHARE = 0.02

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,8 @@ class OperationStats:
     p50_ns: float | None = None
     p95_ns: float | None = None
     max_ns: float | None = None
+    #: Of all kernels' time. None for what is not a kernel, and where no kernel took any time.
+    share: float | None = None
 
     @property
     def estimated(self) -> bool:
@@ -77,10 +80,24 @@ def operation_stats(
     present = present[np.lexsort((-launches[present], -totals[present]))]
     counts = np.stack((launches, timed, sizes))[:, present].T.astype(np.int64).tolist()
     times = np.stack(figures)[:, present].T.tolist()
-    return [
-        OperationStats(operations[index], *count, *(time if count[1] else ()))
-        for index, count, time in zip(present.tolist(), counts, times, strict=True)
-    ]
+    listed = [operations[index] for index in present.tolist()]
+    kernels_ns = sum(totals[[o.id for o in listed if o.kind is Kind.KERNEL]].tolist())
+    stats = []
+    for operation, count, time in zip(listed, counts, times, strict=True):
+        share = time[0] / kernels_ns if kernels_ns and operation.kind is Kind.KERNEL else None
+        stats.append(OperationStats(operation, *count, *([*time, share] if count[1] else ())))
+    return stats
+
+
+def total_ns(stats: Iterable[OperationStats]) -> float:
+    return sum(item.total_ns or 0 for item in stats)
+
+
+def timed_one_in(stats: Sequence[OperationStats], shed_events: int) -> int:
+    """How many launches each timed one stands for, on average."""
+    # Not by the counts of launches, which include lost ones. Shed ones were timed.
+    stood_for = sum(row.total_ns / row.mean_ns for row in stats if row.total_ns and row.mean_ns)
+    return max(round(stood_for / max(sum(row.timed for row in stats) + shed_events, 1)), 1)
 
 
 def quantiles(

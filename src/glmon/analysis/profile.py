@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.detail import local_keys
-from glmon.analysis.kernels import OperationStats, Rows
+from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import Launches, reading_of, work_items
 from glmon.analysis.metering import Estimate
 from glmon.analysis.readings import Floats
+from glmon.analysis.scope import DEVICE_WORK
 from glmon.analysis.study import Study
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Device, Flag, Kind, Operation, Timing
@@ -143,7 +144,7 @@ class Profile:
 
 
 def profile_of(study: Study, path: str = "") -> Profile:
-    stats = study.of_kind(*(kind for kind in Kind if kind.on_device))
+    stats = study.of_kind(*DEVICE_WORK)
     commands = study.durations[study.on_device(study.durations["operation"])]
     working_ns = int(commands["end_ns"].max() - commands["start_ns"].min()) if len(commands) else 0
     ran = study.launches.where(study.on_device(study.launches.events["operation"]))
@@ -151,7 +152,7 @@ def profile_of(study: Study, path: str = "") -> Profile:
     homes = _home_queues(commands)
     hardware = study.hardware_index(np.array(list(homes.values()), np.int64)).tolist()
     devices = {number: study.hardware[i].device for number, i in zip(homes, hardware, strict=True)}
-    losses = study.timeline.losses(*study.limits)
+    losses = study.losses
     operations = {}
     for rank, item in enumerate(stats):
         number = item.operation.id
@@ -174,7 +175,7 @@ def profile_of(study: Study, path: str = "") -> Profile:
         path,
         study.length_ns,
         working_ns,
-        sum(item.total_ns or 0 for item in study.of_kind(Kind.WAIT)),
+        total_ns(study.of_kind(Kind.WAIT)),
         frozenset(whole.name for whole in wholes),
         overall,
         operations,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 
 from glmon.analysis.scope import Scope
-from glmon.analysis.wording import listed
+from glmon.analysis.study import Origin
 from glmon.model.endings import describe_outcome
 from glmon.model.events import Flag
-from glmon.model.quantities import counted
+from glmon.model.quantities import counted, listed
 
 _ENDINGS = {
     None: "it has not been closed: it is still being written, or its recorder was killed",
@@ -17,10 +17,10 @@ _ENDINGS = {
 }
 
 
-def run_faults(scope: Scope, ending: str | None, continues: bool) -> list[str]:
-    """`ending` and `continues` are the recording's. Each fault is a clause, with no full stop."""
-    cut_off = _ENDINGS.get(ending, f"its recording stopped early: {ending}")
-    if continues and not cut_off:
+def run_faults(scope: Scope, origin: Origin) -> list[str]:
+    """Each is a clause, with no full stop."""
+    cut_off = _ENDINGS.get(origin.ending, f"its recording stopped early: {origin.ending}")
+    if origin.continues and not cut_off:
         cut_off = "it holds only the last part of a run, which began in an earlier numbered file"
     faults, outcome = [cut_off], scope.timeline.state().outcome
     # Of a recording that was cut off, "still running" would be the same fault again.
@@ -33,7 +33,7 @@ def run_faults(scope: Scope, ending: str | None, continues: bool) -> list[str]:
         faults.append(f"{counted(failed.total(), 'command')} failed, of {listed(list(failed))}")
     if not any(item.total_ns and item.operation.kind.on_device for item in scope.stats):
         faults.append("it is a run with no timed kernel or transfer; 'glmon report' says why")
-    return list(filter(None, faults))
+    return ["it is damaged"] if origin.damaged else list(filter(None, faults))
 
 
 def _failed_commands(scope: Scope) -> Counter[str]:

@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.hardware import Hardware, hardware_of
-from glmon.analysis.kernels import OperationStats, Rows, operation_stats
+from glmon.analysis.kernels import OperationStats, Rows, operation_stats, total_ns
 from glmon.analysis.readings import NO_READINGS, Integers, column_readings
+from glmon.model.batch import Marker
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.events import Kind, Uncounted
+from glmon.model.events import NEVER_NS, Kind, Uncounted
 from glmon.model.metrics import Quality
 from glmon.model.timeline import (
     MOST_BELIEVED,
     Activity,
     HostState,
+    Losses,
     Readings,
     Summary,
     Timeline,
@@ -26,6 +28,9 @@ from glmon.model.timeline import (
 
 #: Windows cut at multiples of these are the cheapest for a timeline to fill.
 COLUMN_WIDTHS_NS = (10 * MILLISECOND, 100 * MILLISECOND, SECOND, 10 * SECOND, 100 * SECOND)
+#: What a program does on the host. A kind need be neither this nor `DEVICE_WORK`.
+HOST_CALLS = (Kind.BUILD, Kind.WAIT)
+DEVICE_WORK = tuple(kind for kind in Kind if kind.on_device)
 _MOST_READINGS = 4096
 _COLUMNS_AT_ONCE = 2048
 _ROWS_AT_ONCE = 200_000
@@ -41,6 +46,7 @@ class Scope:
         #: As asked, for the timeline's own queries: with no limit they are answered from totals.
         self.limits = start_ns, end_ns
         self._readings: dict[str, Readings] = {}
+        self._ids_by_kinds: dict[tuple[Kind, ...], Integers] = {}
         self.first_ns, self.last_ns = timeline.span() or (0, 0)
         self.start_ns = max(self.first_ns, start_ns or 0)
         self.end_ns = max(
@@ -77,14 +83,28 @@ class Scope:
             if gap.end_ns >= (start_ns or 0) and (end_ns is None or gap.start_ns < end_ns)
         ]
 
+    @cached_property
+    def markers(self) -> list[Marker]:
+        start_ns, end_ns = self.limits
+        within = range(start_ns or 0, NEVER_NS if end_ns is None else end_ns)
+        return [marker for marker in self.timeline.markers() if marker.time_ns in within]
+
+    @cached_property
+    def losses(self) -> Losses:
+        return self.timeline.losses(*self.limits)
+
     @property
     def unexplained_ns(self) -> float:
         """Time for which queues were busy, and which is in no operation's total."""
-        return sum(item.total_ns or 0 for item in self.of_kind(Kind.UNEXPLAINED))
+        return total_ns(self.of_kind(Kind.UNEXPLAINED))
 
     @cached_property
     def hardware(self) -> list[Hardware]:
         return hardware_of(self.timeline.queues, self.state, self._believed)
+
+    def elapsed_s(self, time_ns: int) -> float:
+        """Since the timeline's start, which is how --from and --to count."""
+        return (time_ns - self.first_ns) / SECOND
 
     def readings(self, metric_id: str) -> Readings:
         """A few thousand at most: as taken, or merged. Empty for a nominal value."""
@@ -116,7 +136,13 @@ class Scope:
         return [item for item in self.stats if item.operation.kind in kinds]
 
     def on_device(self, operations: NDArray[np.integer]) -> NDArray[np.bool_]:
-        return np.isin(operations, self._host_operations, invert=True)
+        return self.is_of_kind(operations, *DEVICE_WORK)
+
+    def is_of_kind(self, operations: NDArray[np.integer], *kinds: Kind) -> NDArray[np.bool_]:
+        if kinds not in self._ids_by_kinds:
+            ids = [o.id for o in self.timeline.operations.values() if o.kind in kinds]
+            self._ids_by_kinds[kinds] = np.array(ids, np.int64)
+        return np.isin(operations, self._ids_by_kinds[kinds])
 
     def hardware_index(self, queues: NDArray[np.integer]) -> Integers:
         """Where each queue's hardware is in `hardware`. The last takes those that are unknown."""
@@ -144,10 +170,6 @@ class Scope:
         nominal = {m.id for m in self.state.catalogue.values() if m.quality is Quality.NOMINAL}
         summaries = self.timeline.summaries().items()
         return {i for i, s in summaries if max(s.maximum, -s.minimum) < MOST_BELIEVED} - nominal
-
-    @cached_property
-    def _host_operations(self) -> list[int]:
-        return [o.id for o in self.timeline.operations.values() if not o.kind.on_device]
 
 
 def window_over(start_ns: int, end_ns: int, column_ns: int) -> Window:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Protocol
 
 from glmon.analysis.attribution import Attribution, attribute
 from glmon.analysis.detail import Detail, WorkSize, detail_of, work_sizes
@@ -10,6 +11,20 @@ from glmon.analysis.findings import Finding, find
 from glmon.analysis.launches import Launches, read_launches
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.scope import Scope
+
+
+class Origin(Protocol):
+    """What a recording says of itself. Ask it last, since reading it may find damage."""
+
+    path: str
+    command: tuple[str, ...]
+    damaged: bool
+
+    @property
+    def ending(self) -> str | None: ...
+
+    @property
+    def continues(self) -> bool: ...
 
 
 class Study(Scope):

@@ -15,6 +15,8 @@ _COLUMNS = 1024
 
 class Stall(NamedTuple):
     start_ns: int
+    #: The same, counted from the timeline's start.
+    elapsed_s: float
     length_ns: int
     #: Its `suspects` are what it could be.
     operation: Operation
@@ -64,8 +66,9 @@ def _stalls_in(scope: Scope, column: Window, wanted: list[int]) -> list[Stall]:
             for pair, share in zip(pairs, activity.busy[:, 0].tolist(), strict=True)
             if pair[0] in wanted and share
         ]
+    operations, queues = timeline.operations, timeline.queues
     return [
-        Stall(start_ns, length_ns, timeline.operations[operation], timeline.queues.get(queue))
-        for start_ns, length_ns, operation, queue in rows
+        Stall(start_ns, scope.elapsed_s(start_ns), length_ns, operations[number], queues.get(queue))
+        for start_ns, length_ns, number, queue in rows
         if scope.start_ns <= start_ns <= scope.end_ns
     ]

@@ -14,6 +14,9 @@ from glmon.model.quantities import format_duration
 if TYPE_CHECKING:
     from glmon.model.timeline import Timeline
 
+#: A start and an end in nanoseconds, each None for no limit.
+Limits = tuple[int | None, int | None]
+
 
 def add_range_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
@@ -25,9 +28,7 @@ def add_range_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--to", dest="end", metavar="T", help="leave out what came from T on")
 
 
-def chosen_range(
-    arguments: argparse.Namespace, timelines: Sequence[Timeline]
-) -> tuple[int | None, int | None]:
+def chosen_range(arguments: argparse.Namespace, timelines: Sequence[Timeline]) -> Limits:
     if arguments.start is None and arguments.end is None:
         return None, None
     spans = [span for timeline in timelines if (span := timeline.span())]

@@ -1,20 +1,24 @@
-"""Batches as Prometheus's metrics."""
+"""Batches as Prometheus's metrics: their names, the running totals, and the page of them."""
 
 from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from glmon.export.prometheus_names import names_of
-from glmon.export.prometheus_totals import HostTotals
-from glmon.model.batch import Batch
+from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
-from glmon.model.events import NEVER_NS, Kind
-from glmon.model.metrics import Metric, Quality
+from glmon.model.events import EVENT_FIELDS, MAX_ID, NEVER_NS, Flag, Kind, Operation, Trace
+from glmon.model.metrics import Metric, Quality, Sample, Unit
+from glmon.model.platform import Platform
 
 _GAUGES = {
     "glmon_build_info": "Always 1. The label is glmon's version.",
@@ -43,18 +47,38 @@ _COUNTERS = {
 _LOSSES = ("lost_events", "shed_events", "dropped_samples")
 _DEVICE_NUMBER = re.compile(r" \d+\b")
 
+#: Of each kind, for each host. Every name is a few series that Prometheus keeps for weeks.
+MAX_NAMES = 200
+MAX_NAME_LENGTH = 120
+OTHER = "(other)"
+
+_SUFFIXES = {
+    Unit.PERCENT: "ratio",
+    Unit.BYTES_PER_SECOND: "bytes_per_second",
+    Unit.EVENTS_PER_SECOND: "per_second",
+}
+#: Ids with parts that name a device, other than by a number after the kind of device.
+_PATTERNS = (
+    re.compile(r"(sensor)\.(?P<chip>[^.]+)\.(?P<sensor>[^.]+)\.(.+)"),
+    re.compile(r"(battery)\.(?P<battery>[^.]+)\.(.+)"),
+    re.compile(r"(power\.[^.]+)\.(?P<package>\d+)()"),
+)
+#: With the names of their parts, a sum over the labels would count everything twice.
+_MEANS = {"cpu.load": "cpu.mean_load", "cpu.frequency": "cpu.mean_frequency"}
+_BUSY = re.compile(r"(cpu)\.\d+\.load|(gpu)\.\d+\.busy")
+
 
 class Exporter(Collector):
     """One thread may add while others collect."""
 
     def __init__(self, version: str) -> None:
         self._version = version
-        self._hosts: dict[str, HostTotals] = {}
+        self._hosts: dict[str, _HostTotals] = {}
         self._lock = threading.Lock()
 
     def watch(self, hosts: Sequence[str]) -> None:
         with self._lock:
-            self._hosts = {host: HostTotals() for host in hosts}
+            self._hosts = {host: _HostTotals() for host in hosts}
 
     def add(self, batch: Batch) -> None:
         with self._lock:
@@ -107,7 +131,7 @@ class _Page:
         return [family for family in self._families.values() if family.samples]
 
 
-def _add_host(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+def _add_host(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
     page.add("glmon_up", host, totals.live)
     for loss in _LOSSES:
         page.add(f"glmon_{loss}", host, totals.losses[loss])
@@ -130,7 +154,7 @@ def _add_host(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
     _add_doubts(page, host, totals)
 
 
-def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: HostTotals) -> None:
+def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: _HostTotals) -> None:
     named = host | {"metric": metric.id}
     if metric.unavailable:
         page.add("glmon_metric_unavailable", named | {"reason": metric.unavailable.reason.value}, 1)
@@ -139,7 +163,7 @@ def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: HostT
         page.add("glmon_metric_inexact", named | {"quality": metric.quality.value}, 1)
     if not totals.sample or metric.id not in totals.sample.values:
         return
-    gauge, counter, own_labels, factor = names_of(metric.id, metric.unit)
+    gauge, counter, own_labels, factor = _names_of(metric.id, metric.unit)
     labels = host | dict(own_labels)
     what = "A sensor" if "sensor" in labels else _DEVICE_NUMBER.sub("", metric.label)
     if page.offer(gauge, "gauge", f"{what}, in the latest sample."):
@@ -152,7 +176,7 @@ def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: HostT
             page.add(limit, labels, metric.maximum)
 
 
-def _add_operations(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+def _add_operations(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
     for kind, count in ((Kind.KERNEL, "glmon_kernel_launches"), (Kind.TRANSFER, "glmon_transfers")):
         for name, operation in totals.operations[kind].items():
             labels = host | {kind.value: name}
@@ -163,7 +187,7 @@ def _add_operations(page: _Page, host: dict[str, str], totals: HostTotals) -> No
                 page.add("glmon_transfer_bytes", labels, operation.bytes)
 
 
-def _add_doubts(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+def _add_doubts(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
     page.add("glmon_counts_complete", host, not totals.last_uncounted_ns)
     for cause, end_ns in totals.last_uncounted_ns.items():
         seconds_then = (totals.heard_ns if end_ns == NEVER_NS else end_ns) / SECOND
@@ -174,3 +198,146 @@ def _add_doubts(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
     page.add("glmon_unexplained_seconds", host, sum(seconds.values()))
     for suspects, share in seconds.items():
         page.add("glmon_unexplained_suspects_seconds", host | {"suspects": suspects}, share)
+
+
+@dataclass
+class _OperationTotals:
+    launches: int = 0
+    bytes: int = 0
+    #: None until one has been timed.
+    seconds: float | None = None
+
+
+class _HostTotals:
+    """What one host's counters have counted since the exporter started."""
+
+    def __init__(self) -> None:
+        self.live = False
+        self.platform: Platform | None = None
+        self.catalogue: tuple[Metric, ...] = ()
+        self.sample: Sample | None = None
+        #: Of each metric over time.
+        self.integrals: dict[str, float] = {}
+        self.operations: dict[Kind, dict[str, _OperationTotals]] = {
+            Kind.KERNEL: {},
+            Kind.TRANSFER: {},
+            Kind.UNEXPLAINED: {},
+        }
+        #: By cause.
+        self.last_uncounted_ns: dict[str, int] = {}
+        self.heard_ns = 0
+        self.programs = 0
+        self.losses: Counter[str] = Counter()
+        self._bound: dict[int, _OperationTotals | None] = {}
+
+    def add(self, batch: Batch) -> None:
+        self.heard_ns = batch.time_ns
+        if batch.link:
+            self.live = batch.link.state is LinkState.LIVE
+            self.sample = self.sample if self.live else None
+        if batch.link and batch.link.state is LinkState.DOWN:
+            self.programs = 0
+        self.platform = batch.platform or self.platform
+        self.catalogue = self.catalogue if batch.catalogue is None else batch.catalogue
+        self.losses["dropped_samples"] += batch.dropped_samples
+        if sample := batch.sample:
+            self.sample, seconds = sample, (sample.end_ns - sample.start_ns) / SECOND
+            for name, value in sample.values.items():
+                self.integrals[name] = self.integrals.get(name, 0.0) + max(value, 0) * seconds
+        if batch.trace:
+            self._add_trace(batch.trace)
+
+    def _add_trace(self, trace: Trace) -> None:
+        self.programs = len(trace.programs)
+        self.losses.update(lost_events=trace.lost, shed_events=trace.shed)
+        for gap in trace.uncounted:
+            cause = _label(gap.cause, self.last_uncounted_ns)
+            self.last_uncounted_ns[cause] = max(gap.end_ns, self.last_uncounted_ns.get(cause, 0))
+        for operation in trace.operations:
+            if 0 <= operation.id < MAX_ID:
+                self._bound[operation.id] = self._totals_for(operation)
+        for tally in trace.tallies:
+            if totals := self._bound.get(tally.operation):
+                totals.launches += max(tally.launches, 0)
+                totals.bytes += max(tally.bytes, 0)
+        for number, seconds in _seconds_by_operation(trace.events).items():
+            if totals := self._bound.get(number):
+                totals.seconds = (totals.seconds or 0.0) + seconds
+
+    def _totals_for(self, operation: Operation) -> _OperationTotals | None:
+        if (named := self.operations.get(operation.kind)) is None:
+            return None
+        name = ", ".join(operation.suspects) or operation.name
+        return named.setdefault(_label(name, named), _OperationTotals())
+
+
+def _label(name: str, taken: Collection[str]) -> str:
+    if len(name) > MAX_NAME_LENGTH:
+        # Generated names can differ only at their ends.
+        ending = f"...{zlib.crc32(name.encode('utf-8', 'replace')):08x}"
+        name = name[: MAX_NAME_LENGTH - len(ending)] + ending
+    return name if name in taken or len(taken) < MAX_NAMES else OTHER
+
+
+def _seconds_by_operation(packed: bytes) -> dict[int, float]:
+    if not packed:
+        return {}
+    # Only now: an exporter on a host that traces nothing is a third smaller without it.
+    import numpy as np
+
+    events = np.frombuffer(packed, np.dtype(EVENT_FIELDS))
+    timed = (events["flags"] & Flag.FAILED.value == 0) & (events["end_ns"] >= events["start_ns"])
+    events = events[timed]
+    seconds = (events["end_ns"] - events["start_ns"]) / SECOND * events["weight"]
+    numbers, places = np.unique(events["operation"], return_inverse=True)
+    return dict(zip(numbers.tolist(), np.bincount(places, seconds).tolist(), strict=True))
+
+
+class _Names(NamedTuple):
+    gauge: str
+    #: Of its integral over time, where that means something. Without the final "_total".
+    counter: str | None
+    labels: tuple[tuple[str, str], ...]
+    #: From glmon's unit to Prometheus's.
+    factor: float
+
+
+@lru_cache(maxsize=16_384)
+def _names_of(metric_id: str, unit: Unit) -> _Names:
+    """They follow from the id, for plugins too."""
+    words, labels = _split(_MEANS.get(metric_id, metric_id))
+    counter = None
+    if busy := _BUSY.fullmatch(metric_id):
+        counter = _name([busy[1] or busy[2], "busy"], "seconds")
+    elif unit is Unit.WATTS:
+        counter = _name(["energy" if word == "power" else word for word in words], "joules")
+    elif unit is Unit.BYTES_PER_SECOND:
+        counter = _name(words, "bytes")
+    elif unit is Unit.EVENTS_PER_SECOND:
+        counter = _name(words, "")
+    gauge = _name(words, _SUFFIXES.get(unit, unit.value))
+    return _Names(gauge, counter, tuple(labels.items()), 0.01 if unit is Unit.PERCENT else 1.0)
+
+
+def _split(metric_id: str) -> tuple[list[str], dict[str, str]]:
+    for pattern in _PATTERNS:
+        if match := pattern.fullmatch(metric_id):
+            return _words(f"{match[1]}.{match.groups()[-1]}"), match.groupdict()
+    words: list[str] = []
+    labels: dict[str, str] = {}
+    for part in metric_id.split("."):
+        label = words[-1] if words else ""
+        if part.isdigit() and label[:1].isalpha() and label not in (*labels, "host"):
+            labels[label] = part
+        else:
+            words += _words(part)
+    return words, labels
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", text.lower())
+
+
+def _name(words: list[str], suffix: str) -> str:
+    name = "_".join(["glmon", *words])
+    return name if not suffix or name.endswith(f"_{suffix}") else f"{name}_{suffix}"

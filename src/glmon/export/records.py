@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TextIO
 
-from glmon.export.cells import text_cell
-from glmon.export.sample_lines import CsvLines, sample_json
+from glmon.export.sample_lines import CsvLines, sample_json, text_cell
 from glmon.export.selection import (
     TIMING_NAMES,
     Recorded,

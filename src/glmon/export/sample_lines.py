@@ -7,9 +7,10 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
-from glmon.export.cells import text_cell
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Sample
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 class JsonLines:
@@ -55,6 +56,11 @@ class CsvLines:
 def sample_json(host: str, sample: Sample, metric_ids: Sequence[str]) -> dict[str, Any]:
     metrics = dict.fromkeys(metric_ids) | sample.values
     return {"time": _seconds(sample), "host": host, "metrics": metrics}
+
+
+def text_cell(text: str) -> str:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    return "'" + text if text.lstrip().startswith(_STARTS_A_FORMULA) else text
 
 
 def _seconds(sample: Sample) -> float:

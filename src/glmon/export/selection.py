@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from glmon.analysis.scope import Scope
+from glmon.analysis.scope import HOST_CALLS, Scope
 from glmon.model.batch import Marker
 from glmon.model.events import NEVER_NS, Event, Flag, Kind, Queue, Timing, Uncounted
 from glmon.model.metrics import Sample
@@ -71,8 +71,7 @@ class Selection:
                     self._count("events", len(events))
 
     def markers(self, timeline: Recorded) -> list[Marker]:
-        wanted = () if self.rows else timeline.markers()
-        return [marker for marker in wanted if marker.time_ns in self._range]
+        return [] if self.rows else Scope(timeline, self.start_ns, self.end_ns).markers
 
     def uncounted(self, timeline: Recorded) -> list[Uncounted]:
         if self.rows == "samples":
@@ -107,7 +106,7 @@ class Selection:
 
 
 def kind_name(kind: Kind) -> str:
-    return kind.value if kind.on_device else Kind.OTHER.value
+    return Kind.OTHER.value if kind in HOST_CALLS else kind.value
 
 
 def queue_of(timeline: Timeline, queue_id: int) -> Queue | None:

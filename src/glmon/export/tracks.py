@@ -55,7 +55,8 @@ def draw(selection: Selection, writer: TraceWriter) -> None:
         for gap in selection.uncounted(timeline):
             track = writer.track(group, "counts incomplete")
             writer.slice(track, gap.start_ns, gap.end_ns, gap.cause, "gap", {})
-        queues = _Queues(timeline, writer, f" on {timeline.host}" * (len(selection.timelines) > 1))
+        place = f" on {timeline.host}" if len(selection.timelines) > 1 else ""
+        queues = _Queues(timeline, writer, place)
         for events in selection.events(timeline):
             for event in events:
                 queues.add(event)
@@ -143,7 +144,7 @@ class _Queues:
         else:
             track = lanes.free_track(event.start_ns, event.end_ns)
             category = kind_name(operation.kind)
-            name = operation.name + " (failed)" * has_failed(event)
+            name = f"{operation.name} (failed)" if has_failed(event) else operation.name
             self._writer.slice(track, event.start_ns, event.end_ns, name, category, details)
 
     def _add_queue(self, queue_id: int) -> _Lanes:

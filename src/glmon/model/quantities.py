@@ -1,15 +1,16 @@
-"""Numbers as people read and type them."""
+"""Numbers, and lists of names, as people read and type them."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from glmon.model.metrics import Unit
 
 UNKNOWN = "-"
 
+_LONGEST_NAME = 60
 _DECIMAL = ("", "k", "M", "G", "T", "P")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
 _NANOSECONDS = {
@@ -95,6 +96,42 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 def counted_were(number: int, noun: str) -> str:
     return f"{counted(number, noun)} {'was' if number == 1 else 'were'}"
+
+
+def listed(names: Sequence[str], most: int = 3, last: str = "and") -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
+    shown = [short(name) for name in names]
+    if len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
+    return f" {last} ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
+def times(ratio: float) -> str:
+    """As in "2.4 times", "130 times"."""
+    return f"{ratio:.1f} times" if ratio < 9.95 else f"{ratio:,.0f} times"
+
+
+def with_uncertainty(
+    estimate: tuple[float, float] | None, spell: Callable[[float], str], mark: str = ""
+) -> str:
+    """As in "412 W ±3%"; or "<20 GB/s" for a figure that cannot be told from nothing.
+
+    A `mark` takes the place of the interval: "≈412 W".
+    """
+    if estimate is None:
+        return UNKNOWN
+    value, uncertainty = estimate
+    if not uncertainty:
+        return spell(value)
+    if uncertainty >= value:
+        return f"<{spell(value + uncertainty)}"
+    if mark:
+        return mark + spell(value)
+    return f"{spell(value)} ±{max(uncertainty / value, 0.01):.0%}"
 
 
 def parse_duration(text: str) -> int:

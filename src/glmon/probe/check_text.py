@@ -11,7 +11,9 @@ from glmon.model.quantities import format_duration, format_value
 from glmon.model.text import printable
 from glmon.probe.child import Message
 from glmon.probe.inventory_text import describe_device, describe_timing
+from glmon.report.tables import table
 
+_LABEL_WIDTH = 11
 _BAR = "█"
 _BAR_COLUMNS = 30
 _BASES = {
@@ -33,7 +35,7 @@ def describe_probe(result: Message) -> list[str]:
         if section := result[name]:
             wrong = section.get("verified") is False
             lines += ["", f"{title}: WRONG RESULTS, so these mean nothing" if wrong else title]
-            lines += [f"  {label:<13}{value}".rstrip() for label, value in rows(section)]
+            lines += [f"  {line}" for line in table(list(rows(section)), 2, [_LABEL_WIDTH])]
     if result["verified"]:
         lines += ["", f"Every kernel's results were right. It took {result['duration_s']:.0f} s."]
     return [printable(line) for line in lines]

@@ -6,23 +6,24 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from glmon.analysis.attribution import Cost, DeviceCosts
+from glmon.analysis.detail import WorkSize
+from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
-from glmon.analysis.study import Study
-from glmon.analysis.unexplained import Stall, longest_stalls
-from glmon.export.selection import TIMING_NAMES
+from glmon.analysis.metering import Estimate
+from glmon.analysis.study import Origin
+from glmon.analysis.unexplained import Stall
 from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
-from glmon.model.events import Kind, Queue
-from glmon.model.metrics import Metric
-from glmon.report.explanation import explanation_json, kernel_json
-from glmon.report.text import Origin, energy_j, markers_in, metrics_of, sampled_ns, unavailable_in
+from glmon.model.events import Queue
+from glmon.report.view import KernelRow, MetricRow, RunView
 
 _MOST_STALLS = 100
 
 
-def report_json(origin: Origin, studies: Sequence[Study]) -> dict[str, Any]:
+def report_json(origin: Origin, views: Sequence[RunView]) -> dict[str, Any]:
     """The top level is of the first host with data, so it has the same keys with one or many."""
-    first, *others = map(_host, sorted(studies, key=lambda s: not (s.summaries or s.stats)))
+    first, *others = map(_host, sorted(views, key=lambda v: not (v.summaries or v.stats)))
     recording = {
         "command": list(origin.command),
         "ending": origin.ending,
@@ -31,27 +32,27 @@ def report_json(origin: Origin, studies: Sequence[Study]) -> dict[str, Any]:
     return {"recording": recording, **first, "other_hosts": others}
 
 
-def _host(study: Study) -> dict[str, Any]:
-    state, losses = study.state, study.timeline.losses(*study.limits)
-    known, latest = study.timeline.span() is not None, study.timeline.state()
+def _host(view: RunView) -> dict[str, Any]:
+    state, known = view.state, view.timeline.span() is not None
+    _, stalls = view.unexplained(_MOST_STALLS)
     return {
-        "host": study.timeline.host,
+        "host": view.host,
         "platform": asdict(state.platform) if state.platform else None,
-        "start_time": study.start_ns / SECOND if known else None,
-        "end_time": study.end_ns / SECOND if known else None,
-        "duration_s": study.length_ns / SECOND,
-        "sampled_s": sampled_ns(study) / SECOND,
-        "interval_s": state.interval_ns / SECOND if state.catalogue or study.summaries else None,
+        "start_time": view.start_ns / SECOND if known else None,
+        "end_time": view.end_ns / SECOND if known else None,
+        "duration_s": view.length_ns / SECOND,
+        "sampled_s": view.sampled_ns / SECOND,
+        "interval_s": state.interval_ns / SECOND if state.catalogue or view.summaries else None,
         "link": {"state": state.link.state.value, "message": state.link.message or None},
-        "programs": [_program(outcome) for outcome in filter(None, [latest.outcome])],
-        "counts_complete": not study.uncounted,
-        "uncounted": [gap.cause for gap in study.uncounted],
-        "unexplained_s": study.unexplained_ns / SECOND,
-        "unexplained": [_stall(stall) for stall in longest_stalls(study, _MOST_STALLS)],
-        "lost_events": losses.lost_events,
-        "shed_events": losses.shed_events,
-        "dropped_samples": losses.dropped_samples,
-        "metrics": {name: _metric(study, name, m) for name, m in metrics_of(study).items()},
+        "programs": [_program(view.outcome)] if view.outcome else [],
+        "counts_complete": not view.uncounted,
+        "uncounted": [gap.cause for gap in view.uncounted],
+        "unexplained_s": view.unexplained_ns / SECOND,
+        "unexplained": [_stall(stall) for stall in stalls],
+        "lost_events": view.losses.lost_events,
+        "shed_events": view.losses.shed_events,
+        "dropped_samples": view.losses.dropped_samples,
+        "metrics": {row.metric.id: _metric(row) for row in view.metrics},
         "unavailable": [
             {
                 "id": name,
@@ -60,20 +61,17 @@ def _host(study: Study) -> dict[str, Any]:
                 "evidence": list(why.evidence),
                 "remedy": why.remedy,
             }
-            for name, why in unavailable_in(study).items()
+            for name, metric in view.catalogue.items()
+            if (why := metric.unavailable)
         ],
-        "kernels": [_kernel(study, item) for item in study.of_kind(Kind.KERNEL)],
-        "transfers": [
-            _counted(item) | {"bytes": item.bytes or None} for item in study.of_kind(Kind.TRANSFER)
-        ],
-        "other": [
-            _counted(item) | {"on_device": item.operation.kind.on_device}
-            for item in study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
-        ],
-        "queues": [_queue(queue) for queue in study.timeline.queues.values() if queue.device],
+        "kernels": [_kernel(row) for row in view.kernels],
+        "transfers": [_call(row) | {"bytes": row.bytes or None} for row in view.transfers],
+        "other": [_call(r) | {"on_device": r.operation.kind.on_device} for r in view.other_calls],
+        "queues": [_queue(queue) for queue in view.queues],
         "trace_notice": state.trace_notice or None,
-        "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in markers_in(study)],
-        **explanation_json(study),
+        "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in view.markers],
+        "energy": [_device(device) for device in view.attribution.devices],
+        "findings": [_finding(finding) for finding in view.findings],
     }
 
 
@@ -91,25 +89,29 @@ def _stall(stall: Stall) -> dict[str, Any]:
     }
 
 
-def _metric(study: Study, name: str, metric: Metric | None) -> dict[str, Any]:
-    summary = study.summaries.get(name)
+def _metric(row: MetricRow) -> dict[str, Any]:
+    summary = row.summary
     return {
         "min": summary.minimum if summary else None,
         "mean": summary.mean if summary else None,
         "max": summary.maximum if summary else None,
         "samples": summary.samples if summary else 0,
-        "unit": metric.unit.value if metric else None,
-        "quality": metric.quality.value if metric and summary else None,
-        "energy_j": energy_j(study, metric),
+        "unit": row.metric.unit.value if row.listed else None,
+        "quality": row.metric.quality.value if row.listed and summary else None,
+        "energy_j": row.energy_j,
     }
 
 
-def _kernel(study: Study, item: OperationStats) -> dict[str, Any]:
+def _kernel(row: KernelRow) -> dict[str, Any]:
     return {
-        "name": item.operation.name,
-        "launches": item.launches,
-        **_times(item, "total", "mean", "p50", "p95", "max"),
-        **kernel_json(study, item.operation),
+        "name": row.operation.name,
+        "api": row.operation.api or None,
+        "launches": row.launches,
+        "timed": row.timed,
+        "estimated": row.estimated,
+        **_times(row, "total", "mean", "p50", "p95", "max"),
+        **_cost(row.cost),
+        "by_work_size": [_size(size) for size in row.work_sizes],
     }
 
 
@@ -119,15 +121,72 @@ def _queue(queue: Queue) -> dict[str, Any]:
         "program": queue.program,
         "queue": queue.number,
         "device": queue.device and queue.device.name,
-        "timing": TIMING_NAMES[queue.timing],
+        "timing": queue.timing.name.lower(),
         "clock_note": queue.clock_note or None,
     }
 
 
-def _counted(item: OperationStats) -> dict[str, Any]:
-    return {"name": item.operation.name, "count": item.launches, **_times(item, "total")}
+def _call(row: OperationStats) -> dict[str, Any]:
+    counts = {"count": row.launches, "timed": row.timed, "estimated": row.estimated}
+    return {"name": row.operation.name, **counts, **_times(row, "total")}
 
 
-def _times(item: OperationStats, *names: str) -> dict[str, Any]:
-    seconds = {f"{n}_s": getattr(item, f"{n}_ns") / SECOND if item.timed else None for n in names}
-    return {"timed": item.timed, "estimated": item.estimated, **seconds}
+def _cost(cost: Cost) -> dict[str, Any]:
+    def pair(key: str, uncertainty_key: str, estimate: Estimate | None) -> dict[str, Any]:
+        return dict(zip((key, uncertainty_key), estimate or (None, None), strict=True))
+
+    return {
+        **pair("energy_j", "energy_uncertainty_j", cost.energy_j),
+        **pair("power_w", "power_uncertainty_w", cost.watts),
+        "why_no_energy": None if cost.energy_j else cost.why_no_energy,
+        **pair("bandwidth_bytes_per_s", "bandwidth_uncertainty_bytes_per_s", cost.bytes_per_second),
+        "why_no_bandwidth": cost.why_no_bandwidth or None,
+    }
+
+
+def _device(device: DeviceCosts) -> dict[str, Any]:
+    return {
+        "device": device.whole.name,
+        "power_metrics": list(device.hardware.power.metric_ids),
+        "bandwidth_metrics": list(device.hardware.bandwidth.metric_ids),
+        "sensor_period_s": _seconds(device.period_ns),
+        "sensor_lag_s": _seconds(device.lag_ns),
+        **_cost(device.whole),
+        "rows": [
+            {
+                "name": row.name,
+                "operations": [operation.name for operation in row.operations],
+                "time_s": _seconds(row.busy_ns),
+                **_cost(row),
+            }
+            for row in device.rows
+        ],
+    }
+
+
+def _size(size: WorkSize) -> dict[str, Any]:
+    return {
+        "local_size": list(size.local) or None,
+        "launches": size.launches,
+        "timed": size.timed,
+        **_times(size, "total", "mean", "p5", "p50", "p95", "max"),
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "id": finding.id,
+        "message": finding.message,
+        "evidence": list(finding.evidence),
+        "start_time": _seconds(finding.start_ns),
+        "end_time": _seconds(finding.end_ns),
+        "operation": finding.operation.name if finding.operation else None,
+    }
+
+
+def _times(row: OperationStats | WorkSize, *names: str) -> dict[str, Any]:
+    return {f"{name}_s": _seconds(getattr(row, f"{name}_ns")) for name in names}
+
+
+def _seconds(nanoseconds: float | None) -> float | None:
+    return None if nanoseconds is None else nanoseconds / SECOND

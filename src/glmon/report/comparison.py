@@ -10,12 +10,18 @@ from typing import Any
 from glmon.analysis.change import Change
 from glmon.analysis.comparison import Comparison, OperationChange
 from glmon.analysis.gate import LEAST_SHARE, Doubt, GateFailure, Judgement
-from glmon.analysis.wording import listed, short
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import ALWAYS_LISTED, ONE_CPU, Unit
-from glmon.model.quantities import UNKNOWN, format_duration, format_energy, format_value
-from glmon.report.tables import table
+from glmon.model.quantities import (
+    UNKNOWN,
+    format_duration,
+    format_energy,
+    format_value,
+    listed,
+    short,
+)
+from glmon.report.tables import spaced, table
 
 _MOST_ROWS = 30
 _MOST_REASONS = 5
@@ -47,11 +53,11 @@ def comparison_lines(comparison: Comparison, judgement: Judgement | None) -> lis
     blocks = [
         _operation_table("Kernel", [item for item in operations if item.kind is Kind.KERNEL]),
         _operation_table("Transfer", [item for item in operations if item.kind is not Kind.KERNEL]),
-        table(("Whole", "A", "B", "Change", ""), whole),
-        table(("Metric (mean)", "A", "B", "Change", ""), metrics) if metrics else [],
+        table([("Whole", "A", "B", "Change", ""), *whole]),
+        table([("Metric (mean)", "A", "B", "Change", ""), *metrics]) if metrics else [],
         [*comparison.notes, *_conclusion(comparison, judgement)],
     ]
-    return [line for block in blocks if block for line in ("", *block)][1:]
+    return spaced(blocks)[1:]
 
 
 def comparison_json(comparison: Comparison, judgement: Judgement | None) -> dict[str, Any]:
@@ -94,12 +100,12 @@ def _over(judgement: Judgement) -> str:
 
 def _some(lines: Sequence[str]) -> list[str]:
     more = len(lines) - _MOST_REASONS
-    return [*lines[:_MOST_REASONS], *[f"and {more:,} more"] * (more > 0)]
+    return [*lines[:_MOST_REASONS], f"and {more:,} more"] if more > 0 else list(lines)
 
 
 def _describe_failures(failures: Sequence[GateFailure]) -> str:
     described = [
-        f"{short(name)} ({change:+.0%}{detail and ': '}{detail})"
+        f"{short(name)} ({change:+.0%}{': ' if detail else ''}{detail})"
         for name, change, detail in failures
     ]
     return ", ".join(_some(described))
@@ -128,22 +134,11 @@ def _operation_table(heading: str, items: list[OperationChange]) -> list[str]:
         )
         for item in shown
     ]
-    columns = (
-        heading,
-        "Verdict",
-        "Launches",
-        "Best A",
-        "Best B",
-        "Change",
-        "Mean A",
-        "Mean B",
-        "Change",
-        "At most",
-    )
-    more = [f"and {len(items) - len(shown):,} smaller; --json has them all"] * (
-        len(shown) < len(items)
-    )
-    return table(columns, rows, text_columns=2) + more if rows else []
+    best, mean = ((f"{name} A", f"{name} B", "Change") for name in ("Best", "Mean"))
+    lines = table([(heading, "Verdict", "Launches", *best, *mean, "At most"), *rows], 2)
+    if len(shown) < len(items):
+        lines.append(f"and {len(items) - len(shown):,} smaller; --json has them all")
+    return lines if rows else []
 
 
 def _row(name: str, change: Change, spell: Callable[[float | None], str]) -> tuple[str, ...]:
@@ -162,7 +157,7 @@ def _change_text(change: Change) -> str:
     noise = change.noise / abs(change.a)
     # Nothing falls by over 100%, so a range that reaches so far would be nonsense.
     if round(noise, 2) < 1 + min(round(relative, 2), 0):
-        return _percent(relative) + f" ±{noise:.0%}" * bool(noise)
+        return f"{_percent(relative)} ±{noise:.0%}" if noise else _percent(relative)
     return _percent(relative) if change.real else "unclear"
 
 

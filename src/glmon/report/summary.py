@@ -1,126 +1,92 @@
-"""What the traced programs did, as text."""
+"""What the traced programs did, as text: the end of a report, and the summary of `glmon run`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from glmon.analysis.kernels import OperationStats
-from glmon.analysis.study import Study
-from glmon.model.events import Kind, Timing
-from glmon.model.metrics import Unit
-from glmon.model.quantities import UNKNOWN, counted_were, format_duration, format_value
+from glmon.model.quantities import short
 from glmon.model.timeline import Timeline
-from glmon.report import unexplained
-from glmon.report.explanation import explanation_lines
-from glmon.report.tables import table
+from glmon.report import columns
+from glmon.report.columns import BYTES, COUNT, PLACE, RATE, TOTAL, ReportColumn, cells
+from glmon.report.tables import spaced, table
+from glmon.report.view import RunView
 
+Row = TypeVar("Row", bound=OperationStats)
+
+WIDTH = 96
+
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[^\W\d]{1,3}\b)")
 _MOST_STALLS = 10
-_TIMING_WORDS = {
-    Timing.ANCHORED: "each event is placed from its own enqueue time",
-    Timing.HOST: "times are bounds seen from the host",
-}
+_MOST_SWEPT_KERNELS = 5
+_KERNELS = [column for column in columns.KERNEL_COLUMNS if column is not columns.MEDIAN]
 
 
-def summary_lines(
-    timeline: Timeline, start_ns: int | None = None, end_ns: int | None = None
-) -> list[str]:
-    return study_lines(Study(timeline, start_ns, end_ns))
+def summary_lines(timeline: Timeline) -> list[str]:
+    return traced_lines(RunView(timeline))
 
 
-def study_lines(study: Study, *, damaged: bool = False) -> list[str]:
+def traced_lines(view: RunView) -> list[str]:
     """Blocks of lines, with an empty one before each."""
-    kernels, transfers = study.of_kind(Kind.KERNEL), study.of_kind(Kind.TRANSFER)
-    others = study.of_kind(Kind.OTHER, Kind.BUILD, Kind.WAIT)
-    blocks = [
-        _kernel_table(kernels) if kernels else [],
-        _unexplained(study),
-        _transfer_table(transfers) if transfers else [],
-        _other_table(others) if others else [],
-        caveats(study, damaged=damaged),
-    ]
-    return [line for block in blocks if block for line in ("", *block)] + explanation_lines(study)
+    return spaced(
+        [
+            _operations("Kernel", _KERNELS, view.kernels),
+            _unexplained(view) if view.unexplained_ns else [],
+            _operations("Transfer", (COUNT, TOTAL, BYTES, RATE), view.transfers),
+            _operations("Other", (PLACE, COUNT, TOTAL), view.other_calls, text_columns=2),
+            view.caveats,
+            *_energy(view),
+            *_work_sizes(view),
+            _findings(view),
+        ]
+    )
 
 
-def _kernel_table(kernels: Sequence[OperationStats]) -> list[str]:
-    whole_ns = sum(item.total_ns or 0 for item in kernels)
-    rows = [
-        (
-            item.operation.name,
-            str(item.launches),
-            marked(item, item.total_ns),
-            f"{item.total_ns / whole_ns:.1%}" if item.total_ns else UNKNOWN,
-            *(marked(item, ns) for ns in (item.mean_ns, item.p95_ns, item.max_ns)),
-        )
-        for item in kernels
-    ]
-    return table(("Kernel", "Launches", "Total", "Share", "Mean", "p95", "Max"), rows)
+def _operations(
+    heading: str, shown: Sequence[ReportColumn[Row]], rows: Sequence[Row], text_columns: int = 1
+) -> list[str]:
+    name: ReportColumn[Row] = ReportColumn(heading, lambda row, _: row.operation.name)
+    return table(cells((name, *shown), rows), text_columns) if rows else []
 
 
-def _unexplained(study: Study) -> list[str]:
-    if not study.unexplained_ns:
-        return []
-    rows = unexplained.stall_rows(study, _MOST_STALLS)
-    listing = table(unexplained.HEADING, rows, text_columns=2) if rows else []
-    return [unexplained.introduction(study, len(rows)), *listing]
+def _unexplained(view: RunView) -> list[str]:
+    sentence, stalls = view.unexplained(_MOST_STALLS)
+    return [sentence, *table(cells(columns.STALL_COLUMNS, stalls), 2)] if stalls else [sentence]
 
 
-def _transfer_table(transfers: Sequence[OperationStats]) -> list[str]:
-    rows = [
-        (
-            item.operation.name,
-            str(item.launches),
-            marked(item, item.total_ns),
-            format_value(item.bytes or None, Unit.BYTES),
-            format_value(item.bytes_per_second, Unit.BYTES_PER_SECOND),
-        )
-        for item in transfers
-    ]
-    return table(("Transfer", "Count", "Total", "Bytes", "Rate"), rows)
+def _energy(view: RunView) -> Iterator[list[str]]:
+    for device in view.attribution.devices:
+        rows = [(short(name), *figures) for name, *figures in columns.energy_cells(device)]
+        notes = [line for note in view.energy_notes(device) for line in _wrapped(note, "", "  ")]
+        yield table(rows) + notes if device.rows else notes
 
 
-def _other_table(others: Sequence[OperationStats]) -> list[str]:
-    rows = [
-        (
-            item.operation.name,
-            "device" if item.operation.kind.on_device else "host",
-            str(item.launches),
-            marked(item, item.total_ns),
-        )
-        for item in others
-    ]
-    return table(("Other", "On", "Count", "Total"), rows, text_columns=2)
+def _work_sizes(view: RunView) -> Iterator[list[str]]:
+    # Id 0 is many kernels under one name.
+    swept = [row for row in view.kernels if row.operation.id and len(row.work_sizes) > 1]
+    for row in swept[:_MOST_SWEPT_KERNELS]:
+        title = f"{short(row.operation.name)} by work-group size"
+        yield [title, *table(cells(columns.SIZE_COLUMNS, row.work_sizes))]
 
 
-def marked(item: OperationStats, time_ns: float | None) -> str:
-    """One of the item's times, with "~" if it comes from a sample."""
-    return "~" * bool(item.estimated and item.timed) + format_duration(time_ns)
+def _findings(view: RunView) -> list[str]:
+    lines = []
+    for number, finding in enumerate(view.findings, 1):
+        lines += _wrapped(f"{finding.message} [{view.time_range(finding)}]", f"{number}. ", "   ")
+        lines += [line for fact in finding.evidence for line in _wrapped(fact, "   - ", "     ")]
+    return ["Findings", *lines] if lines else []
 
 
-def caveats(study: Study, *, damaged: bool = False) -> list[str]:
-    """What a reader of the tables must know: what is missing from them, and what is a guess."""
-    timeline = study.timeline
-    none_seen = "" if study.of_kind(Kind.KERNEL) else "No kernels were seen."
-    notes = list(filter(None, [study.state.trace_notice or none_seen]))
-    if damaged and study.stats:
-        notes.append(
-            "The file is damaged: counts and times are only of what survived, and may disagree."
-        )
-    elif estimated := [item for item in study.stats if 0 < item.timed < item.launches]:
-        timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
-        exact = "" if study.uncounted else " Counts are exact."
-        notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")
-    notes += [f"Counts are incomplete: {gap.cause}." for gap in study.uncounted]
-    losses = timeline.losses(*study.limits)
-    if losses.lost_events:
-        notes.append(f"{counted_were(losses.lost_events, 'event')} lost before being read.")
-    if losses.shed_events:
-        notes.append(f"{counted_were(losses.shed_events, 'event')} kept only as summaries.")
-    if losses.dropped_samples:
-        notes.append(f"{counted_were(losses.dropped_samples, 'sample')} dropped.")
-    clocks = {
-        f"{queue.device.name}: {queue.clock_note or 'its clock could not be fitted'};"
-        f" {_TIMING_WORDS[queue.timing]}."
-        for queue in timeline.queues.values()
-        if queue.device and queue.timing is not Timing.ALIGNED
-    }
-    return notes + sorted(clocks)
+def _wrapped(text: str, first: str, later: str) -> list[str]:
+    # Printable text has no NUL, so one can hold a number to its unit meanwhile.
+    lines = textwrap.wrap(
+        _BEFORE_A_UNIT.sub("\0", text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\0", " ") for line in lines]

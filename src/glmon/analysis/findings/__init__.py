@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from glmon.analysis.attribution import Attribution
-from glmon.analysis.findings import device, host, quota, timings, work_groups
-from glmon.analysis.findings.finding import Clues, Finding
-from glmon.analysis.findings.pace import paces_of
+from glmon.analysis.findings import device, host, timings, work_groups
+from glmon.analysis.findings.clues import Clues, Finding, paces_of
 from glmon.analysis.launches import Launches
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.scope import Scope
@@ -21,7 +20,7 @@ _RULES = (
     host.builds_dominate,
     device.bandwidth_bound,
     device.slowed_down,
-    quota.quota_ran_out,
+    device.quota_ran_out,
     timings.slow_first_launch,
     timings.irregular_timings,
     work_groups.work_group_size,

@@ -1,4 +1,4 @@
-"""Limits of the device itself: its memory's bandwidth, and its clock."""
+"""Limits of the device itself: its memory's bandwidth, its clock, and the CPU's quota."""
 
 from __future__ import annotations
 
@@ -6,14 +6,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glmon.analysis.findings.finding import Clues, Finding, extent
+from glmon.analysis.findings.clues import Clues, Finding, extent
 from glmon.analysis.hardware import CPU, Hardware
 from glmon.analysis.lag import Excerpt, Response
 from glmon.analysis.readings import lengths_ns
 from glmon.analysis.scope import Scope
-from glmon.analysis.wording import listed, short, with_uncertainty
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import (
+    format_cpus,
+    format_duration,
+    format_value,
+    listed,
+    short,
+    with_uncertainty,
+)
 from glmon.model.timeline import Readings, chosen
 
 #: Real memory gives 80% to 90% of its rated bandwidth at best.
@@ -22,6 +28,10 @@ _NEAR_PEAK = 0.7
 _BUSY = 0.8
 _DROP = 0.92
 _FEWEST_READINGS = 3
+RAN_OUT = "cpu.cgroup.throttled_periods"
+_HELD_BACK = "cpu.cgroup.throttled"
+#: Of the quota's periods, in percent.
+LEAST_RAN_OUT = 10
 
 
 def bandwidth_bound(clues: Clues) -> Iterator[Finding]:
@@ -48,6 +58,28 @@ def slowed_down(clues: Clues) -> Iterator[Finding]:
     for device, hardware in enumerate(clues.scope.hardware):
         if hardware.prefix and clues.occupancy.rosters[device].operations:
             yield from _clock_dropped(clues, device) or _throttled(clues, device)
+
+
+def quota_ran_out(clues: Clues) -> Iterator[Finding]:
+    """A control group's CPU quota stops every thread of a program when it runs out."""
+    scope = clues.scope
+    readings = scope.readings(RAN_OUT)
+    hit = chosen(readings, readings.values > 0)
+    if len(hit.values) < 2:
+        return
+    percent = np.average(readings.values, weights=lengths_ns(readings))
+    if percent < LEAST_RAN_OUT:
+        return
+    limits = scope.state.platform.limits if scope.state.platform else None
+    size = f" of {format_cpus(limits.cpu_quota)}" if limits and limits.cpu_quota else ""
+    message = (
+        f"The control group used up its CPU quota{size}, and was stopped until the next period each"
+        " time. Raise the quota, or run fewer threads."
+    )
+    held = scope.readings(_HELD_BACK)
+    stake_ns = float((np.minimum(held.values, 100) / 100 * lengths_ns(held)).sum())
+    evidence = (f"It ran out in {percent:.0f}% of its periods ({RAN_OUT}).",)
+    yield Finding("quota_ran_out", message, evidence, *_extent(hit), stake_ns)
 
 
 def _clock_dropped(clues: Clues, device: int) -> list[Finding]:

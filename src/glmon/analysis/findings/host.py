@@ -7,15 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmon.analysis.detail import shape_keys
-from glmon.analysis.findings.finding import Clues, Finding, extent, total_ns
-from glmon.analysis.findings.pace import Pace
-from glmon.analysis.kernels import OperationStats, Rows
+from glmon.analysis.findings.clues import Clues, Finding, Pace, extent
+from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import weighted_quantiles
-from glmon.analysis.wording import listed, short
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
-from glmon.model.quantities import counted, format_duration, format_value
+from glmon.model.quantities import counted, format_duration, format_value, listed, short
 
 #: Less time than this is nobody's problem.
 _WORTH_SAYING_NS = 50 * MILLISECOND
@@ -44,8 +42,8 @@ def device_waited(clues: Clues) -> Iterator[Finding]:
                 f"Half of that is in {counted(long_gaps, 'gap')} of {format_duration(typical_ns)}"
                 " or more."
             )
-        waits = [item.operation.id for item in clues.scope.of_kind(Kind.WAIT)]
-        blocked = int(pace.host_calls["weight"][np.isin(pace.host_calls["operation"], waits)].sum())
+        waits = clues.scope.is_of_kind(pace.host_calls["operation"], Kind.WAIT)
+        blocked = int(pace.host_calls["weight"][waits].sum())
         commands = int(events["weight"].sum())
         if 4 * blocked >= commands:
             often = "nearly every command" if blocked >= 0.8 * commands else "every few commands"
@@ -104,9 +102,7 @@ def transfers_dominate(clues: Clues) -> Iterator[Finding]:
         f"Transfers take {share:.0%} of the device's working time: {format_duration(moving_ns)},"
         f" against {format_duration(computing_ns)} for kernels."
     )
-    main = [item for item in transfers[:3] if (item.total_ns or 0) >= moving_ns / 10] or transfers[
-        :1
-    ]
+    main = transfers[:1] + [t for t in transfers[1:3] if (t.total_ns or 0) >= moving_ns / 10]
     if 0 < main[0].bytes < _SMALL_TRANSFER_BYTES * main[0].launches:
         message += " They are small, so fewer and larger ones would be quicker."
     when = extent(_rows_of(clues, transfers))

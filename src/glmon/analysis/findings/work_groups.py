@@ -9,21 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.detail import local_keys, size_label, size_of
-from glmon.analysis.findings.alike import (
+from glmon.analysis.findings.clues import (
     CACHE_MISSES,
     Alike,
+    Clues,
+    Finding,
     alike_launches,
+    extent,
     why_unmeasured,
 )
-from glmon.analysis.findings.finding import Clues, Finding, extent
 from glmon.analysis.hardware import CPU
 from glmon.analysis.readings import amount_within, lengths_ns
 from glmon.analysis.scope import Scope
-from glmon.analysis.wording import listed, short, times
 from glmon.model.clock import SECOND
 from glmon.model.events import Device
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import format_duration, format_value, listed, short, times
 from glmon.model.timeline import Readings
 
 _FEWEST_LAUNCHES = 3

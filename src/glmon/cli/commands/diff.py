@@ -87,10 +87,7 @@ def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
         with opened(file) as recording:
             study, name = Study(recording.timeline(host)), printable(file)
             profiles.append(profile_of(study, name))
-            found = run_faults(study, recording.ending, recording.continues)
-            # Last, since reading may find damage.
-            found = ["it is damaged"] if recording.damaged else found
-            faults += [f"{name}: {fault}" for fault in found]
+            faults += [f"{name}: {fault}" for fault in run_faults(study, recording)]
     return profiles
 
 

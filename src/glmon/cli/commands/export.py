@@ -11,10 +11,19 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from glmon.cli import ranges, recording
-from glmon.model.errors import UsageError
+from glmon.cli import ranges, recording, signals
+from glmon.cli.status_line import StatusLine
+from glmon.model.errors import GlmonError, UsageError
 
+if TYPE_CHECKING:
+    from glmon.analysis.study import Origin
+    from glmon.export.selection import Recorded
+
+_PROGRESS_AFTER_S = 1
 _FORMATS = {
     ".pftrace": "perfetto",
     ".perfetto-trace": "perfetto",
@@ -50,15 +59,52 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"cannot tell the format from {arguments.output!r}\nAdd --format.")
     if form == "html" and arguments.rows:
         raise UsageError("--rows does not apply to html")
-    from glmon.cli.exporting import export
-
-    if form == "csv":
-        arguments.rows = arguments.rows or "samples"
+    form = "trace-events" if (form, suffix) == ("perfetto", ".json") else form
+    rows = arguments.rows or ("samples" if form == "csv" else None)
     # Where every event is about to be read, checking the file first costs little more.
-    whole = not (arguments.start or arguments.end or form == "html" or arguments.rows == "samples")
+    whole = not (arguments.start or arguments.end or form == "html" or rows == "samples")
     with recording.opened(arguments.file, check=whole) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         limits = ranges.chosen_range(arguments, timelines)
-        form = "trace-events" if (form, suffix) == ("perfetto", ".json") else form
-        export(timelines, limits, form, arguments)
+        if form == "html":
+            _write_page(opened, timelines, limits, arguments.output)
+        else:
+            _write_rows(timelines, limits, form, rows, arguments.output)
     return 0
+
+
+def _write_page(
+    origin: Origin, timelines: Sequence[Recorded], limits: ranges.Limits, path: str
+) -> None:
+    from glmon.export.output import output_file
+    from glmon.report.html import html_page
+    from glmon.report.view import RunView
+
+    views = [RunView(timeline, *limits, origin) for timeline in timelines]
+    with signals.handling(signals.unwind), output_file(path) as output:
+        output.write(html_page(views, os.path.basename(origin.path)).encode())
+
+
+def _write_rows(
+    timelines: Sequence[Recorded], limits: ranges.Limits, form: str, rows: str | None, path: str
+) -> None:
+    from glmon.export.output import output_file, write_export
+    from glmon.export.selection import Selection
+
+    status = StatusLine(_PROGRESS_AFTER_S)
+    on_terminal = path == "-" and sys.stdout.isatty()
+    if on_terminal and form == "perfetto":
+        raise GlmonError("a Perfetto trace is binary, not for a terminal\nGive -o a file's name.")
+
+    def progress(done: int, total: int) -> None:
+        if status.due and not on_terminal:
+            status.show(f"exporting: {100 * done // max(total, done, 1)}% of {total} rows")
+
+    selection = Selection(timelines, *limits, rows, progress)
+    try:
+        with signals.handling(signals.unwind), output_file(path) as output:
+            write_export(selection, form, output)
+    finally:
+        status.clear()
+    for omission in selection.omissions():
+        status.say(omission)

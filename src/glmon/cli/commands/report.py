@@ -15,16 +15,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from glmon.analysis.study import Study
     from glmon.report.as_json import report_json
     from glmon.report.text import report_lines
+    from glmon.report.view import RunView
 
     with recording.opened(arguments.file) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         limits = ranges.chosen_range(arguments, timelines)
-        studies = [Study(timeline, *limits) for timeline in timelines]
+        views = [RunView(timeline, *limits, opened) for timeline in timelines]
         if arguments.json:
-            print(json.dumps(report_json(opened, studies), indent=2))
+            print(json.dumps(report_json(opened, views), indent=2))
         else:
-            print(*report_lines(opened, studies), sep="\n")
+            print(*report_lines(opened, views), sep="\n")
     return 0

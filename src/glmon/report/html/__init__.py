@@ -8,40 +8,29 @@ import json
 from collections.abc import Sequence
 from importlib import resources
 from string import Template
-from typing import TextIO
 
 from glmon import __version__
-from glmon.analysis.study import Study
 from glmon.model.errors import GlmonError
-from glmon.model.timeline import Timeline
 from glmon.report.html.charts import host_charts
 from glmon.report.html.markup import text
 from glmon.report.html.sections import host_section
+from glmon.report.view import RunView
 
 
-def write_html(
-    timelines: Sequence[Timeline],
-    output: TextIO,
-    start_ns: int | None = None,
-    end_ns: int | None = None,
-    title: str = "glmon",
-) -> None:
-    """Writes nothing unless it can write all."""
+def html_page(views: Sequence[RunView], title: str = "glmon") -> str:
     library, script = _chart_library(), _asset("page.js")
-    studies = [Study(timeline, start_ns, end_ns) for timeline in timelines]
-    data = json.dumps([host_charts(s) for s in studies], separators=(",", ":"), allow_nan=False)
-    page = Template(_asset("page.html")).substitute(
+    data = json.dumps(list(map(host_charts, views)), separators=(",", ":"), allow_nan=False)
+    return Template(_asset("page.html")).substitute(
         title=text(title),
         version=__version__,
         script_hashes=" ".join(map(_hash, (library, script))),
         style=_asset("page.css"),
-        hosts="\n".join(map(host_section, studies)),
+        hosts="\n".join(map(host_section, views)),
         # Inside a script element, only "<" could end the data or start a comment.
         data=data.replace("<", "\\u003c"),
         library=library,
         script=script,
     )
-    output.write(page)
 
 
 def _chart_library() -> str:

@@ -10,19 +10,25 @@ from numpy.typing import NDArray
 
 from glmon.analysis.detail import Detail, local_keys, size_label, size_of
 from glmon.analysis.readings import Floats
-from glmon.analysis.study import Study
+from glmon.analysis.scope import DEVICE_WORK
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
-from glmon.model.metrics import ONE_CPU, Metric, Quality, Unit
+from glmon.model.metrics import ONE_CPU, Metric, Quality
 from glmon.model.timeline import Readings
-from glmon.report.text import markers_in, metrics_of
+from glmon.report.view import RunView
 
 #: The busiest operations get a row and a colour each.
 _MOST_LANES = 10
+_SHARED_LANES = {
+    "(others)": DEVICE_WORK,
+    "(host builds)": (Kind.BUILD,),
+    "(host waits)": (Kind.WAIT,),
+}
 _COLOURS = 12
 _MOST_SPANS = 60_000
 _MOST_POINTS = 2_000
 _MOST_METRICS = 96
+_MOST_MARKERS = 200
 _BINS = 40
 _MOST_DOTS = 1_200
 #: Shown at first, in this order, if they are measured.
@@ -46,24 +52,24 @@ _MAIN = [
 _MOST_SHOWN = 7
 
 
-def host_charts(study: Study) -> dict[str, Any]:
+def host_charts(view: RunView) -> dict[str, Any]:
     return {
-        "range": _seconds(study, np.array([study.start_ns, study.end_ns])),
-        "lanes": _lanes(study),
-        "metrics": _metrics(study),
+        "range": _seconds(view, np.array([view.start_ns, view.end_ns])),
+        "lanes": _lanes(view),
+        "metrics": _metrics(view),
         "markers": [
-            {"time": (marker.time_ns - study.first_ns) / SECOND, "note": marker.note}
-            for marker in markers_in(study)[:200]
+            {"time": view.elapsed_s(marker.time_ns), "note": marker.note}
+            for marker in view.markers[:_MOST_MARKERS]
         ],
-        "details": [_detail(study, detail) for detail in details_of(study)],
+        "details": [_detail(view, detail) for detail in details_of(view)],
     }
 
 
-def coloured(study: Study) -> dict[Operation, int]:
+def coloured(view: RunView) -> dict[Operation, int]:
     """The busiest first. Each has its colour on the screen, unless a busier one has taken it."""
-    in_order = (o.id for o in study.timeline.operations.values() if o.kind.on_device and o.id)
+    in_order = (o.id for o in view.timeline.operations.values() if o.kind.on_device and o.id)
     numbers = {operation_id: number for number, operation_id in enumerate(sorted(in_order))}
-    timed = [item.operation for item in study.stats if item.timed and item.operation.id in numbers]
+    timed = [item.operation for item in view.stats if item.timed and item.operation.id in numbers]
     colours: dict[Operation, int] = {}
     for operation in timed[:_MOST_LANES]:
         choices = ((numbers[operation.id] + step) % _COLOURS for step in range(_COLOURS))
@@ -71,29 +77,31 @@ def coloured(study: Study) -> dict[Operation, int]:
     return colours
 
 
-def details_of(study: Study) -> list[Detail]:
-    kernels = [operation for operation in coloured(study) if operation.kind is Kind.KERNEL]
-    return [detail for kernel in kernels if (detail := study.excerpted_detail(kernel.id))]
+def details_of(view: RunView) -> list[Detail]:
+    kernels = [operation for operation in coloured(view) if operation.kind is Kind.KERNEL]
+    return [detail for kernel in kernels if (detail := view.excerpted_detail(kernel.id))]
 
 
-def _lanes(study: Study) -> list[dict[str, Any]]:
+def _lanes(view: RunView) -> list[dict[str, Any]]:
     """Each has spans, and how much of each span it fills."""
-    colours = coloured(study)
+    colours = coloured(view)
     named = list(colours)
-    lane_of = np.full(max(study.timeline.operations) + 1, len(named))
+    names = [*(operation.name for operation in named), *_SHARED_LANES]
+    # What is of none of those kinds goes to a lane past the last, which is not drawn.
+    ids = np.arange(max(view.timeline.operations) + 1)
+    lane_of = np.full(len(ids), len(names))
+    for lane, kinds in enumerate(_SHARED_LANES.values(), len(named)):
+        lane_of[view.is_of_kind(ids, *kinds)] = lane
     lane_of[[operation.id for operation in named]] = range(len(named))
-    lane_of[[item.operation.id for item in study.of_kind(Kind.BUILD)]] = len(named) + 1
-    lane_of[[item.operation.id for item in study.of_kind(Kind.WAIT)]] = len(named) + 2
-    names = [*(operation.name for operation in named), "(others)", "(host builds)", "(host waits)"]
 
-    events = study.launches.events
-    if study.launches.complete and len(events) <= _MOST_SPANS and (events["weight"] == 1).all():
+    events = view.launches.events
+    if view.launches.complete and len(events) <= _MOST_SPANS and (events["weight"] == 1).all():
         lanes = lane_of[events["operation"]]
         starts_ns, ends_ns, fills = events["start_ns"], events["end_ns"], np.ones(len(events))
     else:
-        window = study.window(_MOST_POINTS * 2 if len(lane_of) < 100 else _MOST_POINTS // 4)
-        busy = np.zeros((len(names), window.columns))
-        for part, activity in study.activities(window):
+        window = view.window(_MOST_POINTS * 2 if len(lane_of) < 100 else _MOST_POINTS // 4)
+        busy = np.zeros((len(names) + 1, window.columns))
+        for part, activity in view.activities(window):
             np.add.at(busy[:, part], lane_of[activity.operations], activity.busy)
         lanes, columns = np.nonzero(busy)
         starts_ns = window.start_ns + columns * window.column_ns
@@ -103,8 +111,8 @@ def _lanes(study: Study) -> list[dict[str, Any]]:
             "name": name,
             "colour": colours[named[lane]] if lane < len(named) else None,
             "onDevice": lane <= len(named),
-            "starts": _seconds(study, starts_ns[mine]),
-            "ends": _seconds(study, ends_ns[mine]),
+            "starts": _seconds(view, starts_ns[mine]),
+            "ends": _seconds(view, ends_ns[mine]),
             "fills": _rounded(fills[mine]),
         }
         for lane, name in enumerate(names)
@@ -112,43 +120,40 @@ def _lanes(study: Study) -> list[dict[str, Any]]:
     ]
 
 
-def _metrics(study: Study) -> list[dict[str, Any]]:
+def _metrics(view: RunView) -> list[dict[str, Any]]:
     def rank(metric: Metric) -> int:
         return next((i for i, main in enumerate(_MAIN) if main.fullmatch(metric.id)), len(_MAIN))
 
-    listed = (
-        metric or Metric(metric_id, Unit.RATIO, metric_id)
-        for metric_id, metric in metrics_of(study).items()
-        if metric_id in study.summaries and not ONE_CPU.match(metric_id)
-    )
+    listed = (r.metric for r in view.metrics if r.summary and not ONE_CPU.match(r.metric.id))
     metrics = sorted((m for m in listed if m.quality is not Quality.NOMINAL), key=rank)
     metrics = metrics[:_MOST_METRICS]
-    window = study.window(_MOST_POINTS)
-    limits = study.start_ns, study.end_ns
+    window = view.window(_MOST_POINTS)
+    limits = view.start_ns, view.end_ns
     lines = {
-        m.id: study.timeline.step_line(m.id, *limits)
+        m.id: view.timeline.step_line(m.id, *limits)
         for m in metrics
-        if study.summaries[m.id].samples <= 2 * _MOST_POINTS
+        if view.summaries[m.id].samples <= 2 * _MOST_POINTS
     }
     merged = [m.id for m in metrics if lines.get(m.id) is None]
-    columns = study.timeline.series(merged, window, limits) if merged else {}
+    columns = view.timeline.series(merged, window, limits) if merged else {}
     edges_ns = window.start_ns + np.arange(window.columns) * window.column_ns
     charts = []
     for index, metric in enumerate(metrics):
         if line := lines.get(metric.id):
-            points = _steps(study, line)
+            points = _steps(view, line)
         else:
             series = columns[metric.id]
             points = {
-                "times": _seconds(study, edges_ns + window.column_ns),
+                "times": _seconds(view, edges_ns + window.column_ns),
                 "values": _rounded(series.mean),
                 "lows": _rounded(series.minimum),
                 "highs": _rounded(series.maximum),
             }
+        estimated = metric.quality is Quality.ESTIMATED
         charts.append(
             {
                 "id": metric.id,
-                "label": metric.label + " (estimated)" * (metric.quality is Quality.ESTIMATED),
+                "label": f"{metric.label} (estimated)" if estimated else metric.label,
                 "unit": metric.unit.value,
                 "maximum": metric.maximum,
                 "shown": index < _MOST_SHOWN and (rank(metric) < len(_MAIN) or index < 3),
@@ -158,19 +163,19 @@ def _metrics(study: Study) -> list[dict[str, Any]]:
     return charts
 
 
-def _steps(study: Study, readings: Readings) -> dict[str, Any]:
+def _steps(view: RunView, readings: Readings) -> dict[str, Any]:
     """Each value holds back to the point before, so a run of readings starts with an extra one."""
     starts, ends, values = readings
     after_gap = np.flatnonzero(starts - np.append(0, ends[:-1]) > (ends - starts) // 10)
     places = np.repeat(after_gap, 2)
     lead_ins = np.column_stack((np.full(len(after_gap), np.nan), values[after_gap])).ravel()
     return {
-        "times": _seconds(study, np.insert(ends, places, starts[places])),
+        "times": _seconds(view, np.insert(ends, places, starts[places])),
         "values": _rounded(np.insert(values, places, lead_ins)),
     }
 
 
-def _detail(study: Study, detail: Detail) -> dict[str, Any]:
+def _detail(view: RunView, detail: Detail) -> dict[str, Any]:
     launches = detail.launches
     durations = launches.durations_ns
     # The slowest of each stretch is kept as well, or thinning would hide the very spikes.
@@ -187,13 +192,13 @@ def _detail(study: Study, detail: Detail) -> dict[str, Any]:
         edges_ns = np.geomspace(edges_ns[0], edges_ns[-1], _BINS + 1)
         counts = np.histogram(durations, edges_ns, weights=launches.events["weight"] * 1.0)[0]
     return {
-        "colour": coloured(study)[detail.stats.operation],
+        "colour": coloured(view)[detail.stats.operation],
         "edges": (edges_ns / SECOND).tolist(),
         "counts": _rounded(counts),
         "groups": [
             {
                 "name": label,
-                "times": _seconds(study, launches.events["start_ns"][kept][mine]),
+                "times": _seconds(view, launches.events["start_ns"][kept][mine]),
                 "durations": _rounded(durations[kept][mine] / SECOND),
             }
             for label, mine in groups or [("", np.ones(len(kept), bool))]
@@ -202,8 +207,8 @@ def _detail(study: Study, detail: Detail) -> dict[str, Any]:
     }
 
 
-def _seconds(study: Study, times_ns: NDArray[np.int64]) -> list[float]:
-    seconds: list[float] = np.round((times_ns - study.first_ns) / SECOND, 7).tolist()
+def _seconds(view: RunView, times_ns: NDArray[np.int64]) -> list[float]:
+    seconds: list[float] = np.round((times_ns - view.first_ns) / SECOND, 7).tolist()
     return seconds
 
 

@@ -42,11 +42,13 @@ def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     return Markup(f"<{name}{spelled}>{inside}")
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[str | Cell]], kind: str = "") -> Markup:
+def table(rows: Sequence[Sequence[str | Cell]], kind: str = "") -> Markup:
+    """The first row holds the headings."""
+
     def cell(content: str | Cell) -> Markup:
         content = content if isinstance(content, Cell) else Cell(content)
         return tag("td", content.content, data_number=content.number, title=content.hint)
 
-    head = tag("thead", tag("tr", *(tag("th", name, scope="col") for name in heading)))
-    body = tag("tbody", *(tag("tr", *map(cell, row)) for row in rows))
+    head = tag("thead", tag("tr", *(tag("th", str(name), scope="col") for name in rows[0])))
+    body = tag("tbody", *(tag("tr", *map(cell, row)) for row in rows[1:]))
     return tag("div", tag("table", head, body, class_=kind), class_="scroll")

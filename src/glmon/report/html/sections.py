@@ -2,114 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from glmon.analysis.detail import Detail
 from glmon.analysis.findings import Finding
-from glmon.analysis.kernels import OperationStats
-from glmon.analysis.study import Study
-from glmon.model.clock import SECOND
-from glmon.model.events import Kind, Operation
-from glmon.model.metrics import Quality, Unavailable, Unit
-from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value
-from glmon.report import explanation, unexplained
+from glmon.model.events import Operation
+from glmon.model.quantities import counted, format_duration
+from glmon.report import columns
+from glmon.report.columns import BYTES, COUNT, PLACE, RATE, TOTAL, Notation, ReportColumn, cells
 from glmon.report.html.charts import coloured, details_of
 from glmon.report.html.markup import Cell, Markup, table, tag, together
-from glmon.report.summary import caveats, marked
-from glmon.report.text import host_facts, metrics_of, unavailable_in
+from glmon.report.missing import Same, group_missing
+from glmon.report.view import RunView
 
+Row = TypeVar("Row")
+Colours = dict[Operation, int]
+
+_NOTATION = Notation(count="{:,}".format)
+_CALLS = COUNT, TOTAL, BYTES, RATE, PLACE
+_MOST_NAMES = 12
 _MOST_ROWS = 1000
 _MOST_STALLS = 50
 _FILTER_FROM_ROWS = 12
 _CHART_HELP = "Drag to zoom, double-click to see it all. Each chart is tinted by what was running."
 
 
-def host_section(study: Study) -> Markup:
-    facts = (
-        tag("div", tag("dt", title), tag("dd", fact)) for title, fact in host_facts(study) if fact
-    )
-    colours = coloured(study)
+def host_section(view: RunView) -> Markup:
+    facts = (tag("div", tag("dt", title), tag("dd", fact)) for title, fact in view.heading)
+    findings = [_finding(view, finding) for finding in view.findings]
+    colours = coloured(view)
     parts = {
-        "Findings": [tag("ol", *(_finding(study, f) for f in study.findings))]
-        * bool(study.findings),
+        "Findings": [tag("ol", *findings)] if findings else [],
         "Timeline": [
             _note(_CHART_HELP),
             tag("div", class_="timeline"),
             tag("div", class_="chooser", role="group", aria_label="Metrics to chart"),
         ],
-        "Kernels": [*_kernels(study, colours), *map(_note, caveats(study))],
-        "Unexplained time": list(_unexplained(study)),
-        "Energy": list(_energy(study, colours)),
-        "Timings": [_detail(detail, colours) for detail in details_of(study)],
-        "Transfers and host calls": list(_others(study, colours)),
-        "Metrics": list(_metrics(study)),
-        "Missing metrics": list(_missing(study)),
+        "Kernels": [*_kernels(view, colours), *map(_note, view.caveats)],
+        "Unexplained time": list(_unexplained(view)),
+        "Energy": list(_energy(view, colours)),
+        "Timings": [_detail(detail, colours) for detail in details_of(view)],
+        "Transfers and host calls": list(_calls(view, colours)),
+        "Metrics": list(_metrics(view)),
+        "Missing metrics": list(_missing(view)),
     }
     sections = (tag("section", tag("h2", name), *body) for name, body in parts.items() if body)
     return tag("article", tag("dl", *facts), *sections, class_="host")
 
 
-def _finding(study: Study, finding: Finding) -> Markup:
-    start_s, end_s = ((ns - study.first_ns) / SECOND for ns in (finding.start_ns, finding.end_ns))
-    when = explanation.time_range(study, finding)
+def _finding(view: RunView, finding: Finding) -> Markup:
+    start_s, end_s = map(view.elapsed_s, (finding.start_ns, finding.end_ns))
+    when = view.time_range(finding)
     zoom = tag("button", when, title="Zoom the charts to it", data_start=start_s, data_end=end_s)
     evidence = tag("ul", *(tag("li", fact) for fact in finding.evidence))
     return tag("li", tag("p", finding.message, " ", zoom), evidence, class_="finding")
 
 
-def _kernels(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
-    kernels = study.of_kind(Kind.KERNEL)
-    whole_ns = sum(item.total_ns or 0 for item in kernels)
-    metered = any(device.rows for device in study.attribution.devices)
-
-    def row(item: OperationStats) -> list[Cell]:
-        share = f"{item.total_ns / whole_ns:.1%}" if item.total_ns else UNKNOWN
-        cells = [*_counts(item, colours), Cell(share, item.total_ns)]
-        times_ns = (item.mean_ns, item.p50_ns, item.p95_ns, item.max_ns)
-        cells += [Cell(marked(item, ns), ns) for ns in times_ns]
-        if metered:
-            cost = study.attribution.of(item.operation)
-            estimates = (cost.energy_j, cost.watts, cost.bytes_per_second)
-            reasons = (cost.why_no_energy, cost.why_no_energy, cost.why_no_bandwidth)
-            for shown, estimate, why in zip(
-                explanation.cost_cells(cost)[1:], estimates, reasons, strict=True
-            ):
-                cells.append(Cell(shown, estimate.value if estimate else None, why))
-        return cells
-
-    if len(kernels) >= _FILTER_FROM_ROWS:
+def _kernels(view: RunView, colours: Colours) -> Iterator[Markup]:
+    costs = columns.COST_COLUMNS if any(device.rows for device in view.attribution.devices) else ()
+    heading = ["Kernel", *(c.heading for c in columns.KERNEL_COLUMNS), *(c.heading for c in costs)]
+    rows = [
+        [_name(r.operation, colours), *_cells(columns.KERNEL_COLUMNS, r), *_cells(costs, r.cost)]
+        for r in view.kernels[:_MOST_ROWS]
+    ]
+    if len(rows) >= _FILTER_FROM_ROWS:
         yield tag("input", type="search", placeholder="Filter by name", aria_label="Filter by name")
-    if kernels:
-        heading = ("Kernel", "Launches", "Total", "Share", "Mean", "Median", "p95", "Max")
-        costs = explanation.COST_HEADING[1:] * metered
-        yield table((*heading, *costs), map(row, kernels[:_MOST_ROWS]), "sortable kernels")
-    if len(kernels) > _MOST_ROWS:
-        yield _note(f"The {len(kernels) - _MOST_ROWS:,} with the least time are left out.")
+    if rows:
+        yield table([heading, *rows], "sortable kernels")
+    if left_out := len(view.kernels) - len(rows):
+        yield _note(f"The {left_out:,} with the least time are left out.")
 
 
-def _unexplained(study: Study) -> Iterator[Markup]:
-    if study.unexplained_ns:
-        rows = unexplained.stall_rows(study, _MOST_STALLS)
-        yield _note(unexplained.introduction(study, len(rows)))
-        yield table(unexplained.HEADING, rows)
+def _unexplained(view: RunView) -> Iterator[Markup]:
+    if view.unexplained_ns:
+        sentence, stalls = view.unexplained(_MOST_STALLS)
+        yield _note(sentence)
+        yield table(cells(columns.STALL_COLUMNS, stalls))
 
 
-def _energy(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
-    for device in study.attribution.devices:
-        rows = [
-            (
-                _name(cost.operations[0], colours) if len(cost.operations) == 1 else cost.name,
-                *explanation.cost_cells(cost),
-            )
-            for cost in device.rows
-        ]
-        if rows:
-            whole = ("(whole)", *explanation.cost_cells(device.whole))
-            yield table((device.whole.name, *explanation.COST_HEADING), [*rows, whole], "totalled")
-        yield from map(_note, explanation.cost_notes(study, device))
+def _energy(view: RunView, colours: Colours) -> Iterator[Markup]:
+    for device in view.attribution.devices:
+        rows = columns.energy_cells(device)
+        for row, cost in zip(rows[1:-1], device.rows, strict=True):
+            if len(cost.operations) == 1:
+                row[0] = _name(cost.operations[0], colours)
+        if device.rows:
+            yield table(rows, "totalled")
+        yield from map(_note, view.energy_notes(device))
 
 
-def _detail(detail: Detail, colours: dict[Operation, int]) -> Markup:
+def _detail(detail: Detail, colours: Colours) -> Markup:
     summary = (
         f"{counted(detail.stats.timed, 'timed launch', 'timed launches')} on {detail.device.name}."
     )
@@ -117,56 +100,38 @@ def _detail(detail: Detail, colours: dict[Operation, int]) -> Markup:
         summary += f" Each waited {format_duration(delay.mean_ns)} in its queue, on average."
     if not detail.launches.complete:
         summary += " The dots are excerpts."
-    sizes = explanation.size_rows(detail.work_sizes)
     return tag(
         "div",
         tag("h3", _name(detail.stats.operation, colours)),
         _note(summary),
         tag("div", class_="timings"),
-        table(explanation.SIZE_HEADING, sizes) if len(sizes) > 1 else "",
+        table(cells(columns.SIZE_COLUMNS, detail.work_sizes)) if len(detail.work_sizes) > 1 else "",
         class_="detail",
     )
 
 
-def _others(study: Study, colours: dict[Operation, int]) -> Iterator[Markup]:
-    def row(item: OperationStats) -> list[Cell]:
-        rate = item.bytes_per_second
-        return [
-            *_counts(item, colours),
-            Cell(format_value(item.bytes or None, Unit.BYTES), item.bytes),
-            Cell(format_value(rate, Unit.BYTES_PER_SECOND), rate),
-            Cell("device" if item.operation.kind.on_device else "host"),
-        ]
-
-    if others := study.of_kind(Kind.TRANSFER, Kind.OTHER, Kind.BUILD, Kind.WAIT):
-        heading = ("Call", "Count", "Total", "Bytes", "Rate", "On")
-        yield table(heading, map(row, others[:_MOST_ROWS]), "sortable")
-
-
-def _metrics(study: Study) -> Iterator[Markup]:
-    rows = []
-    for metric_id, metric in metrics_of(study).items():
-        if summary := study.summaries.get(metric_id):
-            unit = metric.unit if metric else Unit.RATIO
-            label = metric.label if metric else metric_id
-            if metric and metric.quality is not Quality.MEASURED:
-                label += f" ({metric.quality.value})"
-            figures = (summary.minimum, summary.mean, summary.maximum)
-            name = together((label, " ", tag("code", metric_id)))
-            rows.append((name, *(format_value(figure, unit) for figure in figures)))
+def _calls(view: RunView, colours: Colours) -> Iterator[Markup]:
+    rows = [[_name(r.operation, colours), *_cells(_CALLS, r)] for r in view.calls[:_MOST_ROWS]]
     if rows:
-        listing = table(("Metric", "Min", "Mean", "Max"), rows)
+        yield table([["Call", *(column.heading for column in _CALLS)], *rows], "sortable")
+
+
+def _metrics(view: RunView) -> Iterator[Markup]:
+    rows = [
+        (together((row.metric.label, row.qualifier, " ", tag("code", row.metric.id))), *row.figures)
+        for row in view.metrics
+        if row.summary
+    ]
+    if rows:
+        listing = table([("Metric", "Min", "Mean", "Max"), *rows])
         yield tag("details", tag("summary", counted(len(rows), "metric")), listing)
 
 
-def _missing(study: Study) -> Iterator[Markup]:
-    labels = metrics_of(study)
-    alike: dict[Unavailable, list[str]] = {}
-    for metric_id, why in unavailable_in(study).items():
-        metric = labels[metric_id]
-        alike.setdefault(why, []).append(metric.label if metric else metric_id)
-    for why, names in alike.items():
-        shown = ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)
+def _missing(view: RunView) -> Iterator[Markup]:
+    for why, metrics in group_missing(view.catalogue.values(), Same.EVIDENCE):
+        shown = ", ".join(metric.label for metric in metrics[:_MOST_NAMES])
+        if len(metrics) > _MOST_NAMES:
+            shown += f" and {len(metrics) - _MOST_NAMES} more"
         yield tag(
             "details",
             tag("summary", tag("b", shown), f": {why.summary} ", tag("code", why.reason.value)),
@@ -177,15 +142,12 @@ def _missing(study: Study) -> Iterator[Markup]:
         )
 
 
-def _counts(item: OperationStats, colours: dict[Operation, int]) -> list[Cell]:
-    return [
-        Cell(_name(item.operation, colours)),
-        Cell(f"{item.launches:,}", item.launches),
-        Cell(marked(item, item.total_ns), item.total_ns),
-    ]
+def _cells(shown: Sequence[ReportColumn[Row]], row: Row) -> list[Cell]:
+    """For a table that can be sorted."""
+    return [Cell(c.text(row, _NOTATION), c.number(row), c.why_none(row)) for c in shown]
 
 
-def _name(operation: Operation, colours: dict[Operation, int]) -> Markup:
+def _name(operation: Operation, colours: Colours) -> Markup:
     colour = f"colour-{colours[operation]}" if operation in colours else ""
     return together((tag("span", class_=f"swatch {colour}".strip()), operation.name))
 

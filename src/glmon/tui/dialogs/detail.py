@@ -6,16 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from glmon.analysis.kernels import OperationStats
-from glmon.analysis.wording import with_uncertainty
 from glmon.model.metrics import Unit
 from glmon.model.quantities import counted, format_value
+from glmon.report import columns as shared
 from glmon.tui.dialogs.detail_charts import duration_charts, work_size_table
 from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
 from glmon.tui.dialogs.findings import finding_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.table import Row
 from glmon.tui.draw.text import Line, Span, line_width, shorten_name
-from glmon.tui.panels.kernel_columns import COSTS, marked
+from glmon.tui.panels.kernel_columns import NOTATION
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import Cost
@@ -44,12 +45,8 @@ class KernelDetail(Page):
 
     def lines(self, width: int) -> Sequence[Line]:
         session = self.session
-        inspection, timeline, operation = (
-            session.inspection,
-            session.timeline,
-            session.chosen_operation,
-        )
-        ranking = inspection.ranking(timeline)
+        inspection, timeline = session.inspection, session.timeline
+        operation, ranking = session.chosen_operation, inspection.ranking(timeline)
         if operation is None or ranking is None:
             return [[("Analysing…", inks.MUTED)]]
         self.title = f"{shorten_name(operation.name, width - 24)}, {ranking.stretch.name}"
@@ -64,7 +61,7 @@ class KernelDetail(Page):
 
         lines = paragraph(operation.name, width) if operation.name not in self.title else []
         cost = costs.of(operation) if costs else None
-        lines += _figures(detail, cost, ranking.share_of(stats), width)
+        lines += _figures(detail, cost, width)
         sizes = detail.device.memories(timeline.state().platform).items()
         facts = [(name, format_value(size, Unit.BYTES)) for name, size in sizes]
         lines += _row("Device", [("", detail.device.name), *facts], width)
@@ -78,25 +75,20 @@ class KernelDetail(Page):
         return lines
 
 
-def _figures(detail: Detail, cost: Cost | None, share: float | None, width: int) -> Iterator[Line]:
+def _figures(detail: Detail, cost: Cost | None, width: int) -> Iterator[Line]:
     stats, delay = detail.stats, detail.delay
-    yield from _row("Ran", _amounts(stats, share), width)
-    spread = {
-        "mean": stats.mean_ns,
-        "median": stats.p50_ns,
-        "p95": stats.p95_ns,
-        "max": stats.max_ns,
-    }
-    yield from _row("Duration", _durations(stats, spread), width)
+    yield from _row("Ran", _amounts(stats), width)
+    spread = shared.MEAN, shared.MEDIAN, shared.P95, shared.MAX
+    yield from _row("Duration", (_named(column, stats) for column in spread), width)
     if delay:
         waits = {"mean": delay.mean_ns, "median": delay.p50_ns, "p95": delay.p95_ns}
-        yield from _row("Queued for", _durations(stats, waits), width)
-    if cost:
+        mark = NOTATION.mark
         known = [
-            (name, with_uncertainty(estimate, spell))
-            for name, field, spell, _ in COSTS
-            if (estimate := getattr(cost, field))
+            (name, shared.marked(stats, ns, mark)) for name, ns in waits.items() if ns is not None
         ]
+        yield from _row("Queued for", known, width)
+    if cost:
+        known = [_named(column, cost) for column in shared.measured_costs(cost)]
         reasons = {"energy": cost.why_no_energy, "bandwidth": cost.why_no_bandwidth}
         yield from _row("Cost", known, width)
         for index, (name, why) in enumerate(item for item in reasons.items() if item[1]):
@@ -104,27 +96,27 @@ def _figures(detail: Detail, cost: Cost | None, share: float | None, width: int)
             yield from paragraph(f"no {name}: {why}", width, inks.MUTED, lead, inks.ACCENT)
 
 
-def _amounts(stats: OperationStats, share: float | None) -> Iterator[_Figure]:
+def _amounts(stats: OperationStats) -> Iterator[_Figure]:
     yield "", counted(stats.launches, "time")
     if stats.estimated:
         yield "timed", f"{stats.timed:,}"
-    yield "total", marked(stats, stats.total_ns)
-    if share is not None:
-        yield "share", format_value(100 * share, Unit.PERCENT)
+    yield _named(shared.TOTAL, stats)
+    if stats.share is not None:
+        yield _named(shared.SHARE, stats)
     if stats.bytes:
-        yield "moved", format_value(stats.bytes, Unit.BYTES)
+        yield "moved", shared.BYTES.text(stats, NOTATION)
     if stats.bytes_per_second:
-        yield "at", format_value(stats.bytes_per_second, Unit.BYTES_PER_SECOND)
+        yield "at", shared.RATE.text(stats, NOTATION)
 
 
-def _durations(stats: OperationStats, figures: dict[str, float | None]) -> list[_Figure]:
-    return [(name, marked(stats, ns)) for name, ns in figures.items() if ns is not None]
+def _named(column: shared.ReportColumn[Row], row: Row) -> _Figure:
+    return column.heading.lower(), column.text(row, NOTATION)
 
 
 def _row(label: str, figures: Iterable[_Figure], width: int) -> list[list[Span]]:
     lines: list[list[Span]] = []
     for name, value in figures:
-        spans = [(name and name + " ", inks.MUTED), (value, inks.TEXT | inks.BOLD)]
+        spans = [(f"{name} " if name else "", inks.MUTED), (value, inks.TEXT | inks.BOLD)]
         if not lines or line_width([*lines[-1], *spans]) > width:
             lines.append([(("" if lines else label).ljust(_LEAD), inks.ACCENT)])
         lines[-1] += [*spans, ("   ", inks.TEXT)]

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration
+from glmon.model.quantities import UNKNOWN, format_duration
 from glmon.model.timeline import BINS_PER_OCTAVE
+from glmon.report import columns as shared
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Cells
 from glmon.tui.draw.glyphs import Glyphs
@@ -20,6 +21,7 @@ from glmon.tui.draw.scale import round_up
 from glmon.tui.draw.table import Column, fit_columns
 from glmon.tui.draw.text import Line, line_width, shorten
 from glmon.tui.draw.times import clock_label
+from glmon.tui.panels.kernel_columns import fitted
 
 if TYPE_CHECKING:
     from glmon.analysis.detail import Detail, WorkSize
@@ -71,7 +73,7 @@ def _over_time(detail: Detail, cells: int, rows: int, ink: Ink, glyphs: Glyphs) 
         title, ticks = f"{title}: no longer kept", ["", ""]
     elif not detail.launches.complete:
         title += ", from excerpts"
-    top = format_duration(top_ns) + "+" * (longest_ns > top_ns)
+    top = format_duration(top_ns) + ("+" if longest_ns > top_ns else "")
     return _framed(title, chart, top, ticks, ink)
 
 
@@ -100,8 +102,8 @@ def work_size_table(sizes: Sequence[WorkSize], width: int, ink: Ink) -> list[Lin
 
     def relative(size: WorkSize, _: int) -> Line:
         if size is fastest:
-            return [("fastest" * (len(sizes) > 1), inks.GOOD)]
-        return [(f"{size.p50_ns / (fastest.p50_ns or 1):,.2f}×", inks.TEXT)]
+            return [("fastest" if len(sizes) > 1 else "", inks.GOOD)]
+        return [(f"{size.relative:,.2f}×" if size.relative else UNKNOWN, inks.TEXT)]
 
     def spread(size: WorkSize, room: int) -> Line:
         low, middle, high = (
@@ -110,29 +112,24 @@ def work_size_table(sizes: Sequence[WorkSize], width: int, ink: Ink) -> list[Lin
         marks = "━" * (middle - low) + "█" + "━" * (high - middle)
         return [("─" * low, inks.BORDER), (marks, ink)]
 
-    def duration(heading: str, field: str, rank: int) -> Column[WorkSize]:
-        return Column(
-            heading, 7, lambda size, _: [(format_duration(getattr(size, field)), inks.TEXT)], rank
-        )
-
     columns: list[Column[WorkSize]] = [
         Column("size", max(*(len(size.label) for size in sizes), 4), label),
-        Column("launches", 9, lambda size, _: [(f"{size.launches:,}", inks.TEXT)], 4),
-        duration("median", "p50_ns", 1),
+        fitted(shared.LAUNCHES, 9, 4),
+        fitted(shared.SIZE_MEDIAN, 7, 1),
         Column("", 7, relative, 2),
-        duration("p95", "p95_ns", 5),
-        duration("max", "max_ns", 6),
+        fitted(shared.SIZE_P95, 7, 5),
+        fitted(shared.SIZE_MAX, 7, 6),
         Column("p5, median and p95", 18, spread, 3, widest=80),
     ]
-    fitted = fit_columns(columns, width)
-    headings: list[Line] = [[(column.heading, inks.MUTED)] for column, _ in fitted]
-    rows = [[column.cell(size, room) for column, room in fitted] for size in sizes]
-    return [_joined(cells, fitted) for cells in (headings, *rows)]
+    kept = fit_columns(columns, width)
+    headings: list[Line] = [[(column.heading, inks.MUTED)] for column, _ in kept]
+    rows = [[column.cell(size, room) for column, room in kept] for size in sizes]
+    return [_joined(cells, kept) for cells in (headings, *rows)]
 
 
 def _joined(cells: Sequence[Line], columns: Sequence[tuple[Column[WorkSize], int]]) -> Line:
     line: list[tuple[str, Ink]] = []
     for cell, (column, room) in zip(cells, columns, strict=True):
         space = "" if column.widest else " " * (room - line_width(cell))
-        line += [("  " * bool(line) + space, inks.TEXT), *cell]
+        line += [(f"  {space}" if line else space, inks.TEXT), *cell]
     return line

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from glmon.model.events import Timing
-from glmon.model.metrics import Metric, Quality, Unavailable
+from glmon.model.metrics import Metric, Quality
 from glmon.model.quantities import counted
 from glmon.model.text import capitalised
 from glmon.model.timeline import HostState
+from glmon.report.missing import Same
 from glmon.tui.dialogs.dialog import Page, heading, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line
 from glmon.tui.draw.times import clock_label
-from glmon.tui.panels.missing import name_metrics, telling_first
+from glmon.tui.panels.missing import name_metrics, ranked_groups
 
 _MOST_QUEUES = 20
 _UNEXPLAINED = (
@@ -67,7 +68,8 @@ class Explanations(Page):
             (shed, "event", "shed to keep up. Totals are exact, but their bars are averages."),
             (dropped, "sample", "dropped because glmon fell behind. They are gaps."),
         ):
-            sentences += [f"{counted(number, noun)} {fate}"] * bool(number)
+            if number:
+                sentences.append(f"{counted(number, noun)} {fate}")
         for queue in [each for each in timeline.queues.values() if each.device][-_MOST_QUEUES:]:
             device = queue.device.name if queue.device else ""
             note = f"\n({queue.clock_note})" if queue.clock_note else ""
@@ -87,11 +89,7 @@ class Explanations(Page):
 
 
 def _missing(state: HostState, width: int) -> Iterator[list[Line]]:
-    groups: dict[Unavailable, list[Metric]] = {}
-    for metric in state.catalogue.values():
-        if metric.unavailable:
-            groups.setdefault(metric.unavailable, []).append(metric)
-    for why, metrics in sorted(groups.items(), key=lambda group: telling_first(group[0])):
+    for why, metrics in ranked_groups(state.catalogue.values(), Same.EVIDENCE):
         names = name_metrics(metrics, state.catalogue)
         lines = heading(capitalised(names), width, inks.WARNING)
         lines += paragraph(why.explanation, width, lead=f"{why.reason.value:<12}")

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from glmon.analysis.wording import with_uncertainty
 from glmon.model.quantities import format_duration
+from glmon.report.columns import BUSY, cells, measured_costs
+from glmon.report.tables import table
 from glmon.tui.dialogs.dialog import CLOSE, SCROLL, Page, heading, paragraph
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.text import Line, pad, shorten_name
+from glmon.tui.draw.text import Line, shorten_name
 from glmon.tui.draw.times import clock_label
-from glmon.tui.panels.kernel_columns import COSTS
 from glmon.tui.state.screen import ScreenState
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Cost, DeviceCosts
+    from glmon.analysis.attribution import DeviceCosts
     from glmon.analysis.findings import Finding
 
 _COST_WIDTH = 16
@@ -39,16 +39,13 @@ class Findings(Page):
             return [[("Analysing…", inks.MUTED)]]
         self.title, self._listed = f"Findings, {ranking.stretch.name}", findings
         digits = f"1-{len(findings)}" if len(findings) > 1 else "1"
-        going = [("1", digits, "go to that finding")] * bool(findings)
+        going = [("1", digits, "go to that finding")] if findings else []
         self.hints = [CLOSE, *going, SCROLL]
         lines: list[Line] = []
         for number, finding in enumerate(findings, 1):
             lines += [*finding_lines(finding, width, f"{number}  "), []]
         if not findings:
-            lines += [
-                *paragraph("Nothing stands out. w looks at all time, or the view.", width),
-                [],
-            ]
+            lines = [*paragraph("Nothing stands out. w looks at all time, or the view.", width), []]
         costs = inspection.costs(timeline, ranking.stretch)
         for device in costs.devices if costs else ():
             lines += [*self._energy(device, width), []]
@@ -59,9 +56,7 @@ class Findings(Page):
             finding, viewport = self._listed[int(key) - 1], self.session.viewport
             viewport.cursor_ns = viewport.anchor_ns = None
             viewport.show_range(finding.start_ns, finding.end_ns)
-            self.session.tables["kernels"].chosen = (
-                finding.operation.id if finding.operation else None
-            )
+            self.session.tables["kernels"].chosen = finding.operation and finding.operation.id
             self.close()
         else:
             super().press(key)
@@ -70,27 +65,23 @@ class Findings(Page):
         yield from heading(f"Energy of {device.hardware.device.name}", width)
         if device.whole.energy_j is None:
             yield from paragraph(f"Not known: {device.whole.why_no_energy}.", width, inks.MUTED)
-        kinds = [kind for kind in COSTS if getattr(device.whole, kind[1])]
-        kinds = kinds[: max((width - 30) // _COST_WIDTH, 1)]
-        if not kinds:
+        measured = measured_costs(device.whole)[: max((width - 30) // _COST_WIDTH, 1)]
+        if not measured:
             return
-        names = min(max(width - _COST_WIDTH * len(kinds) - 9, 8), 40)
-
-        def row(cost: Cost, ink: inks.Ink) -> Line:
+        costs = (*device.rows, device.whole)
+        room = min(max(width - _COST_WIDTH * len(measured) - 13, 4), 36)
+        headings, *figures = cells((BUSY, *measured), costs)
+        rows = [(shorten_name(c.name, room), *row) for c, row in zip(costs, figures, strict=True)]
+        widths = [room, 7, *(_COST_WIDTH - 2 for _ in measured)]
+        first, *lines = table([("", *map(str.lower, headings)), *rows], least_widths=widths)
+        yield [("    " + first, inks.MUTED)]
+        for cost, line in zip(costs, lines, strict=True):
+            ink = inks.TEXT | inks.BOLD if cost is device.whole else inks.TEXT
             single = cost.operations[0] if len(cost.operations) == 1 else None
-            swatch = self.session.legend.swatch(single) if single else ("   ", ink)
-            name = pad(" " + shorten_name(cost.name, names - 4), names - 3)
-            figures = (
-                with_uncertainty(getattr(cost, field), spell) for _, field, spell, _ in kinds
-            )
-            text = "".join(figure.rjust(_COST_WIDTH) for figure in figures)
-            return [swatch, (f"{name}{format_duration(cost.busy_ns):>9}{text}", ink)]
-
-        headings = "".join(kind[0].rjust(_COST_WIDTH) for kind in kinds)
-        yield [(f"{'time':>{names + 9}}{headings}", inks.MUTED)]
-        for cost in device.rows:
-            yield row(cost, inks.TEXT)
-        yield row(device.whole, inks.TEXT | inks.BOLD)
+            yield [
+                self.session.legend.swatch(single) if single else ("   ", ink),
+                (" " + line, ink),
+            ]
 
 
 def finding_lines(finding: Finding, width: int, lead: str) -> list[Line]:

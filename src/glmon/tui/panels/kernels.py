@@ -11,14 +11,12 @@ from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, line_width, shorten, wrap
-from glmon.tui.panels.kernel_columns import kernel_columns
 from glmon.tui.panels.listing import draw_listing, draw_message
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.titles import panel_title
 from glmon.tui.state.inspection import Ranking
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Attribution
     from glmon.analysis.findings import Finding
 
 _MORE_THAN_FIT = 200
@@ -56,6 +54,9 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
         box.frame(canvas, area, title, _caveats(scene, ranking))
         return
 
+    # Not loaded until there is a kernel, which keeps it out of an idle first frame.
+    from glmon.tui.panels.kernel_columns import kernel_columns
+
     beside = area.width >= _TABLE_WIDTH + _LEAST_FINDINGS_WIDTH
     if beside:
         width = max(_TABLE_WIDTH, area.width * 3 // 5)
@@ -70,7 +71,10 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
         rows = [row for row in rows if state.matches(row.operation.name)]
     columns = kernel_columns(scene, ranking, costs, inside.width)
     footnotes = draw_listing(canvas, inside, state, columns, rows, attrgetter("operation.id"))
-    box.frame(canvas, area, title, [*_caveats(scene, ranking), *_whole_energy(costs)])
+    notes = _caveats(scene, ranking)
+    if costs and (joules := costs.energy_j) is not None:
+        notes.append([(format_energy(joules), inks.TEXT), (" with idle time", inks.MUTED)])
+    box.frame(canvas, area, title, notes)
     foot = area.rows(area.height - 1, 1)
     room = area.width - 10 - sum(line_width(note) + 3 for note in footnotes)
     news = _news(scene, [] if beside else _findings(scene, ranking) or [], room)
@@ -113,14 +117,6 @@ def _news(scene: Scene, findings: Sequence[Finding], width: int) -> Line:
         message = shorten(findings[0].message, width - len(more))
         return [("f ", inks.ACCENT | inks.BOLD), (message, inks.TEXT), (more, inks.ACCENT)]
     return []
-
-
-def _whole_energy(costs: Attribution | None) -> list[Line]:
-    wholes = [device.whole.energy_j for device in costs.devices] if costs else []
-    if not wholes or not all(wholes):
-        return []
-    joules = format_energy(sum(whole.value for whole in wholes if whole))
-    return [[(joules, inks.TEXT), (" with idle time", inks.MUTED)]]
 
 
 def _why_none(scene: Scene) -> str:

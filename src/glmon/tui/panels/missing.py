@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable
+from glmon.report.missing import Same, group_missing
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.ink import Ink
@@ -19,7 +20,7 @@ _PROMINENCE = {"gpu": 0, "power": 1, "memory": 2}
 _GAP = "   "
 _MARGIN = 2
 #: These say something of the machine. The others mostly say that a file or a driver is absent.
-_TELLING = {Reason.PERMISSION: 0, Reason.FIRMWARE: 1, Reason.HARDWARE: 2, Reason.FAILED: 3}
+_RANKS = {Reason.PERMISSION: 0, Reason.FIRMWARE: 1, Reason.HARDWARE: 2, Reason.FAILED: 3}
 
 
 def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> str:
@@ -44,9 +45,10 @@ def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> 
     return re.sub(r"([\w ]+) read, \1 write", r"\1 read/write", ", ".join(dict.fromkeys(words)))
 
 
-def telling_first(why: Unavailable) -> tuple[bool, int]:
-    """A key to sort by: what the user can mend, and then what the machine itself withholds."""
-    return why.remedy is None, _TELLING.get(why.reason, len(_TELLING))
+def ranked_groups(metrics: Iterable[Metric], same: Same) -> list[tuple[Unavailable, list[Metric]]]:
+    """First what the user can mend, and then what the machine itself withholds."""
+    groups = group_missing(metrics, same)
+    return sorted(groups, key=lambda g: (g[0].remedy is None, _RANKS.get(g[0].reason, len(_RANKS))))
 
 
 def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> list[list[Span]]:
@@ -79,13 +81,14 @@ def draw_missing(canvas: Canvas, area: Rect, lines: Iterable[Sequence[Span]]) ->
 
 def _entries(catalogue: Mapping[str, Metric]) -> Iterator[tuple[str, str, Ink]]:
     """By reason. Only the metrics that users expect, and failures, are worth the room."""
-    groups: dict[str, tuple[Unavailable, list[Metric]]] = {}
-    for metric in sorted(catalogue.values(), key=_prominence):
-        why = metric.unavailable
-        if why and (pattern_of(metric.id) in _EXPECTED or why.reason is Reason.FAILED):
-            groups.setdefault(why.summary, (why, []))[1].append(metric)
-    for why, metrics in sorted(groups.values(), key=lambda group: telling_first(group[0])):
-        ink = inks.WARNING if _needs_attention(why) else inks.TEXT
+    shown = [
+        metric
+        for metric in catalogue.values()
+        if (why := metric.unavailable)
+        and (pattern_of(metric.id) in _EXPECTED or why.reason is Reason.FAILED)
+    ]
+    for why, metrics in ranked_groups(sorted(shown, key=_prominence), Same.SUMMARY):
+        ink = inks.WARNING if why.remedy is not None or why.reason is Reason.FAILED else inks.TEXT
         yield name_metrics(metrics, catalogue), f": {why.summary}", ink
 
 
@@ -112,7 +115,3 @@ def _family_name(members: Sequence[Metric], several_gpus: bool) -> str:
 
 def _is_gpu(metric: Metric) -> bool:
     return metric.id.startswith("gpu.")
-
-
-def _needs_attention(why: Unavailable) -> bool:
-    return why.remedy is not None or why.reason is Reason.FAILED

@@ -1,13 +1,12 @@
-"""The questions that the screen puts to `analysis`. Each gives None until it has an answer."""
+"""The questions that the screen puts to the view of a run. Each gives None until answered."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
-from glmon.analysis.kernels import OperationStats, operation_stats
+from glmon.analysis.kernels import OperationStats, operation_stats, timed_one_in, total_ns
 from glmon.model.clock import SECOND
-from glmon.model.events import Kind
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import Losses, Timeline
 from glmon.tui.state.background import Background, Listener, Result
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from glmon.analysis.attribution import Attribution
     from glmon.analysis.detail import Detail
     from glmon.analysis.findings import Finding
-    from glmon.analysis.study import Study
+    from glmon.report.view import RunView
 
 
 class Stretch(NamedTuple):
@@ -39,16 +38,9 @@ class Ranking(NamedTuple):
     stretch: Stretch
     #: Of what ran on a device.
     stats: list[OperationStats]
-    kernels_ns: float
     losses: Losses
     #: How many launches each timed one stands for, on average.
     timing_one_in: int
-
-    def share_of(self, row: OperationStats) -> float | None:
-        """Of the kernels' time, as in a report. A transfer has none."""
-        if row.total_ns is None or row.operation.kind is not Kind.KERNEL:
-            return None
-        return row.total_ns / (self.kernels_ns or 1)
 
 
 class Inspection:
@@ -63,7 +55,7 @@ class Inspection:
         #: The last answer for each host, which says what columns to keep while the next is awaited.
         self.last_costs: dict[str, Attribution] = {}
         self._last_rankings: dict[str, Ranking] = {}
-        # Studies are made again only while the last ranking's work changes, and shortly after,
+        # Views are made again only while the last ranking's work changes, and shortly after,
         # so that a monitor whose programs have ended goes back to costing nothing.
         self._work: Hashable = None
         self._work_changed_ns = 0
@@ -77,7 +69,7 @@ class Inspection:
         version = stretch, min(last_ns, (stretch.end_ns or last_ns) + _LATEST_EVENT_NS)
         found = self._rankings.ask(question, version, lambda: _rank(timeline, stretch, selected))
         if found:
-            work = timeline.host, found.stretch, sum(row.total_ns or 0 for row in found.stats)
+            work = timeline.host, found.stretch, total_ns(found.stats)
             if work != self._work:
                 self._work, self._work_changed_ns = work, last_ns
             self._version = work, min(last_ns, self._work_changed_ns + _SENSORS_LAG_NS)
@@ -85,32 +77,32 @@ class Inspection:
         return self._last_rankings.get(timeline.host)
 
     def costs(self, timeline: Timeline, stretch: Stretch) -> Attribution | None:
-        found = self._study(self._costs, timeline, stretch, None, lambda study: study.attribution)
+        found = self._ask(self._costs, timeline, stretch, None, lambda view: view.attribution)
         if found is not None:
             self.last_costs[timeline.host] = found
         return found
 
     def findings(self, timeline: Timeline, stretch: Stretch) -> list[Finding] | None:
-        return self._study(self._findings, timeline, stretch, None, lambda study: study.findings)
+        return self._ask(self._findings, timeline, stretch, None, lambda view: view.findings)
 
     def detail(self, timeline: Timeline, stretch: Stretch, operation: int) -> Detail | None:
-        return self._study(
-            self._details, timeline, stretch, operation, lambda s: s.detail(operation)
+        return self._ask(
+            self._details, timeline, stretch, operation, lambda view: view.detail(operation)
         )
 
-    def _study(
+    def _ask(
         self,
         background: Background[Result],
         timeline: Timeline,
         stretch: Stretch,
         subject: int | None,
-        read: Callable[[Study], Result],
+        read: Callable[[RunView], Result],
     ) -> Result | None:
         def compute() -> Result:
             # Not loaded until there is a kernel to study, which keeps it out of the first frame.
-            from glmon.analysis.study import Study
+            from glmon.report.view import RunView
 
-            return read(Study(timeline, stretch.start_ns, stretch.end_ns))
+            return read(RunView(timeline, stretch.start_ns, stretch.end_ns))
 
         question = timeline.host, stretch.sliding_ns or stretch, subject
         return background.ask(question, self._version, compute)
@@ -131,9 +123,5 @@ def _rank(timeline: Timeline, stretch: Stretch, selected: bool) -> Ranking:
     stats = [row for row in found if row.operation.kind.on_device]
     if not stats and not selected and stretch != ALL_TIME:
         return _rank(timeline, ALL_TIME, selected)
-    kernels_ns = sum(row.total_ns or 0 for row in stats if row.operation.kind is Kind.KERNEL)
-    # Not by the counts of launches, which include lost ones. Shed ones were timed.
-    stood_for = sum(row.total_ns / row.mean_ns for row in stats if row.total_ns and row.mean_ns)
     shed = timeline.losses(stretch.start_ns, stretch.end_ns).shed_events
-    one_in = round(stood_for / max(sum(row.timed for row in stats) + shed, 1))
-    return Ranking(stretch, stats, kernels_ns, timeline.losses(), max(one_in, 1))
+    return Ranking(stretch, stats, timeline.losses(), timed_one_in(stats, shed))

@@ -1,0 +1,229 @@
+"""The view of a run: all that the text, the JSON, the page and the screen show of it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from glmon.analysis.attribution import Cost, DeviceCosts
+from glmon.analysis.detail import WorkSize
+from glmon.analysis.findings import Finding
+from glmon.analysis.kernels import OperationStats
+from glmon.analysis.scope import HOST_CALLS
+from glmon.analysis.study import Origin, Study
+from glmon.analysis.unexplained import Stall, longest_stalls
+from glmon.model.batch import Outcome
+from glmon.model.clock import SECOND
+from glmon.model.endings import describe_outcome
+from glmon.model.events import Kind, Queue, Timing
+from glmon.model.metrics import Metric, Quality, Unit
+from glmon.model.quantities import counted, counted_were, format_duration, format_value, short
+from glmon.model.text import capitalised
+from glmon.model.timeline import Summary, Timeline
+
+_MOST_ENERGY_NOTES = 4
+_TIMING_WORDS = {
+    Timing.ANCHORED: "each event is placed from its own enqueue time",
+    Timing.HOST: "times are bounds seen from the host",
+}
+
+
+class MetricRow(NamedTuple):
+    metric: Metric
+    #: False if no catalogue lists it. `metric` then has its id for a label, and no true unit.
+    listed: bool
+    #: None if it had no value in the range.
+    summary: Summary | None
+    #: Of a power metric, over the time for which it has values.
+    energy_j: float | None
+
+    @property
+    def qualifier(self) -> str:
+        """What follows its name if it is not measured."""
+        return "" if self.metric.quality is Quality.MEASURED else f" ({self.metric.quality.value})"
+
+    @property
+    def figures(self) -> list[str]:
+        """The minimum, mean and maximum."""
+        summary = self.summary
+        values = (summary.minimum, summary.mean, summary.maximum) if summary else ()
+        return [format_value(value, self.metric.unit) for value in values]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelRow(OperationStats):
+    cost: Cost
+    work_sizes: list[WorkSize]
+
+
+class RunView(Study):
+    """One host over one range. Parts are worked out when first read, and kept."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        """`origin` is the recording that the timeline comes from, if any."""
+        super().__init__(timeline, start_ns, end_ns)
+        self.host, self._origin = timeline.host, origin
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        """How the program under `glmon run` ended, even if that was after the range."""
+        return self.timeline.state().outcome
+
+    @cached_property
+    def sampled_ns(self) -> int:
+        return max((summary.covered_ns for summary in self.summaries.values()), default=0)
+
+    @cached_property
+    def heading(self) -> list[tuple[str, str]]:
+        """Facts of the host and the run. Each is a title and a text."""
+        state, platform = self.state, self.state.platform
+        system = f", {platform.system}" if platform and platform.system else ""
+        facts = [("Host", self.host + system)]
+        if platform:
+            count = f", {counted(platform.cpu_count, 'CPU')}" if platform.cpu_count else ""
+            facts.append(("CPU", platform.cpu + count))
+            facts += [(f"GPU {gpu.number}", gpu.name) for gpu in platform.gpus]
+            if platform.limits:
+                facts.append(("Limits", platform.limits.describe()))
+        if self.outcome:
+            facts.append(("Program", describe_outcome(self.outcome)))
+        if self.length_ns:
+            began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(self.start_ns // SECOND))
+            length, every = map(format_duration, (self.length_ns, state.interval_ns))
+            facts.append(("Time", f"{length} from {began}, every {every}"))
+        # Starting and stopping leave a little that no sample covers, which is no gap.
+        if (unsampled_ns := self.length_ns - self.sampled_ns) > 2 * max(state.interval_ns, SECOND):
+            facts.append(("Gaps", f"no samples for {format_duration(unsampled_ns)}"))
+        facts.append(("Link", state.link.message))
+        return [(title, text) for title, text in facts if text]
+
+    @cached_property
+    def catalogue(self) -> dict[str, Metric]:
+        """All that were listed at either end of the range, each as it last stood."""
+        earlier, latest = self.timeline.state(self.start_ns).catalogue, self.state.catalogue
+        return {**latest, **{name: m for name, m in earlier.items() if name not in latest}}
+
+    @cached_property
+    def metrics(self) -> list[MetricRow]:
+        """All that were listed or had a value in the range."""
+        rows = []
+        for name in {**self.catalogue, **self.summaries}:
+            metric = self.catalogue.get(name) or Metric(name, Unit.RATIO, name)
+            summary = self.summaries.get(name)
+            energy_j = self._energy_j(metric, summary) if summary else None
+            rows.append(MetricRow(metric, name in self.catalogue, summary, energy_j))
+        return rows
+
+    @cached_property
+    def kernels(self) -> list[KernelRow]:
+        """The busiest first."""
+        return [
+            KernelRow(
+                **vars(item),
+                cost=self.attribution.of(item.operation),
+                work_sizes=self.work_sizes.get(item.operation.id, []),
+            )
+            for item in self.of_kind(Kind.KERNEL)
+        ]
+
+    @cached_property
+    def calls(self) -> list[OperationStats]:
+        """Transfers, the device's other commands, and the host's builds and waits."""
+        return self.of_kind(Kind.TRANSFER, Kind.OTHER, *HOST_CALLS)
+
+    @property
+    def transfers(self) -> list[OperationStats]:
+        return self.of_kind(Kind.TRANSFER)
+
+    @property
+    def other_calls(self) -> list[OperationStats]:
+        return self.of_kind(Kind.OTHER, *HOST_CALLS)
+
+    @cached_property
+    def queues(self) -> list[Queue]:
+        """Those of devices."""
+        return [queue for queue in self.timeline.queues.values() if queue.device]
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """What a reader of the tables must know: what they lack, and what is an estimate."""
+        none_seen = "" if self.of_kind(Kind.KERNEL) else "No kernels were seen."
+        notes = list(filter(None, [self.state.trace_notice or none_seen]))
+        if self.stats and self._origin and self._origin.damaged:
+            notes.append(
+                "The file is damaged: counts and times are only of what survived, and may disagree."
+            )
+        elif estimated := [item for item in self.stats if 0 < item.timed < item.launches]:
+            timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
+            exact = "" if self.uncounted else " Counts are exact."
+            notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")
+        notes += [f"Counts are incomplete: {gap.cause}." for gap in self.uncounted]
+        for number, noun, fate in (
+            (self.losses.lost_events, "event", "lost before being read"),
+            (self.losses.shed_events, "event", "kept only as summaries"),
+            (self.losses.dropped_samples, "sample", "dropped"),
+        ):
+            if number:
+                notes.append(f"{counted_were(number, noun)} {fate}.")
+        clocks = {
+            f"{queue.device.name}: {queue.clock_note or 'its clock could not be fitted'};"
+            f" {_TIMING_WORDS[queue.timing]}."
+            for queue in self.queues
+            if queue.device and queue.timing is not Timing.ALIGNED
+        }
+        return notes + sorted(clocks)
+
+    def unexplained(self, most: int) -> tuple[str, list[Stall]]:
+        """A sentence about all the unexplained time, and at most so many of its stretches."""
+        stalls = longest_stalls(self, most)
+        count = sum(item.launches for item in self.of_kind(Kind.UNEXPLAINED))
+        sentence = (
+            f"Unexplained: ~{format_duration(self.unexplained_ns)} in"
+            f" {counted(count, 'stretch', 'stretches')} that '--timing all' would explain."
+        )
+        return f"{sentence} The longest:" if len(stalls) < count else sentence, stalls
+
+    def energy_notes(self, device: DeviceCosts) -> list[str]:
+        """What the figures are, and why any are missing for the device or for its main kernels."""
+        whole, notes = device.whole, []
+        if whole.energy_j:
+            sensors = " + ".join(device.hardware.power.metric_ids)
+            notes.append(f"Energy is all of {sensors} during a row's time; ± is a 95% interval.")
+        else:
+            on = f" on {whole.name}" if len(self.attribution.devices) > 1 else ""
+            notes.append(f"No energy figures{on}. {capitalised(whole.why_no_energy)}.")
+        if whole.why_no_bandwidth and device.rows:
+            notes.append(f"No bandwidth figures. {capitalised(whole.why_no_bandwidth)}.")
+        unclear = [
+            f"No energy for {short(cost.name)} alone: {cost.why_no_energy}."
+            for operation_id, cost in self.attribution.costs.items()
+            if whole.energy_j
+            and not cost.energy_j
+            and cost.busy_ns > whole.busy_ns / 100
+            and self.hardware_running(operation_id) is device.hardware
+        ]
+        return notes + unclear[:_MOST_ENERGY_NOTES]
+
+    def time_range(self, finding: Finding) -> str:
+        """As --from and --to take it."""
+        start_s, end_s = map(self.elapsed_s, (finding.start_ns, finding.end_ns))
+        places = 1 if end_s - start_s >= 1 else 3
+        return f"{start_s:.{places}f}s to {end_s:.{places}f}s"
+
+    def _energy_j(self, metric: Metric, summary: Summary) -> float | None:
+        # A nominal figure measures nothing.
+        if metric.unit is not Unit.WATTS or metric.quality is Quality.NOMINAL:
+            return None
+        # A device's own figure takes in the readings between samples, and a report must have one.
+        for device in self.attribution.devices:
+            if device.hardware.power.metric_ids == (metric.id,) and device.whole.energy_j:
+                return device.whole.energy_j.value
+        return summary.mean * summary.covered_ns / SECOND
