@@ -11,7 +11,6 @@ import resource
 import sys
 import tempfile
 import time
-from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -20,21 +19,21 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.recording import DAY_S, Bench, simulate
 from glmon import open_recording
 from glmon.analysis.profile import profile_of
-from glmon.analysis.study import Study
 from glmon.model.clock import SECOND
-from glmon.report.explanation import explanation_lines
-from glmon.report.html import write_html
+from glmon.report.html import html_page
+from glmon.report.summary import traced_lines
+from glmon.report.view import RunView
 from tests.support.recordings import record
 from tests.support.simulation import MS, Run, Sensor
 
 NAMES = 10_000
 MOST_MIB = 250
 TASKS = {
-    "energy": lambda study: study.attribution,
-    "energy and findings": explanation_lines,
-    "one kernel's detail": lambda study: study.detail(study.stats[0].operation.id),
+    "energy": lambda view: view.attribution,
+    "energy and findings": traced_lines,
+    "one kernel's detail": lambda view: view.detail(view.stats[0].operation.id),
     "one side of a diff": profile_of,
-    "the page": lambda study: write_html([study.timeline], StringIO()),
+    "the page": lambda view: html_page([view]),
 }
 
 
@@ -52,7 +51,7 @@ def cost(path, task):
     """Seconds of processor time, and the process's peak MiB."""
     with open_recording(path) as recording:
         began = time.process_time()
-        TASKS[task](Study(recording.timeline()))
+        TASKS[task](RunView(recording.timeline()))
         seconds = time.process_time() - began
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from glmon.analysis.comparison import compare
 from glmon.analysis.gate import judge
 from glmon.analysis.profile import profile_of
-from glmon.analysis.study import Study
 from glmon.model.clock import SECOND
 from glmon.report.comparison import comparison_json, comparison_lines
-from glmon.report.explanation import explanation_json, explanation_lines
 from glmon.report.html.charts import host_charts
 from glmon.report.html.sections import host_section
+from glmon.report.summary import traced_lines
+from glmon.report.view import RunView
+from tests.support.reports import json_of
 from tests.support.scenes import EPOCH
 from tests.support.simulation import CPU, GPU, MS, Run, Sensor
 
@@ -52,7 +53,7 @@ def test_any_run(steps, device, periods_ms, timed_one_in, limits):
     for name in ("gpu.0.frequency", "cpu.frequency", "pressure.cpu", "cpu.cache_misses"):
         metrics[name] = lambda second: int(second * 7) % 3 * 40
     history = run.history(metrics, periods_ms[0], timed_one_in)
-    study = Study(history, *limits)
+    study = RunView(history, *limits)
 
     for costs in study.attribution.devices:
         if costs.whole.energy_j:
@@ -60,15 +61,15 @@ def test_any_run(steps, device, periods_ms, timed_one_in, limits):
             assert min(joules) >= 0
             assert sum(joules) == pytest.approx(costs.whole.energy_j.value)
     assert all(finding.evidence for finding in study.findings)
-    assert "nan" not in " ".join(explanation_lines(study)).split()
+    assert "nan" not in " ".join(traced_lines(study)).split()
     assert host_section(study).count('class="timings"') == len(host_charts(study)["details"])
 
-    itself, whole = profile_of(study), profile_of(Study(history))
+    itself, whole = profile_of(study), profile_of(RunView(history))
     assert judge(compare([itself], [itself]), 0).failures == []
     comparison = compare([itself], [whole])
     judgement = judge(comparison, 0.1)
     assert not {"nan", "inf"} & set(
         re.findall("[a-z]+", str(comparison_lines(comparison, judgement)))
     )
-    shown = explanation_json(study), host_charts(study), comparison_json(comparison, judgement)
+    shown = json_of(study), host_charts(study), comparison_json(comparison, judgement)
     json.dumps(shown, allow_nan=False)

@@ -11,7 +11,8 @@ from glmon.model.clock import SECOND
 from glmon.model.events import Device, Queue, Running, Trace
 from glmon.model.metrics import Metric, Unit
 from glmon.model.platform import Gpu
-from glmon.report.explanation import explanation_json
+from glmon.report.view import RunView
+from tests.support.reports import json_of
 from tests.support.scenes import EPOCH, history_of, sample_batch
 from tests.support.simulation import CPU, GPU, MS, PLATFORM, Run, Sensor
 
@@ -258,7 +259,7 @@ def test_absurd_sensors_give_no_error(watts, maximum):
     power = Metric(POWER, Unit.WATTS, "Power", maximum=maximum)
     run = in_lockstep(Run(), 4, 50 * MS).rest(SECOND)
     history = run.history({POWER: lambda second: watts * int(second % 3)}, catalogue=[power])
-    json.dumps(explanation_json(Study(history)), allow_nan=False)
+    json.dumps(json_of(RunView(history)), allow_nan=False)
 
 
 def test_commands_that_overlap_split_the_energy_and_do_not_double_it():

@@ -1,9 +1,10 @@
 import pytest
-from glmon.report.explanation import explanation_json, explanation_lines, kernel_json
 
-from glmon.analysis.study import Study
 from glmon.model.clock import SECOND
 from glmon.model.quantities import listed, with_uncertainty
+from glmon.report.summary import traced_lines
+from glmon.report.view import RunView
+from tests.support.reports import json_of
 from tests.support.scenes import EPOCH
 from tests.support.simulation import MS, Run, Sensor
 
@@ -17,11 +18,11 @@ def study():
     )
     for _ in range(1000):
         run.launch("b", MS).launch("c", MS)
-    return Study(run.rest(SECOND).history(POWER))
+    return RunView(run.rest(SECOND).history(POWER))
 
 
 def test_the_text_has_rows_that_add_up_and_says_what_is_missing(study):
-    text = "\n".join(" ".join(line.split()) for line in explanation_lines(study))
+    text = "\n".join(" ".join(line.split()) for line in traced_lines(study))
     assert "a 3.00 s 1.50 kJ ±2% 500 W ±2% -" in text
     assert "(whole) 7.00 s 2.20 kJ" in text
     assert "No energy for b alone: readings 20.0 ms apart cannot tell it from c." in text
@@ -32,14 +33,14 @@ def test_the_text_has_rows_that_add_up_and_says_what_is_missing(study):
 
 
 def test_json_has_null_and_a_reason_for_what_is_unknown(study):
-    kernels = {s.operation.name: kernel_json(study, s.operation) for s in study.stats}
+    whole = json_of(study)
+    kernels = {kernel["name"]: kernel for kernel in whole["kernels"]}
     assert kernels["a"]["energy_j"] == pytest.approx(1500, rel=0.01)
     assert kernels["a"]["why_no_energy"] is None
     assert [size["local_size"] for size in kernels["a"]["by_work_size"]] == [[8], [64]]
     assert (kernels["b"]["energy_j"], kernels["b"]["by_work_size"][0]["local_size"]) == (None, None)
     assert "cannot tell it from c" in kernels["b"]["why_no_energy"]
 
-    whole = explanation_json(study)
     (device,) = whole["energy"]
     assert [row["operations"] for row in device["rows"]] == [["a"], ["b", "c"], []]
     assert sum(row["energy_j"] for row in device["rows"]) == pytest.approx(device["energy_j"])
@@ -57,3 +58,5 @@ def test_wording():
     ]
     spelled = [with_uncertainty(e, "{:g} W".format) for e in (None, (200, 10), (1, 9), (0, 0))]
     assert spelled == ["-", "200 W ±5%", "<10 W", "0 W"]
+    marked = [with_uncertainty(e, "{:g} W".format, "≈") for e in (None, (200, 10), (1, 9), (0, 0))]
+    assert marked == ["-", "≈200 W", "<10 W", "0 W"]

@@ -1,17 +1,16 @@
-import io
 import re
 import sys
 from dataclasses import replace
 
 import pytest
 
-from glmon.analysis.study import Study
 from glmon.cli.main import main
 from glmon.history import History
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric, Unit
-from glmon.report.html import charts, write_html
+from glmon.report.html import charts, html_page
+from glmon.report.view import RunView
 from glmon.tui.draw import ink
 from glmon.tui.state.legend import Legend
 from tests.support.browser import chromium, visit
@@ -32,8 +31,7 @@ def browser():
 
 
 def write(path, *histories):
-    with path.open("w", encoding="utf-8") as output:
-        write_html(histories, output, title=MARKUP)
+    path.write_text(html_page(list(map(RunView, histories)), title=MARKUP), "utf-8")
     return path
 
 
@@ -130,7 +128,7 @@ def test_kernels_have_the_colours_that_the_screen_gives_them():
     history = Run().launch("finish", MS).launch("first", MS).launch("busiest", 9 * MS).history()
     legend = Legend()
     legend.colours(history)
-    colours = charts.coloured(Study(history))
+    colours = charts.coloured(RunView(history))
     assert [*map(legend.colour, colours)] == [*map(ink.kernel, colours.values())] != []
     style = (REPOSITORY / "src/glmon/export/html/page.css").read_text()
     themes = ((REPOSITORY / f"themes/{name}.toml").read_text() for name in ("light", "dark"))
@@ -148,8 +146,6 @@ def test_without_the_chart_library_it_says_what_to_install(tmp_path, monkeypatch
 
 def test_a_range_leaves_out_what_is_outside_it():
     history = Run().launch("early", MS, 1000).rest(SECOND).launch("late", MS, 1000).history()
-    output = io.StringIO()
-    write_html([history], output, EPOCH + 1500 * MS)
-    own = output.getvalue().partition("<script>")[0]
+    own = html_page([RunView(history, EPOCH + 1500 * MS)]).partition("<script>")[0]
     assert ">late<" in own
     assert "early" not in own.partition("</style>")[2]

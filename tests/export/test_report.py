@@ -1,27 +1,23 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from glmon.analysis.study import Study
 from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import SECOND
 from glmon.model.events import Tally, Timing
 from glmon.model.metrics import Quality
 from glmon.report.as_json import report_json
+from glmon.report.html.sections import host_section
 from glmon.report.text import report_lines
+from glmon.report.view import RunView
 from tests.support.recordings import CATALOGUE, QUEUES, opening, traced, work
+from tests.support.reports import origin
 from tests.support.scenes import EPOCH, event, history_of, sample_batch
 
 
-def origin(ending="closed"):
-    command = ("glmon", "run", "--", "my prog")
-    return SimpleNamespace(path="run.glmon", command=command, ending=ending, damaged=False)
-
-
 def as_json(batches, *limits):
-    report = report_json(origin(), [Study(history_of(batches), *limits)])
+    report = report_json(origin(), [RunView(history_of(batches), *limits)])
     return json.loads(json.dumps(report, allow_nan=False))
 
 
@@ -29,7 +25,7 @@ def as_text(batches, ending="closed"):
     """With single spaces, so that tests do not depend on the widths of columns."""
     return [
         " ".join(line.split())
-        for line in report_lines(origin(ending), [Study(history_of(batches))])
+        for line in report_lines(origin(ending), [RunView(history_of(batches))])
     ]
 
 
@@ -119,16 +115,22 @@ def test_each_queues_clock_is_labelled():
 
 def test_a_dead_host_does_not_take_the_top_level():
     dead = history_of([Batch(EPOCH, link=Link(LinkState.DOWN, "refused"))])
-    report = report_json(origin(), [Study(dead), Study(history_of(work(2)))])
+    report = report_json(origin(), [RunView(dead), RunView(history_of(work(2)))])
     (other,) = report["other_hosts"]
     assert report["metrics"]["cpu.load"]["samples"] == 2
     assert (other["interval_s"], other["link"]["message"]) == (None, "refused")
 
 
 def test_a_damaged_file_never_claims_exact_counts():
-    studies = [Study(history_of([traced([event(0, 1)], tallies=(Tally(0, 0, 3),))]))]
-    damaged = origin()
+    history = history_of([traced([event(0, 1)], tallies=(Tally(0, 0, 3),))])
+    whole, damaged = origin(), origin()
     damaged.damaged = True
-    assert "Counts are exact" in "".join(report_lines(origin(), studies))
-    assert "Counts are exact" not in "".join(report_lines(damaged, studies))
-    assert "only of what survived" in "".join(report_lines(damaged, studies))
+
+    def text_and_page(recording):
+        view = RunView(history, origin=recording)
+        return "".join(report_lines(recording, [view])), host_section(view)
+
+    assert all("Counts are exact" in shown for shown in text_and_page(whole))
+    for shown in text_and_page(damaged):
+        assert "Counts are exact" not in shown
+        assert "only of what survived" in shown

@@ -1,6 +1,5 @@
 """A metric's minimum, mean and maximum, wherever they are shown."""
 
-import io
 import json
 import re
 import sqlite3
@@ -14,7 +13,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from glmon.analysis.study import Study
 from glmon.cli.main import main
 from glmon.history import levels
 from glmon.history.digest import Digester
@@ -25,8 +23,9 @@ from glmon.model.quantities import format_value
 from glmon.model.timeline import Window
 from glmon.recording.writer import Writer
 from glmon.report.as_json import report_json
-from glmon.report.html import write_html
+from glmon.report.html import html_page
 from glmon.report.text import report_lines
+from glmon.report.view import RunView
 from glmon.tui.panels import charts
 from tests.support.browser import chromium, visit
 from tests.support.recordings import (
@@ -197,8 +196,8 @@ def test_any_range_has_its_true_figures_live_and_in_both_formats(scene):
 def test_the_report_has_them_as_text_and_as_json(scene):
     for recording in scene.recordings:
         for start, end in scene.ranges(5):
-            studies = [Study(recording.timeline(), ns(start), ns(end))]
-            lines, listed = report_lines(recording, studies), report_json(recording, studies)
+            views = [RunView(recording.timeline(), ns(start), ns(end))]
+            lines, listed = report_lines(recording, views), report_json(recording, views)
             for name in UNITS:
                 numbers = tuple(listed["metrics"][name][key] for key in ("min", "mean", "max"))
                 assert (None if None in numbers else numbers) == scene.truth(name, start, end)
@@ -236,8 +235,7 @@ def test_the_screen_has_them_at_every_zoom_and_for_a_selection(scene, source):
 def test_the_page_lists_them_and_draws_up_to_them(scene, browser, tmp_path):
     for number, (start, end) in enumerate([(0, scene.length), (3333, scene.length - 7777)]):
         path, timeline = tmp_path / f"{number}.html", scene.recordings[number].timeline()
-        with path.open("w", encoding="utf-8") as output:
-            write_html([timeline], output, ns(start), ns(end))
+        path.write_text(html_page([RunView(timeline, ns(start), ns(end))]), "utf-8")
         seen = visit(browser, path)
         for name, label in (POWER, "GPU 0 power"), (LOAD, "CPU load"):
             truth = scene.truth(name, start, end).expected
@@ -265,10 +263,9 @@ def assert_drawn(page, label, truth):
 def test_the_pages_lines_end_where_any_range_does(scene):
     for start, end in scene.ranges(12):
         if (truth := scene.truth(POWER, start, end)) is not None:
-            output = io.StringIO()
             with mock.patch("glmon.report.html._chart_library", str):
-                write_html([scene.history], output, ns(start), ns(end))
-            (host,) = json.loads(re.search(r'id="data"[^>]*>([^<]*)', output.getvalue())[1])
+                page = html_page([RunView(scene.history, ns(start), ns(end))])
+            (host,) = json.loads(re.search(r'id="data"[^>]*>([^<]*)', page)[1])
             (chart,) = (metric for metric in host["metrics"] if metric["id"] == POWER)
             drawn = [v for key in ("values", "lows", "highs") for v in chart.get(key, ()) if v]
             assert (min(drawn), max(drawn)) == pytest.approx(truth.expected[::2], rel=1e-3)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from glmon.analysis.unexplained import Stall
     from glmon.report.view import KernelRow
 
+Row = TypeVar("Row")
 Row_contra = TypeVar("Row_contra", contravariant=True)
 
 
@@ -33,13 +34,13 @@ class Notation(NamedTuple):
 
     #: Goes before an estimate.
     mark: str = "~"
-    count: Callable[[int], str] = str
+    whole_number: Callable[[int], str] = str
     share: Callable[[float], str] = "{:.1%}".format
     #: Whether there is room for "±3%". If not, the mark stands for it.
     uncertainty: bool = True
 
 
-PLAIN = Notation()
+_PLAIN = Notation()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +58,9 @@ def marked(row: OperationStats, time_ns: float | None, mark: str) -> str:
     return (mark if row.estimated and time_ns is not None else "") + format_duration(time_ns)
 
 
-def cells(
-    columns: Sequence[ReportColumn[Row_contra]],
-    rows: Iterable[Row_contra],
-    notation: Notation = PLAIN,
-) -> list[list[str]]:
-    """The headings, and then each row."""
-    body = ([column.text(row, notation) for column in columns] for row in rows)
+def cells(columns: Sequence[ReportColumn[Row]], rows: Iterable[Row]) -> list[list[str]]:
+    """The headings, and then each row, in the notation of plain text."""
+    body = ([column.text(row, _PLAIN) for column in columns] for row in rows)
     return [[column.heading for column in columns], *body]
 
 
@@ -85,12 +82,14 @@ def _time(
     return ReportColumn(heading, lambda row, notation: marked(row, read(row), notation.mark), read)
 
 
-def _duration(heading: str, read: Callable[[Row_contra], float | None]) -> ReportColumn[Row_contra]:
+def _duration(heading: str, read: Callable[[Row], float | None]) -> ReportColumn[Row]:
     return ReportColumn(heading, lambda row, _: format_duration(read(row)))
 
 
 def _count(heading: str) -> ReportColumn[OperationStats | WorkSize]:
-    return ReportColumn(heading, lambda row, n: n.count(row.launches), lambda row: row.launches)
+    return ReportColumn(
+        heading, lambda row, n: n.whole_number(row.launches), lambda row: row.launches
+    )
 
 
 def _cost(

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from glmon.analysis.detail import Detail
 from glmon.analysis.findings import Finding
 from glmon.model.events import Operation
 from glmon.model.quantities import counted, format_duration
 from glmon.report import columns
-from glmon.report.columns import BYTES, COUNT, PLACE, RATE, TOTAL, Notation, ReportColumn, cells
+from glmon.report.columns import (
+    BYTES,
+    COUNT,
+    PLACE,
+    RATE,
+    TOTAL,
+    Notation,
+    ReportColumn,
+    Row,
+    cells,
+)
 from glmon.report.html.charts import coloured, details_of
 from glmon.report.html.markup import Cell, Markup, table, tag, together
 from glmon.report.missing import Same, group_missing
 from glmon.report.view import RunView
 
-Row = TypeVar("Row")
 Colours = dict[Operation, int]
 
-_NOTATION = Notation(count="{:,}".format)
+_NOTATION = Notation(whole_number="{:,}".format)
 _CALLS = COUNT, TOTAL, BYTES, RATE, PLACE
 _MOST_NAMES = 12
 _MOST_ROWS = 1000
@@ -62,7 +70,7 @@ def _finding(view: RunView, finding: Finding) -> Markup:
 def _kernels(view: RunView, colours: Colours) -> Iterator[Markup]:
     costs = columns.COST_COLUMNS if any(device.rows for device in view.attribution.devices) else ()
     heading = ["Kernel", *(c.heading for c in columns.KERNEL_COLUMNS), *(c.heading for c in costs)]
-    rows = [
+    rows: list[list[str | Cell]] = [
         [_name(r.operation, colours), *_cells(columns.KERNEL_COLUMNS, r), *_cells(costs, r.cost)]
         for r in view.kernels[:_MOST_ROWS]
     ]
@@ -111,9 +119,10 @@ def _detail(detail: Detail, colours: Colours) -> Markup:
 
 
 def _calls(view: RunView, colours: Colours) -> Iterator[Markup]:
-    rows = [[_name(r.operation, colours), *_cells(_CALLS, r)] for r in view.calls[:_MOST_ROWS]]
-    if rows:
-        yield table([["Call", *(column.heading for column in _CALLS)], *rows], "sortable")
+    rows: list[list[str | Cell]] = [["Call", *(column.heading for column in _CALLS)]]
+    rows += [[_name(r.operation, colours), *_cells(_CALLS, r)] for r in view.calls[:_MOST_ROWS]]
+    if view.calls:
+        yield table(rows, "sortable")
 
 
 def _metrics(view: RunView) -> Iterator[Markup]:

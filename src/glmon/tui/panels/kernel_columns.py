@@ -25,7 +25,7 @@ KernelColumn = Column[OperationStats]
 NOTATION = Notation("≈", "{:,}".format, lambda share: format_value(100 * share, Unit.PERCENT))
 # The uncertainty, and why a figure is not given, are in the kernel's detail.
 _BRIEF = NOTATION._replace(
-    count=lambda n: f"{n:,}" if n < 10**6 else format_value(n, Unit.EVENTS_PER_SECOND)[:-2],
+    whole_number=lambda n: f"{n:,}" if n < 10**6 else format_value(n, Unit.EVENTS_PER_SECOND)[:-2],
     uncertainty=False,
 )
 #: The width and the rank of each cost that the table shows.
@@ -50,7 +50,7 @@ def kernel_columns(
         is_kernel = row.operation.kind is Kind.KERNEL
         return () if is_kernel else [(shared.RATE.text(row, _BRIEF), inks.TEXT)]
 
-    columns = [
+    columns: list[KernelColumn] = [
         _name(scene, ranking, room),
         fitted(shared.LAUNCHES, 8, 2, _BRIEF),
         fitted(shared.TOTAL, 8, 1, ink=inks.TEXT | inks.BOLD),
