@@ -130,7 +130,7 @@ def test_kernels_have_the_colours_that_the_screen_gives_them():
     legend.colours(history)
     colours = charts.coloured(RunView(history))
     assert [*map(legend.colour, colours)] == [*map(ink.kernel, colours.values())] != []
-    style = (REPOSITORY / "src/glmon/export/html/page.css").read_text()
+    style = (REPOSITORY / "src/glmon/report/html/page.css").read_text()
     themes = ((REPOSITORY / f"themes/{name}.toml").read_text() for name in ("light", "dark"))
     palettes = "".join(re.search(r"(?s)kernels = \[.*?\]", theme)[0] for theme in themes)
     assert re.findall(r"--colour-\d+: (#\w+)", style) == re.findall(r"#\w+", palettes)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from glmon.analysis.profile import Contention, Key, OperationProfile, Profile
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
 from glmon.model.quantities import listed
+
+#: As they are spelled in JSON.
+Verdict = Literal["added", "removed", "not judged", "slower", "faster", "too noisy", "no change"]
 
 NOTABLE_CONTENTION = 0.1
 _TOO_NOISY = 0.25
@@ -77,7 +80,7 @@ class OperationChange:
         return real[0] if real and max(real) <= 0 else max(real, default=None)
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         if not self.launches.a or not self.launches.b:
             return "removed" if self.launches.a else "added"
         if self.worst is None:

@@ -1,7 +1,8 @@
-"""Whether a comparison shows B to be no slower than A, within a limit. Nothing else passes."""
+"""Whether two sets of runs show B to be no slower than A, within a limit. Nothing else passes."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,7 +11,10 @@ from typing import NamedTuple
 from glmon.analysis.change import Time
 from glmon.analysis.comparison import NOTABLE_CONTENTION, Comparison, OperationChange, Times
 from glmon.analysis.profile import Contention, Profile
-from glmon.model.events import Kind
+from glmon.analysis.scope import Scope
+from glmon.analysis.study import Origin
+from glmon.model.endings import describe_outcome
+from glmon.model.events import Flag, Kind
 from glmon.model.quantities import counted, format_duration, listed
 
 #: Less of the device's time than this is judged only as a part of the whole.
@@ -21,6 +25,11 @@ _ENOUGH_RUNS = 5
 _STALL = 5
 _TIME_ALL = "Record both sides with --timing all."
 _SAME_WORK = "Give both sides the same work, or if the change is meant, record a new baseline."
+_ENDINGS = {
+    None: "it has not been closed: it is still being written, or its recorder was killed",
+    "closed": "",
+    "rotated": "it holds only part of a run, which goes on in the next numbered file",
+}
 
 
 class GateFailure(NamedTuple):
@@ -56,10 +65,29 @@ class Judgement:
         return bool(self.faults or self.failures or (self.doubts and self.fail_undecided))
 
 
+def run_faults(scope: Scope, origin: Origin) -> list[str]:
+    """Why a recording is not the whole of a healthy run. Each is a clause, with no full stop."""
+    cut_off = _ENDINGS.get(origin.ending, f"its recording stopped early: {origin.ending}")
+    if origin.continues and not cut_off:
+        cut_off = "it holds only the last part of a run, which began in an earlier numbered file"
+    faults, outcome = [cut_off], scope.timeline.state().outcome
+    # Of a recording that was cut off, "still running" would be the same fault again.
+    if outcome and not outcome.succeeded and (outcome.signal or outcome.exit_status or not cut_off):
+        faults.append(describe_outcome(outcome))
+    faults += [f"its counts are incomplete: {gap.cause}" for gap in scope.uncounted]
+    if abandoned := scope.timeline.state().abandoned:
+        faults.append(f"a program ended with {counted(abandoned, 'command')} unfinished")
+    if failed := _failed_commands(scope):
+        faults.append(f"{counted(failed.total(), 'command')} failed, of {listed(list(failed))}")
+    if not any(item.total_ns and item.operation.kind.on_device for item in scope.stats):
+        faults.append("it is a run with no timed kernel or transfer; 'glmon report' says why")
+    return ["it is damaged"] if origin.damaged else list(filter(None, faults))
+
+
 def judge(
     comparison: Comparison, limit: float, faults: Sequence[str] = (), *, fail_undecided: bool = True
 ) -> Judgement:
-    """`faults` are those of single runs."""
+    """`faults` are the `run_faults` of single runs."""
     faults = list(dict.fromkeys(faults)) or _nothing_in_common(comparison)
     major = [item for item in comparison.operations if item.share >= LEAST_SHARE]
     failures = [found for item in major if (found := _failure(item, limit))]
@@ -267,3 +295,15 @@ def _blind_spots(comparison: Comparison, limit: float) -> Iterator[Doubt]:
                 " launches account for"
             )
             yield Doubt(WHOLE, why, _TIME_ALL)
+
+
+def _failed_commands(scope: Scope) -> Counter[str]:
+    failed: Counter[str] = Counter()
+    # A failed command is counted and not timed, so most runs need not be read through.
+    if any(item.estimated for item in scope.stats):
+        for chunk in scope.timeline.events(*scope.limits):
+            numbers = chunk["operation"][chunk["flags"] & Flag.FAILED.value != 0]
+            # Not builds: a program may try one that fails, to learn what the compiler can do.
+            numbers = numbers[scope.on_device(numbers)].tolist()
+            failed.update(scope.timeline.operations[number].name for number in numbers)
+    return failed

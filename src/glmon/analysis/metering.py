@@ -81,10 +81,10 @@ class Metering:
 
 def meter(scope: Scope, occupancy: Occupancy, device: int, gauge: Meter) -> Metering | None:
     """None if the gauge has no readings in or near the scope."""
-    return _Meter(scope, occupancy, device, gauge).run()
+    return _MeterFitter(scope, occupancy, device, gauge).run()
 
 
-class _Meter:
+class _MeterFitter:
     def __init__(self, scope: Scope, occupancy: Occupancy, device: int, gauge: Meter) -> None:
         self._scope, self._occupancy, self._device, self._gauge = scope, occupancy, device, gauge
         self._interval_ns = scope.state.interval_ns

@@ -1,1 +1,1 @@
-"""One module per output format."""
+"""Samples and events in other programs' formats: Perfetto, CSV, JSON Lines and Prometheus."""

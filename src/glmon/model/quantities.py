@@ -13,6 +13,12 @@ UNKNOWN = "-"
 _LONGEST_NAME = 60
 _DECIMAL = ("", "k", "M", "G", "T", "P")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
+_SYMBOLS = {
+    Unit.WATTS: "W",
+    Unit.HERTZ: "Hz",
+    Unit.BYTES_PER_SECOND: "B/s",
+    Unit.EVENTS_PER_SECOND: "/s",
+}
 _NANOSECONDS = {
     "ns": 1.0,
     "us": 1e3,
@@ -45,10 +51,16 @@ def format_value(value: float | None, unit: Unit) -> str:
         return _digits(value)
     if unit is Unit.BYTES:
         return _prefixed(value, 1024, _BINARY, "B")
-    if unit is Unit.WATTS:
-        return _prefixed(value, 1000, _DECIMAL, "W")
-    symbol = {Unit.HERTZ: "Hz", Unit.BYTES_PER_SECOND: "B/s", Unit.EVENTS_PER_SECOND: "/s"}[unit]
+    return format_decimal(value, _SYMBOLS[unit])
+
+
+def format_decimal(value: float, symbol: str = "") -> str:
+    """With a decimal prefix: "1.20 M", "35.0 GFLOP/s"."""
     return _prefixed(value, 1000, _DECIMAL, symbol)
+
+
+def format_rate(bytes_per_second: float | None) -> str:
+    return format_value(bytes_per_second, Unit.BYTES_PER_SECOND)
 
 
 def format_energy(joules: float | None) -> str:
@@ -56,7 +68,7 @@ def format_energy(joules: float | None) -> str:
         return UNKNOWN
     if 0 < abs(joules) < 0.9995:
         return f"{_digits(joules * 1000)} mJ"
-    return _prefixed(joules, 1000, _DECIMAL, "J")
+    return format_decimal(joules, "J")
 
 
 def format_duration(nanoseconds: float | None) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import format_decimal, format_duration, format_rate, format_value
 from glmon.model.text import printable
 from glmon.probe.child import Message
 from glmon.probe.inventory_text import describe_device, describe_timing
@@ -49,21 +49,22 @@ def _launch(launch: Message) -> Iterator[tuple[str, str]]:
 
 def _transfer(transfer: Message) -> Iterator[tuple[str, str]]:
     for way in ("to_device", "from_device"):
-        plain, pinned = (_rate(transfer[f"{kind}{way}_bytes_per_s"]) for kind in ("", "pinned_"))
+        plain, pinned = (
+            format_rate(transfer[f"{kind}{way}_bytes_per_s"]) for kind in ("", "pinned_")
+        )
         yield way.replace("_", " "), f"{plain}  (pinned {pinned})"
 
 
 def _memory(memory: Message) -> Iterator[tuple[str, str]]:
-    yield "read", _rate(memory["read_bytes_per_s"])
-    yield "write", _rate(memory["write_bytes_per_s"])
-    yield "copy", f"{_rate(memory['copy_bytes_per_s'])}  (reads and writes together)"
+    yield "read", format_rate(memory["read_bytes_per_s"])
+    yield "write", format_rate(memory["write_bytes_per_s"])
+    yield "copy", f"{format_rate(memory['copy_bytes_per_s'])}  (reads and writes together)"
 
 
 def _compute(compute: Message) -> Iterator[tuple[str, str]]:
     for precision in ("fp32", "fp64"):
         flops = compute[f"{precision}_flops"]
-        rate = format_value(flops, Unit.EVENTS_PER_SECOND).replace("/s", "FLOP/s")
-        yield precision, "not supported" if flops is None else rate
+        yield precision, "not supported" if flops is None else format_decimal(flops, "FLOP/s")
 
 
 def _sweep(sweep: Message) -> Iterator[tuple[str, str]]:
@@ -77,10 +78,8 @@ def _sweep(sweep: Message) -> Iterator[tuple[str, str]]:
             length = _BAR_COLUMNS * math.log(latency / least, max(*latencies, 4 * least) / least)
             mark = "  <- a cache ends about here" if size in ends else ""
             figure = f"{latency * SECOND:7.1f} ns"
-            yield (
-                f"{format_value(size, Unit.BYTES):>8}",
-                f"{figure} {_BAR * math.ceil(length)}{mark}",
-            )
+            bar = _BAR * math.ceil(length)
+            yield f"{format_value(size, Unit.BYTES):>8}", f"{figure} {bar}{mark}"
 
 
 def _clock(clock: Message) -> Iterator[tuple[str, str]]:
@@ -91,10 +90,8 @@ def _clock(clock: Message) -> Iterator[tuple[str, str]]:
         yield "resolution", format_duration(clock["resolution_ns"])
         if clock["drift_ppm"] is not None:
             yield "drift", f"{clock['drift_ppm']:+.1f} ppm against CLOCK_MONOTONIC"
-        yield (
-            "durations",
-            f"{clock['duration_ratio']:.3f} times the host's measure of a long kernel",
-        )
+        ratio = clock["duration_ratio"]
+        yield "durations", f"{ratio:.3f} times the host's measure of a long kernel"
         yield "stamps", "in order" if clock["stamps_in_order"] else "OUT OF ORDER"
     if clock["timing"]:
         yield "timeline", describe_timing(clock["timing"], clock["note"])
@@ -104,7 +101,3 @@ def _clock(clock: Message) -> Iterator[tuple[str, str]]:
 
 def _time(seconds: float) -> str:
     return format_duration(seconds * SECOND)
-
-
-def _rate(bytes_per_s: float) -> str:
-    return format_value(bytes_per_s, Unit.BYTES_PER_SECOND)

@@ -10,9 +10,9 @@ from glmon.analysis.attribution import Cost, DeviceCosts
 from glmon.analysis.detail import WorkSize
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
+from glmon.analysis.launches import Stall
 from glmon.analysis.metering import Estimate
 from glmon.analysis.study import Origin
-from glmon.analysis.unexplained import Stall
 from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.events import Queue

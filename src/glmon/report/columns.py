@@ -12,6 +12,7 @@ from glmon.model.quantities import (
     UNKNOWN,
     format_duration,
     format_energy,
+    format_rate,
     format_value,
     listed,
     with_uncertainty,
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from glmon.analysis.attribution import Cost, DeviceCosts
     from glmon.analysis.detail import WorkSize
     from glmon.analysis.kernels import OperationStats
+    from glmon.analysis.launches import Stall
     from glmon.analysis.metering import Estimate
-    from glmon.analysis.unexplained import Stall
     from glmon.report.view import KernelRow
 
 Row = TypeVar("Row")
@@ -107,7 +108,6 @@ def _cost(
 
 
 _watts = partial(format_value, unit=Unit.WATTS)
-_rate = partial(format_value, unit=Unit.BYTES_PER_SECOND)
 
 LAUNCHES, COUNT = _count("Launches"), _count("Count")
 TOTAL = _time("Total", lambda row: row.total_ns)
@@ -124,7 +124,7 @@ BYTES: ReportColumn[OperationStats] = ReportColumn(
     "Bytes", lambda row, _: format_value(row.bytes or None, Unit.BYTES), lambda row: row.bytes
 )
 RATE: ReportColumn[OperationStats] = ReportColumn(
-    "Rate", lambda row, _: _rate(row.bytes_per_second), lambda row: row.bytes_per_second
+    "Rate", lambda row, _: format_rate(row.bytes_per_second), lambda row: row.bytes_per_second
 )
 PLACE: ReportColumn[OperationStats] = ReportColumn(
     "On", lambda row, _: "device" if row.operation.kind.on_device else "host"
@@ -133,13 +133,17 @@ PLACE: ReportColumn[OperationStats] = ReportColumn(
 BUSY: ReportColumn[Cost] = _duration("Time", lambda cost: cost.busy_ns or None)
 ENERGY = _cost("Energy", lambda c: c.energy_j, format_energy, lambda c: c.why_no_energy)
 POWER = _cost("Power", lambda c: c.watts, _watts, lambda c: c.why_no_energy)
-BANDWIDTH = _cost("Bandwidth", lambda c: c.bytes_per_second, _rate, lambda c: c.why_no_bandwidth)
+BANDWIDTH = _cost(
+    "Bandwidth", lambda c: c.bytes_per_second, format_rate, lambda c: c.why_no_bandwidth
+)
 
 SIZE_MEDIAN: ReportColumn[WorkSize] = _duration("Median", lambda size: size.p50_ns)
 SIZE_P95: ReportColumn[WorkSize] = _duration("p95", lambda size: size.p95_ns)
 SIZE_MAX: ReportColumn[WorkSize] = _duration("Max", lambda size: size.max_ns)
 
+#: After the kernel's name, which each output shortens and colours in its own way.
 KERNEL_COLUMNS: tuple[ReportColumn[KernelRow], ...] = LAUNCHES, TOTAL, SHARE, MEAN, MEDIAN, P95, MAX
+TRANSFER_COLUMNS = COUNT, TOTAL, BYTES, RATE
 #: Of what a sensor measured, for a kernel or for a row of a device's energy.
 COST_COLUMNS = ENERGY, POWER, BANDWIDTH
 SIZE_COLUMNS: tuple[ReportColumn[WorkSize], ...] = (

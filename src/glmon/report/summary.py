@@ -11,7 +11,7 @@ from glmon.analysis.kernels import OperationStats
 from glmon.model.quantities import short
 from glmon.model.timeline import Timeline
 from glmon.report import columns
-from glmon.report.columns import BYTES, COUNT, PLACE, RATE, TOTAL, ReportColumn, cells
+from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells
 from glmon.report.tables import spaced, table
 from glmon.report.view import RunView
 
@@ -35,7 +35,7 @@ def traced_lines(view: RunView) -> list[str]:
         [
             _operations("Kernel", _KERNELS, view.kernels),
             _unexplained(view) if view.unexplained_ns else [],
-            _operations("Transfer", (COUNT, TOTAL, BYTES, RATE), view.transfers),
+            _operations("Transfer", columns.TRANSFER_COLUMNS, view.transfers),
             _operations("Other", (PLACE, COUNT, TOTAL), view.other_calls, text_columns=2),
             view.caveats,
             *_energy(view),

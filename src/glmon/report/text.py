@@ -42,6 +42,7 @@ def _metrics(view: RunView) -> list[str]:
         return ["No samples are in this range." if any(view.limits) else "There are no samples."]
     singles = set(filter(ONE_CPU.match, view.summaries))
     hidden = singles if len(singles) > _MOST_ROWS_OF_SINGLE_CPUS else set()
+    shown = [row for row in view.metrics if row.metric.id not in hidden]
     rows = [
         (
             row.metric.id + row.qualifier,
@@ -49,10 +50,10 @@ def _metrics(view: RunView) -> list[str]:
             str(row.summary.samples),
             "" if row.energy_j is None else format_energy(row.energy_j),
         )
-        for row in view.metrics
-        if row.summary and row.metric.id not in hidden
+        for row in shown
+        if row.summary
     ]
-    energy = "Energy" if any(row[-1] for row in rows) else ""
+    energy = "Energy" if any(row.energy_j is not None for row in shown) else ""
     lines = table([("Metric", "Min", "Mean", "Max", "Samples", energy), *rows])
     if hidden:
         lines.append(f"--json also has {len(hidden)} metrics of single CPUs.")

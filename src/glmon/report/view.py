@@ -11,9 +11,9 @@ from glmon.analysis.attribution import Cost, DeviceCosts
 from glmon.analysis.detail import WorkSize
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
+from glmon.analysis.launches import Stall, longest_stalls
 from glmon.analysis.scope import HOST_CALLS
 from glmon.analysis.study import Origin, Study
-from glmon.analysis.unexplained import Stall, longest_stalls
 from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.endings import describe_outcome

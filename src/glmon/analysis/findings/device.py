@@ -15,6 +15,7 @@ from glmon.model.metrics import Unit
 from glmon.model.quantities import (
     format_cpus,
     format_duration,
+    format_rate,
     format_value,
     listed,
     short,
@@ -46,9 +47,10 @@ def bandwidth_bound(clues: Clues) -> Iterator[Finding]:
             f"{short(operation.name)} runs at {min(rate.value / gauge.maximum, 1):.0%} of the"
             " device's memory bandwidth. Only moving fewer bytes will make it much faster."
         )
+        sensors = " + ".join(gauge.metric_ids)
         evidence = (
-            f"{with_uncertainty(rate, _rate)} while it ran, by {' + '.join(gauge.metric_ids)};"
-            f" the peak is {_rate(gauge.maximum)}.",
+            f"{with_uncertainty(rate, format_rate)} while it ran, by {sensors};"
+            f" the peak is {format_rate(gauge.maximum)}.",
         )
         when = extent(scope.durations[scope.durations["operation"] == operation.id])
         yield Finding("bandwidth_bound", message, evidence, *when, kernel.total_ns or 0, operation)
@@ -200,7 +202,3 @@ def _reason(metric_id: str) -> str:
 
 def _extent(readings: Readings) -> tuple[int, int]:
     return int(readings.start_ns[0]), int(readings.end_ns[-1])
-
-
-def _rate(bytes_per_second: float) -> str:
-    return format_value(bytes_per_second, Unit.BYTES_PER_SECOND)

@@ -13,7 +13,14 @@ from glmon.analysis.launches import weighted_quantiles
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
-from glmon.model.quantities import counted, format_duration, format_value, listed, short
+from glmon.model.quantities import (
+    counted,
+    format_duration,
+    format_rate,
+    format_value,
+    listed,
+    short,
+)
 
 #: Less time than this is nobody's problem.
 _WORTH_SAYING_NS = 50 * MILLISECOND
@@ -169,8 +176,7 @@ def _describe_transfer(item: OperationStats) -> str:
     )
     if item.bytes_per_second:
         size = format_value(item.bytes / item.launches, Unit.BYTES)
-        rate = format_value(item.bytes_per_second, Unit.BYTES_PER_SECOND)
-        text += f", {size} each at {rate}"
+        text += f", {size} each at {format_rate(item.bytes_per_second)}"
     return text + "."
 
 

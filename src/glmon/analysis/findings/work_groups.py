@@ -142,9 +142,10 @@ def _cache_verdict(scope: Scope, alike: Alike, best: _Size, worst: _Size) -> str
     at_best, at_worst = (_misses_per_launch(scope, alike, size) for size in (best, worst))
     if not at_best or not at_worst:
         return f"{unconfirmed}: no reading covers one size alone. Try a shorter --interval."
-    verdict = "the likely cause" if at_worst >= 1.5 * at_best else "not the cause"
-    if at_worst / worst.median_ns < 1.2 * at_best / best.median_ns and verdict != "not the cause":
-        verdict = "a possible cause"
+    verdict = "not the cause"
+    if at_worst >= 1.5 * at_best:
+        more_often = at_worst / worst.median_ns >= 1.2 * at_best / best.median_ns
+        verdict = "the likely cause" if more_often else "a possible cause"
     return (
         f"The cache is {verdict}: about {at_worst:,.0f} misses a launch at {worst.label},"
         f" against {at_best:,.0f} at {best.label}."

@@ -75,8 +75,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
     """Adds what is wrong with each run to `faults`."""
+    from glmon.analysis.gate import run_faults
     from glmon.analysis.profile import profile_of
-    from glmon.analysis.run_faults import run_faults
     from glmon.analysis.study import Study
 
     files = sorted(map(str, Path(path).glob(f"*{_SUFFIX}"))) if Path(path).is_dir() else [path]

@@ -9,17 +9,7 @@ from glmon.analysis.findings import Finding
 from glmon.model.events import Operation
 from glmon.model.quantities import counted, format_duration
 from glmon.report import columns
-from glmon.report.columns import (
-    BYTES,
-    COUNT,
-    PLACE,
-    RATE,
-    TOTAL,
-    Notation,
-    ReportColumn,
-    Row,
-    cells,
-)
+from glmon.report.columns import Notation, ReportColumn, Row, cells
 from glmon.report.html.charts import coloured, details_of
 from glmon.report.html.markup import Cell, Markup, table, tag, together
 from glmon.report.missing import Same, group_missing
@@ -28,7 +18,7 @@ from glmon.report.view import RunView
 Colours = dict[Operation, int]
 
 _NOTATION = Notation(whole_number="{:,}".format)
-_CALLS = COUNT, TOTAL, BYTES, RATE, PLACE
+_CALLS = *columns.TRANSFER_COLUMNS, columns.PLACE
 _MOST_NAMES = 12
 _MOST_ROWS = 1000
 _MOST_STALLS = 50

@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from glmon.analysis.kernels import OperationStats
 from glmon.model.metrics import Unit
-from glmon.model.quantities import counted, format_value
+from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value
+from glmon.model.timeline import BINS_PER_OCTAVE
 from glmon.report import columns as shared
-from glmon.tui.dialogs.detail_charts import duration_charts, work_size_table
 from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
 from glmon.tui.dialogs.findings import finding_lines
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Rect
-from glmon.tui.draw.table import Row
-from glmon.tui.draw.text import Line, Span, line_width, shorten_name
-from glmon.tui.panels.kernel_columns import NOTATION
+from glmon.tui.draw.canvas import Canvas, Cells, Rect
+from glmon.tui.draw.glyphs import Glyphs
+from glmon.tui.draw.ink import Ink
+from glmon.tui.draw.raster import COLUMNS_PER_CELL, area_chart
+from glmon.tui.draw.scale import round_up
+from glmon.tui.draw.table import Column, Row, fit_columns
+from glmon.tui.draw.text import Line, Span, line_width, shorten, shorten_name
+from glmon.tui.draw.times import clock_label
+from glmon.tui.panels.kernel_columns import NOTATION, fitted
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import Cost
-    from glmon.analysis.detail import Detail
+    from glmon.analysis.detail import Detail, WorkSize
 
 _LEAD = 11
 _Figure = tuple[str, str]
+_SCALE_WIDTH, _GAP = 9, 3
+_SIDE_BY_SIDE = 70
+_FEWEST_BINS = 16
+_BIN_RATIO = 2 ** (1 / BINS_PER_OCTAVE)
+#: One slow first launch must not flatten all the others.
+_HEADROOM = 2
 
 
 class KernelDetail(Page):
@@ -121,3 +135,105 @@ def _row(label: str, figures: Iterable[_Figure], width: int) -> list[list[Span]]
             lines.append([(("" if lines else label).ljust(_LEAD), inks.ACCENT)])
         lines[-1] += [*spans, ("   ", inks.TEXT)]
     return [line[:-1] for line in lines]
+
+
+def duration_charts(detail: Detail, width: int, rows: int, ink: Ink, glyphs: Glyphs) -> list[Line]:
+    """As lines of text, so that they scroll with the page."""
+    each = (width - _GAP) // 2 if width >= _SIDE_BY_SIDE else width
+    cells = max(each - _SCALE_WIDTH, 1)
+    left = _histogram(detail, cells, rows, ink, glyphs)
+    right = _over_time(detail, cells, rows, ink, glyphs)
+    if each == width:
+        return [*left, [], *right]
+    return [
+        [*first, (" " * (each + _GAP - line_width(first)), inks.TEXT), *second]
+        for first, second in zip(left, right, strict=True)
+    ]
+
+
+def _histogram(detail: Detail, cells: int, rows: int, ink: Ink, glyphs: Glyphs) -> list[Line]:
+    """On a scale of ratios, where two humps stand apart whatever their size."""
+    edges_ns, launches = detail.histogram
+    margin = max((_FEWEST_BINS - len(launches)) // 2, 1)
+    launches = np.pad(launches, margin)
+    # Stretched if there are more cells than bins, and summed if there are fewer.
+    bars = np.add.reduceat(launches, np.arange(cells) * len(launches) // cells)
+    level = np.where(bars > 0, bars / bars.max(), np.nan).repeat(COLUMNS_PER_CELL)
+    chart = area_chart(level, level, rows, replace(glyphs, braille=False))
+    low_ns, high_ns = edges_ns[0] / _BIN_RATIO**margin, edges_ns[-1] * _BIN_RATIO**margin
+    ticks = [format_duration(ns) for ns in (low_ns, (low_ns * high_ns) ** 0.5, high_ns)]
+    return _framed("Launches by duration", chart, f"{bars.max():,.0f}", ticks, ink)
+
+
+def _over_time(detail: Detail, cells: int, rows: int, ink: Ink, glyphs: Glyphs) -> list[Line]:
+    window, (_, peak, mean) = detail.over_time(cells * COLUMNS_PER_CELL)
+    longest_ns = detail.stats.max_ns or 1
+    top_ns = round_up(max(min(longest_ns, _HEADROOM * (detail.stats.p95_ns or 1)), 1), Unit.RATIO)
+    chart = area_chart(mean / top_ns, peak / top_ns, rows, glyphs)
+    precision_ns = window.end_ns - window.start_ns
+    ticks = [clock_label(ns, precision_ns // 4 + 1) for ns in (window.start_ns, window.end_ns)]
+    title = "Duration over time"
+    if not len(detail.launches.events):
+        title, ticks = f"{title}: no longer kept", ["", ""]
+    elif not detail.launches.complete:
+        title += ", from excerpts"
+    top = format_duration(top_ns) + ("+" if longest_ns > top_ns else "")
+    return _framed(title, chart, top, ticks, ink)
+
+
+def _framed(title: str, chart: Cells, top: str, ticks: Sequence[str], ink: Ink) -> list[Line]:
+    cells = chart.shape[1]
+    lines: list[Line] = [[(shorten(title, cells + _SCALE_WIDTH), inks.ACCENT | inks.BOLD)]]
+    for y, row in enumerate(chart.tolist()):
+        scale = shorten("" if y else top, _SCALE_WIDTH - 1).rjust(_SCALE_WIDTH - 1)
+        axis = "│" if y else "┐"
+        lines.append([(scale, inks.MUTED), (axis, inks.BORDER), ("".join(map(chr, row)), ink)])
+    if sum(map(len, ticks)) + 4 > cells:
+        ticks = (ticks[0], ticks[-1])
+    between = cells - len(ticks[0]) - len(ticks[-1])
+    labels = ticks[0] + "".join(ticks[1:-1]).center(between) + ticks[-1]
+    lines.append([("└".rjust(_SCALE_WIDTH) + "─" * cells, inks.BORDER)])
+    return [*lines, [(" " * _SCALE_WIDTH + shorten(labels, cells), inks.MUTED)]]
+
+
+def work_size_table(sizes: Sequence[WorkSize], width: int, ink: Ink) -> list[Line]:
+    fastest = min(sizes, key=lambda size: size.p50_ns)
+    longest_ns = max(size.p95_ns for size in sizes) or 1
+
+    def label(size: WorkSize, _: int) -> Line:
+        best = size is fastest and len(sizes) > 1
+        return [(size.label, (inks.GOOD if best else inks.TEXT) | inks.BOLD)]
+
+    def relative(size: WorkSize, _: int) -> Line:
+        if size is fastest:
+            return [("fastest" if len(sizes) > 1 else "", inks.GOOD)]
+        return [(f"{size.relative:,.2f}×" if size.relative else UNKNOWN, inks.TEXT)]
+
+    def spread(size: WorkSize, room: int) -> Line:
+        low, middle, high = (
+            round(ns / longest_ns * (room - 1)) for ns in (size.p5_ns, size.p50_ns, size.p95_ns)
+        )
+        marks = "━" * (middle - low) + "█" + "━" * (high - middle)
+        return [("─" * low, inks.BORDER), (marks, ink)]
+
+    columns: list[Column[WorkSize]] = [
+        Column("size", max(*(len(size.label) for size in sizes), 4), label),
+        fitted(shared.LAUNCHES, 9, 4),
+        fitted(shared.SIZE_MEDIAN, 7, 1),
+        Column("", 7, relative, 2),
+        fitted(shared.SIZE_P95, 7, 5),
+        fitted(shared.SIZE_MAX, 7, 6),
+        Column("p5, median and p95", 18, spread, 3, widest=80),
+    ]
+    kept = fit_columns(columns, width)
+    headings: list[Line] = [[(column.heading, inks.MUTED)] for column, _ in kept]
+    rows = [[column.cell(size, room) for column, room in kept] for size in sizes]
+    return [_joined(cells, kept) for cells in (headings, *rows)]
+
+
+def _joined(cells: Sequence[Line], columns: Sequence[tuple[Column[WorkSize], int]]) -> Line:
+    line: list[tuple[str, Ink]] = []
+    for cell, (column, room) in zip(cells, columns, strict=True):
+        space = "" if column.widest else " " * (room - line_width(cell))
+        line += [(f"  {space}" if line else space, inks.TEXT), *cell]
+    return line

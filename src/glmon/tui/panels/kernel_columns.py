@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from glmon.analysis.kernels import OperationStats
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_value
+from glmon.model.quantities import format_decimal, format_value
 from glmon.report import columns as shared
 from glmon.report.columns import Notation, ReportColumn
 from glmon.tui.draw import ink as inks
@@ -25,8 +25,7 @@ KernelColumn = Column[OperationStats]
 NOTATION = Notation("≈", "{:,}".format, lambda share: format_value(100 * share, Unit.PERCENT))
 # The uncertainty, and why a figure is not given, are in the kernel's detail.
 _BRIEF = NOTATION._replace(
-    whole_number=lambda n: f"{n:,}" if n < 10**6 else format_value(n, Unit.EVENTS_PER_SECOND)[:-2],
-    uncertainty=False,
+    whole_number=lambda n: f"{n:,}" if n < 10**6 else format_decimal(n), uncertainty=False
 )
 #: The width and the rank of each cost that the table shows.
 _COSTS = {shared.ENERGY: (8, 6), shared.POWER: (8, 7), shared.BANDWIDTH: (10, 8)}
