@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from enum import Enum
 
 import pytest
@@ -67,7 +66,6 @@ def test_a_kernel_names_its_api_where_that_is_known():
     operations = Operation(0, Kind.KERNEL, "a", "opencl"), Operation(1, Kind.KERNEL, "b")
     batch = trace_batch([event(0, 9), event(9, 1, operation=1)], operations=operations)
     view = RunView(history_of([batch]))
-    view.stats = [replace(row, operation=o) for row, o in zip(view.stats, operations, strict=True)]
     assert [(k["name"], k["api"]) for k in json_of(view)["kernels"]] == [
         ("a", "opencl"),
         ("b", None),
