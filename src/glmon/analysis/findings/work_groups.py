@@ -9,21 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.detail import local_keys, size_label, size_of
-from glmon.analysis.findings.alike import (
+from glmon.analysis.findings.clues import (
     CACHE_MISSES,
     Alike,
+    Clues,
+    Finding,
     alike_launches,
+    extent,
     why_unmeasured,
 )
-from glmon.analysis.findings.finding import Clues, Finding, extent
 from glmon.analysis.hardware import CPU
 from glmon.analysis.readings import amount_within, lengths_ns
 from glmon.analysis.scope import Scope
-from glmon.analysis.wording import listed, short, times
 from glmon.model.clock import SECOND
 from glmon.model.events import Device
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value
+from glmon.model.quantities import format_duration, format_value, listed, short, times
 from glmon.model.timeline import Readings
 
 _FEWEST_LAUNCHES = 3
@@ -141,9 +142,10 @@ def _cache_verdict(scope: Scope, alike: Alike, best: _Size, worst: _Size) -> str
     at_best, at_worst = (_misses_per_launch(scope, alike, size) for size in (best, worst))
     if not at_best or not at_worst:
         return f"{unconfirmed}: no reading covers one size alone. Try a shorter --interval."
-    verdict = "the likely cause" if at_worst >= 1.5 * at_best else "not the cause"
-    if at_worst / worst.median_ns < 1.2 * at_best / best.median_ns and verdict != "not the cause":
-        verdict = "a possible cause"
+    verdict = "not the cause"
+    if at_worst >= 1.5 * at_best:
+        more_often = at_worst / worst.median_ns >= 1.2 * at_best / best.median_ns
+        verdict = "the likely cause" if more_often else "a possible cause"
     return (
         f"The cache is {verdict}: about {at_worst:,.0f} misses a launch at {worst.label},"
         f" against {at_best:,.0f} at {best.label}."

@@ -75,8 +75,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
     """Adds what is wrong with each run to `faults`."""
+    from glmon.analysis.gate import run_faults
     from glmon.analysis.profile import profile_of
-    from glmon.analysis.run_faults import run_faults
     from glmon.analysis.study import Study
 
     files = sorted(map(str, Path(path).glob(f"*{_SUFFIX}"))) if Path(path).is_dir() else [path]
@@ -87,10 +87,7 @@ def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
         with opened(file) as recording:
             study, name = Study(recording.timeline(host)), printable(file)
             profiles.append(profile_of(study, name))
-            found = run_faults(study, recording.ending, recording.continues)
-            # Last, since reading may find damage.
-            found = ["it is damaged"] if recording.damaged else found
-            faults += [f"{name}: {fault}" for fault in found]
+            faults += [f"{name}: {fault}" for fault in run_faults(study, recording)]
     return profiles
 
 
