@@ -32,7 +32,7 @@ from glmon.model.metrics import ALWAYS_LISTED, Metric, Sample, Unit
 from glmon.recording.reader import Recording
 from glmon.recording.writer import Writer
 from glmon.tui.appearance import appearance_for
-from glmon.tui.frame import draw_frame
+from glmon.tui.frame import next_frame
 from glmon.tui.options import ScreenOptions
 from glmon.tui.state.screen import ScreenState
 from tests.support import tracing
@@ -165,14 +165,14 @@ def first_frame_s(path):
 def seek_s(path, width_ns):
     """The processor time of a frame at a random place, with none of the file decoded yet."""
     with Recording(path) as earlier, Recording(path, follow=True) as recording:
-        session = ScreenState(earlier.timelines, appearance_for(ScreenOptions()))
-        draw_frame(session, 160, 48)
-        session.timelines = recording.timelines
+        screen = ScreenState(earlier.timelines, appearance_for(ScreenOptions()))
+        next_frame(screen, 160, 48)
+        screen.timelines = recording.timelines
         first, last = recording.timeline().span()
         start_ns = random.randrange(first, last - width_ns)
         began = time.thread_time()
-        session.viewport.show_range(start_ns, start_ns + width_ns)
-        draw_frame(session, 160, 48)
+        screen.viewport.show_range(start_ns, start_ns + width_ns)
+        next_frame(screen, 160, 48)
         return time.thread_time() - began
 
 

@@ -167,6 +167,8 @@ def test_a_loader_that_ignores_layers_is_told_apart_and_traced_through_the_shim(
 
 def test_a_device_that_cannot_build_is_named_though_another_works(tmp_path):
     environ = with_meddling(tmp_path, "first build fails") | {"POCL_DEVICES": "basic pthread"}
+    environ["OPENCL_LAYERS"] = str(tmp_path / "libmeddling.so")  # Debian's loader has no folder.
+    del environ["OPENCL_LAYER_PATH"]
 
     tracing = inventory.gather(environ, watch_traced)["tracing"]
 

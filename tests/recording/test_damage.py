@@ -11,7 +11,6 @@ from random import Random
 
 import pytest
 
-from glmon.analysis.study import Study
 from glmon.export import records, tracks
 from glmon.export.perfetto import PerfettoWriter
 from glmon.export.selection import Selection
@@ -23,6 +22,7 @@ from glmon.recording.reader import Recording, RecordingWarning
 from glmon.recording.tables import DamageError
 from glmon.report.as_json import report_json
 from glmon.report.text import report_lines
+from glmon.report.view import RunView
 from tests.support.recordings import all_events, assert_same_contents, record, rewrite, whole, work
 from tests.support.scenes import EPOCH, history_of
 from tests.support.tools import glmon
@@ -47,12 +47,12 @@ def use_in_every_way(recording):
             timeline.activity(Window(EPOCH, column_ns, 40))
             timeline.series(list(timeline.metric_columns), Window(EPOCH, column_ns, 40))
         timeline.state(EPOCH + 3 * SECOND)
-    studies = [Study(timeline) for timeline in recording.timelines]
-    report_json(recording, studies)
+    views = [RunView(timeline, origin=recording) for timeline in recording.timelines]
+    report_json(recording, views)
     text = io.StringIO()
     records.write_json_lines(Selection(recording.timelines), text)
     tracks.draw(Selection(recording.timelines), PerfettoWriter(io.BytesIO()))
-    return "\n".join(report_lines(recording, studies))
+    return "\n".join(report_lines(recording, views))
 
 
 def test_a_cut_at_any_offset_gives_what_lies_before_it_and_says_so(tmp_path):

@@ -95,7 +95,6 @@ class View:
 
     def __init__(self, *timelines, size=(160, 48), analyse=False, **options):
         self.screen, self.size = state_for(*timelines, **options), size
-        self.session = self.screen  # REMOVE-AFTER-MERGE
         self.viewport, self.mouse = self.screen.viewport, Mouse(self.screen)
         if not analyse:
             self.screen.inspection.costs = self.screen.inspection.findings = lambda *_: None

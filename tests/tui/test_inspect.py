@@ -47,7 +47,7 @@ def test_a_finding_is_hinted_at_listed_and_can_be_gone_to(analysed):
     assert "1  pressure_solve is fastest" in analysed.resize(160, 48).press("f").text
     assert "(idle)" in analysed.press("end").text
     analysed.press("1")
-    assert analysed.session.chosen_operation.name == "pressure_solve"
+    assert analysed.screen.chosen_operation.name == "pressure_solve"
     assert not analysed.viewport.whole
     assert analysed.viewport.start_ns < EPOCH + 10 * 10**9
 

@@ -14,7 +14,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Device, Program, Queue, Running, Timing, Trace
 from glmon.model.metrics import Burst, Metric, Process, Reason, Sample, Unavailable, Unit
 from glmon.model.platform import Limits, Platform
-from glmon.providers.system import share as cgroup
+from glmon.providers.system import cgroup_usage as cgroup
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.glyphs import ASCII
 from glmon.tui.panels.axis import Gutter

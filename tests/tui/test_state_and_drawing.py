@@ -27,7 +27,6 @@ REQUESTS = [
     for name, member in vars(owner).items()
     if callable(member) and name not in ("__init__", "lines")
 ]
-PENDING = pytest.mark.xfail(strict=True, reason="it still keeps state")  # REMOVE-AFTER-MERGE
 
 
 def frozen(value):
@@ -42,7 +41,6 @@ def frozen(value):
         return [frozen(item) for item in value]
     if hasattr(value, "__dict__"):
         skipped = {*NOT_STATE, "screen", "__objclass__"}
-        skipped.add("session")  # REMOVE-AFTER-MERGE
         return {name: frozen(item) for name, item in vars(value).items() if name not in skipped}
     return value
 
@@ -74,9 +72,9 @@ def checked(monkeypatch):
         ["+", "left", "c", "w", "down", "pagedown", "n", "z", "1", "7", "0", "t"],
         ["i", "x", "escape", "pageup", "pageup", "pageup", "q", "end", "escape"],
         ["?", "end", "?", "d", "end", "d", "a", "end", "g", "enter", "escape", "g", "m"],
-        pytest.param(["+", "+", "left", "c", "{", "z"], marks=PENDING),
-        pytest.param(["down", "enter", "end", "right"], marks=PENDING),
-        pytest.param(["f", "end", "1"], marks=PENDING),
+        ["+", "+", "left", "c", "{", "z"],
+        ["down", "enter", "end", "right"],
+        ["f", "end", "1"],
     ],
 )
 def test_drawing_a_host_leaves_the_state_as_it_was(checked, workstation, keys):
@@ -101,7 +99,6 @@ def test_new_kernels_and_larger_values_are_taken_in_outside_drawing(checked):
     assert view.screen.scales["vm"]["disk.read"] == 8e9
 
 
-@PENDING
 def test_a_list_that_empties_loses_its_rows_outside_drawing(checked):
     history = hosts.vm(20)
     history.add(trace_batch([event(2 * SECOND, SECOND)]))

@@ -21,11 +21,11 @@ from glmon.providers.memory.resctrl import Resctrl
 from glmon.providers.memory.usage import MemoryUsage
 from glmon.providers.power.battery import Battery
 from glmon.providers.power.rapl import Powercap, RaplPmu
+from glmon.providers.system.cgroup_usage import CgroupCpu, CgroupMemory
 from glmon.providers.system.portable import Portable
 from glmon.providers.system.pressure import Pressure
 from glmon.providers.system.processes import Processes
 from glmon.providers.system.sensors import Sensors
-from glmon.providers.system.share import CgroupCpu, CgroupMemory
 from glmon.providers.system.traffic import Disks, Network
 
 

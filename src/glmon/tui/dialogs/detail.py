@@ -13,10 +13,10 @@ from glmon.model.metrics import Unit
 from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value
 from glmon.model.timeline import BINS_PER_OCTAVE
 from glmon.report import columns as shared
-from glmon.tui.dialogs.dialog import CLOSE, Page, heading, paragraph
+from glmon.tui.dialogs.dialog import CLOSE, Page, PageContent, heading, paragraph
 from glmon.tui.dialogs.findings import finding_lines
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.canvas import Canvas, Cells, Rect
+from glmon.tui.draw.canvas import Cells
 from glmon.tui.draw.glyphs import Glyphs
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.raster import COLUMNS_PER_CELL, area_chart
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from glmon.analysis.detail import Detail, WorkSize
 
 _LEAD = 11
+_WAITING = [[("Analysing…", inks.MUTED)]]
 _Figure = tuple[str, str]
 _SCALE_WIDTH, _GAP = 9, 3
 _SIDE_BY_SIDE = 70
@@ -45,48 +46,46 @@ class KernelDetail(Page):
 
     widest = 140
     hints = (CLOSE, ("right", "←→", "other kernels"), ("down", "↑↓", "scroll"))
-    _chart_rows = 4
-
-    def draw(self, canvas: Canvas, area: Rect) -> None:
-        self._chart_rows = min(max(area.height // 5, 3), 10)
-        super().draw(canvas, area)
 
     def press(self, key: str) -> None:
         if key in ("left", "right"):
-            self.session.tables["kernels"].move(1 if key == "right" else -1)
+            self.screen.tables["kernels"].move(1 if key == "right" else -1)
         else:
             super().press(key)
 
-    def lines(self, width: int) -> Sequence[Line]:
-        session = self.session
-        inspection, timeline = session.inspection, session.timeline
-        operation, ranking = session.chosen_operation, inspection.ranking(timeline)
+    def content(self, width: int, height: int) -> PageContent:
+        screen = self.screen
+        inspection, timeline = screen.inspection, screen.timeline
+        operation, ranking = screen.chosen_operation, inspection.ranking(timeline)
         if operation is None or ranking is None:
-            return [[("Analysing…", inks.MUTED)]]
-        self.title = f"{shorten_name(operation.name, width - 24)}, {ranking.stretch.name}"
+            return PageContent("", _WAITING, self.hints)
+        short_name = shorten_name(operation.name, width - 24)
+        title = f"{short_name}, {ranking.stretch.name}"
         stats = next((row for row in ranking.stats if row.operation.id == operation.id), None)
         if stats is None or not stats.timed:
-            return paragraph("No launch of it has been timed in this stretch.", width, inks.MUTED)
+            why = "No launch of it has been timed in this stretch."
+            return PageContent(title, paragraph(why, width, inks.MUTED), self.hints)
         detail = inspection.detail(timeline, ranking.stretch, operation.id)
         if detail is None:
-            return [[("Analysing…", inks.MUTED)]]
+            return PageContent(title, _WAITING, self.hints)
         costs = inspection.costs(timeline, ranking.stretch)
-        colour, glyphs = session.legend.colour(operation), session.appearance.glyphs
+        colour, glyphs = screen.legend.colour(operation), screen.appearance.glyphs
 
-        lines = paragraph(operation.name, width) if operation.name not in self.title else []
+        lines = paragraph(operation.name, width) if short_name != operation.name else []
         cost = costs.of(operation) if costs else None
         lines += _figures(detail, cost, width)
         sizes = detail.device.memories(timeline.state().platform).items()
         facts = [(name, format_value(size, Unit.BYTES)) for name, size in sizes]
         lines += _row("Device", [("", detail.device.name), *facts], width)
-        lines += [[], *duration_charts(detail, width, self._chart_rows, colour, glyphs)]
+        chart_rows = min(max(height // 5, 3), 10)
+        lines += [[], *duration_charts(detail, width, chart_rows, colour, glyphs)]
         if detail.work_sizes:
             lines += [[], *heading("Timings by work-group size", width)]
             lines += work_size_table(detail.work_sizes, width, colour)
         for finding in inspection.findings(timeline, ranking.stretch) or ():
             if finding.operation and finding.operation.id == operation.id:
                 lines += [[], *finding_lines(finding, width, "▶ ")]
-        return lines
+        return PageContent(title, lines, self.hints)
 
 
 def _figures(detail: Detail, cost: Cost | None, width: int) -> Iterator[Line]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -39,16 +40,10 @@ class Page(Dialog):
     widest = 100
     #: Besides Escape: usually the key that opened it.
     closed_by: Sequence[str] = ()
-    title = ""  # REMOVE-AFTER-MERGE
-    hints: Sequence[Hint] = (CLOSE, SCROLL)  # REMOVE-AFTER-MERGE
 
-    def lines(self, width: int) -> Sequence[Line]:  # REMOVE-AFTER-MERGE
-        raise NotImplementedError  # REMOVE-AFTER-MERGE
-
+    @abstractmethod
     def content(self, width: int, height: int) -> PageContent:
         """For lines of that width, over an area of that height."""
-        lines = self.lines(width)  # REMOVE-AFTER-MERGE
-        return PageContent(self.title, lines, self.hints)  # REMOVE-AFTER-MERGE
 
     def draw(self, canvas: Canvas, area: Rect) -> None:
         width, layout = min(self.widest, area.width), canvas.layout

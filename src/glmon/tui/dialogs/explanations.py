@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from glmon.model.events import Timing
 from glmon.model.metrics import Metric, Quality
@@ -10,7 +10,7 @@ from glmon.model.quantities import counted
 from glmon.model.text import capitalised
 from glmon.model.timeline import HostState
 from glmon.report.missing import Same
-from glmon.tui.dialogs.dialog import Page, heading, paragraph
+from glmon.tui.dialogs.dialog import Page, PageContent, heading, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line
 from glmon.tui.draw.times import clock_label
@@ -30,11 +30,10 @@ _CLOCKS = {
 
 
 class Explanations(Page):
-    title = "What is missing, and why"
     closed_by = ("d",)
 
-    def lines(self, width: int) -> Sequence[Line]:
-        state = self.session.timeline.state(self.session.viewport.end_ns)
+    def content(self, width: int, height: int) -> PageContent:
+        state = self.screen.timeline.state(self.screen.viewport.end_ns)
         blocks = [
             *_missing(state, width),
             *_qualified(state, width),
@@ -45,17 +44,18 @@ class Explanations(Page):
             title = heading(f"The link is {state.link.state.value}", width, inks.BAD)
             blocks.insert(0, title + paragraph(state.link.message, width))
         lines = [line for block in blocks for line in (*block, [])]
-        return lines[:-1] or [[("Nothing is missing.", inks.TEXT)]]
+        nothing = [[("Nothing is missing.", inks.TEXT)]]
+        return PageContent("What is missing, and why", lines[:-1] or nothing)
 
     def _tracing(self, state: HostState, width: int) -> Iterator[list[Line]]:
-        timeline = self.session.timeline
+        timeline = self.screen.timeline
         lines = paragraph(state.trace_notice, width, inks.WARNING) if state.trace_notice else []
         sampled = [
             f"{program.name} launches so often that only 1 in {program.timing_one_in:,} is timed."
             for program in state.programs
             if program.timing_one_in > 1
         ]
-        ranking = self.session.inspection.ranking(timeline)
+        ranking = self.screen.inspection.ranking(timeline)
         if not sampled and ranking and ranking.timing_one_in > 1:
             sampled = [f"Launches came so often that 1 in {ranking.timing_one_in:,} was timed."]
         sentences = [f"Counts are incomplete: {gap.cause}." for gap in timeline.state().uncounted]
@@ -80,7 +80,7 @@ class Explanations(Page):
             yield heading("Tracing", width) + lines
 
     def _notices(self, width: int) -> Iterator[list[Line]]:
-        if notices := list(self.session.notices):
+        if notices := list(self.screen.notices):
             yield heading("Messages", width) + [
                 line
                 for notice in reversed(notices)

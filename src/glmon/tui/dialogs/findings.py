@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from glmon.model.quantities import format_duration
 from glmon.report.columns import BUSY, cells, measured_costs
 from glmon.report.tables import table
-from glmon.tui.dialogs.dialog import CLOSE, SCROLL, Page, heading, paragraph
+from glmon.tui.dialogs.dialog import CLOSE, SCROLL, Page, PageContent, heading, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, shorten_name
 from glmon.tui.draw.times import clock_label
-from glmon.tui.state.screen import ScreenState
 
 if TYPE_CHECKING:
     from glmon.analysis.attribution import DeviceCosts
@@ -22,25 +21,19 @@ _COST_WIDTH = 16
 
 
 class Findings(Page):
-    title = "Findings"
     closed_by = ("f",)
 
-    def __init__(self, session: ScreenState) -> None:
-        super().__init__(session)
-        self._listed: Sequence[Finding] = ()
-
-    def lines(self, width: int) -> Sequence[Line]:
-        inspection, timeline = self.session.inspection, self.session.timeline
+    def content(self, width: int, height: int) -> PageContent:
+        inspection, timeline = self.screen.inspection, self.screen.timeline
         ranking = inspection.ranking(timeline)
         if ranking and not ranking.stats:
-            return paragraph("Findings are about kernels, and none ran in this time.", width)
+            why = "Findings are about kernels, and none ran in this time."
+            return PageContent("Findings", paragraph(why, width))
         findings = inspection.findings(timeline, ranking.stretch) if ranking else None
         if ranking is None or findings is None:
-            return [[("Analysing…", inks.MUTED)]]
-        self.title, self._listed = f"Findings, {ranking.stretch.name}", findings
+            return PageContent("Findings", [[("Analysing…", inks.MUTED)]])
         digits = f"1-{len(findings)}" if len(findings) > 1 else "1"
         going = [("1", digits, "go to that finding")] if findings else []
-        self.hints = [CLOSE, *going, SCROLL]
         lines: list[Line] = []
         for number, finding in enumerate(findings, 1):
             lines += [*finding_lines(finding, width, f"{number}  "), []]
@@ -49,14 +42,16 @@ class Findings(Page):
         costs = inspection.costs(timeline, ranking.stretch)
         for device in costs.devices if costs else ():
             lines += [*self._energy(device, width), []]
-        return lines[:-1]
+        title = f"Findings, {ranking.stretch.name}"
+        return PageContent(title, lines[:-1], [CLOSE, *going, SCROLL], findings)
 
     def press(self, key: str) -> None:
-        if key in map(str, range(1, len(self._listed) + 1)):
-            finding, viewport = self._listed[int(key) - 1], self.session.viewport
+        listed: Sequence[Finding] = self.screen.layout.choices
+        if key in map(str, range(1, len(listed) + 1)):
+            finding, viewport = listed[int(key) - 1], self.screen.viewport
             viewport.cursor_ns = viewport.anchor_ns = None
             viewport.show_range(finding.start_ns, finding.end_ns)
-            self.session.tables["kernels"].chosen = finding.operation and finding.operation.id
+            self.screen.tables["kernels"].chosen = finding.operation and finding.operation.id
             self.close()
         else:
             super().press(key)
@@ -79,7 +74,7 @@ class Findings(Page):
             ink = inks.TEXT | inks.BOLD if cost is device.whole else inks.TEXT
             single = cost.operations[0] if len(cost.operations) == 1 else None
             yield [
-                self.session.legend.swatch(single) if single else ("   ", ink),
+                self.screen.legend.swatch(single) if single else ("   ", ink),
                 (" " + line, ink),
             ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from glmon.analysis.kernels import OperationStats
@@ -42,7 +43,7 @@ def kernel_columns(
         return [(shared.SHARE.text(row, _BRIEF), inks.TEXT)] if is_kernel else ()
 
     def bar(row: OperationStats, width: int) -> Line:
-        colour = scene.session.legend.colour(row.operation)
+        colour = scene.screen.legend.colour(row.operation)
         return () if row.share is None else meter(row.share, width, colour)
 
     def rate(row: OperationStats, _: int) -> Line:
@@ -52,14 +53,14 @@ def kernel_columns(
     columns: list[KernelColumn] = [
         _name(scene, ranking, room),
         fitted(shared.LAUNCHES, 8, 2, _BRIEF),
-        fitted(shared.TOTAL, 8, 1, ink=inks.TEXT | inks.BOLD),
+        replace(fitted(shared.TOTAL, 8, 1, ink=inks.TEXT | inks.BOLD), name="total"),
         Column("share", 5, share, 3),
         Column("", 10, bar, 9, widest=48),
         fitted(shared.MEAN, 8, 4),
         fitted(shared.P95, 8, 5),
         fitted(shared.MAX, 8, 11),
     ]
-    if last := scene.session.inspection.last_costs.get(scene.timeline.host):
+    if last := scene.screen.inspection.last_costs.get(scene.timeline.host):
         measured = shared.measured_costs(*(device.whole for device in last.devices))
         columns += [_cost(costs, each, *_COSTS[each]) for each in measured if each in _COSTS]
     if any(row.bytes for row in ranking.stats):
@@ -91,12 +92,12 @@ def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
     def cell(row: OperationStats, width: int) -> Line:
         operation = row.operation
         mark = " ▶" if operation.id in running else ""
-        shorten = scene.session.memo.get(
+        shorten = scene.screen.memo.get(
             "names", (names, width), lambda: telling_shortener(list(names), width - 4)
         )
         text = " " + shorten(operation.name, width - 4 - len(mark))
         ink = inks.TEXT if operation.kind is Kind.KERNEL else inks.MUTED
-        return [scene.session.legend.swatch(operation), (text, ink), (mark, inks.GOOD)]
+        return [scene.screen.legend.swatch(operation), (text, ink), (mark, inks.GOOD)]
 
     return Column("name", narrowest, cell, widest=widest, order=lambda r: r.operation.name.lower())
 

@@ -12,8 +12,7 @@ from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line, line_width, shorten, wrap
 from glmon.tui.panels.listing import draw_listing, draw_message
-from glmon.tui.panels.scene import Scene
-from glmon.tui.panels.titles import panel_title
+from glmon.tui.panels.scene import Scene, panel_title
 from glmon.tui.state.inspection import Ranking
 
 if TYPE_CHECKING:
@@ -35,15 +34,14 @@ def rows_wanted(scene: Scene, width: int) -> int:
 
 
 def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
-    session = scene.session
-    state, inside = session.tables["kernels"], area.inset(2, 1)
+    screen = scene.screen
+    state, inside = screen.tables["kernels"], area.inset(2, 1)
     canvas.add_spot(area, "panel", "kernels")
-    ranking = session.inspection.ranking(scene.timeline) if scene.traced else None
-    title = panel_title(session.arrangement, "kernels", "Kernels")
+    ranking = screen.inspection.ranking(scene.timeline) if scene.traced else None
+    title = panel_title(screen.arrangement, "kernels", "Kernels")
     if ranking and (ranking.stats or scene.viewport.selection):
         title.append(("  " + ranking.stretch.name, inks.MUTED))
     if ranking is None or not ranking.stats:
-        state.identities = ()
         if scene.traced and ranking is None:
             draw_message(canvas, inside, "Counting…")
         elif scene.viewport.selection:
@@ -65,7 +63,7 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
         )
         area = area._replace(width=width)
     inside = area.inset(2, 1)
-    costs = session.inspection.costs(scene.timeline, ranking.stretch)
+    costs = screen.inspection.costs(scene.timeline, ranking.stretch)
     rows = ranking.stats
     if state.filter:
         rows = [row for row in rows if state.matches(row.operation.name)]
@@ -80,14 +78,14 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     news = _news(scene, [] if beside else _findings(scene, ranking) or [], room)
     box.rule(canvas, foot, box.BOTTOM, news, footnotes)
     if news:
-        canvas.add_spot(foot, "key", news[0][0].strip())
+        canvas.add_spot(foot, "key", "d" if scene.state.trace_notice else "f")
 
 
 def _findings(scene: Scene, ranking: Ranking) -> Sequence[Finding] | None:
     """None while a replay plays, when they would lag far behind the picture."""
     if scene.viewport.playing:
         return None
-    return scene.session.inspection.findings(scene.timeline, ranking.stretch)
+    return scene.screen.inspection.findings(scene.timeline, ranking.stretch)
 
 
 def _draw_findings(canvas: Canvas, area: Rect, scene: Scene, ranking: Ranking) -> None:
@@ -120,19 +118,19 @@ def _news(scene: Scene, findings: Sequence[Finding], width: int) -> Line:
 
 
 def _why_none(scene: Scene) -> str:
-    state, session = scene.state, scene.session
+    state, screen = scene.state, scene.screen
     if notice := state.trace_notice:
         return notice  # Not capitalised, since it often starts with a program's name.
-    if session.monitor is None:
+    if screen.monitor is None:
         return "This recording holds no OpenCL kernels."
     if scene.stale:
         return "No kernel has been seen, and nothing is coming from the host."
-    if session.monitor.probing:
+    if screen.monitor.probing:
         return "The probe is building its kernels…"
-    if session.program or state.programs:
-        over = session.program and not session.program_running
+    if screen.program or state.programs:
+        over = screen.program and not screen.program_running
         return "It launched no kernels." if over else "Waiting for the first OpenCL kernel…"
-    if not session.can_probe:
+    if not screen.can_probe:
         return f"No kernels yet. Try: glmon run --ssh {scene.timeline.host} -- PROGRAM"
     return "No kernels yet. Press p for the probe, or try: glmon run -- PROGRAM"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable
 from glmon.report.missing import Same, group_missing
@@ -51,13 +52,21 @@ def ranked_groups(metrics: Iterable[Metric], same: Same) -> list[tuple[Unavailab
     return sorted(groups, key=lambda g: (g[0].remedy is None, _RANKS.get(g[0].reason, len(_RANKS))))
 
 
-def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> list[list[Span]]:
+class MissingLine(NamedTuple):
+    spans: list[Span]
+    #: Whether it only names metrics, and their reason is on the next line.
+    leads_in: bool = False
+
+
+def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> list[MissingLine]:
     width -= _MARGIN
     entries = list(_entries(catalogue))
     lines: list[list[Span]] = []
+    lead_ins = set()
     for placed, (names, reason, ink) in enumerate(entries if most else ()):
         room = max(width - width_of(reason), width // 3)
         if width_of(names) > room and len(lines) + len(entries) - placed < most:
+            lead_ins.add(len(lines))
             lines += [[(names + ":", ink)], [(" " + reason[1:], inks.MUTED)]]
             continue
         entry = [(shorten(names, room), ink), (reason, inks.MUTED)]
@@ -68,13 +77,13 @@ def missing_lines(catalogue: Mapping[str, Metric], width: int, most: int) -> lis
         else:
             lines[-1] = _ending_with(lines[-1], f"  +{len(entries) - placed} more", width)
             break
-    return lines
+    return [MissingLine(line, index in lead_ins) for index, line in enumerate(lines)]
 
 
-def draw_missing(canvas: Canvas, area: Rect, lines: Iterable[Sequence[Span]]) -> None:
-    for y, line in enumerate(lines, area.y):
+def draw_missing(canvas: Canvas, area: Rect, lines: Iterable[MissingLine]) -> None:
+    for y, (line, leads_in) in enumerate(lines, area.y):
         canvas.put_line(area.x + 1, y, line, area.width - _MARGIN)
-        if line[-1][0].endswith(":"):
+        if leads_in:
             canvas.add_spot(Rect(area.x, y, area.width, 1), "lead-in")
     canvas.add_spot(area, "key", "d")
 

@@ -31,7 +31,6 @@ class Scene:
 
     def __init__(self, screen: ScreenState, timeline: Timeline) -> None:
         self.screen, self.timeline = screen, timeline
-        self.session = screen  # REMOVE-AFTER-MERGE
         self.viewport = screen.viewport
         self.glyphs = screen.appearance.glyphs
         self.latest = timeline.state()

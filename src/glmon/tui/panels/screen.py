@@ -11,7 +11,7 @@ from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.fleet import draw_fleet
 from glmon.tui.panels.footer import draw_footer, draw_notice, footer_hints
 from glmon.tui.panels.header import draw_header, draw_overview
-from glmon.tui.panels.missing import draw_missing, missing_lines
+from glmon.tui.panels.missing import MissingLine, draw_missing, missing_lines
 from glmon.tui.panels.output import draw_output
 from glmon.tui.panels.processes import draw_processes
 from glmon.tui.panels.scene import Scene
@@ -96,7 +96,7 @@ def _draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
         canvas.layout.panels.append("missing")
 
 
-def _missing(scene: Scene, area: Rect, bands: list[list[str]]) -> list[list[tuple[str, int]]]:
+def _missing(scene: Scene, area: Rect, bands: list[list[str]]) -> list[MissingLine]:
     """A few rows in any case, and those that neither the charts nor the lists need."""
     spare = area.height - sum(_heights(bands, area, scene)) - stack_rows_needed(scene)
     most = max(min((area.height + 2) // 8, 4), spare)

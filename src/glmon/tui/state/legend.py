@@ -30,8 +30,6 @@ class Legend:
                 if operation.kind.on_device and operation.kind is not Kind.UNEXPLAINED:
                     self._numbers.setdefault(operation.name, len(self._numbers))
 
-    colours = update  # REMOVE-AFTER-MERGE
-
     def colour(self, operation: Operation) -> Ink:
         if not operation.kind.on_device:
             # What the host does is drawn in greys, which leaves the colours to the devices.

@@ -106,7 +106,6 @@ class Dialog(ABC):
 
     def __init__(self, screen: ScreenState) -> None:
         self.screen = screen
-        self.session = screen  # REMOVE-AFTER-MERGE
         #: Its rows, and how far they are scrolled.
         self.table = TableState()
 

@@ -127,7 +127,7 @@ def test_a_long_run_beside_an_empty_host(tmp_path, browser, monkeypatch):
 def test_kernels_have_the_colours_that_the_screen_gives_them():
     history = Run().launch("finish", MS).launch("first", MS).launch("busiest", 9 * MS).history()
     legend = Legend()
-    legend.colours(history)
+    legend.update(history)
     colours = charts.coloured(RunView(history))
     assert [*map(legend.colour, colours)] == [*map(ink.kernel, colours.values())] != []
     style = (REPOSITORY / "src/glmon/report/html/page.css").read_text()
