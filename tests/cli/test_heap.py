@@ -4,10 +4,10 @@ import sys
 # The block that stays, at the heap's top, stops free() from giving back those below it.
 FREE_BENEATH_A_LIVE_BLOCK = """
 import psutil
-from glmon.live import heap
+from glmon.live import monitor
 
-heap._TRIM_EVERY_S = 0
-trimmer = heap.Heap()
+monitor._TRIM_EVERY_S = 0
+trimmer = monitor.HeapTrimmer()
 blocks = [bytes([1]) * 50_000 for _ in range(1000)]
 del blocks[:-1]
 before = psutil.Process().memory_info().rss

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from glmon.cli import program_log
 from glmon.cli.main import main
-from glmon.cli.program_log import open_log
+from glmon.live import program_log
+from glmon.live.program_log import open_log
 from tests.support.tmux import Tmux
 from tests.support.tools import GLMON
 from tests.support.waiting import wait_for

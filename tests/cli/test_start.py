@@ -69,7 +69,7 @@ def interrupted(module, way, *arguments, **options):
         "press_in_a_finaliser_on_a_busy_machine",
     ],
 )
-@pytest.mark.parametrize("module", ["argparse", "glmon.cli.feed"])
+@pytest.mark.parametrize("module", ["argparse", "glmon.hosts.feed"])
 def test_ctrl_c_during_an_import_ends_it_quietly(module, way):
     result = interrupted(module, way, "stream")
     # Where the command has had time to start, it takes Ctrl-C as its ordinary end.

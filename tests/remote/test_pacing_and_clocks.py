@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from glmon.agent import uplink
 from glmon.agent.uplink import Uplink
-from glmon.hosts.ssh.clock_map import ClockMap
+from glmon.hosts.ssh.source import ClockMap
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.wire import frames
-from glmon.wire.messages import Chunk, Decoder, Encoder, Launch, Signal
+from glmon.wire.messages import Decoder, Encoder, Signal, StartProgram, StreamData
 from tests.support.scenes import event, trace_batch
 
 
@@ -24,7 +24,7 @@ def paced():
 
 
 def fill(link):
-    return link.send(Chunk(1, os.urandom(link.wait_for_room())))
+    return link.send(StreamData(1, os.urandom(link.wait_for_room())))
 
 
 def test_bulk_waits_for_a_receipt_and_other_messages_do_not(paced):
@@ -65,7 +65,7 @@ def test_events_compress_to_a_fraction_and_come_back_whole():
 
 @given(st.binary())
 def test_a_programs_bytes_travel_untouched(data):
-    assert through_the_wire(Launch("1", "all", data=data))[0].data == data
+    assert through_the_wire(StartProgram("1", "all", data=data))[0].data == data
 
 
 def trips(mapping, offset_at, delays_ns, start_ns=0):

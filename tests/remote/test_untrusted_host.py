@@ -65,7 +65,7 @@ def test_nothing_that_it_says_reaches_the_terminal_as_a_command(sshd):
 bad = "\x1b]0;x\x07\x9b"
 missing = Unavailable(Reason.DRIVER, bad, (bad,), bad, bad)
 catalogue = (Metric(bad, Unit.WATTS, bad, note=bad, unavailable=missing),)
-send(messages.Notice(bad))
+send(messages.UserNotice(bad))
 send(Batch(now, "other", Platform(bad, bad, bad), None, catalogue, Sample(now - 9, now, {bad: 1})))
 """,
     )
@@ -80,7 +80,7 @@ send(Batch(now, "other", Platform(bad, bad, bad), None, catalogue, Sample(now - 
     ("lines", "cause"),
     [
         ("os.write(1, b'\\xff' * 99)", "damaged header"),
-        ("send(messages.Chunk(1, b'text'))", "out of turn"),
+        ("send(messages.StreamData(1, b'text'))", "out of turn"),
         ("send(messages.Pong(1, 1))", "never sent"),
         ("send(messages.Progress(data=b'\\xff' * 99))", "bookmarks are malformed"),
         ("send(Batch(now, sample=Sample(1, now, {str(n): 1 for n in range(9999)})))", "limit"),

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from glmon.cli.feed import open_feed
 from glmon.cli.main import build_parser
+from glmon.cli.options import feed_options
+from glmon.hosts.feed import open_feed
 from tests.support.tools import REPOSITORY, require
 from tests.support.waiting import wait_for
 
@@ -170,7 +171,7 @@ class Sshd:
 def open_ssh_feed(sshd, *hosts, interval="50ms", **options):
     """The feed that a command would have, in this process."""
     arguments = build_parser("stream").parse_args([*sshd.options(*hosts), "-i", interval])
-    return open_feed(arguments, **options)
+    return open_feed(feed_options(arguments), **options)
 
 
 def until(feed, condition):

@@ -10,10 +10,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
-from glmon.agent import threads
 from glmon.agent.outbox import SampleOutbox, TraceOutbox
 from glmon.agent.sampler import Sampler
-from glmon.agent.uplink import Uplink
+from glmon.agent.uplink import Uplink, start_thread
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import EVENT, NEVER_NS, Device, Trace, Uncounted
@@ -21,10 +20,10 @@ from glmon.trace.collector import Collector
 from glmon.trace.gaps import TRACING_WAS_OFF
 from glmon.wire import frames
 from glmon.wire.bookmarks import BookmarkChanges, Bookmarks, Place, progress_messages
-from glmon.wire.messages import Decoder, Finish, Kept, Notice, Ping, Pong, Progress, Received
+from glmon.wire.messages import Decoder, Finish, Kept, Ping, Pong, Progress, Received, UserNotice
 
 if TYPE_CHECKING:
-    from glmon.agent.hosted import HostedProgram
+    from glmon.agent.hosted import ProgramHost
 
 _SHORTEST_LAST_SAMPLE_NS = 50 * MILLISECOND
 # Nearer to a sample than this, the sample itself reads whatever is due.
@@ -72,9 +71,9 @@ class Agent:
             self._collector.note_kept(serial)
 
     def explain_no_tracing(self, cause: str) -> None:
-        """It stands in for the collector's guesses at why no kernel has been seen."""
+        """It replaces the collector's guesses at why no kernel has been seen."""
         self._why_untraced = cause
-        self._uplink.send(Notice(cause))
+        self._uplink.send(UserNotice(cause))
         now_ns = self._clock.now_ns()
         gap = Uncounted(now_ns, NEVER_NS, TRACING_WAS_OFF)
         self._traces.put(now_ns, Trace(notice=cause, uncounted=(gap,)))
@@ -84,7 +83,7 @@ class Agent:
         works = [self._send_samples]
         if self.settings.trace:
             works += [self._trace, self._send_traces]
-        started = [threads.start(work) for work in works]
+        started = [start_thread(work) for work in works]
         self._sample()
         for thread in started:
             thread.join()
@@ -95,7 +94,7 @@ class Agent:
         if self._traced_devices:
             sampler.note_traced(self._traced_devices)
         if self.settings.sudo and sampler.sudo_failure:
-            self._uplink.send(Notice(sampler.sudo_failure))
+            self._uplink.send(UserNotice(sampler.sudo_failure))
         told_interval_ns = self.settings.interval_ns
         self._samples.put(replace(sampler.describe(), interval_ns=told_interval_ns))
         due_ns = sampled_ns = boot_ns()
@@ -103,7 +102,7 @@ class Agent:
             interval_ns = self.settings.interval_ns
             due_ns += interval_ns
             if due_ns < boot_ns() + interval_ns // 2:
-                # After a suspend or a stall, take up the beat from here instead of catching up
+                # After a suspend or a stall, count intervals from now instead of catching up
                 # with samples that cover next to no time.
                 due_ns = boot_ns() + interval_ns
             stopping = self._wait_until(due_ns, sampler)
@@ -180,7 +179,8 @@ class Agent:
         while self._traces.wait():
             max_events = self._uplink.wait_for_room() // bytes_per_event
             paced = self.settings.round_trip_ns is not None
-            batch = self._traces.take(max_events, paced * (self._clock.now_ns() - _OVERDUE_NS))
+            overdue_ns = self._clock.now_ns() - _OVERDUE_NS if paced else 0
+            batch = self._traces.take(max_events, overdue_ns)
             for message in self._traces.take_progress():
                 self._uplink.send(message)
             size = self._uplink.send(batch)
@@ -194,12 +194,12 @@ def main() -> NoReturn:
     uplink = Uplink(os.dup(sys.stdout.fileno()))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     agent: Agent | None = None
-    program: HostedProgram | None = None
+    host: ProgramHost | None = None
     bookmarks = Bookmarks()
     for message in _read_messages(sys.stdin.fileno()):
         if isinstance(message, Ping):
             # Not from this thread: it must go on reading while the link is full.
-            threads.start(uplink.send, Pong(message.sent_ns, boot_ns()))
+            start_thread(uplink.send, Pong(message.sent_ns, boot_ns()))
         elif isinstance(message, Received):
             uplink.note_receipt(message.total_bytes)
         elif isinstance(message, Progress):
@@ -210,14 +210,14 @@ def main() -> NoReturn:
         elif isinstance(message, Settings):
             uplink.pace(message.round_trip_ns)
             if agent is None:
-                agent, program = _start_agent(message, uplink, bookmarks.take())
+                agent, host = _start_agent(message, uplink, bookmarks.take())
             agent.apply(message)
         elif isinstance(message, Finish):
             if agent is None:
                 break
             agent.stop()
-        elif program:
-            program.handle(message)
+        elif host:
+            host.handle(message)
     if agent:
         uplink.pace(None)
         agent.lose_link()
@@ -227,16 +227,16 @@ def main() -> NoReturn:
 
 def _start_agent(
     settings: Settings, uplink: Uplink, bookmarks: Mapping[str, bytes]
-) -> tuple[Agent, HostedProgram | None]:
+) -> tuple[Agent, ProgramHost | None]:
     if settings.sysroot and not os.path.isdir(settings.sysroot):
         sys.exit(f"--sysroot {settings.sysroot!r} is not a folder there")
-    agent, program = Agent(settings, uplink, bookmarks), None
+    agent, host = Agent(settings, uplink, bookmarks), None
     if settings.run_tag and settings.round_trip_ns is not None:
         from glmon.agent import hosted
 
-        program = hosted.HostedProgram(settings.run_tag, uplink, agent.explain_no_tracing)
-    threads.start(agent.run)
-    return agent, program
+        host = hosted.ProgramHost(settings.run_tag, uplink, agent.explain_no_tracing)
+    start_thread(agent.run)
+    return agent, host
 
 
 def _leave() -> NoReturn:

@@ -1,10 +1,13 @@
-"""The agent's end of the link to its monitor."""
+"""The agent's end of the link to its monitor, and the threads whose failure is the agent's."""
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from glmon.model.clock import MILLISECOND, boot_ns
 from glmon.wire import frames
@@ -72,3 +75,22 @@ class Uplink:
         oldest_ns = boot_ns() - 2 * (self._round_trip_ns or 0) - _QUEUEING_NS
         while self._receipts and self._receipts[0][0] < oldest_ns:
             self._receipts.popleft()
+
+
+@contextmanager
+def exiting_on_error() -> Iterator[None]:
+    try:
+        yield
+    except (BrokenPipeError, ConnectionResetError):
+        os._exit(0)
+    except BaseException:  # noqa: BLE001 - the monitor shows this, and starts a new agent
+        import traceback
+
+        traceback.print_exc()
+        os._exit(1)
+
+
+def start_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=exiting_on_error()(work), args=arguments, daemon=True)
+    thread.start()
+    return thread

@@ -17,9 +17,6 @@ def adjust_own_environment() -> None:
 
 def users_environment() -> dict[str, str]:
     """Without what glmon has added since, or Python has (`LC_CTYPE`, in the C locale)."""
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
-    except OSError:
-        return dict(_AT_IMPORT)
-    return {name: value for name, equals, value in entries if name and equals}
+    from glmon.launch import system
+
+    return system.initial_environment() or dict(_AT_IMPORT)

@@ -1,14 +1,23 @@
-"""Options that several commands share."""
+"""Flags that several commands share, and the typed options that are made of them."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar, get_args
 
+from glmon.cli.environment import users_environment
 from glmon.config.text_file import read_text
 from glmon.hosts.ssh.destinations import check_destination, parse_hosts
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.quantities import parse_duration
+from glmon.tui.options import GlyphSet, ScreenOptions
+
+if TYPE_CHECKING:
+    from glmon.hosts.feed import FeedOptions
+
+_Value = TypeVar("_Value")
 
 LEAST_INTERVAL_NS = 50 * MILLISECOND
 LONGEST_INTERVAL_NS = 3600 * SECOND
@@ -33,14 +42,10 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="open root-only counters once, through sudo; nothing else runs as root",
     )
-    _add_ssh_options(parser)
-
-
-def _add_ssh_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("other hosts")
     group.add_argument(
         "--ssh",
-        type=_destination,
+        type=argument_type(check_destination),
         action="append",
         metavar="DEST",
         help="watch this host instead, as ssh names it; it needs only Python 3.9 (repeatable)",
@@ -61,6 +66,47 @@ def _add_ssh_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def feed_options(arguments: argparse.Namespace) -> FeedOptions:
+    from glmon.hosts.feed import FeedOptions
+
+    return FeedOptions(
+        interval_ns=arguments.interval,
+        sysroot=arguments.sysroot,
+        sudo=arguments.sudo,
+        opener_socket=getattr(arguments, "opener_socket", None),
+        disabled_providers=tuple(arguments.disabled_providers or ()),
+        ssh=tuple(dict.fromkeys(arguments.ssh or ())),
+        ssh_config=arguments.ssh_config,
+        ssh_python=arguments.ssh_python,
+    )
+
+
+def add_screen_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("screen")
+    group.add_argument("--theme", metavar="NAME", help="a theme's name, or the path of its file")
+    group.add_argument(
+        "--glyphs",
+        choices=get_args(GlyphSet),
+        help="what to draw charts with (default: the best that the terminal and locale allow)",
+    )
+    group.add_argument(
+        "--ascii", dest="glyphs", action="store_const", const="ascii", help="--glyphs ascii"
+    )
+    parser.set_defaults(panels=None)
+
+
+def screen_options(arguments: argparse.Namespace) -> ScreenOptions:
+    """Raises GlmonError for a theme that does not load, before anything has been started."""
+    from glmon.tui.terminal.abilities import suitable_glyphs
+
+    if arguments.theme:
+        from glmon.tui.theme import load_theme
+
+        load_theme(arguments.theme)
+    glyphs = arguments.glyphs or suitable_glyphs(users_environment())
+    return ScreenOptions(theme=arguments.theme, glyphs=glyphs, panels=arguments.panels)
+
+
 def add_timing_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timing",
@@ -70,15 +116,29 @@ def add_timing_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def duration(text: str) -> int:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def argument_type(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """argparse would put a message of its own in place of a ValueError's."""
+
+    def checked(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+def above_zero(parse: Callable[[str], int]) -> Callable[[str], int]:
+    def checked(text: str) -> int:
+        if amount := parse(text):
+            return amount
+        raise ValueError(f"{text!r} is not above 0")
+
+    return argument_type(checked)
 
 
 def interval(text: str) -> int:
-    nanoseconds = duration(text)
+    nanoseconds = argument_type(parse_duration)(text)
     if not LEAST_INTERVAL_NS <= nanoseconds <= LONGEST_INTERVAL_NS:
         raise argparse.ArgumentTypeError(f"{text!r} is not between 50ms and 1h")
     return nanoseconds
@@ -97,10 +157,3 @@ def hosts_file(path: str) -> list[str]:
         raise argparse.ArgumentTypeError(str(error).replace("\n", ". ")) from None
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"{path}: {error}") from None
-
-
-def _destination(text: str) -> str:
-    try:
-        return check_destination(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None

@@ -11,7 +11,7 @@ from glmon.cli import options
 from glmon.cli.messages import say
 from glmon.model.clock import SECOND
 from glmon.model.errors import UsageError
-from glmon.model.quantities import parse_size
+from glmon.model.quantities import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from glmon.recording.files import Plan
@@ -41,18 +41,21 @@ def add_record_options(
     group.add_argument("--force", action="store_true", help="replace FILE if it is a recording")
     group.add_argument(
         "--max-size",
-        type=_size,
+        type=options.above_zero(parse_size),
         metavar="SIZE",
         help="past this size (500MB, 2GiB) raw events stop; samples and summaries go on",
     )
     group.add_argument(
         "--rotate-size",
-        type=_size,
+        type=options.above_zero(parse_size),
         metavar="SIZE",
         help="start a new file at this size; files are numbered, as in run.0001.glmon",
     )
     group.add_argument(
-        "--rotate-every", type=positive_duration, metavar="TIME", help="start a new file this often"
+        "--rotate-every",
+        type=options.above_zero(parse_duration),
+        metavar="TIME",
+        help="start a new file this often",
     )
     group.add_argument(
         "--keep",
@@ -115,20 +118,3 @@ def opened(path: str, *, check: bool = False) -> Recording:
 
 def chosen_timelines(recording: Recording, host: str | None) -> Sequence[RecordedTimeline]:
     return recording.timelines if host is None else [recording.timeline(host)]
-
-
-def positive_duration(text: str) -> int:
-    return _above_zero(options.duration(text), text)
-
-
-def _size(text: str) -> int:
-    try:
-        return _above_zero(parse_size(text), text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _above_zero(amount: int, text: str) -> int:
-    if not amount:
-        raise argparse.ArgumentTypeError(f"{text!r} is not above 0")
-    return amount

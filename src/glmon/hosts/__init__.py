@@ -1,1 +1,1 @@
-"""Starting agents and programs, and reading what they send."""
+"""Starting and watching agents, here or by ssh, and reading what they send."""

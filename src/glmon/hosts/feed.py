@@ -1,25 +1,37 @@
-"""Several sources as one stream of batches."""
+"""Opens the hosts that a command names, and gives their batches as one stream."""
 
 from __future__ import annotations
 
+import os
+import platform
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from pathlib import Path
 from queue import SimpleQueue
 
-from glmon.hosts.source import Source
-from glmon.model.batch import Batch
-from glmon.model.clock import Clock
+from glmon.cli import signals
+from glmon.hosts.source import Source, local_source
+from glmon.launch import system
+from glmon.model.batch import Batch, Settings
+from glmon.model.clock import SECOND, Clock
+from glmon.model.errors import GlmonError, UsageError
+from glmon.model.text import printable
 
 # For each source, so that one that floods cannot hold up the others. Past it the source stops
 # reading, and its agent sheds.
 _WAITING_BATCHES = 8
 _FINISH_PATIENCE_S = 12
 _CLOSE_PATIENCE_S = 3
+#: Each takes five descriptors while it logs in, of the usual 1,024.
+MAX_HOSTS = 128
 
 
-class _Signal(Enum):
+class _Control(Enum):
     FINISH = auto()
     SOURCE_ENDED = auto()
 
@@ -30,9 +42,9 @@ class Feed:
     def __init__(self, sources: Sequence[Source], clock: Clock) -> None:
         self.clock = clock
         self.sources = {source.host: source for source in sources}
-        self._queue: SimpleQueue[tuple[Batch, threading.Semaphore | None] | _Signal | Exception] = (
-            SimpleQueue()
-        )
+        self._queue: SimpleQueue[
+            tuple[Batch, threading.Semaphore | None] | _Control | Exception
+        ] = SimpleQueue()
         self._room = [threading.Semaphore(_WAITING_BATCHES) for _ in sources]
         self._closed = False
         self._deadline = threading.Timer(_FINISH_PATIENCE_S, self._kill)
@@ -57,9 +69,9 @@ class Feed:
     def __iter__(self) -> Iterator[Batch]:
         while self._running:
             item = self._queue.get()
-            if item is _Signal.SOURCE_ENDED:
+            if item is _Control.SOURCE_ENDED:
                 self._running -= 1
-            elif item is _Signal.FINISH:
+            elif item is _Control.FINISH:
                 self._finish_sources()
             elif isinstance(item, Exception):
                 raise item
@@ -75,7 +87,7 @@ class Feed:
 
     def finish(self) -> None:
         """Safe in a signal handler and from any thread."""
-        self._queue.put(_Signal.FINISH)
+        self._queue.put(_Control.FINISH)
 
     def close(self) -> None:
         """Ends every agent at once, whatever it has left to send."""
@@ -109,4 +121,116 @@ class Feed:
         except Exception as error:  # noqa: BLE001 - raised again in the thread that iterates
             self._queue.put(error)
         finally:
-            self._queue.put(_Signal.SOURCE_ENDED)
+            self._queue.put(_Control.SOURCE_ENDED)
+
+
+@dataclass(frozen=True)
+class FeedOptions:
+    """Which hosts to sample, and how. The fields are named after their flags."""
+
+    interval_ns: int | None = None
+    sysroot: str | None = None
+    sudo: bool = False
+    opener_socket: str | None = None
+    disabled_providers: tuple[str, ...] = ()
+    #: Each destination once. With none, this machine.
+    ssh: tuple[str, ...] = ()
+    ssh_config: str | None = None
+    ssh_python: str | None = None
+
+
+def open_feed(
+    options: FeedOptions,
+    *,
+    trace: bool = True,
+    run_tag: str | None = None,
+    need_a_host: bool = True,
+) -> AbstractContextManager[Feed]:
+    """Over ssh it is entered once the prompts are over and, with `need_a_host`, one is live."""
+    if options.sudo and options.sysroot:
+        raise UsageError("--sudo opens a machine's own counters, which --sysroot never reads")
+    clock = Clock()
+    settings = Settings(
+        clock.offset_ns,
+        interval_ns=options.interval_ns or SECOND,
+        disabled_providers=options.disabled_providers,
+        trace=trace,
+        run_tag=run_tag,
+    )
+    if options.ssh:
+        return _remote_feed(options, settings, clock, need_a_host)
+    if options.ssh_python:
+        raise UsageError("--ssh-python needs a host: give --ssh or --hosts")
+    return _local_feed(options, settings, clock)
+
+
+@contextmanager
+def _local_feed(options: FeedOptions, settings: Settings, clock: Clock) -> Iterator[Feed]:
+    name, sysroot = platform.node() or "localhost", options.sysroot
+    if sysroot is not None:
+        if not os.path.isdir(sysroot):
+            cause = "is not a folder" if os.path.exists(sysroot) else "does not exist"
+            raise UsageError(f"--sysroot {sysroot!r} {cause}")
+        sysroot = os.path.abspath(sysroot)
+        name = os.path.basename(sysroot) or sysroot
+    with _root_counters(options) as counters_socket:
+        # This machine's kernels have no place over another's charts, unless one was asked to run.
+        trace = settings.trace and not (sysroot and settings.run_tag is None)
+        settings = replace(settings, sysroot=sysroot, counters_socket=counters_socket, trace=trace)
+        with closing(Feed([local_source(printable(name), settings, clock)], clock)) as feed:
+            yield feed
+
+
+@contextmanager
+def _root_counters(options: FeedOptions) -> Iterator[str | None]:
+    """Opens them once, for `--sudo`. Gives `Settings.counters_socket`, good within the block."""
+    if given := options.opener_socket:
+        if not Path(given).is_socket():
+            raise UsageError(f"--opener-socket {given!r} is not a socket")
+        yield os.path.abspath(given)
+        return
+    if options.sudo and sys.platform != "linux":
+        raise UsageError("--sudo opens Linux's counters, and this system has none of them")
+    if not options.sudo or os.geteuid() == 0:
+        yield None
+        return
+    from glmon.agent import root_counters
+
+    try:
+        descriptors = root_counters.run_opener(prompt=True, disabled=options.disabled_providers)
+    except GlmonError as error:
+        raise GlmonError(
+            f"--sudo failed: {error}\nWithout --sudo, glmon shows all that needs no root."
+        ) from None
+    with root_counters.offering(descriptors) as path:
+        yield path
+
+
+@contextmanager
+def _remote_feed(
+    options: FeedOptions, settings: Settings, clock: Clock, need_a_host: bool
+) -> Iterator[Feed]:
+    from glmon.hosts.ssh import prompts
+    from glmon.hosts.ssh.command import SshCommand
+    from glmon.hosts.ssh.shipment import Shipment
+    from glmon.hosts.ssh.source import SshSource
+    from glmon.trace.compiler import read_sources
+
+    config, running = options.ssh_config, settings.run_tag is not None
+    if len(options.ssh) > MAX_HOSTS:
+        raise UsageError(
+            f"{len(options.ssh)} hosts are too many: one glmon watches up to {MAX_HOSTS}\n"
+            "For a larger fleet, run 'glmon serve' on each, and scrape them with Prometheus."
+        )
+    if config not in (None, "none") and (os.path.isdir(config) or not os.access(config, os.R_OK)):
+        raise UsageError(f"--ssh-config {config!r} is not a file that can be read")
+    shipment = Shipment(options.ssh_python, read_sources() if running else None)
+    settings = replace(settings, sysroot=options.sysroot, sudo=options.sudo)
+    terminal = system.has_users_terminal()
+    commands = (SshCommand(host, config, running) for host in options.ssh)
+    sources = [SshSource(each, shipment, settings, clock, terminal=terminal) for each in commands]
+    with closing(Feed(sources, clock)) as feed:
+        # So that a prompt's terminal modes are undone.
+        with signals.handling(signals.unwind):
+            prompts.await_logins(sources, need_one=need_a_host)
+        yield feed

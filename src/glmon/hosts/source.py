@@ -15,7 +15,7 @@ from glmon.model.errors import GlmonError
 from glmon.model.events import Trace, Uncounted
 from glmon.wire import frames
 from glmon.wire.bookmarks import Bookmarks
-from glmon.wire.messages import Decoder, Encoder, Finish, Kept, Notice, Progress
+from glmon.wire.messages import Decoder, Encoder, Finish, Kept, Progress, UserNotice
 
 GIVE_UP_S = 20.0
 _STALE_INTERVALS = 2.5
@@ -170,7 +170,7 @@ class Source:
                 self.send(Finish())
 
     def _receive(self, message: object, size: int) -> None:
-        if isinstance(message, Notice):
+        if isinstance(message, UserNotice):
             self._report(LinkState.LIVE, message.text)
         elif isinstance(message, Batch):
             news = None if self.link.state is LinkState.LIVE else Link(LinkState.LIVE)

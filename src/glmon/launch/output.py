@@ -39,10 +39,15 @@ class TerminalSafe:
         return "".join(parts).encode()
 
 
-class OutputLines:
-    """One thread may add while another reads."""
+class Transcript:
+    """Keeps the latest lines, and all of it in a log. One thread may add while another reads."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: BinaryIO) -> None:
+        self.log = log
+        #: Why the log is not whole, if it is not.
+        self.problem: str | None = None
+        #: Gets what is added from now on.
+        self.copy: Callable[[bytes], object] = lambda _: None
         self._lines: deque[str] = deque(maxlen=MAX_LINES)
         self._unread = bytearray()
         self._lock = threading.Lock()
@@ -53,6 +58,14 @@ class OutputLines:
             if len(self._unread) > 2 * _MAX_UNREAD_BYTES:
                 del self._unread[:-_MAX_UNREAD_BYTES]
                 self._lines.clear()
+        with suppress(OSError):
+            self.copy(data)
+        if self.problem is None:
+            try:
+                self.log.write(data)
+                self.log.flush()
+            except OSError as error:
+                self.problem = error.strerror
 
     def lines(self) -> list[str]:
         with self._lock:
@@ -60,29 +73,6 @@ class OutputLines:
             self._unread = unfinished = unfinished[-_MAX_LINE_BYTES:]
             self._lines.extend(map(_as_shown, finished[-MAX_LINES:]))
             return [*self._lines, _as_shown(unfinished)] if unfinished else list(self._lines)
-
-
-class Transcript(OutputLines):
-    """Also keeps all of it in a log."""
-
-    def __init__(self, log: BinaryIO) -> None:
-        super().__init__()
-        #: Why the log is not whole, if it is not.
-        self.problem: str | None = None
-        #: Gets what is added from now on.
-        self.copy: Callable[[bytes], object] = lambda _: None
-        self._log = log
-
-    def add(self, data: bytes) -> None:
-        super().add(data)
-        with suppress(OSError):
-            self.copy(data)
-        if self.problem is None:
-            try:
-                self._log.write(data)
-                self._log.flush()
-            except OSError as error:
-                self.problem = error.strerror
 
 
 def _as_shown(line: bytearray) -> str:

@@ -1,106 +1,276 @@
-"""The program under `glmon run`, with its own streams."""
+"""The program under `glmon run`. This file travels to a remote host, whose agent uses it too."""
 
 from __future__ import annotations
 
-import errno
 import os
-import shutil
 import signal
+import subprocess
 import threading
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from enum import Enum, auto
+from functools import partial
+from typing import TYPE_CHECKING
 
+from glmon.launch import system
 from glmon.model.batch import Outcome
 from glmon.model.clock import boot_ns
 from glmon.model.errors import GlmonError
 from glmon.model.program_names import program_name
+from glmon.wire.frames import write_all
 
-#: Hears that a program has started, and then how it ended, before anyone who waits for that.
-Witness = Callable[[Outcome], None]
+if TYPE_CHECKING:
+    from glmon.launch.output import Transcript
 
-
-def find_program(name: str, environment: Mapping[str, str]) -> str:
-    path = shutil.which(name, path=environment.get("PATH"))
-    if path:
-        return path
-    if os.sep not in name and os.path.isfile(name):
-        cause = f"not found on PATH\nFor the one in this folder, write ./{name}"
-    elif os.sep not in name:
-        cause = "not found on PATH"
-    elif os.path.isdir(name):
-        cause = "it is a folder"
-    elif os.path.exists(name):
-        cause = "it is not executable\nTry 'chmod +x', or name its interpreter before it."
-    else:
-        cause = "no such file"
-    raise GlmonError(f"cannot run {name!r}: {cause}")
+#: A program's streams. The output of those that are on its terminal comes as one, the last.
+STDIN, STDOUT, STDERR, TERMINAL = range(4)
+CHUNK_BYTES = 65536
+_SETTLE_S = 0.3
+_LARGEST_PIPE_BYTES = 1 << 20
 
 
-def ended(running: Outcome, status: int) -> Outcome:
-    """`status` is as `subprocess` gives it: a signal's number is negative."""
-    return replace(running, signal=-status) if status < 0 else replace(running, exit_status=status)
+class StreamKind(Enum):
+    #: It shares glmon's own.
+    INHERITED = auto()
+    PIPE = auto()
+    #: A terminal of the program's own.
+    TERMINAL = auto()
 
 
-def shell_status(status: int) -> int:
-    return 128 - status if status < 0 else status
+class StartError(GlmonError):
+    def __init__(self, name: str, error: OSError) -> None:
+        super().__init__(f"cannot run {name!r}: {system.why_not_started(error, 'this machine')}")
+        self.error = error
 
 
-class Program:
-    def __init__(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        witness: Witness = lambda _: None,
-        **spawn_options: Any,
-    ) -> None:
+class LaunchedProgram(ABC):
+    """A program here or on another host. Set the transcript and the callbacks before `start`."""
+
+    def __init__(self, command: Sequence[str]) -> None:
         self.command = command
+        self.outcome = Outcome(program_name(command))
+        #: As a shell gives it. It is set last, after all the program's output has been delivered.
         self.exit_status: int | None = None
         self.lasted_ns: int | None = None
-        #: Why its end is not known. That of a child always is.
+        #: Why its end is not known, if it is not, and what may have become of it.
         self.loss: str | None = None
+        self.transcript: Transcript | None = None
+        #: Gets the output of each stream that is not inherited. While it blocks, the program waits.
+        self.on_output: Callable[[int, bytes], None] = self._transcribe
+        #: Hears that it has started, before any output, and how it ended, before `wait` returns.
+        self.on_outcome: Callable[[Outcome], None] = lambda _: None
         #: Called, from another thread, when there is something new to show.
-        self.changed: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None
         self._ended = threading.Event()
-        path = find_program(command[0], environment)
-        # Python ignores these two, and a child would inherit that.
-        restored = (signal.SIGPIPE, signal.SIGXFSZ)
-        started_ns = boot_ns()
-        try:
-            self.pid = os.posix_spawn(
-                path, list(command), environment, setsigdef=restored, **spawn_options
-            )
-        except OSError as error:
-            causes = {
-                errno.ENOEXEC: "it is not a program for this machine, nor a script with a #! line",
-                errno.ENOENT: "the interpreter or loader that it names is missing",
-            }
-            cause = causes.get(error.errno or 0, error.strerror)
-            raise GlmonError(f"cannot run {command[0]!r}: {cause}") from None
-        self.outcome = Outcome(program_name(command), self.pid)
-        witness(self.outcome)
-        threading.Thread(target=self._watch, args=(started_ns, witness), daemon=True).start()
 
+    @abstractmethod
+    def start(self, streams: Sequence[StreamKind]) -> None:
+        """Takes a kind for each standard stream. Returns once it runs, or raises GlmonError."""
+
+    @abstractmethod
     def signal(self, number: int) -> None:
-        if self.exit_status is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+        """Never blocks, and is safe in a signal handler, even during `start`."""
+
+    @abstractmethod
+    def resize(self, columns: int, rows: int) -> None: ...
+
+    @abstractmethod
+    def send(self, keys: bytes) -> None:
+        """Types at its terminal. Never blocks."""
+
+    @abstractmethod
+    def feed(self, data: bytes) -> None:
+        """Writes to its input pipe, which no data closes. Blocks while the pipe is full."""
+
+    @property
+    def log_path(self) -> str | None:
+        return str(self.transcript.log.name) if self.transcript else None
+
+    def lines(self) -> Sequence[str]:
+        lines = self.transcript.lines() if self.transcript else []
+        return [*lines, *f"glmon: {self.loss}".split("\n")] if self.loss else lines
+
+    def interrupt(self) -> None:
+        self.signal(signal.SIGINT)
 
     def wait(self) -> int:
         self._ended.wait()
         assert self.exit_status is not None
         return self.exit_status
 
-    def _watch(self, started_ns: int, witness: Witness) -> None:
-        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        self.lasted_ns = boot_ns() - started_ns
-        self.outcome = ended(self.outcome, status)
-        witness(self.outcome)
-        self._settle()
-        self.exit_status = shell_status(status)
-        self._ended.set()
-        self.changed()
+    def writer_to(self, descriptor: int) -> Callable[[bytes], None]:
+        """Writes its output to where one of glmon's own streams leads now."""
+        # A copy, since the screen points redirected streams at the terminal while it shows.
+        return partial(write_all, os.dup(descriptor))
 
-    def _settle(self) -> None:
-        """Runs between the program's end and the news of it."""
+    def _transcribe(self, _stream: int, data: bytes) -> None:
+        if self.transcript:
+            self.transcript.add(data)
+            self.on_change()
+
+    def _note(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.on_outcome(outcome)
+
+    def _note_exit(self, code: int, lasted_ns: int) -> int:
+        """Takes a code as `subprocess` gives it, negative for a signal. Returns a shell's."""
+        self.lasted_ns = lasted_ns
+        if code < 0:
+            self._note(replace(self.outcome, signal=-code))
+            return 128 - code
+        self._note(replace(self.outcome, exit_status=code))
+        return code
+
+    def _announce_end(self, exit_status: int) -> None:
+        self.exit_status = exit_status
+        self._ended.set()
+        self.on_change()
+
+
+class LocalProgram(LaunchedProgram):
+    """A child of this process, which runs on unharmed if this process is killed.
+
+    It inherits any descriptors beyond its streams, unless `close_others`. Those that are `held`
+    stay open, even after this process has gone, for as long as the program can write.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        close_others: bool = False,
+        held: Sequence[int] = (),
+    ) -> None:
+        super().__init__(command)
+        self._environment, self._close_others, self._held = environment, close_others, held
+        self._process: subprocess.Popen[bytes] | None = None
+        self._terminal: system.PseudoTerminal | None = None
+        self._input: int | None = None
+        self._readers: dict[int, _OutputReader] = {}
+        self._detached = False
+        self._unsent_signals: list[int] = []
+
+    def start(self, streams: Sequence[StreamKind]) -> None:
+        far_ends = self._open(streams)
+        self._detached, started_ns = bool(far_ends), boot_ns()
+        try:
+            self._process = process = system.spawn(
+                self.command, self._environment, far_ends, self._terminal, self._close_others
+            )
+        except OSError as error:
+            raise StartError(self.command[0], error) from None
+        finally:
+            for descriptor in set(far_ends.values()):
+                os.close(descriptor)
+        self._note(replace(self.outcome, pid=process.pid))
+        for reader in self._readers.values():
+            reader.start()
+        self._send_signals()
+        threading.Thread(target=self._watch, args=(process, started_ns), daemon=True).start()
+
+    def signal(self, number: int) -> None:
+        # On glmon's terminal it has had the Ctrl-C already, and twice may mean "abort" to it.
+        if self._detached or not (self._process and system.is_from_keyboard(number)):
+            self._unsent_signals.append(number)
+            self._send_signals()
+
+    def resize(self, columns: int, rows: int) -> None:
+        if self._terminal:
+            self._terminal.resize(columns, rows)
+
+    def send(self, keys: bytes) -> None:
+        if self._terminal:
+            self._terminal.type(keys)
+
+    def feed(self, data: bytes) -> None:
+        assert self._input is not None
+        if data:
+            write_all(self._input, data)
+        else:
+            os.close(self._input)
+
+    def close_output(self, stream: int) -> None:
+        """So that the program finds its reader gone."""
+        self._readers[stream].wanted = False
+
+    def _open(self, streams: Sequence[StreamKind]) -> dict[int, int]:
+        """Returns the program's end of each stream that is not inherited."""
+        outputs, far_ends = {}, {}
+        if StreamKind.TERMINAL in streams:
+            self._terminal = system.PseudoTerminal()
+            outputs[TERMINAL] = os.dup(self._terminal.near_end)
+        for stream, kind in enumerate(streams):
+            if kind is StreamKind.TERMINAL and self._terminal:
+                far_ends[stream] = self._terminal.far_end
+            elif kind is StreamKind.PIPE and stream == STDIN:
+                far_ends[stream], self._input = os.pipe()
+            elif kind is StreamKind.PIPE:
+                outputs[stream], far_ends[stream] = os.pipe()
+        log = self.transcript.log if self.transcript else None
+        for stream, output in outputs.items():
+            keeper = system.keep_alive(output, log, self._held)
+            self._readers[stream] = _OutputReader(output, partial(self.on_output, stream), keeper)
+        return far_ends
+
+    def _send_signals(self) -> None:
+        # No lock, since a signal handler may interrupt `start`, or itself.
+        with suppress(IndexError):
+            while self._process and self._process.returncode is None:
+                number = self._unsent_signals.pop(0)
+                system.send_signal(self._process.pid, number, self._detached, self._terminal)
+
+    def _watch(self, process: subprocess.Popen[bytes], started_ns: int) -> None:
+        exit_status = self._note_exit(process.wait(), boot_ns() - started_ns)
+        deadline_s = time.monotonic() + _SETTLE_S
+        for reader in self._readers.values():
+            reader.wait_for_rest(deadline_s)
+        self._announce_end(exit_status)
+
+
+class _OutputReader(threading.Thread):
+    """Delivers one output. When that ends, so does its keep-alive shell."""
+
+    def __init__(
+        self, descriptor: int, deliver: Callable[[bytes], None], keeper: subprocess.Popen[bytes]
+    ) -> None:
+        super().__init__(daemon=True)
+        self.wanted = True
+        self._descriptor, self._deliver, self._keeper = descriptor, deliver, keeper
+        self._delivered_bytes = 0
+        self._closed = False
+        self._progress = threading.Condition()
+
+    def wait_for_rest(self, deadline_s: float) -> None:
+        """After the program's end, returns once all that it wrote has been delivered.
+
+        Children that outlive it may keep the stream open, and write to it for ever. So past the
+        deadline this waits only until the stream is empty, or has given all that it could hold.
+        """
+        self.join(max(deadline_s - time.monotonic(), 0))
+        with self._progress:
+            most_bytes = self._delivered_bytes + _LARGEST_PIPE_BYTES
+            while not self._closed and system.is_readable(self._descriptor, 0):
+                if self._delivered_bytes >= most_bytes:
+                    break
+                self._progress.wait()
+
+    def run(self) -> None:
+        # Only a pipe's writer can find out that it is unwanted, so a terminal needs no wake-ups.
+        timeout_s = None if os.isatty(self._descriptor) else _SETTLE_S
+        while self.wanted:
+            if system.is_readable(self._descriptor, timeout_s):
+                with self._progress:
+                    if not (data := system.read_output(self._descriptor, CHUNK_BYTES)):
+                        break
+                    self._deliver(data)
+                    self._delivered_bytes += len(data)
+                    self._progress.notify()
+        with self._progress, self._keeper:
+            self._keeper.kill()
+            os.close(self._descriptor)
+            self._closed = True
+            self._progress.notify()

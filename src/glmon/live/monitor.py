@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from glmon.cli.environment import users_environment
+from glmon.cli.messages import say
+from glmon.console.streams import streams_on_terminal
 from glmon.history import History
 from glmon.hosts.feed import Feed
-from glmon.live.heap import Heap
-from glmon.live.probe_control import ProbeControl
+from glmon.launch.child import Child
 from glmon.model.batch import Batch, Link, LinkState, Marker, Outcome
 from glmon.model.clock import MILLISECOND
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
+from glmon.trace.environment import tracing_environment
 
 if TYPE_CHECKING:
     from glmon.history.live import Backlog
     from glmon.recording.files import Plan
     from glmon.recording.recorder import Recorder
+    from glmon.tui.options import ScreenOptions
 
+#: The agent is usually almost ready by then, and the frame after the first waits for Textual.
+_FIRST_FRAME_PATIENCE_S = 0.15
 #: Up to this many hosts each get a whole history's memory; more share that much between them.
 _HOSTS_AT_FULL_MEMORY = 2
 #: Long enough for an ended program's last events to be read and to arrive.
 _LAST_EVENTS_NS = 750 * MILLISECOND
 #: How `env`, a shell or the dynamic linker says, at once, that it cannot start the real program.
 _CANNOT_START, _FALSE_START_S = (126, 127), 1.0
+_M_ARENA_MAX = -8
+_TRIM_EVERY_S = 2.0
 
 
 class LiveMonitor:
@@ -44,7 +54,7 @@ class LiveMonitor:
         """
         self.program: RunningProgram | None = None
         self._feed, self._command = feed, command
-        self._heap = Heap()
+        self._heap = HeapTrimmer()
         share = min(1.0, _HOSTS_AT_FULL_MEMORY / len(feed.hosts))
         self._histories = {host: History(host, share) for host in feed.hosts}
         self._probe = ProbeControl(self.notice)
@@ -58,12 +68,14 @@ class LiveMonitor:
         # Each batch must be either in a new recording's backlog or added to it, and not both.
         self._adding = threading.Lock()
         self._sampling = threading.Event()
-        self._of_the_run = self._recorders[0] if plan else None
+        #: The recorder that the command asked for, as opposed to one started from the screen.
+        self._planned = self._recorders[0] if plan else None
         self._run_ended_ns: int | None = None
-        self._trial = threading.Timer(_FALSE_START_S, self.keep_recording)
-        self._trial.daemon = True
-        self._pump = threading.Thread(target=self._carry, daemon=True)
-        self._pump.start()
+        #: Runs out once the program has lasted long enough to count as started.
+        self._start_timer = threading.Timer(_FALSE_START_S, self.keep_recording)
+        self._start_timer.daemon = True
+        self._reader = threading.Thread(target=self._read_feed, daemon=True)
+        self._reader.start()
 
     @property
     def timelines(self) -> Sequence[History]:
@@ -91,6 +103,21 @@ class LiveMonitor:
         self._on_change, self._on_notice = changed, notice
         while self._unheard:
             notice(self._unheard.pop(0))
+
+    def show(self, options: ScreenOptions) -> int:
+        """On the screen, until the user quits."""
+        from glmon.tui.start import run_live
+
+        self.wait_until_sampling(_FIRST_FRAME_PATIENCE_S)
+        try:
+            with streams_on_terminal():
+                return run_live(self, options)
+        finally:
+            self.print_notices()
+
+    def print_notices(self) -> None:
+        """From now on, since there is no screen to show them."""
+        self.subscribe(lambda: None, say)
 
     def changed(self) -> None:
         self._on_change()
@@ -133,14 +160,14 @@ class LiveMonitor:
 
     def keep_recording(self) -> None:
         """Nothing can refuse to start any more, so it may take an earlier recording's place."""
-        if self._of_the_run:
-            self._of_the_run.release()
+        if self._planned:
+            self._planned.release()
 
     def note_outcome(self, outcome: Outcome) -> None:
         """Not through the feed, which may be behind or have failed when the recording closes."""
         self._add(Batch(self.now_ns(), self._feed.hosts[0], outcome=outcome))
-        if self._of_the_run and self._of_the_run.held:
-            self._judge_start(outcome, self._of_the_run)
+        if self._planned and self._planned.held:
+            self._judge_start(outcome, self._planned)
         self.changed()
 
     def close(self) -> None:
@@ -148,7 +175,7 @@ class LiveMonitor:
         self._on_change = lambda: None
         self._probe.close()
         self._feed.finish()
-        self._pump.join()
+        self._reader.join()
         for recorder in self._recorders:
             recorder.close()
             # Perhaps for the second time, but the screen that showed it is gone.
@@ -158,7 +185,7 @@ class LiveMonitor:
             raise self._failure
 
     def _record(self, plan: Plan, backlogs: Mapping[str, Backlog] | None = None) -> Recorder:
-        # Most sessions never record, and SQLite would delay their first frame.
+        # Most monitors never record, and SQLite would delay their first frame.
         from glmon.recording.recorder import Recorder
 
         return Recorder(plan, self._feed.hosts, self.notice, backlogs, held=backlogs is None)
@@ -166,9 +193,9 @@ class LiveMonitor:
     def _judge_start(self, outcome: Outcome, recorder: Recorder) -> None:
         running = outcome == Outcome(outcome.name, outcome.pid)
         if running and recorder.displaces:
-            self._trial.start()
+            self._start_timer.start()
         elif outcome.exit_status in _CANNOT_START and recorder.active:
-            self._trial.cancel()
+            self._start_timer.cancel()
             recorder.finish()
             self.notice(f"{outcome.name} could not start, so no earlier recording is replaced.")
         else:
@@ -189,7 +216,7 @@ class LiveMonitor:
 
     def _run_is_over(self, batch: Batch) -> bool:
         """A run's recording must not take in the time that its charts are looked at afterwards."""
-        if not (self._of_the_run and self._of_the_run.active and self.program):
+        if not (self._planned and self._planned.active and self.program):
             return False
         if self.program.exit_status is None or self._histories[batch.host].state().programs:
             self._run_ended_ns = None
@@ -197,7 +224,7 @@ class LiveMonitor:
         self._run_ended_ns = self._run_ended_ns or batch.time_ns
         return bool(batch.sample) and batch.time_ns - self._run_ended_ns >= _LAST_EVENTS_NS
 
-    def _carry(self) -> None:
+    def _read_feed(self) -> None:
         try:
             for batch in self._feed:
                 self._add(batch)
@@ -217,7 +244,72 @@ class LiveMonitor:
             self.notice(f"Monitoring stopped: {error}")
 
 
+class ProbeControl:
+    """Starts and stops the built-in workload under the live charts."""
+
+    def __init__(self, notice: Callable[[str], None]) -> None:
+        self._notice = notice
+        self._workload: Child | None = None
+        self._watcher: threading.Thread | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._workload is not None
+
+    def start(self) -> None:
+        environment = users_environment()
+        try:
+            environment |= tracing_environment(environment)
+        except GlmonError as error:
+            self._notice(f"The probe's kernels will not show: {error}")
+        self._workload = workload = Child.of_module("glmon.probe.workload", environment)
+        self._watcher = threading.Thread(target=self._watch, args=(workload,), daemon=True)
+        self._watcher.start()
+
+    def stop(self) -> None:
+        if self._workload:
+            self._workload.end_input()
+            self._workload = None
+
+    def close(self) -> None:
+        if workload := self._workload:
+            self._workload = None
+            workload.kill()
+        if self._watcher:
+            self._watcher.join(3)
+
+    def _watch(self, workload: Child) -> None:
+        while self._workload is workload and workload.read(timeout_s=1) != b"":
+            pass
+        cause = workload.close()
+        if self._workload is workload:
+            self._workload = None
+            self._notice(f"The probe stopped: {cause}")
+
+
+class HeapTrimmer:
+    """Gives freed memory back to the system, which glibc seldom does by itself.
+
+    Analysis makes tens of megabytes of short-lived arrays, on thread after thread. Left alone, each
+    thread's heap stays at the largest that it has ever been, and a monitor creeps upwards for
+    hours. Make it before those threads. With another C library it does nothing.
+    """
+
+    def __init__(self) -> None:
+        self._trimmed_s = time.monotonic()
+        library = ctypes.CDLL(None) if sys.platform == "linux" else None
+        self._trim = getattr(library, "malloc_trim", None)
+        if library and self._trim:
+            # Threads take turns under the interpreter's lock, so one heap slows none of them.
+            library.mallopt(_M_ARENA_MAX, 1)
+
+    def trim_if_due(self) -> None:
+        if self._trim and time.monotonic() - self._trimmed_s >= _TRIM_EVERY_S:
+            self._trim(ctypes.c_size_t(0))
+            self._trimmed_s = time.monotonic()
+
+
 def _unused_name() -> str:
     stem = time.strftime("glmon-%Y%m%d-%H%M%S")
-    names = (f"{stem}{f'-{number}' * (number > 1)}.glmon" for number in itertools.count(1))
+    names = (f"{stem}-{n}.glmon" if n > 1 else f"{stem}.glmon" for n in itertools.count(1))
     return next(name for name in names if not any(map(os.path.lexists, (name, f"{name}-wal"))))

@@ -34,13 +34,13 @@ class _Counts:
 
     def describe(self, recorder: Recorder) -> str:
         lasted_ns = self.last_ns - (self.first_ns or self.last_ns)
+        size = format_value(recorder.size, Unit.BYTES)
         parts = (
             format_duration(lasted_ns) if lasted_ns else "",
             counted(self.samples, "sample"),
             counted(self.events, "event"),
             f"{self.lost} lost" if self.lost else "",
-            format_value(recorder.size, Unit.BYTES)
-            + " in the last" * (recorder.where != recorder.path),
+            size if recorder.where == recorder.path else f"{size} in the last",
         )
         return ", ".join(filter(None, parts))
 

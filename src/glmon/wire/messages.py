@@ -16,8 +16,6 @@ from glmon.model.events import EVENT
 from glmon.wire import frames, plain
 from glmon.wire.batches import BatchDecoder, BatchEncoder
 
-#: A remote program's streams. Those of the first three that are on its terminal share the last.
-STDIN, STDOUT, STDERR, TERMINAL = range(4)
 #: How much of a stream may be on its way, so that one that is not read holds up nothing else.
 STREAM_WINDOW_BYTES = 1 << 20
 #: A monitor sends `Received` whenever this much has come since the last.
@@ -69,14 +67,14 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Notice:
-    """Something that the user must be told."""
+class UserNotice:
+    """Something that the agent must tell the user."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Launch:
+class StartProgram:
     """The agent is to run a program, traced."""
 
     #: The monitor's, which a glmon that is installed there must match to be of use.
@@ -89,18 +87,18 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Launched:
+class ProgramStarted:
     pid: int
 
 
 @dataclass(frozen=True)
-class NotLaunched:
+class ProgramNotStarted:
     cause: str
 
 
 @dataclass(frozen=True)
-class Ended:
-    """Comes after the last of the program's output."""
+class ProgramEnded:
+    """Comes after the last of the program's output. Any that follows is its children's."""
 
     #: Its exit status, or minus the number of the signal that ended it.
     status: int
@@ -108,14 +106,15 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class StreamData:
+    #: As `launch.program` numbers them.
     stream: int
     #: Empty at the stream's end.
     data: bytes = b""
 
 
 @dataclass(frozen=True)
-class Taken:
+class StreamTaken:
     """Makes room in a stream's window."""
 
     stream: int
@@ -123,7 +122,7 @@ class Taken:
 
 
 @dataclass(frozen=True)
-class Unwanted:
+class StreamUnwanted:
     """The stream's reader has gone, and the program should find that out."""
 
     stream: int
@@ -149,8 +148,9 @@ class _PlanarBatch:
 
 
 _KINDS: tuple[type, ...] = (
-    *(Batch, _PlanarBatch, Settings, Finish, Ping, Pong, Received, Progress, Kept, Notice),
-    *(Launch, Launched, NotLaunched, Ended, Chunk, Taken, Unwanted, Signal, Resize),
+    *(Batch, _PlanarBatch, Settings, Finish, Ping, Pong, Received, Progress, Kept, UserNotice),
+    *(StartProgram, ProgramStarted, ProgramNotStarted, ProgramEnded),
+    *(StreamData, StreamTaken, StreamUnwanted, Signal, Resize),
 )
 _HEADER = struct.Struct("<BH")
 

@@ -7,7 +7,8 @@ import gc
 import os
 from contextlib import closing
 
-from glmon.cli import options, recording, screen, streams
+from glmon.cli import options, recording
+from glmon.console import streams
 from glmon.model.errors import GlmonError
 
 
@@ -17,11 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_sampling_options(parser)
     recording.add_record_options(parser)
-    screen.add_screen_options(parser)
+    options.add_screen_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from glmon.cli.feed import open_feed
+    from glmon.hosts.feed import open_feed
 
     obstacle = streams.why_no_screen()
     if obstacle or not os.isatty(streams.STDOUT):
@@ -29,16 +30,16 @@ def run(arguments: argparse.Namespace) -> int:
             f"cannot show the screen: {obstacle or 'output goes to a file, not a terminal'}\n"
             "'glmon stream' prints samples as text, and 'glmon doctor' lists the metrics."
         )
-    screen_options = screen.screen_options(arguments)
+    screen = options.screen_options(arguments)
     plan = recording.plan_from(arguments)
-    with open_feed(arguments) as feed:
+    with open_feed(options.feed_options(arguments)) as feed:
         # Only now, so that the agent starts while numpy and Textual load.
         # Imports leave no garbage, and the screen turns the collector on again.
         gc.disable()
         from glmon.live.monitor import LiveMonitor
 
-        with closing(LiveMonitor(feed, recording.command_line(arguments), plan)) as session:
+        with closing(LiveMonitor(feed, recording.command_line(arguments), plan)) as monitor:
             if arguments.probe:
-                session.toggle_probe()
-            session.keep_recording()
-            return screen.show(session, screen_options)
+                monitor.toggle_probe()
+            monitor.keep_recording()
+            return monitor.show(screen)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 
-from glmon.cli import options, recording
+from glmon.cli import options, recording, signals
+from glmon.model.quantities import parse_duration
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--duration",
-        type=recording.positive_duration,
+        type=options.above_zero(parse_duration),
         metavar="TIME",
         help="stop after this long: 30s, 12h (default: at Ctrl-C, SIGTERM or SIGHUP)",
     )
@@ -19,12 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from glmon.cli import signals
-    from glmon.cli.feed import open_feed
+    from glmon.hosts.feed import open_feed
 
     plan = recording.plan_from(arguments)
     assert plan, "FILE is required"
-    with open_feed(arguments) as feed, signals.handling(lambda _: feed.finish()):
+    sampling = options.feed_options(arguments)
+    with open_feed(sampling) as feed, signals.handling(lambda _: feed.finish()):
         # Only now, so that the agent starts while numpy loads.
         from glmon.live.record_only import record_feed
 

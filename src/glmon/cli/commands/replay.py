@@ -5,21 +5,22 @@ from __future__ import annotations
 import argparse
 import os
 
-from glmon.cli import recording, screen, streams
+from glmon.cli import options, recording
 from glmon.cli.messages import say
+from glmon.console import streams
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     recording.add_reading_options(parser)
-    screen.add_screen_options(parser)
+    options.add_screen_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from glmon.recording.reader import Recording
 
-    options = screen.screen_options(arguments)
+    screen = options.screen_options(arguments)
     with Recording(arguments.file, follow=True, warn=say) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         if obstacle := streams.why_no_screen():
@@ -29,13 +30,14 @@ def run(arguments: argparse.Namespace) -> int:
             )
         from glmon.tui.start import run_replay
 
-        title = printable(os.path.basename(arguments.file)) + " (salvaged)" * opened.damaged
+        name = printable(os.path.basename(arguments.file))
+        title = f"{name} (salvaged)" if opened.damaged else name
         # The screen would cover them, so they wait until it closes.
         warnings: list[str] = []
         opened.warn = warnings.append
         try:
             with streams.streams_on_terminal():
-                return run_replay(timelines, title, options)
+                return run_replay(timelines, title, screen)
         finally:
             for warning in warnings:
                 say(warning)

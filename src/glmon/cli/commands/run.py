@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from glmon.cli import options, recording, screen
+from glmon.cli import options, recording
+from glmon.console.streams import why_no_screen
 from glmon.model.errors import UsageError
 
 
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         " ~/.local/state/glmon/logs)",
     )
     options.add_sampling_options(parser)
-    screen.add_screen_options(parser)
+    options.add_screen_options(parser)
     recording.add_record_options(parser, of_program=True)
 
 
@@ -35,6 +36,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("no program to run\nFor example: glmon run -- clpeak")
     if arguments.log and arguments.no_tui:
         raise UsageError("--log is for the screen\nWith --no-tui, redirect the output instead.")
-    from glmon.cli.traced_run import run_traced
+    from glmon.live.traced_run import RunOptions, run_traced
 
-    return run_traced(arguments.command, arguments)
+    run = RunOptions(
+        command=arguments.command,
+        timing=arguments.timing,
+        screen=None if arguments.no_tui or why_no_screen() else options.screen_options(arguments),
+        log_path=arguments.log,
+        plan=recording.plan_from(arguments),
+        command_line=recording.command_line(arguments),
+    )
+    return run_traced(run, options.feed_options(arguments))

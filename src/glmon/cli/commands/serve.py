@@ -31,9 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from glmon.cli.feed import open_feed
     from glmon.export.prometheus import Exporter
     from glmon.export.prometheus_server import MetricsServer
+    from glmon.hosts.feed import open_feed
 
     exporter = Exporter(__version__)
     address, port = arguments.listen
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     server.start()
     # A service starts whether or not its hosts are up yet.
     with (
-        open_feed(arguments, need_a_host=False) as feed,
+        open_feed(options.feed_options(arguments), need_a_host=False) as feed,
         signals.handling(lambda _: feed.finish()),
     ):
         exporter.watch(feed.hosts)

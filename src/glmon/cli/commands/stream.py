@@ -24,14 +24,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from glmon.cli.feed import open_feed
     from glmon.export.sample_lines import CsvLines, JsonLines
+    from glmon.hosts.feed import open_feed
     from glmon.model.batch import LinkState
 
     lines = CsvLines(sys.stdout, say) if arguments.format == "csv" else JsonLines(sys.stdout)
     printed: Counter[str] = Counter()
     down: set[str] = set()
-    with open_feed(arguments, trace=False) as feed, signals.handling(lambda _: feed.finish()):
+    sampling = options.feed_options(arguments)
+    with open_feed(sampling, trace=False) as feed, signals.handling(lambda _: feed.finish()):
         for batch in feed:
             if batch.catalogue is not None:
                 lines.describe(batch.host, [metric.id for metric in batch.catalogue])

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-#: Each takes five descriptors while it logs in, of the usual 1,024.
-MAX_HOSTS = 128
 # Before version 9.6, ssh puts names into a ProxyCommand's shell unquoted (CVE-2023-51385). These
 # are the characters that it has refused since.
 _NOT_IN_USER = "'`\";&<>|(){}"

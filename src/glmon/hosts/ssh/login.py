@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
-import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
-from select import select
+from collections.abc import Sequence
 
 from glmon.hosts.ssh import failures
-from glmon.hosts.ssh.failures import SshFailure
-from glmon.hosts.ssh.progress import Stage, sift
-from glmon.hosts.ssh.sessions import SessionOutput
+from glmon.hosts.ssh.command import Stage, parse_log
+from glmon.hosts.ssh.failures import SessionOutput, SshFailure
 from glmon.hosts.ssh.shipment import MARK, STARTED, Shipment
+from glmon.launch import system
 from glmon.launch.child import Child
 
 _KEPT_BYTES = 8192
@@ -51,13 +46,12 @@ class Login(Child):
         self._input_ended = self._agent_heard = False
         self._lock = threading.Lock()
         self._active_s = time.monotonic()
-        self._terminal = os.openpty() if terminal else None
+        self._terminal = system.PseudoTerminal() if terminal else None
         # BatchMode does not reach a jump host's ssh, which could otherwise open a dialog.
         environment = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"} if batch else None
+        prepare = self._terminal.adopt if self._terminal else None
         try:
-            super().__init__(
-                words, environment, prepare=self._terminal and _adopt(self._terminal[1])
-            )
+            super().__init__(words, environment, prepare=prepare)
         except OSError:
             self._close_terminal()
             raise
@@ -113,21 +107,21 @@ class Login(Child):
 
     def has_prompt(self) -> bool:
         with self._lock:
-            return bool(self._terminal and select([self._terminal[0]], [], [], 0)[0])
+            return bool(self._terminal and system.is_readable(self._terminal.near_end, 0))
 
     def take_prompt(self) -> bytes:
         """What it has written on its terminal, the echo of the answer included."""
         if not self.has_prompt():
             return b""
         with self._lock:
-            text = os.read(self._terminal[0], 4096) if self._terminal else b""
+            text = os.read(self._terminal.near_end, 4096) if self._terminal else b""
         self.asking = not text.endswith(b"\n")
         return text
 
     def answer(self, keys: bytes) -> None:
         with self._lock:
             if self._terminal:
-                os.write(self._terminal[0], keys)
+                os.write(self._terminal.near_end, keys)
 
     def close(self, patience_s: float = 1) -> str:
         starved = self._input_ended
@@ -139,9 +133,7 @@ class Login(Child):
 
     def kill(self) -> None:
         """With any ProxyCommand or jump that it started."""
-        if sys.platform != "win32" and self._process.poll() is None:
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        system.kill_group(self._process)
         super().kill()
 
     def _why_ended(self, last_words: str, *, starved: bool) -> SshFailure:
@@ -149,7 +141,7 @@ class Login(Child):
         killed = (status or 0) < 0
         lost = killed or (status == failures.SSH_FAILED and self.stage < Stage.EXITED)
         if self.logged_in and status == 0 and not self._agent_heard:
-            return self.session.deafened()
+            return self.session.without_input()
         if self.started or (lost and self.stage >= Stage.ACCEPTED and not killed):
             what = "the connection was lost" if lost else "the agent stopped"
             return SshFailure(f"{what} ({last_words})")
@@ -170,7 +162,7 @@ class Login(Child):
                 self._session_errors = b""
 
     def _note_errors(self, data: bytes) -> None:
-        for stage, said in sift(data):
+        for stage, said in parse_log(data):
             self._reach(stage)
             if said:
                 super()._note_errors(said)
@@ -183,13 +175,7 @@ class Login(Child):
 
     def _close_terminal(self) -> None:
         with self._lock:
-            for descriptor in self._terminal or ():
-                os.close(descriptor)
+            if self._terminal:
+                os.close(self._terminal.near_end)
+                os.close(self._terminal.far_end)
             self._terminal = None
-
-
-def _adopt(terminal: int) -> Callable[[], object]:
-    import fcntl
-    import termios
-
-    return partial(fcntl.ioctl, terminal, termios.TIOCSCTTY, 0)

@@ -1,4 +1,4 @@
-"""The program under `glmon run --ssh`, as the monitor sees it. `agent/hosted.py` runs it."""
+"""The monitor's end of `glmon run --ssh`. `agent/hosted.py` is the other."""
 
 from __future__ import annotations
 
@@ -6,110 +6,73 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from queue import SimpleQueue
-from select import select
-from typing import BinaryIO
 
-from glmon.hosts.ssh.failures import SSH_FAILED
+from glmon.hosts.feed import Feed
+from glmon.hosts.ssh.failures import SSH_FAILED, SshFailure
 from glmon.hosts.ssh.source import SshSource
-from glmon.launch.output import TerminalSafe, Transcript
-from glmon.launch.program import Witness, ended, shell_status
-from glmon.model.batch import LinkState, Outcome
+from glmon.launch import system
+from glmon.launch.output import TerminalSafe
+from glmon.launch.program import (
+    CHUNK_BYTES,
+    STDERR,
+    STDIN,
+    STDOUT,
+    TERMINAL,
+    LaunchedProgram,
+    StreamKind,
+)
+from glmon.model.batch import LinkState
 from glmon.model.errors import GlmonError
-from glmon.model.program_names import program_name
 from glmon.model.text import printable
 from glmon.wire import messages
-from glmon.wire.frames import WireError, write_all
-from glmon.wire.messages import STDERR, STDIN, STDOUT, STREAM_WINDOW_BYTES, TERMINAL
+from glmon.wire.frames import WireError
 
 SIGNAL_PATIENCE_S = 3.0
-_CHUNK_BYTES = 65536
-_BACKGROUND_S = 0.5
+_TICK_S = 0.5
 
 
-class RemoteProgram:
-    """`terminal_streams` get a terminal there. The others are joined to this process's own.
-
-    With a `log`, what it writes on that terminal is kept for the screen; without, it is passed on.
-    """
+class RemoteProgram(LaunchedProgram):
+    """A stream that it inherits is copied over the link, to or from this process's own."""
 
     def __init__(
         self,
-        source: SshSource,
         command: Sequence[str],
-        version: str,
-        timing: str,
-        terminal_streams: Collection[int],
-        log: BinaryIO | None = None,
-        witness: Witness = lambda _: None,
+        feed: Feed,
+        request: messages.StartProgram,
+        notice: Callable[[str], None],
     ) -> None:
-        self.command = command
-        self.exit_status: int | None = None
-        self.lasted_ns: int | None = None
-        #: Why its end is not known, if it is not.
-        self.loss: str | None = None
-        self.changed: Callable[[], None] = lambda: None
-        self.transcript = Transcript(log) if log else None
-        self.log_path = str(log.name) if log else None
-        self.outcome = Outcome(program_name(command))
-        self._source, self._witness = source, witness
-        self._launch = messages.Launch(
-            version,
-            timing,
-            tuple(terminal_streams),
-            os.environ.get("TERM") if terminal_streams else None,
-            b"\0".join(map(os.fsencode, command)),
-        )
-        self._refusal: str | None = None
-        self._started, self._ended = threading.Event(), threading.Event()
+        """It runs on the feed's one host. `request` says how to trace it."""
+        super().__init__(command)
+        (source,) = feed.sources.values()
+        assert isinstance(source, SshSource)
+        self._source, self._request, self._notice = source, request, notice
+        #: Gets None once it is running, or why it is not.
+        self._refusal: SimpleQueue[str | None] = SimpleQueue()
         self._ending = threading.Lock()
-        self._input_room = threading.Semaphore(STREAM_WINDOW_BYTES // _CHUNK_BYTES)
-        self._outputs = {
-            stream: _Output(stream, self._writer_to(stream), source)
-            for stream in {STDOUT, STDERR} - set(terminal_streams)
-        }
-        if self.transcript:
-            self._outputs[TERMINAL] = _Output(TERMINAL, self._keep, source)
-        elif terminal_streams:
-            writer = self._writer_to(max(terminal_streams))
-            self._outputs[TERMINAL] = _Output(TERMINAL, writer, source)
+        self._input_room = threading.Semaphore(messages.STREAM_WINDOW_BYTES // CHUNK_BYTES)
+        self._writers: dict[int, _StreamWriter] = {}
 
-    def start(self) -> None:
-        """Returns once it is running there. Raises GlmonError if it cannot be run."""
-        self._source.on_program_news, self._source.irreplaceable = self._receive, True
-        if self._source.link.state is LinkState.DOWN:
-            self._receive(None)
-        self._source.send(self._launch)
-        self._started.wait()
-        if self.outcome.pid is None:
-            where = f"{self.command[0]!r} on {self._source.host}"
-            raise GlmonError(f"cannot run {where}: {self._refusal}")
-        if STDIN not in self._launch.terminal_streams:
-            threading.Thread(target=self._send_input, args=(os.dup(STDIN),), daemon=True).start()
-
-    def wait(self) -> int:
-        self._ended.wait()
-        assert self.exit_status is not None
-        return self.exit_status
-
-    def has_ended(self, within_s: float) -> bool:
-        return self._ended.wait(within_s)
-
-    def lines(self) -> Sequence[str]:
-        lines = self.transcript.lines() if self.transcript else []
-        return [*lines, *f"glmon: {self.loss}".split("\n")] if self.loss else lines
-
-    def resize(self, columns: int, rows: int) -> None:
-        self._tell(messages.Resize(columns, rows))
-
-    def send(self, keys: bytes) -> None:
-        self._tell(messages.Chunk(TERMINAL, keys))
-
-    def interrupt(self) -> None:
-        self.signal(signal.SIGINT)
+    def start(self, streams: Sequence[StreamKind]) -> None:
+        inherited = [s for s, kind in enumerate(streams) if kind is StreamKind.INHERITED]
+        # Output for the user's terminal goes through one there, so as to come a line at a time.
+        # Input does not: the user's own terminal edits it.
+        shown = [stream for stream in inherited if stream != STDIN and os.isatty(stream)]
+        on_terminal = [s for s, kind in enumerate(streams) if kind is StreamKind.TERMINAL] + shown
+        writes: dict[int, Callable[[bytes], None]]
+        writes = {stream: partial(self.on_output, stream) for stream in (STDOUT, STDERR, TERMINAL)}
+        for stream in sorted({*inherited} - {STDIN}):
+            writes[TERMINAL if stream in shown else stream] = self.writer_to(stream)
+        self._writers = {s: _StreamWriter(s, write, self._source) for s, write in writes.items()}
+        self._start_there(tuple(on_terminal))
+        if shown:
+            self.resize(*os.get_terminal_size(shown[-1]))
+        if STDIN in inherited:
+            threading.Thread(target=self._copy_input, args=(os.dup(STDIN),), daemon=True).start()
 
     def signal(self, number: int) -> None:
         """Over a dead link it cannot arrive, so it ends the wait instead."""
@@ -118,31 +81,63 @@ class RemoteProgram:
         check.daemon = True
         check.start()
 
-    def copy_output_to(self, descriptor: int) -> None:
-        assert self.transcript
-        self.transcript.copy = self._writer_to(descriptor)
+    def resize(self, columns: int, rows: int) -> None:
+        self._tell(messages.Resize(columns, rows))
+
+    def send(self, keys: bytes) -> None:
+        self._tell(messages.StreamData(TERMINAL, keys))
+
+    def feed(self, data: bytes) -> None:
+        self._input_room.acquire()
+        self._tell(messages.StreamData(STDIN, data))
+
+    def wait(self) -> int:
+        was_stale = False
+        while not self._ended.wait(_TICK_S):
+            if (stale := self._source.link.state is LinkState.STALE) != was_stale:
+                news = "is not answering; Ctrl-C stops waiting" if stale else "is back"
+                self._notice(f"{self._source.host} {news}")
+            was_stale = stale
+        return super().wait()
+
+    def writer_to(self, descriptor: int) -> Callable[[bytes], None]:
+        write, safe = super().writer_to(descriptor), TerminalSafe()
+        return (lambda data: write(safe.filter(data))) if os.isatty(descriptor) else write
+
+    def _start_there(self, on_terminal: tuple[int, ...]) -> None:
+        source = self._source
+        source.on_program_news, source.irreplaceable = self._receive, True
+        if source.link.state is LinkState.DOWN:
+            self._receive(source.failure)
+        words = b"\0".join(map(os.fsencode, self.command))
+        term = os.environ.get("TERM") if on_terminal else None
+        source.send(
+            replace(self._request, terminal_streams=on_terminal, terminal_type=term, data=words)
+        )
+        if (cause := self._refusal.get()) is not None:
+            source.irreplaceable = False
+            raise GlmonError(f"cannot run {self.command[0]!r} on {source.host}: {cause}")
 
     def _tell(self, message: object) -> None:
         if self.exit_status is None:
             self._source.send(message)
 
     def _receive(self, message: object) -> None:
-        if isinstance(message, messages.Chunk) and message.stream in self._outputs:
-            self._outputs[message.stream].add(message.data)
-        elif isinstance(message, messages.Taken):
+        started = self.outcome.pid is not None
+        if isinstance(message, messages.StreamData) and message.stream in self._writers:
+            self._writers[message.stream].add(message.data)
+        elif isinstance(message, messages.StreamTaken):
             self._input_room.release()
-        elif isinstance(message, messages.Launched) and not self._started.is_set():
-            self.outcome = replace(self.outcome, pid=message.pid)
-            self._witness(self.outcome)
-            self._started.set()
-        elif isinstance(message, messages.NotLaunched):
-            self._refusal = message.cause
-            self._end(1, self.outcome)
-        elif isinstance(message, messages.Ended) and -signal.NSIG < message.status <= 255:
-            self.lasted_ns = message.lasted_ns
-            self._end(shell_status(message.status), ended(self.outcome, message.status))
-        elif message is None and self._source.failure:
-            self._lose(self._source.failure.cause)
+        elif isinstance(message, messages.ProgramStarted) and not started:
+            self._note(replace(self.outcome, pid=message.pid))
+            self._refusal.put(None)
+        elif isinstance(message, messages.ProgramNotStarted) and not started:
+            self._lose(message.cause)
+        elif isinstance(message, messages.ProgramEnded) and started and _is_code(message.status):
+            if self._ending.acquire(blocking=False):
+                self._end(self._note_exit(message.status, message.lasted_ns))
+        elif isinstance(message, SshFailure):
+            self._lose(message.cause)
         else:
             raise WireError(f"the agent sent a {type(message).__name__} out of turn")
 
@@ -151,61 +146,48 @@ class RemoteProgram:
             self._lose("the link is not answering")
 
     def _lose(self, cause: str) -> None:
-        self._refusal = self._refusal or cause
-        fate = (
-            f"It may still be running there, as process {self.outcome.pid};"
+        if not self._ending.acquire(blocking=False):
+            return
+        if self.outcome.pid is None:
+            self._refusal.put(cause)
+            return
+        self._note(replace(self.outcome, loss=printable(cause)))
+        self.loss = (
+            f"{cause}\nIt may still be running there, as process {self.outcome.pid};"
             " its output is being discarded."
         )
-        self._end(SSH_FAILED, replace(self.outcome, loss=printable(cause)), f"{cause}\n{fate}")
+        self._end(SSH_FAILED)
 
-    def _end(self, status: int, outcome: Outcome, loss: str | None = None) -> None:
+    def _end(self, exit_status: int) -> None:
         def after_its_output() -> None:
-            for output in self._outputs.values():
-                output.finish()
-            self.loss, self.exit_status = loss, status
-            self._started.set()
-            self._ended.set()
-            self.changed()
+            for writer in self._writers.values():
+                writer.finish()
+            self._announce_end(exit_status)
 
-        if self._ending.acquire(blocking=False):
-            self._source.irreplaceable = False
-            self.outcome = outcome
-            if outcome.pid is not None:
-                self._witness(outcome)
-            threading.Thread(target=after_its_output, daemon=True).start()
+        self._source.irreplaceable = False
+        threading.Thread(target=after_its_output, daemon=True).start()
 
-    def _keep(self, data: bytes) -> None:
-        assert self.transcript
-        self.transcript.add(data)
-        self.changed()
-
-    def _send_input(self, descriptor: int) -> None:
+    def _copy_input(self, descriptor: int) -> None:
         with suppress(OSError):
-            while self._input_room.acquire() and (data := _read_input(descriptor)):
-                self._tell(messages.Chunk(STDIN, data))
-        self._tell(messages.Chunk(STDIN))
+            while data := _read_input(descriptor):
+                self.feed(data)
+        self.feed(b"")
 
-    @staticmethod
-    def _writer_to(descriptor: int) -> Callable[[bytes], None]:
-        # A copy, since the screen points redirected streams at the terminal while it shows.
-        copy = os.dup(descriptor)
-        if not os.isatty(copy):
-            return lambda data: write_all(copy, data)
-        safe = TerminalSafe()
-        return lambda data: write_all(copy, safe.filter(data))
+
+def _is_code(status: int) -> bool:
+    return -signal.NSIG < status <= 255
 
 
 def _read_input(descriptor: int) -> bytes:
     # Reading the terminal from the background would stop glmon, though the program asked nothing.
-    while os.isatty(descriptor):
-        select([descriptor], [], [])
-        if os.tcgetpgrp(descriptor) == os.getpgrp():
+    while os.isatty(descriptor) and system.is_readable(descriptor, None):
+        if system.in_foreground(descriptor):
             break
-        time.sleep(_BACKGROUND_S)
-    return os.read(descriptor, _CHUNK_BYTES)
+        time.sleep(_TICK_S)
+    return os.read(descriptor, CHUNK_BYTES)
 
 
-class _Output:
+class _StreamWriter:
     """Writes from a thread of its own, so that a reader that stops holds up only the program."""
 
     def __init__(self, stream: int, write: Callable[[bytes], None], source: SshSource) -> None:
@@ -217,7 +199,7 @@ class _Output:
 
     def add(self, data: bytes) -> None:
         self._added += len(data)
-        if not data or self._added - self._written > STREAM_WINDOW_BYTES:
+        if not data or self._added - self._written > messages.STREAM_WINDOW_BYTES:
             raise WireError("the agent sent more output than there was room for")
         self._waiting.put(data)
 
@@ -230,7 +212,6 @@ class _Output:
             try:
                 self._write(data)
             except OSError:
-                self._source.send(messages.Unwanted(self._stream))
-                return
+                self._source.send(messages.StreamUnwanted(self._stream))
             self._written += len(data)
-            self._source.send(messages.Taken(self._stream, len(data)))
+            self._source.send(messages.StreamTaken(self._stream, len(data)))

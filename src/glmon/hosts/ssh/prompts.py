@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from select import select
 
+from glmon.cli.messages import say
+from glmon.hosts.ssh.command import Stage
 from glmon.hosts.ssh.login import Login
-from glmon.hosts.ssh.progress import Stage
 from glmon.hosts.ssh.source import SshSource
+from glmon.launch import system
 from glmon.launch.output import TerminalSafe
 from glmon.model.batch import LinkState
 from glmon.model.errors import GlmonError
@@ -20,22 +20,9 @@ from glmon.wire.frames import write_all
 #: With one host ready, how long the others have to ask something, from the last that did.
 GRACE_S = 2.0
 _TICK_S = 0.02
-_LOCAL_FLAGS, _CONTROL_CHARACTERS = 3, 6
 
 
-def has_terminal() -> bool:
-    if sys.platform == "win32":
-        return False
-    try:
-        os.close(os.open("/dev/tty", os.O_RDWR))
-    except OSError:
-        return False
-    return True
-
-
-def await_logins(
-    sources: Sequence[SshSource], say: Callable[[str], None], *, need_one: bool = True
-) -> None:
+def await_logins(sources: Sequence[SshSource], *, need_one: bool) -> None:
     """Returns when no more prompts are likely. With `need_one`, raises if every host has failed."""
     since_s, waiting = time.monotonic(), len(sources)
     told: set[SshSource] = set()
@@ -82,24 +69,17 @@ def _show_remarks(pending: Sequence[SshSource]) -> None:
     """A login that is taking long may be waiting for the user to do as ssh has said."""
     for source in pending:
         if source.may_prompt and source.login and (remarks := source.login.take_remarks()):
-            with suppress(OSError), open("/dev/tty", "wb") as terminal:
+            with suppress(OSError), open(system.USERS_TERMINAL, "wb") as terminal:
                 terminal.write(TerminalSafe().filter(remarks))
 
 
 def _converse(host: str, login: Login) -> None:
     """Joins the user's terminal to ssh's until it has logged in, or failed."""
-    import termios
-
-    terminal = os.open("/dev/tty", os.O_RDWR)
-    modes, plain = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
-    # ssh's terminal does the echoing, or not. After Ctrl-Z a shell would turn the echo back on.
-    plain[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON)
-    for control, value in ((termios.VSUSP, 0), (termios.VMIN, 1), (termios.VTIME, 0)):
-        plain[_CONTROL_CHARACTERS][control] = value
     safe = TerminalSafe()
-    try:
-        # What was typed ahead is dropped: it was not an answer to this question.
-        termios.tcsetattr(terminal, termios.TCSAFLUSH, plain)
+    with (
+        open(system.USERS_TERMINAL, "r+b", buffering=0) as file,
+        system.passing_keys(terminal := file.fileno(), to_prompt=True),
+    ):
         write_all(terminal, safe.filter(f"glmon: logging in to {host}\n".encode()))
         while not (login.stage >= Stage.ACCEPTED or login.ended):
             was_asking, text = login.asking, login.take_prompt()
@@ -107,12 +87,8 @@ def _converse(host: str, login: Login) -> None:
             echo = text[: text.find(b"\n") + 1] if was_asking else b""
             remarks = login.take_remarks() if text or not login.asking else b""
             write_all(terminal, safe.filter(echo + remarks + text[len(echo) :]))
-            if select([terminal], [], [], _TICK_S)[0]:
+            if system.is_readable(terminal, _TICK_S):
                 if not (keys := os.read(terminal, 1024)):
                     raise GlmonError(f"{host}: the terminal closed during the login")
                 login.answer(keys)
         write_all(terminal, safe.filter(login.take_prompt()))
-    finally:
-        with suppress(termios.error):
-            termios.tcsetattr(terminal, termios.TCSANOW, modes)
-        os.close(terminal)

@@ -17,7 +17,10 @@ MARK = re.compile(rb"^glmon-bootstrap (ready|no python)([^\n]*)\n", re.MULTILINE
 STARTED = re.compile(rb"^glmon-bootstrap started\n", re.MULTILINE)
 
 _PACKAGE = Path(__file__).parents[2]
-_TRAVELLING = ("model", "wire", "providers", "trace", "agent")
+_TRAVELLING = (
+    *(f"{package}/**/*.py" for package in ("model", "wire", "providers", "trace", "agent")),
+    *("launch/__init__.py", "launch/program.py", "launch/system/*.py"),
+)
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)), "python")
 _PLAIN_PATH = re.compile(r"(~/)?[\w./+][\w./+-]*", re.ASCII)
 # The login shell reads this inside single quotes, where sh, fish and tcsh agree only so long as
@@ -56,8 +59,8 @@ def _checked(python: str) -> str:
 
 
 def _modules() -> Iterator[tuple[str, Path]]:
-    for package in _TRAVELLING:
-        for file in sorted((_PACKAGE / package).rglob("*.py")):
+    for pattern in _TRAVELLING:
+        for file in sorted(_PACKAGE.glob(pattern)):
             if file.stem.isidentifier():
                 yield f"glmon/{file.relative_to(_PACKAGE).as_posix()}", file
     nvml = importlib.util.find_spec("pynvml")

@@ -1,4 +1,4 @@
-"""A host at the far end of ssh."""
+"""A host at the far end of ssh, and its clock."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from glmon.hosts import source
-from glmon.hosts.ssh.clock_map import ClockMap
-from glmon.hosts.ssh.command import SshCommand
-from glmon.hosts.ssh.failures import SshFailure
+from glmon.hosts.ssh.command import SshCommand, Stage
+from glmon.hosts.ssh.failures import WAITING, SshFailure
 from glmon.hosts.ssh.guard import Guard
 from glmon.hosts.ssh.login import Login
-from glmon.hosts.ssh.progress import Stage
-from glmon.hosts.ssh.sessions import WAITING
 from glmon.hosts.ssh.shipment import Shipment
 from glmon.model.batch import Batch, LinkState, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.quantities import format_duration
 from glmon.wire import frames
-from glmon.wire.messages import RECEIPT_BYTES, Notice, Ping, Pong, Progress, Received
+from glmon.wire.messages import RECEIPT_BYTES, Ping, Pong, Progress, Received, UserNotice
 
 _PING_EVERY_NS = 10 * SECOND
 # At the start, up to this many round trips in about this long.
@@ -35,6 +32,10 @@ _LAST_CHANCE_S = 2.0
 _FINISHING_SILENCE_S = 3.0
 # Each is printed, or shown over the charts.
 _MAX_NOTICES = 20
+# Quartz is good to about 50 parts in a million, and there is a crystal at each end.
+_DRIFT = 1e-4
+# Rates are read against this clock, so unless it is proven wrong it moves by little at a time.
+_LARGEST_NUDGE_NS = 200_000
 
 
 class SshSource(source.Source):
@@ -59,7 +60,7 @@ class SshSource(source.Source):
         self.may_prompt = self._has_terminal = terminal
         #: Whether `prompts` is still waiting for the first host, and so nobody reads the feed.
         self.awaited = True
-        #: Takes the messages about a program that is run there, and None if the connection ends.
+        #: Takes the messages about a program that is run there, and the failure that ends the link.
         self.on_program_news: Callable[[object], None] | None = None
         #: No later connection could bring back a program's output and status, so wait for this one.
         self.irreplaceable = False
@@ -116,7 +117,7 @@ class SshSource(source.Source):
             if message.sample and not admitted.sample:
                 self._next_ping_ns = 0
             super()._receive(admitted, size)
-        elif isinstance(message, Notice):
+        elif isinstance(message, UserNotice):
             if self._notices < _MAX_NOTICES:
                 self._notices += 1
                 super()._receive(message, size)
@@ -211,7 +212,7 @@ class SshSource(source.Source):
             known = SshFailure(f"ssh cannot be run ({cause})", "Install OpenSSH's client.")
         self.failure = failure = known if known and cause in known.cause else SshFailure(cause)
         if self.on_program_news:
-            self.on_program_news(None)
+            self.on_program_news(failure)
         retry_s = _LASTING_RETRY_S if failure.lasting else retry_s
         retry = f"Trying again in {format_duration(retry_s * SECOND)}."
         self._report(
@@ -233,3 +234,34 @@ def _silence(login: Login, waited_s: float) -> SshFailure:
     return SshFailure(
         f"no answer in {waited_s:.0f} s", f"Check that it is on, and the network. {longer}"
     )
+
+
+class ClockMap:
+    """Relates a remote host's boot clock to the monitor's, by round trips.
+
+    The remote reading falls between a ping and its answer, and that bounds the offset. The bounds
+    of successive trips are intersected, so one that waited behind other data does no harm. Where
+    they cannot both be right, a machine has been suspended, and the newer ones hold.
+    """
+
+    def __init__(self) -> None:
+        #: Added to the remote clock to give the monitor's time.
+        self.offset_ns = 0
+        self.round_trip_ns: int | None = None
+        self._low_ns = self._high_ns = self._measured_ns = 0
+
+    def add(self, sent_ns: int, remote_ns: int, received_ns: int, *, in_use: bool) -> None:
+        low_ns, high_ns = sent_ns - remote_ns, received_ns - remote_ns
+        trip_ns = received_ns - sent_ns
+        if self.round_trip_ns is not None:
+            drift_ns = int(_DRIFT * (received_ns - self._measured_ns))
+            both = max(low_ns, self._low_ns - drift_ns), min(high_ns, self._high_ns + drift_ns)
+            if both[0] <= both[1]:
+                low_ns, high_ns = both
+            trip_ns = min(trip_ns, self.round_trip_ns)
+        self.round_trip_ns = trip_ns
+        self._low_ns, self._high_ns, self._measured_ns = low_ns, high_ns, received_ns
+        change_ns = (low_ns + high_ns) // 2 - self.offset_ns
+        if in_use and low_ns - _LARGEST_NUDGE_NS <= self.offset_ns <= high_ns + _LARGEST_NUDGE_NS:
+            change_ns = max(-_LARGEST_NUDGE_NS, min(change_ns, _LARGEST_NUDGE_NS))
+        self.offset_ns += change_ns

@@ -6,21 +6,13 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
 
 def terminal_streams() -> list[int]:
     return [stream for stream in (STDIN, STDOUT, STDERR) if os.isatty(stream)]
-
-
-def in_foreground() -> bool:
-    """Whether the terminal's Ctrl-C reaches this process and the children in its group."""
-    for stream in terminal_streams():
-        with suppress(OSError, AttributeError):
-            return os.tcgetpgrp(stream) == os.getpgrp()
-    return False
 
 
 def why_no_screen() -> str | None:

@@ -5,14 +5,23 @@ import sys
 
 import pytest
 
-from glmon.launch.pty_program import PtyProgram
+from glmon.launch.output import Transcript
+from glmon.launch.program import LocalProgram, StreamKind
+from tests.support.tools import REPOSITORY
 from tests.support.waiting import wait_for
+
+
+def on_terminal(command, log):
+    program = LocalProgram(command, os.environ)
+    program.transcript = Transcript(log)
+    program.start([StreamKind.TERMINAL] * 3)
+    return program
 
 
 @pytest.fixture
 def start(tmp_path):
     with open(tmp_path / "log", "ab") as log:
-        yield lambda script: PtyProgram(["sh", "-c", script], os.environ, (0, 1, 2), log)
+        yield lambda script: on_terminal(["sh", "-c", script], log)
 
 
 def test_the_log_is_whole_and_exact(start, tmp_path):
@@ -40,7 +49,7 @@ def test_an_interrupt_reaches_the_whole_job(start):
 
 def test_a_full_disk_does_not_stop_the_program():
     with open("/dev/full", "wb", buffering=0) as log:
-        program = PtyProgram(["seq", "100000"], os.environ, (0, 1, 2), log)
+        program = on_terminal(["seq", "100000"], log)
         assert program.wait() == 0
     assert "space" in program.transcript.problem
 
@@ -49,11 +58,10 @@ def test_the_program_and_its_log_outlive_a_killed_glmon(tmp_path):
     log, gate = tmp_path / "log", tmp_path / "gate"
     script = f"echo before; until test -e {gate}; do sleep 0.05; done; seq 50000 && echo after"
     owner = f"""
-import os
-from glmon.launch.pty_program import PtyProgram
-PtyProgram(["sh", "-c", {script!r}], os.environ, (0, 1, 2), open({str(log)!r}, "ab")).wait()
+from tests.launch.test_program import on_terminal
+on_terminal(["sh", "-c", {script!r}], open({str(log)!r}, "ab")).wait()
 """
-    with subprocess.Popen([sys.executable, "-c", owner]) as glmon:
+    with subprocess.Popen([sys.executable, "-c", owner], cwd=REPOSITORY) as glmon:
         wait_for(lambda: log.exists() and log.read_text())
         glmon.kill()
     gate.touch()

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import stat
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -15,10 +14,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 from glmon.config.folders import state_folder
+from glmon.launch import system
 from glmon.model.errors import GlmonError
-
-if sys.platform != "win32":
-    import fcntl
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -77,7 +74,7 @@ class DefaultLog(io.BufferedWriter):
         self._note_bytes = 0
         # It lasts while anything can write to the log, even after glmon was killed.
         with suppress(OSError):
-            fcntl.flock(self, fcntl.LOCK_SH)
+            system.lock(self, shared=True)
         _prune(os.path.dirname(path))
 
     def write(self, data: ReadableBuffer, /) -> int:
@@ -128,7 +125,7 @@ def _prune(folder: str) -> None:
 def _remove_if_finished(path: str) -> bool:
     try:
         with open(path, "r+b") as log:
-            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.lock(log, shared=False)
             os.unlink(path)
     except OSError as error:
         return isinstance(error, FileNotFoundError)
