@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.support.launcher import LAUNCHER
+from tests.support.pty_session import PtySession
 from tests.support.tools import GLMON, glmon
 from tests.support.waiting import wait_for
 
@@ -97,3 +98,25 @@ def test_counts_stay_whole_after_the_agent_died():
 def test_a_closed_standard_error_does_not_put_the_summary_in_the_output():
     command = ["sh", "-c", '"$@" run -- echo data 2>&-', "sh", *GLMON]
     assert subprocess.check_output(command, text=True) == "data\n"
+
+
+def test_ctrl_c_at_the_terminal_reaches_the_program_once():
+    counting = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, both := {signal.SIGINT, signal.SIGTERM})
+print("ready", flush=True)
+count = 0
+while signal.sigwait(both) == signal.SIGINT:
+    count += 1
+    print("interrupted", flush=True)
+raise SystemExit(count)
+"""
+    with PtySession([*GLMON, "run", "--no-tui", sys.executable, "-c", counting]) as terminal:
+        terminal.wait_for("ready")
+        # Stopped, glmon takes its own Ctrl-C only after the program has taken the terminal's.
+        os.kill(terminal.pid, signal.SIGSTOP)
+        terminal.send(b"\x03")
+        terminal.wait_for("interrupted")
+        os.kill(terminal.pid, signal.SIGTERM)
+        os.kill(terminal.pid, signal.SIGCONT)
+        assert terminal.wait_for_exit() == 1

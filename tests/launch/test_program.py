@@ -2,11 +2,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from glmon.launch.output import Transcript
-from glmon.launch.program import LocalProgram, StreamKind
+from glmon.launch.program import STDERR, STDOUT, LocalProgram, StreamKind
 from tests.support.tools import REPOSITORY
 from tests.support.waiting import wait_for
 
@@ -67,3 +68,72 @@ on_terminal(["sh", "-c", {script!r}], open({str(log)!r}, "ab")).wait()
     gate.touch()
     wait_for(lambda: log.read_text().endswith("after\n"))
     assert len(log.read_text().splitlines()) == 50_002
+
+
+def on_pipes(script, on_output, **options):
+    program = LocalProgram(["bash", "-c", script], os.environ, **options)
+    program.on_output = on_output
+    program.start([StreamKind.PIPE] * 3)
+    return program
+
+
+def test_pipes_are_fed_and_read_apart_and_whole_by_its_end_however_slow_the_reader():
+    outputs = {STDOUT: b"", STDERR: b""}
+
+    def read_slowly(stream, data):
+        time.sleep(0.2)
+        outputs[stream] += data
+
+    program = on_pipes("cat; echo err >&2", read_slowly)
+    given = os.urandom(300_000)
+    program.feed(given)
+    program.feed(b"")
+    assert (program.wait(), outputs) == (0, {STDOUT: given, STDERR: b"err\n"})
+
+
+@pytest.mark.parametrize("child", ["yes", "while echo more; do sleep 0.05; done"])
+def test_a_child_that_goes_on_writing_does_not_put_off_its_end(child):
+    program = on_pipes(f"({child}) & exit 4", lambda *_: None)
+    try:
+        wait_for(lambda: program.exit_status == 4)
+    finally:
+        os.killpg(program.outcome.pid, signal.SIGKILL)
+
+
+def test_a_signal_that_comes_before_it_has_started_is_kept_for_it():
+    program = LocalProgram(["sleep", "1000"], os.environ)
+    program.signal(signal.SIGTERM)
+    program.start([StreamKind.INHERITED] * 3)
+    assert (program.wait(), program.outcome.signal) == (128 + signal.SIGTERM, signal.SIGTERM)
+
+
+@pytest.mark.parametrize("close_others", [False, True])
+def test_other_descriptors_are_inherited_unless_it_is_told_to_close_them(close_others):
+    with open(os.devnull) as file:
+        os.set_inheritable(file.fileno(), True)
+        script = f"test -e /dev/fd/{file.fileno()}"
+        assert on_pipes(script, print, close_others=close_others).wait() == close_others
+
+
+def test_it_runs_in_a_process_that_has_more_descriptors_than_select_takes():
+    script = """
+import os, resource
+from tests.launch.test_program import on_pipes
+resource.setrlimit(resource.RLIMIT_NOFILE, (2000, 2000))
+counters = [os.dup(0) for _ in range(1100)]
+on_pipes("ulimit -n", lambda _, data: os.write(1, data)).wait()
+"""
+    command = ["sh", "-c", 'ulimit -n 2000; ulimit -Sn 500; exec "$@"', "sh", sys.executable]
+    assert subprocess.check_output([*command, "-c", script], cwd=REPOSITORY) == b"500\n"
+
+
+def test_what_windows_uses_needs_nothing_of_posix():
+    script = """
+import sys, numpy, subprocess
+sys.platform = "win32"
+sys.modules.update(dict.fromkeys(("fcntl", "resource", "termios", "tty", "pty")))
+import glmon.hosts.feed, glmon.hosts.ssh.program, glmon.hosts.ssh.prompts, glmon.live.program_log
+from glmon.launch import system
+print(system.has_users_terminal())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"

@@ -11,7 +11,7 @@ from glmon.agent.uplink import Uplink
 from glmon.hosts.ssh.source import ClockMap
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.wire import frames
-from glmon.wire.messages import Decoder, Encoder, Signal, StartProgram, StreamData
+from glmon.wire.messages import Decoder, Encoder, SignalProgram, StartProgram, StreamData
 from tests.support.scenes import event, trace_batch
 
 
@@ -28,7 +28,7 @@ def fill(link):
 
 
 def test_bulk_waits_for_a_receipt_and_other_messages_do_not(paced):
-    sent = fill(paced) + paced.send(Signal("SIGINT"))
+    sent = fill(paced) + paced.send(SignalProgram("SIGINT"))
     waiter = threading.Thread(target=paced.wait_for_room)
     waiter.start()
     waiter.join(0.1)

@@ -203,3 +203,10 @@ def test_in_the_background_it_leaves_the_terminal_to_the_shell(sshd):
         terminal.wait_for("ready\n")
         terminal.type(f"touch {sshd.home}/go; wait $!; echo status $?\n")
         terminal.wait_for("\nstatus 0")
+
+
+def test_a_child_that_goes_on_writing_is_not_waited_for(sshd):
+    result = glmon(
+        "run", *sshd.options(), "sh", "-c", "while echo on; do sleep 0.05; done & exit 4"
+    )
+    assert result.returncode == 4

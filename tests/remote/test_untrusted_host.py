@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from glmon.hosts.ssh import guard
-from glmon.hosts.ssh.guard import Guard
+from glmon.hosts.ssh.guard import BatchGuard
 from glmon.hosts.ssh.shipment import Shipment
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND, Clock
@@ -94,7 +94,7 @@ def test_a_host_that_breaks_the_rules_is_dropped_and_the_others_go_on(sshd, line
 
 
 def test_wild_times_cannot_stretch_the_timeline_and_are_counted():
-    year_ns, watch = 365 * 86400 * SECOND, Guard(StillClock())
+    year_ns, watch = 365 * 86400 * SECOND, BatchGuard(StillClock())
     batches = [
         sample_batch(EPOCH + year_ns, {"a": 1.0}),
         sample_batch(EPOCH - year_ns, {"a": 1.0}),
@@ -129,14 +129,14 @@ def test_wild_times_cannot_stretch_the_timeline_and_are_counted():
     ids=["ids", "labels", "programs"],
 )
 def test_what_is_kept_cannot_grow_without_end(make):
-    watch = Guard(StillClock())
+    watch = BatchGuard(StillClock())
     watch.admit(make(1))
     with pytest.raises(WireError, match="the limit is"):
         list(map(watch.admit, map(make, range(200))))
 
 
 def test_a_large_machine_whose_gpu_keeps_dozing_stays_within_the_limits():
-    watch = Guard(StillClock())
+    watch = BatchGuard(StillClock())
     awake = tuple(Metric(f"cpu.{n}.load", Unit.PERCENT, "x" * 200) for n in range(300))
     asleep = (*(replace(metric, note="asleep") for metric in awake[:30]), *awake[30:])
     assert all(watch.admit(Batch(EPOCH, catalogue=c)).catalogue for c in [awake, asleep] * 300)
@@ -144,7 +144,7 @@ def test_a_large_machine_whose_gpu_keeps_dozing_stays_within_the_limits():
 
 def test_a_flood_is_slowed_and_a_burst_is_not():
     clock = StillClock()
-    watch = Guard(clock)
+    watch = BatchGuard(clock)
     clock.time_ns += 60 * SECOND
     delays = [watch.delay_s(100) for _ in range(10 * guard.MESSAGES_PER_SECOND)]
     assert delays[4 * guard.MESSAGES_PER_SECOND] == 0
@@ -153,7 +153,9 @@ def test_a_flood_is_slowed_and_a_burst_is_not():
 
 def test_uncounted_launches_are_kept_whatever_their_times():
     gaps = (Uncounted(EPOCH - SECOND, EPOCH, "plain"), Uncounted(1 << 61, -5, "wild" * 999))
-    history = history_of([Guard(StillClock()).admit(Batch(EPOCH, trace=Trace(uncounted=gaps)))])
+    history = history_of(
+        [BatchGuard(StillClock()).admit(Batch(EPOCH, trace=Trace(uncounted=gaps)))]
+    )
     plain, wild = history.state().uncounted
     assert (plain, len(wild.cause)) == (gaps[0], guard.MAX_CAUSE_LENGTH)
     assert wild.start_ns < EPOCH < wild.end_ns

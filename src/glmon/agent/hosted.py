@@ -42,7 +42,7 @@ class ProgramHost:
         """Never blocks."""
         if isinstance(message, messages.StartProgram):
             start_thread(self._run, message)
-        elif isinstance(message, messages.Signal):
+        elif isinstance(message, messages.SignalProgram):
             self._signalled = True
             if self._program:
                 self._program.signal(signal.Signals[message.name])
@@ -54,7 +54,7 @@ class ProgramHost:
             self._input.put(message.data)
         elif isinstance(message, messages.StreamData) and self._program:
             self._program.send(message.data)
-        elif isinstance(message, messages.Resize) and self._program:
+        elif isinstance(message, messages.ResizeTerminal) and self._program:
             self._program.resize(message.columns, message.rows)
 
     def _run(self, request: messages.StartProgram) -> None:

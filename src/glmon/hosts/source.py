@@ -130,7 +130,11 @@ class Source:
         finally:
             with self._lock:
                 self._agent, self._configured = None, False
-            last_words = agent.close(0 if fault else 1)
+            cause = self._close_agent(agent, fault)
+        return cause
+
+    def _close_agent(self, agent: Child, fault: str | None) -> str:
+        last_words = agent.close(0 if fault else 1)
         return fault or last_words
 
     def _read(self, agent: Child) -> str | None:
@@ -150,13 +154,13 @@ class Source:
                 return fault
             reader.feed(data or b"")
             if reader.greeted and not greeted:
-                self._greet()
+                self._on_greeting()
             for payload in iter(reader.next_payload, None):
                 self._receive(decoder.decode(payload), len(payload))
-            self._tend(reader)
+            self._after_read(reader)
         return "it did not answer"
 
-    def _greet(self) -> None:
+    def _on_greeting(self) -> None:
         self._configure()
 
     def _configure(self) -> None:
@@ -185,8 +189,8 @@ class Source:
         else:
             raise frames.WireError(f"the agent sent a {type(message).__name__} out of turn")
 
-    def _tend(self, reader: frames.FrameReader) -> None:
-        """Follows each read, and each wait in which nothing came."""
+    def _after_read(self, reader: frames.FrameReader) -> None:
+        """Also called after each wait in which nothing came."""
 
     def _why_give_up(self, silent_s: float, usual_s: float) -> str | None:
         return f"silent for {silent_s:.0f} s" if silent_s >= usual_s + GIVE_UP_S else None

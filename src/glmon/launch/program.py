@@ -97,7 +97,9 @@ class LaunchedProgram(ABC):
         self.signal(signal.SIGINT)
 
     def wait(self) -> int:
-        self._ended.wait()
+        # A signal that the system gave to another thread is handled only when this one wakes.
+        while not self._ended.wait(1):
+            pass
         assert self.exit_status is not None
         return self.exit_status
 

@@ -60,7 +60,7 @@ def record_feed(feed: Feed, plan: Plan, duration_ns: int | None) -> int:
     timer = threading.Timer((duration_ns or 0) / SECOND, feed.finish)
     try:
         for batch in feed:
-            # From the first word of an agent, so that starting it takes none of the time.
+            # From an agent's first message, so that starting it takes none of the time.
             if duration_ns and batch.catalogue is not None and timer.ident is None:
                 timer.start()
             counts.add(batch)

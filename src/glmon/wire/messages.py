@@ -129,13 +129,13 @@ class StreamUnwanted:
 
 
 @dataclass(frozen=True)
-class Signal:
+class SignalProgram:
     #: "SIGTERM": the numbers differ between systems.
     name: str
 
 
 @dataclass(frozen=True)
-class Resize:
+class ResizeTerminal:
     columns: int
     rows: int
 
@@ -150,7 +150,7 @@ class _PlanarBatch:
 _KINDS: tuple[type, ...] = (
     *(Batch, _PlanarBatch, Settings, Finish, Ping, Pong, Received, Progress, Kept, UserNotice),
     *(StartProgram, ProgramStarted, ProgramNotStarted, ProgramEnded),
-    *(StreamData, StreamTaken, StreamUnwanted, Signal, Resize),
+    *(StreamData, StreamTaken, StreamUnwanted, SignalProgram, ResizeTerminal),
 )
 _HEADER = struct.Struct("<BH")
 

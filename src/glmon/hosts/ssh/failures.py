@@ -19,11 +19,6 @@ class SshFailure(NamedTuple):
 
 
 _LOGIN_FAILURES = {
-    "REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY": SshFailure(
-        "its host key has changed, or been revoked",
-        "Find out why before you trust it; 'ssh {}' shows the details.",
-        lasting=True,
-    ),
     "Host key verification failed": SshFailure(
         "its host key is not known", "Check and accept it once with 'ssh {}'.", lasting=True
     ),
@@ -80,12 +75,13 @@ _LAST_WORDS = {
 def login_failure(destination: str, errors: bytes) -> SshFailure:
     """For an ssh that failed before the remote command said anything."""
     lines = [printable(line.strip().rstrip(b"."), 300) for line in errors.strip().splitlines()]
-    for pattern, failure in _LOGIN_FAILURES.items():
+    if re.search(rb"REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY", errors):
+        remedy = f"Find out why before you trust it; 'ssh {destination}' shows the details."
+        return SshFailure("its host key has changed, or been revoked", remedy, lasting=True)
+    for pattern, (cause, remedy, lasting) in _LOGIN_FAILURES.items():
         # From the end, since a banner comes first and may say anything.
-        for line in reversed(lines if pattern.isupper() else lines[-4:]):
-            if re.search(pattern, line):
-                cause = failure.cause if pattern.isupper() else f"{failure.cause} ({line})"
-                return SshFailure(cause, failure.remedy.format(destination), failure.lasting)
+        for line in filter(re.compile(pattern).search, reversed(lines[-4:])):
+            return SshFailure(f"{cause} ({line})", remedy.format(destination), lasting)
     return SshFailure(f"ssh failed ({'; '.join(lines[-2:])})", f"Try 'ssh {destination}'.")
 
 

@@ -40,7 +40,7 @@ _EVENTS_BEFORE_START_NS = 600 * SECOND
 _EVENT_TIMES = struct.Struct(f"<qq{EVENT.size - 16}x")
 
 
-class Guard:
+class BatchGuard:
     """Serves one host, across connections."""
 
     def __init__(self, clock: Clock) -> None:
@@ -129,11 +129,11 @@ class Guard:
             lost=_count(trace.lost) + (len(trace.events) - len(events)) // EVENT.size,
             shed=_count(trace.shed),
             abandoned=_count(trace.abandoned),
-            uncounted=tuple(_believable(gap, ends) for gap in trace.uncounted),
+            uncounted=tuple(_clamped(gap, ends) for gap in trace.uncounted),
         )
 
 
-def _believable(gap: Uncounted, times: range) -> Uncounted:
+def _clamped(gap: Uncounted, times: range) -> Uncounted:
     """Never dropped: with wild times it still says that counts are incomplete."""
     start_ns = gap.start_ns if gap.start_ns in times else times.start
     end_ns = gap.end_ns if gap.end_ns >= start_ns else times.stop

@@ -124,10 +124,10 @@ class Login(Child):
                 os.write(self._terminal.near_end, keys)
 
     def close(self, patience_s: float = 1) -> str:
-        starved = self._input_ended
+        input_ended = self._input_ended
         last_words = super().close(patience_s)
         self._close_terminal()
-        self.failure = self.failure or self._why_ended(last_words, starved=starved)
+        self.failure = self.failure or self._why_ended(last_words, input_ended=input_ended)
         self.ended = True
         return self.failure.cause
 
@@ -136,7 +136,7 @@ class Login(Child):
         system.kill_group(self._process)
         super().kill()
 
-    def _why_ended(self, last_words: str, *, starved: bool) -> SshFailure:
+    def _why_ended(self, last_words: str, *, input_ended: bool) -> SshFailure:
         status = self._process.returncode
         killed = (status or 0) < 0
         lost = killed or (status == failures.SSH_FAILED and self.stage < Stage.EXITED)
@@ -150,7 +150,7 @@ class Login(Child):
         if lost:
             refusal = self.session.refusal() if self.stage >= Stage.AUTHENTICATED else None
             return refusal or failures.login_failure(self._destination, self._errors)
-        return self.session.replaced() if starved else self.session.ended(status)
+        return self.session.replaced() if input_ended else self.session.ended(status)
 
     def _reach(self, stage: Stage) -> None:
         with self._lock:

@@ -34,6 +34,7 @@ from glmon.wire.frames import WireError
 
 SIGNAL_PATIENCE_S = 3.0
 _TICK_S = 0.5
+_EXIT_CODES = range(1 - signal.NSIG, 256)
 
 
 class RemoteProgram(LaunchedProgram):
@@ -76,13 +77,13 @@ class RemoteProgram(LaunchedProgram):
 
     def signal(self, number: int) -> None:
         """Over a dead link it cannot arrive, so it ends the wait instead."""
-        self._tell(messages.Signal(signal.Signals(number).name))
+        self._tell(messages.SignalProgram(signal.Signals(number).name))
         check = threading.Timer(SIGNAL_PATIENCE_S, self._lose_if_silent)
         check.daemon = True
         check.start()
 
     def resize(self, columns: int, rows: int) -> None:
-        self._tell(messages.Resize(columns, rows))
+        self._tell(messages.ResizeTerminal(columns, rows))
 
     def send(self, keys: bytes) -> None:
         self._tell(messages.StreamData(TERMINAL, keys))
@@ -106,7 +107,7 @@ class RemoteProgram(LaunchedProgram):
 
     def _start_there(self, on_terminal: tuple[int, ...]) -> None:
         source = self._source
-        source.on_program_news, source.irreplaceable = self._receive, True
+        source.on_program_news, source.carries_program = self._receive, True
         if source.link.state is LinkState.DOWN:
             self._receive(source.failure)
         words = b"\0".join(map(os.fsencode, self.command))
@@ -115,7 +116,7 @@ class RemoteProgram(LaunchedProgram):
             replace(self._request, terminal_streams=on_terminal, terminal_type=term, data=words)
         )
         if (cause := self._refusal.get()) is not None:
-            source.irreplaceable = False
+            source.carries_program = False
             raise GlmonError(f"cannot run {self.command[0]!r} on {source.host}: {cause}")
 
     def _tell(self, message: object) -> None:
@@ -133,7 +134,9 @@ class RemoteProgram(LaunchedProgram):
             self._refusal.put(None)
         elif isinstance(message, messages.ProgramNotStarted) and not started:
             self._lose(message.cause)
-        elif isinstance(message, messages.ProgramEnded) and started and _is_code(message.status):
+        elif (
+            isinstance(message, messages.ProgramEnded) and started and message.status in _EXIT_CODES
+        ):
             if self._ending.acquire(blocking=False):
                 self._end(self._note_exit(message.status, message.lasted_ns))
         elif isinstance(message, SshFailure):
@@ -164,7 +167,7 @@ class RemoteProgram(LaunchedProgram):
                 writer.finish()
             self._announce_end(exit_status)
 
-        self._source.irreplaceable = False
+        self._source.carries_program = False
         threading.Thread(target=after_its_output, daemon=True).start()
 
     def _copy_input(self, descriptor: int) -> None:
@@ -172,10 +175,6 @@ class RemoteProgram(LaunchedProgram):
             while data := _read_input(descriptor):
                 self.feed(data)
         self.feed(b"")
-
-
-def _is_code(status: int) -> bool:
-    return -signal.NSIG < status <= 255
 
 
 def _read_input(descriptor: int) -> bytes:

@@ -9,9 +9,10 @@ from dataclasses import replace
 from glmon.hosts import source
 from glmon.hosts.ssh.command import SshCommand, Stage
 from glmon.hosts.ssh.failures import WAITING, SshFailure
-from glmon.hosts.ssh.guard import Guard
+from glmon.hosts.ssh.guard import BatchGuard
 from glmon.hosts.ssh.login import Login
 from glmon.hosts.ssh.shipment import Shipment
+from glmon.launch.child import Child
 from glmon.model.batch import Batch, LinkState, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.quantities import format_duration
@@ -63,12 +64,12 @@ class SshSource(source.Source):
         #: Takes the messages about a program that is run there, and the failure that ends the link.
         self.on_program_news: Callable[[object], None] | None = None
         #: No later connection could bring back a program's output and status, so wait for this one.
-        self.irreplaceable = False
+        self.carries_program = False
         self._command, self._shipment = command, shipment
-        self._guard = Guard(clock)
+        self._guard = BatchGuard(clock)
         self._clock_map = ClockMap()
         self._connect_timeout_s = 0.0
-        self._starved_at_s: float | None = None
+        self._input_ended_s: float | None = None
         self._direct = self._went_silent = False
         self._ping: Ping | None = None
         self._pings = self._first_ping_ns = self._next_ping_ns = self._receipted = self._notices = 0
@@ -98,12 +99,12 @@ class SshSource(source.Source):
         words = self._command.words(
             self._shipment.command, configuration, batch=again, direct=self._direct
         )
-        self.login = self._starved_at_s = None
+        self.login = self._input_ended_s = None
         terminal = self._has_terminal and not again
         self.login = Login(self.host, words, self._shipment, terminal=terminal, batch=again)
         return self.login
 
-    def _greet(self) -> None:
+    def _on_greeting(self) -> None:
         # The host may have rebooted, so nothing known of its clock still holds.
         self._clock_map = ClockMap()
         self._pings, self._receipted, self._first_ping_ns = 0, 0, self._clock.now_ns()
@@ -128,7 +129,7 @@ class SshSource(source.Source):
         if delay_s := self._guard.delay_s(size):
             time.sleep(delay_s)
 
-    def _tend(self, reader: frames.FrameReader) -> None:
+    def _after_read(self, reader: frames.FrameReader) -> None:
         if reader.total_bytes - self._receipted >= RECEIPT_BYTES:
             self._receipted = reader.total_bytes
             self.send(Received(reader.total_bytes))
@@ -167,7 +168,7 @@ class SshSource(source.Source):
             return "stopped"
         if not login.logged_in:
             return self._why_give_up_login(login)
-        if self.irreplaceable or not (fault := super()._why_give_up(silent_s, usual_s)):
+        if self.carries_program or not (fault := super()._why_give_up(silent_s, usual_s)):
             return None
         self._went_silent = True
         return fault
@@ -199,18 +200,21 @@ class SshSource(source.Source):
             self._report(LinkState.CONNECTING, delay)
         patience_s = _INSTRUCTED_S if self.may_prompt and login.shows_link else source.GIVE_UP_S
         waited_s = login.idle_s
-        if self._starved_at_s is None and waited_s > max(patience_s, self._connect_timeout_s):
-            self._starved_at_s = waited_s
+        if self._input_ended_s is None and waited_s > max(patience_s, self._connect_timeout_s):
+            self._input_ended_s = waited_s
             login.end_input()
-        if self._starved_at_s is not None and waited_s > self._starved_at_s + _LAST_CHANCE_S:
-            return login.session.stuck(self._starved_at_s)
+        if self._input_ended_s is not None and waited_s > self._input_ended_s + _LAST_CHANCE_S:
+            return login.session.stuck(self._input_ended_s)
         return login.session.refusal()
 
+    def _close_agent(self, agent: Child, fault: str | None) -> str:
+        if fault and self.login and not self.login.failure:
+            self.login.failure = SshFailure(fault)
+        return super()._close_agent(agent, fault)
+
     def _report_end(self, cause: str, retry_s: float) -> float:
-        known = self.login and self.login.failure
-        if self.login is None:
-            known = SshFailure(f"ssh cannot be run ({cause})", "Install OpenSSH's client.")
-        self.failure = failure = known if known and cause in known.cause else SshFailure(cause)
+        no_ssh = SshFailure(f"ssh cannot be run ({cause})", "Install OpenSSH's client.")
+        self.failure = failure = (self.login and self.login.failure) or no_ssh
         if self.on_program_news:
             self.on_program_news(failure)
         retry_s = _LASTING_RETRY_S if failure.lasting else retry_s
