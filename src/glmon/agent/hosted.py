@@ -29,7 +29,7 @@ from glmon.wire import messages
 
 
 class ProgramHost:
-    """Make it before the sampler, so that `system` knows the limits that the sampler raises."""
+    """Import it before the sampler raises a limit, which `system` restores for the program."""
 
     def __init__(self, run_tag: str, uplink: Uplink, on_untraced: Callable[[str], None]) -> None:
         self._run_tag, self._uplink, self._on_untraced = run_tag, uplink, on_untraced

@@ -1,1 +1,1 @@
-"""The command line, and all wiring between the other packages."""
+"""Parses the command line, and hands typed options to the package that does the work."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 
 #: Those that ask a process to end. Windows has no SIGHUP.
-ENDING = tuple(getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n))
+ENDING = {getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)}
 
 
 @contextmanager
-def handling(handler: Callable[[int], None], numbers: tuple[int, ...] = ENDING) -> Iterator[None]:
+def handling(handler: Callable[[int], None], numbers: Set[int] = ENDING) -> Iterator[None]:
     """One that is being ignored, as under nohup, stays ignored."""
     earlier = {
         number: signal.signal(number, lambda received, _frame: handler(received))

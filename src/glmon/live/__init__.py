@@ -1,1 +1,1 @@
-"""The running monitor: batches go into history and recordings."""
+"""The running monitor: batches go into history and recordings, and a program is run traced."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -68,7 +67,7 @@ def run_traced(run: RunOptions, sampling: FeedOptions) -> int:
                 monitor.print_notices()
                 if run.log_path:
                     monitor.notice("There is no screen, so the output goes as it is, not to --log.")
-                with signals.handling(program.signal, (*signals.ENDING, signal.SIGQUIT)):
+                with signals.handling(program.signal, signals.ENDING | system.KEYBOARD_SIGNALS):
                     program.start([StreamKind.INHERITED] * 3)
                     program.wait()
         finally:

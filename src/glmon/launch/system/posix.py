@@ -20,7 +20,8 @@ from typing import Any, BinaryIO
 
 from glmon.model.errors import GlmonError
 
-#: Whatever the standard streams are.
+KEYBOARD_SIGNALS = frozenset({signal.SIGINT, signal.SIGQUIT})
+#: It leads there whatever the standard streams are.
 USERS_TERMINAL = "/dev/tty"
 # The sampler raises this limit, and a program must not inherit that.
 _DESCRIPTOR_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -131,7 +132,7 @@ def send_signal(pid: int, number: int, detached: bool, terminal: PseudoTerminal 
 
 def is_from_keyboard(number: int) -> bool:
     """Whether the terminal is taken to have sent it, and so to all of this process's group."""
-    return number in (signal.SIGINT, signal.SIGQUIT) and any(map(in_foreground, (0, 1, 2)))
+    return number in KEYBOARD_SIGNALS and any(map(in_foreground, (0, 1, 2)))
 
 
 def kill_group(leader: subprocess.Popen[bytes]) -> None:
