@@ -83,8 +83,13 @@ def test_counts_stay_whole_after_the_agent_died():
     with subprocess.Popen(command, text=True, **pipes) as run:
 
         def agents():
-            children = psutil.Process(run.pid).children()
-            return {c for c in children if c.status() != "zombie" and "glmon.agent" in c.cmdline()}
+            # Unlike `children`, this passes over a process that goes while it is being read.
+            found = psutil.process_iter(["ppid", "cmdline"])
+            return {
+                p
+                for p in found
+                if p.info["ppid"] == run.pid and "glmon.agent" in (p.info["cmdline"] or ())
+            }
 
         run.stdout.readline()
         (first,) = agents()
