@@ -34,13 +34,13 @@ class _Counts:
 
     def describe(self, recorder: Recorder) -> str:
         lasted_ns = self.last_ns - (self.first_ns or self.last_ns)
+        size = format_value(recorder.size, Unit.BYTES)
         parts = (
             format_duration(lasted_ns) if lasted_ns else "",
             counted(self.samples, "sample"),
             counted(self.events, "event"),
             f"{self.lost} lost" if self.lost else "",
-            format_value(recorder.size, Unit.BYTES)
-            + " in the last" * (recorder.where != recorder.path),
+            size if recorder.where == recorder.path else f"{size} in the last",
         )
         return ", ".join(filter(None, parts))
 
@@ -60,7 +60,7 @@ def record_feed(feed: Feed, plan: Plan, duration_ns: int | None) -> int:
     timer = threading.Timer((duration_ns or 0) / SECOND, feed.finish)
     try:
         for batch in feed:
-            # From the first word of an agent, so that starting it takes none of the time.
+            # From an agent's first message, so that starting it takes none of the time.
             if duration_ns and batch.catalogue is not None and timer.ident is None:
                 timer.start()
             counts.add(batch)

@@ -1,4 +1,4 @@
-"""A host at the far end of ssh."""
+"""A host at the far end of ssh, and its clock."""
 
 from __future__ import annotations
 
@@ -7,19 +7,17 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from glmon.hosts import source
-from glmon.hosts.ssh.clock_map import ClockMap
-from glmon.hosts.ssh.command import SshCommand
-from glmon.hosts.ssh.failures import SshFailure
-from glmon.hosts.ssh.guard import Guard
+from glmon.hosts.ssh.command import SshCommand, Stage
+from glmon.hosts.ssh.failures import WAITING, SshFailure
+from glmon.hosts.ssh.guard import BatchGuard
 from glmon.hosts.ssh.login import Login
-from glmon.hosts.ssh.progress import Stage
-from glmon.hosts.ssh.sessions import WAITING
 from glmon.hosts.ssh.shipment import Shipment
+from glmon.launch.child import Child
 from glmon.model.batch import Batch, LinkState, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.quantities import format_duration
 from glmon.wire import frames
-from glmon.wire.messages import RECEIPT_BYTES, Notice, Ping, Pong, Progress, Received
+from glmon.wire.messages import RECEIPT_BYTES, Ping, Pong, Progress, Received, UserNotice
 
 _PING_EVERY_NS = 10 * SECOND
 # At the start, up to this many round trips in about this long.
@@ -35,6 +33,10 @@ _LAST_CHANCE_S = 2.0
 _FINISHING_SILENCE_S = 3.0
 # Each is printed, or shown over the charts.
 _MAX_NOTICES = 20
+# Quartz is good to about 50 parts in a million, and there is a crystal at each end.
+_DRIFT = 1e-4
+# Rates are read against this clock, so unless it is proven wrong it moves by little at a time.
+_LARGEST_NUDGE_NS = 200_000
 
 
 class SshSource(source.Source):
@@ -59,15 +61,15 @@ class SshSource(source.Source):
         self.may_prompt = self._has_terminal = terminal
         #: Whether `prompts` is still waiting for the first host, and so nobody reads the feed.
         self.awaited = True
-        #: Takes the messages about a program that is run there, and None if the connection ends.
+        #: Takes the messages about a program that is run there, and the failure that ends the link.
         self.on_program_news: Callable[[object], None] | None = None
         #: No later connection could bring back a program's output and status, so wait for this one.
-        self.irreplaceable = False
+        self.carries_program = False
         self._command, self._shipment = command, shipment
-        self._guard = Guard(clock)
+        self._guard = BatchGuard(clock)
         self._clock_map = ClockMap()
         self._connect_timeout_s = 0.0
-        self._starved_at_s: float | None = None
+        self._input_ended_s: float | None = None
         self._direct = self._went_silent = False
         self._ping: Ping | None = None
         self._pings = self._first_ping_ns = self._next_ping_ns = self._receipted = self._notices = 0
@@ -97,12 +99,12 @@ class SshSource(source.Source):
         words = self._command.words(
             self._shipment.command, configuration, batch=again, direct=self._direct
         )
-        self.login = self._starved_at_s = None
+        self.login = self._input_ended_s = None
         terminal = self._has_terminal and not again
         self.login = Login(self.host, words, self._shipment, terminal=terminal, batch=again)
         return self.login
 
-    def _greet(self) -> None:
+    def _on_greeting(self) -> None:
         # The host may have rebooted, so nothing known of its clock still holds.
         self._clock_map = ClockMap()
         self._pings, self._receipted, self._first_ping_ns = 0, 0, self._clock.now_ns()
@@ -116,7 +118,7 @@ class SshSource(source.Source):
             if message.sample and not admitted.sample:
                 self._next_ping_ns = 0
             super()._receive(admitted, size)
-        elif isinstance(message, Notice):
+        elif isinstance(message, UserNotice):
             if self._notices < _MAX_NOTICES:
                 self._notices += 1
                 super()._receive(message, size)
@@ -127,7 +129,7 @@ class SshSource(source.Source):
         if delay_s := self._guard.delay_s(size):
             time.sleep(delay_s)
 
-    def _tend(self, reader: frames.FrameReader) -> None:
+    def _after_read(self, reader: frames.FrameReader) -> None:
         if reader.total_bytes - self._receipted >= RECEIPT_BYTES:
             self._receipted = reader.total_bytes
             self.send(Received(reader.total_bytes))
@@ -166,7 +168,7 @@ class SshSource(source.Source):
             return "stopped"
         if not login.logged_in:
             return self._why_give_up_login(login)
-        if self.irreplaceable or not (fault := super()._why_give_up(silent_s, usual_s)):
+        if self.carries_program or not (fault := super()._why_give_up(silent_s, usual_s)):
             return None
         self._went_silent = True
         return fault
@@ -198,20 +200,23 @@ class SshSource(source.Source):
             self._report(LinkState.CONNECTING, delay)
         patience_s = _INSTRUCTED_S if self.may_prompt and login.shows_link else source.GIVE_UP_S
         waited_s = login.idle_s
-        if self._starved_at_s is None and waited_s > max(patience_s, self._connect_timeout_s):
-            self._starved_at_s = waited_s
+        if self._input_ended_s is None and waited_s > max(patience_s, self._connect_timeout_s):
+            self._input_ended_s = waited_s
             login.end_input()
-        if self._starved_at_s is not None and waited_s > self._starved_at_s + _LAST_CHANCE_S:
-            return login.session.stuck(self._starved_at_s)
+        if self._input_ended_s is not None and waited_s > self._input_ended_s + _LAST_CHANCE_S:
+            return login.session.stuck(self._input_ended_s)
         return login.session.refusal()
 
+    def _close_agent(self, agent: Child, fault: str | None) -> str:
+        if fault and self.login and not self.login.failure:
+            self.login.failure = SshFailure(fault)
+        return super()._close_agent(agent, fault)
+
     def _report_end(self, cause: str, retry_s: float) -> float:
-        known = self.login and self.login.failure
-        if self.login is None:
-            known = SshFailure(f"ssh cannot be run ({cause})", "Install OpenSSH's client.")
-        self.failure = failure = known if known and cause in known.cause else SshFailure(cause)
+        no_ssh = SshFailure(f"ssh cannot be run ({cause})", "Install OpenSSH's client.")
+        self.failure = failure = (self.login and self.login.failure) or no_ssh
         if self.on_program_news:
-            self.on_program_news(None)
+            self.on_program_news(failure)
         retry_s = _LASTING_RETRY_S if failure.lasting else retry_s
         retry = f"Trying again in {format_duration(retry_s * SECOND)}."
         self._report(
@@ -233,3 +238,34 @@ def _silence(login: Login, waited_s: float) -> SshFailure:
     return SshFailure(
         f"no answer in {waited_s:.0f} s", f"Check that it is on, and the network. {longer}"
     )
+
+
+class ClockMap:
+    """Relates a remote host's boot clock to the monitor's, by round trips.
+
+    The remote reading falls between a ping and its answer, and that bounds the offset. The bounds
+    of successive trips are intersected, so one that waited behind other data does no harm. Where
+    they cannot both be right, a machine has been suspended, and the newer ones hold.
+    """
+
+    def __init__(self) -> None:
+        #: Added to the remote clock to give the monitor's time.
+        self.offset_ns = 0
+        self.round_trip_ns: int | None = None
+        self._low_ns = self._high_ns = self._measured_ns = 0
+
+    def add(self, sent_ns: int, remote_ns: int, received_ns: int, *, in_use: bool) -> None:
+        low_ns, high_ns = sent_ns - remote_ns, received_ns - remote_ns
+        trip_ns = received_ns - sent_ns
+        if self.round_trip_ns is not None:
+            drift_ns = int(_DRIFT * (received_ns - self._measured_ns))
+            both = max(low_ns, self._low_ns - drift_ns), min(high_ns, self._high_ns + drift_ns)
+            if both[0] <= both[1]:
+                low_ns, high_ns = both
+            trip_ns = min(trip_ns, self.round_trip_ns)
+        self.round_trip_ns = trip_ns
+        self._low_ns, self._high_ns, self._measured_ns = low_ns, high_ns, received_ns
+        change_ns = (low_ns + high_ns) // 2 - self.offset_ns
+        if in_use and low_ns - _LARGEST_NUDGE_NS <= self.offset_ns <= high_ns + _LARGEST_NUDGE_NS:
+            change_ns = max(-_LARGEST_NUDGE_NS, min(change_ns, _LARGEST_NUDGE_NS))
+        self.offset_ns += change_ns
