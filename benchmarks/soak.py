@@ -42,7 +42,7 @@ SLACK_MIB = 4
 #: History fills for a day by design, and that would hide a leak. This glmon's ages are divided.
 FORGETFUL_GLMON = """
 import runpy
-from glmon.cli.environment import adjust_own_environment
+from glmon.launch.environment import adjust_own_environment
 adjust_own_environment()  # It must come before numpy, which history imports.
 from glmon.history import live
 live._HOUR //= {divisor}

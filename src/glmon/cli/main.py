@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from glmon import __version__
-from glmon.cli import commands, environment
-from glmon.cli.messages import complain
+from glmon.cli import commands
+from glmon.console.messages import complain
+from glmon.launch import environment
 from glmon.model.errors import GlmonError, UsageError
 
 _INTERRUPTED = 130

@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, get_args
 
-from glmon.cli.environment import users_environment
 from glmon.config.text_file import read_text
 from glmon.hosts.ssh.destinations import check_destination, parse_hosts
+from glmon.launch.environment import users_environment
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.quantities import parse_duration

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from glmon.cli import options
-from glmon.cli.messages import say
+from glmon.console.messages import say
 from glmon.model.clock import SECOND
 from glmon.model.errors import UsageError
 from glmon.model.quantities import parse_duration, parse_size

@@ -7,7 +7,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from glmon.cli.messages import say
+from glmon.console.messages import say
 from glmon.doctor import bundle, diagnosis
 from glmon.doctor.opencl_check import opencl_report
 from glmon.doctor.text import describe

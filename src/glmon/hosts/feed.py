@@ -14,7 +14,7 @@ from enum import Enum, auto
 from pathlib import Path
 from queue import SimpleQueue
 
-from glmon.cli import signals
+from glmon.console import signals
 from glmon.hosts.source import Source, local_source
 from glmon.launch import system
 from glmon.model.batch import Batch, Settings

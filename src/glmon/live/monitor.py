@@ -12,12 +12,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from glmon.cli.environment import users_environment
-from glmon.cli.messages import say
+from glmon.console.messages import say
 from glmon.console.streams import streams_on_terminal
 from glmon.history import History
 from glmon.hosts.feed import Feed
 from glmon.launch.child import Child
+from glmon.launch.environment import users_environment
 from glmon.model.batch import Batch, Link, LinkState, Marker, Outcome
 from glmon.model.clock import MILLISECOND
 from glmon.model.controls import RunningProgram

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 
-from glmon.cli.status_line import StatusLine
+from glmon.console.messages import StatusLine
 from glmon.history.digest import Digester
 from glmon.hosts.feed import Feed
 from glmon.model.batch import Batch

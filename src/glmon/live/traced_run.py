@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from glmon import __version__
-from glmon.cli import signals
-from glmon.cli.environment import users_environment
-from glmon.cli.messages import say
+from glmon.console import signals
+from glmon.console.messages import say
 from glmon.console.streams import streams_on_terminal, terminal_streams
 from glmon.hosts.feed import Feed, FeedOptions, open_feed
 from glmon.launch import system
+from glmon.launch.environment import users_environment
 from glmon.launch.output import Transcript
 from glmon.launch.program import STDERR, STDIN, LaunchedProgram, LocalProgram, StreamKind
 from glmon.live.monitor import LiveMonitor

@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glmon.cli.messages import complain, say
 from glmon.cli.recording import opened
+from glmon.console.messages import complain, say
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.text import printable
 

@@ -15,8 +15,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from glmon.cli import ranges, recording, signals
-from glmon.cli.status_line import StatusLine
+from glmon.cli import ranges, recording
+from glmon.console import signals
+from glmon.console.messages import StatusLine
 from glmon.model.errors import GlmonError, UsageError
 
 if TYPE_CHECKING:

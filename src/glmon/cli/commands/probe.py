@@ -12,7 +12,7 @@ import json
 import os
 import sys
 
-from glmon.cli.messages import can_redraw
+from glmon.console.messages import can_redraw
 from glmon.doctor.opencl_check import watch_traced
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from glmon.cli import options, recording, signals
+from glmon.cli import options, recording
+from glmon.console import signals
 from glmon.model.quantities import parse_duration
 
 

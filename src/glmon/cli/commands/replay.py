@@ -6,8 +6,8 @@ import argparse
 import os
 
 from glmon.cli import options, recording
-from glmon.cli.messages import say
 from glmon.console import streams
+from glmon.console.messages import say
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
 

@@ -6,8 +6,9 @@ import argparse
 import re
 
 from glmon import __version__
-from glmon.cli import options, signals
-from glmon.cli.messages import say
+from glmon.cli import options
+from glmon.console import signals
+from glmon.console.messages import say
 from glmon.model.errors import GlmonError
 
 _LOOPBACK, _PORT = "127.0.0.1", 9747

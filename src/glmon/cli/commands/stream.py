@@ -6,8 +6,9 @@ import argparse
 import sys
 from collections import Counter
 
-from glmon.cli import options, signals
-from glmon.cli.messages import say
+from glmon.cli import options
+from glmon.console import signals
+from glmon.console.messages import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from glmon.cli.messages import say
+from glmon.console.messages import say
 from glmon.hosts.ssh.command import Stage
 from glmon.hosts.ssh.login import Login
 from glmon.hosts.ssh.source import SshSource

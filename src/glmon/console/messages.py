@@ -1,4 +1,4 @@
-"""One line on standard error that is written over as work goes on."""
+"""What glmon tells the user on standard error."""
 
 from __future__ import annotations
 
@@ -8,14 +8,34 @@ import threading
 import time
 from contextlib import suppress
 
-from glmon.cli.messages import can_redraw, say
 from glmon.model.text import printable
 
 _REDRAW_S = 0.5
 
 
+def say(message: str) -> None:
+    """One line, whatever the message holds."""
+    _write(printable(message))
+
+
+def complain(message: str) -> None:
+    """An error, whose advice may follow on lines of its own."""
+    _write("\n".join(map(printable, message.split("\n"))))
+
+
+def can_redraw() -> bool:
+    """Whether a line there can be written over."""
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _write(text: str) -> None:
+    # With the terminal gone there is nobody to tell, and that is no reason to stop.
+    with suppress(OSError):
+        print(f"glmon: {text}", file=sys.stderr)
+
+
 class StatusLine:
-    """Shows only on a terminal, so that logs stay clean. Safe from any thread."""
+    """A line that is written over as work goes on. Only on a terminal, and from any thread."""
 
     def __init__(self, after_s: float = 0) -> None:
         self._wanted = can_redraw()
