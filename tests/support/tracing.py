@@ -10,10 +10,12 @@ from pathlib import Path
 
 from glmon.model.clock import Clock
 from glmon.model.events import EVENT, Event, Kind
+from glmon.trace import compiler
 from glmon.trace.collector import Collector
 from glmon.trace.environment import tracing_environment
 
 NATIVE = Path(__file__).resolve().parents[1] / "trace" / "native"
+SOURCES = Path(compiler.__file__).parent / "native"
 
 
 def compile_c(output, *arguments):

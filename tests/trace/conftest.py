@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from glmon.trace.loaders import default_loader
+from glmon.trace.apis.opencl import default_loader
 from tests.support import tracing
 
 INTEL_DRIVER = Path(__file__).resolve().parents[2] / ".venv" / "intel-driver"

@@ -51,7 +51,7 @@ def test_a_wheel_holds_the_libraries_and_their_source(checkout):
     assert build(checkout).returncode == 0
     name, installed = unpack(checkout)
     assert "-py3-none-linux_" in name
-    assert (installed / "glmon/trace/layer/calls.def").exists()
+    assert (installed / "glmon/trace/native/opencl/calls.def").exists()
     assert (installed / "glmon/trace/libglmon-shim-2.so").exists()
     assert (
         f"{installed}/glmon/trace/libglmon-layer.so" in glmon_env(installed, **NO_COMPILER).stdout
@@ -83,7 +83,7 @@ def test_a_compiler_that_comes_later_is_used(checkout):
 
 
 def test_a_compile_error_fails_the_build(checkout):
-    (checkout / "src/glmon/trace/layer/opencl.h").write_text('#include "planted"\n')
+    (checkout / "src/glmon/trace/native/opencl/opencl.h").write_text('#include "planted"\n')
     result = build(checkout)
     assert result.returncode != 0
     assert "planted" in result.stderr

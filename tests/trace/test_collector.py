@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from glmon.model.events import MAX_ID
-from glmon.trace import collector
-from glmon.trace.folder_watch import FolderWatch
-from glmon.trace.ring.ids import OVERFLOW_ID, IdPool
+from glmon.trace import claims, collector
+from glmon.trace.folder import FolderWatch
+from glmon.trace.ring.follower import OVERFLOW_ID, IdPool
 from tests.support.tracing import run_traced, start_traced
 from tests.support.waiting import wait_for
 
@@ -42,7 +42,7 @@ def test_nothing_new_is_none(program, fake, watch, start_paused):
 @pytest.fixture
 def interrupter(cleanup, monkeypatch):
     """A pipe. Without it or a program, an idle collector would now outsleep the test's timeout."""
-    monkeypatch.setattr(collector, "_SWEEP_EVERY_NS", 10**12)
+    monkeypatch.setattr(claims, "_SWEEP_EVERY_NS", 10**12)
     ends = os.pipe()
     for end in ends:
         cleanup.callback(os.close, end)
@@ -73,7 +73,7 @@ def test_a_program_that_came_just_before_the_sleep_ends_it(watch, run, interrupt
 
 
 def test_without_inotify_a_collector_keeps_polling(watch, run, interrupter, monkeypatch):
-    monkeypatch.setattr(collector, "FolderWatch", lambda path: FolderWatch(path + "/missing"))
+    monkeypatch.setattr(claims, "FolderWatch", lambda path: FolderWatch(path + "/missing"))
     seen = watch().poll()
     assert not seen.collector.sleep_while_idle(interrupter[0])
     run("launch", 7)

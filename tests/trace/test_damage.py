@@ -30,7 +30,7 @@ seen = run_traced([sys.argv[1], "launch", 5000])
 print(json.dumps([seen.launches["spin_0"], len(seen.events["spin_0"]), seen.lost, seen.notice]))
 """
 
-AREAS = (0, ring.LANES_AT, ring.TALLIES_AT, ring.NAMES_AT, ring.BOUNDS_AT, ring.EVENTS_AT)
+AREAS = (0, ring.LANES_AT, ring.TALLIES_AT, ring.DEFINITIONS_AT, ring.BOUNDS_AT, ring.EVENTS_AT)
 
 
 def the_ring():
@@ -113,7 +113,7 @@ def test_whatever_bytes_change_the_reader_gives_only_sound_events(program, fake,
         for _ in range(600):
             area = chance.randrange(len(AREAS))
             offset = AREAS[area] + chance.randrange(
-                (ring.HEADER.size, 512, 72, 32, 1024, 4096)[area]
+                (ring.HEADER.size, 48, 72, 400, 1024, 4096)[area]
             )
             original = os.pread(file.fileno(), 8, offset)
             os.pwrite(file.fileno(), chance.randbytes(chance.choice([1, 1, 8])), offset)

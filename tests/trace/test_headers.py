@@ -8,6 +8,7 @@ import pytest
 from glmon.model.events import EVENT, WIDE_BITS, Flag, Timing
 from glmon.trace.compiler import read_sources
 from glmon.trace.ring import reader as ring
+from glmon.trace.ring.clocks import NO_STAMP
 
 SYSTEM_HEADERS = """
 #define CL_TARGET_OPENCL_VERSION 300
@@ -19,23 +20,24 @@ CHECK_EACH_CALL = r"""
     _Static_assert(offsetof(cl_icd_dispatch, name) == slot * sizeof(void *), "slot of " #name); \
     _Static_assert(__builtin_types_compatible_p(__typeof__(((cl_icd_dispatch *)0)->name), \
                                                 result (*) parameters), "type of " #name);
-#include "calls.def"
+#include "opencl/calls.def"
 """
 
 
 def compile_errors(folder, sources, text):
     for name, source in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(source)
     command = ["cc", "-std=gnu11", "-w", "-fsyntax-only", "-x", "c", "-I", folder, "-"]
     return subprocess.run(command, input=text, capture_output=True, text=True).stderr
 
 
 def differences_from_khronos(folder, sources):
-    constants = re.findall(r"#define (CL_\w+) (.+)", sources["opencl.h"])
+    constants = re.findall(r"#define (CL_\w+) (.+)", sources["opencl/opencl.h"])
     assert len(constants) > 20
     checks = "".join(f'_Static_assert({name} == {value}, "{name}");\n' for name, value in constants)
     # A typedef may be repeated only with the same type.
-    text = f'{SYSTEM_HEADERS}{checks}#include "opencl.h"\n{CHECK_EACH_CALL}'
+    text = f'{SYSTEM_HEADERS}{checks}#include "opencl/opencl.h"\n{CHECK_EACH_CALL}'
     return compile_errors(folder, sources, text)
 
 
@@ -46,10 +48,15 @@ def test_types_constants_slots_and_signatures_are_those_of_khronos(tmp_path):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "complaint"),
     [
-        ("calls.def", "HOOKED(47,", "HOOKED(46,", "slot of clFinish"),
-        ("calls.def", "(cl_uint count, const cl_event", "(size_t count, const cl_event", "type of"),
-        ("opencl.h", "0x1283", "0x1284", "CL_PROFILING_COMMAND_END"),
-        ("opencl.h", "uint32_t cl_uint", "uint64_t cl_uint", "cl_uint"),
+        ("opencl/calls.def", "HOOKED(47,", "HOOKED(46,", "slot of clFinish"),
+        (
+            "opencl/calls.def",
+            "(cl_uint count, const cl_event",
+            "(size_t count, const cl_event",
+            "type of",
+        ),
+        ("opencl/opencl.h", "0x1283", "0x1284", "CL_PROFILING_COMMAND_END"),
+        ("opencl/opencl.h", "uint32_t cl_uint", "uint64_t cl_uint", "cl_uint"),
     ],
 )
 def test_a_mistake_would_be_caught(tmp_path, file, right, wrong, complaint):
@@ -64,10 +71,14 @@ def test_the_layer_includes_no_opencl_header():
 
 def test_the_reader_and_the_layer_agree_on_the_ring(tmp_path):
     expected = {
-        "offsetof(RingHeader, command_line)": ring.HEADER.size,
+        "sizeof(RingHeader)": ring.HEADER.size,
+        "sizeof(RingLane)": ring.LANE.size,
+        "sizeof(RingDefinition)": ring.DEFINITION.size,
+        "sizeof(RingDevice)": ring.DEVICE.size,
+        "NO_STAMP + 1": NO_STAMP + 1,
         "offsetof(Ring, lanes)": ring.LANES_AT,
         "offsetof(Ring, tallies)": ring.TALLIES_AT,
-        "offsetof(Ring, names)": ring.NAMES_AT,
+        "offsetof(Ring, definitions)": ring.DEFINITIONS_AT,
         "offsetof(Ring, bounds)": ring.BOUNDS_AT,
         "offsetof(Ring, events)": ring.EVENTS_AT,
         "sizeof(RingEvent)": EVENT.size,
@@ -77,7 +88,9 @@ def test_the_reader_and_the_layer_agree_on_the_ring(tmp_path):
         "WIDE_BITS": WIDE_BITS,
         **{f"FLAG_{flag.name}": flag for flag in Flag},
         **{f"FACT_{fact.name}": fact for fact in ring.Fact},
+        **{f"DEFINES_{defines.name}": defines for defines in ring.Defines},
+        **{kind.name: ord(letter) for letter, kind in ring.KINDS.items()},
     }
     checks = "".join(f'_Static_assert({c} == {value:d}, "{c}");' for c, value in expected.items())
-    text = f'#include <stddef.h>\n#include "ring.h"\n{checks}'
+    text = f'#include <stddef.h>\n#include "core/ring.h"\n{checks}'
     assert compile_errors(tmp_path, read_sources(), text) == ""

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyopencl
 import pytest
 
+from glmon.trace.apis.opencl import default_loader
 from glmon.trace.compiler import LOADER
-from glmon.trace.loaders import default_loader
 from tests.support.tracing import run_traced
 
 #: Starts each loader that is named, and then the program.

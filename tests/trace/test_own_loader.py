@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from glmon.trace.apis.opencl import default_loader
 from glmon.trace.compiler import LOADER, read_sources
 from glmon.trace.environment import tracing_environment
-from glmon.trace.loaders import default_loader
 from tests.support.tracing import (
     NATIVE,
     build_program,
@@ -215,7 +215,9 @@ def test_programs_can_be_linked_where_the_shim_is_on_the_path(cuda_loader, tmp_p
 
 
 def listed_calls():
-    calls = re.findall(r"^CALL\((\w+), (\w+), (.*)\)", read_sources()["shim.def"], re.MULTILINE)
+    calls = re.findall(
+        r"^CALL\((\w+), (\w+), (.*)\)", read_sources()["opencl/shim/shim.def"], re.MULTILINE
+    )
     return {name: (result, types.split(", ")) for result, name, types in calls}
 
 

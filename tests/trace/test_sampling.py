@@ -9,8 +9,7 @@ import pytest
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 from glmon.model.events import Flag, Timing
-from glmon.trace.compiler import read_sources
-from tests.support.tracing import compile_c, run_traced
+from tests.support.tracing import SOURCES, compile_c, run_traced
 
 COST_NS = 15_000
 
@@ -19,9 +18,8 @@ COST_NS = 15_000
 def simulate(tmp_path_factory):
     """Takes launches as (name, duration, time until the next), and gives each one's weight."""
     folder = tmp_path_factory.mktemp("sampling")
-    for name, text in read_sources().items():
-        (folder / name).write_text(text)
-    library = ctypes.CDLL(compile_c(folder / "it.so", "-shared", "-fPIC", folder / "sampling.c"))
+    files = SOURCES / "core/sampling.c", SOURCES / "core/system_linux.c"
+    library = ctypes.CDLL(compile_c(folder / "it.so", "-shared", "-fPIC", *files))
     whole = ctypes.c_int64
     library.sampling_weight.argtypes = [ctypes.c_void_p, whole, ctypes.c_double, whole, whole]
 

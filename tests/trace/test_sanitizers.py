@@ -44,12 +44,12 @@ def test_the_layer_is_clean(tmp_path, layerless, sanitizer):
     [
         (
             "thread",
-            "layer.h",
+            "core/tracer.h",
             r"memory_order_(acquire|release)",
             "memory_order_relaxed",
             "data race",
         ),
-        ("address", "operations.c", r"size \+ 1\);", "size);", "buffer-overflow"),
+        ("address", "opencl/driver.c", r"size \+ 1\);", "size);", "buffer-overflow"),
     ],
 )
 def test_a_planted_fault_is_found(tmp_path, layerless, sanitizer, file, right, wrong, report):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from glmon.trace.loaders import has_drivers
+from glmon.trace.apis.opencl import has_drivers
 from tests.support.tools import glmon, require
 from tests.support.tracing import environment_with
 

@@ -1,1 +1,1 @@
-"""Tracing OpenCL programs: the layer that goes inside them, and the reader of what it writes."""
+"""Tracing programs: the tracers that go inside them, and the reader of what those write."""

@@ -9,7 +9,7 @@ times are on CLOCK_MONOTONIC, so that a suspend does not age it:
 
 A claim that stops moving lapses, so that a stopped monitor cannot fill the folder. Whoever removes
 a ring in spite of one removes the claim first, and so its monitor learns that it has missed some.
-While no claim stands, programs remove rings themselves: layer/ring_folder.c.
+While no claim stands, programs remove rings themselves: native/core/ring.c.
 
 The file "reserve" holds back some room. A program that finds the folder full removes it.
 """
@@ -20,12 +20,14 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from typing import NamedTuple
 
 from glmon.model.clock import SECOND, boot_ns
-from glmon.trace.folder import RingFolder, RingName, Room, parse_name
+from glmon.model.errors import GlmonError
+from glmon.trace.folder import FolderWatch, RingFolder, RingName, Room, parse_name
+from glmon.trace.gaps import OUT_OF_FILES, REMOVED, Gaps
 
 #: Longer than it takes to give up a dead link and make it again.
 CLAIM_LASTS_NS = 120 * SECOND
@@ -34,6 +36,7 @@ CROWDED_CLAIM_LASTS_NS = 3 * SECOND
 #: The monitor of `glmon run` may start after its program has ended.
 TAGGED_GRACE_NS = 60 * SECOND
 _ABANDONED_NS = 86_400 * SECOND
+_SWEEP_EVERY_NS = 2 * SECOND
 
 RESERVE = "reserve"
 #: For the counts of about 40 programs at once, and the first events of a dozen.
@@ -51,6 +54,8 @@ class DeadRing(NamedTuple):
 
 
 class _Round(NamedTuple):
+    """All rings have been read since its start. Those that ended wait for that trace."""
+
     start_ns: int
     serial: int
 
@@ -93,12 +98,9 @@ class RingClaim:
         self._replace_lost()
         return False
 
-    def note_round(self, start_ns: int, serial: int) -> None:
-        """All rings have been read since `start_ns`. Those that ended wait for that trace."""
-        self._unconfirmed.append(_Round(start_ns, serial))
-
-    def advance(self, kept_serial: int, room: Room) -> bool:
+    def advance(self, ended: _Round, kept_serial: int, room: Room) -> bool:
         """False if the claim had gone. Room comes before the chance that the agent may yet die."""
+        self._unconfirmed.append(ended)
         overdue_ns = time.monotonic_ns() - (0 if room.is_crowded else CLAIM_LASTS_NS // 2)
         while self._unconfirmed:
             oldest = self._unconfirmed[0]
@@ -192,3 +194,105 @@ class RingClaim:
                     others.append(_Other(match[0], match[1], status.st_mtime_ns))
         self._claimed_tags.update((other.tag, time.monotonic_ns()) for other in others)
         return others
+
+
+class ClaimedFolder:
+    """The folder as one monitor has it. It may be missing, or be removed and made again."""
+
+    def __init__(self, tag: str | None, monitor: bytes, gaps: Gaps) -> None:
+        self.folder: RingFolder | None = None
+        #: Why there is no folder.
+        self.problem = ""
+        self._tag, self._monitor, self._gaps = tag, monitor, gaps
+        self._claim: RingClaim | None = None
+        self._watch: FolderWatch | None = None
+        self._files: list[str] = []
+        # These are remembered for as long as the files exist.
+        self._names: dict[str, RingName | None] = {}
+        self._dead: dict[str, DeadRing] = {}
+        self._swept_ns = time.monotonic_ns()
+
+    def hold(self, kept_serial: int | None = None) -> None:
+        """With `kept_serial`, the last trace that arrived, it takes over a dead agent's claim."""
+        if self.folder and self.folder.is_removed():
+            self._let_go()
+            self._gaps.add(REMOVED)
+        if self.folder:
+            return
+        try:
+            self.folder = folder = RingFolder(os.environ)
+        except GlmonError as error:
+            self.problem = str(error).replace("\n", ". ")
+            return
+        self._claim = claim = RingClaim(folder, self._tag, self._monitor)
+        if kept_serial is None:
+            claim.stake()
+        elif not claim.take_over(kept_serial):
+            self._gaps.add(REMOVED)
+        claim.tend(folder.files(), folder.room())
+        if self._tag is None:  # A run goes on looking for why its program has made no ring.
+            with suppress(OSError):
+                self._watch = FolderWatch(folder.path)
+
+    def list_rings(self, followed: Set[str]) -> tuple[list[RingName], list[str]]:
+        """The wanted rings that may hold news; and the files, not `followed`, that have gone."""
+        self._files = self.folder.files() if self.folder else []
+        known = self._names
+        self._names = {f: known[f] if f in known else parse_name(f) for f in self._files}
+        gone = known.keys() - self._names.keys() - followed
+        for file in gone:
+            self._dead.pop(file, None)
+        names = (name for file, name in self._names.items() if name and file not in self._dead)
+        return list(filter(self._wants, names)), [f for f in gone if self._wants(known[f])]
+
+    def is_dead(self, name: RingName) -> bool:
+        return not self.folder or self.folder.is_dead(name.file)
+
+    def note_finished(self, name: RingName, round_ns: int) -> None:
+        """The last of a dead process's ring was read in the round that began then."""
+        self._names.setdefault(name.file, name)  # So that one which has gone is found missing.
+        self._dead[name.file] = DeadRing(name, time.monotonic_ns(), round_ns)
+
+    def end_round(self, round_ns: int, any_finished: bool, kept_serial: int) -> Room:
+        """Moves the claim on, and removes the rings that no monitor wants any more."""
+        assert self.folder
+        assert self._claim
+        folder, claim, room = self.folder, self._claim, self.folder.room()
+        # Only the last of a ring must have arrived before it goes, and that is always a trace.
+        ended = _Round(round_ns, time.monotonic_ns() if any_finished else 0)
+        if not claim.advance(ended, kept_serial, room):
+            self._gaps.add(REMOVED)
+        if time.monotonic_ns() - self._swept_ns >= _SWEEP_EVERY_NS:
+            self._swept_ns = time.monotonic_ns()
+            # Others' monitors may be gone, and programs remove nothing while any claim stands.
+            for file, name in self._names.items():
+                if name and not self._wants(name) and file not in self._dead and self.is_dead(name):
+                    self._dead[file] = DeadRing(name, time.monotonic_ns())
+            claim.tend(self._files, room)
+        if self._dead:
+            claim.remove_unwanted(self._dead.values(), folder.files(), room)
+            room = folder.room()
+        if room.out_of_files:
+            self._gaps.add(OUT_OF_FILES)
+        return room
+
+    def sleep(self, interrupter: int) -> bool:
+        """False, and at once, if there is no way to hear of a new ring."""
+        if self._watch:
+            self._watch.wait(_SWEEP_EVERY_NS / SECOND, interrupter)
+        return self._watch is not None
+
+    def close(self, *, for_good: bool) -> None:
+        if self._claim:
+            self._claim.give_up(for_good=for_good)
+        self._let_go()
+
+    def _wants(self, name: RingName | None) -> bool:
+        return name is not None and self._tag in (None, name.tag)
+
+    def _let_go(self) -> None:
+        if self._watch:
+            self._watch.close()
+        if self.folder:
+            self.folder.close()
+        self.folder = self._claim = self._watch = None

@@ -1,4 +1,4 @@
-"""Compiles the layer and the shim.
+"""Compiles the libraries in native/.
 
 The package build loads this file by its path, so it imports nothing of glmon's.
 """
@@ -10,8 +10,10 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 LAYER = "libglmon-layer.so"
 #: Numbered by the layout of its folder. In a shell that ran an older `glmon env`, the link to the
@@ -23,18 +25,32 @@ LOADER = "libOpenCL.so.1"
 LOADERS_FOLDER = "glmon-real-loader"
 _REAL_LOADER = f"{LOADERS_FOLDER}/{LOADER}"
 
-# Without nodelete, a program's dlclose would unmap code that the layer's thread is running.
+# Without nodelete, a program's dlclose would unmap code that a tracer's thread is running.
 _FLAGS = (
     *("-std=gnu11", "-O2", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-fvisibility=hidden"),
-    *("-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete", "-Wl,-Bsymbolic"),
+    *("-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete", "-Wl,-Bsymbolic", "-I."),
 )
 # Linking a program under `glmon env` follows the shim's dependency, which ld looks for only
-# under some folder: hence the "/". shim_search.c needs $ORIGIN to come last.
+# under some folder: hence the "/". shim.c needs $ORIGIN to come last.
 _SHIM_FLAGS = (
     *(f'-DREAL_LOADER="{_REAL_LOADER}"', f'-DLAYER="{LAYER}"', "-static-libgcc"),
-    *("-Wl,--version-script=shim.map", "-Wl,--enable-new-dtags,-rpath,/:$ORIGIN"),
-    *("-Wl,--no-as-needed", "empty.so", "-ldl"),
+    *("-Wl,--version-script=opencl/shim/shim.map", "-Wl,--enable-new-dtags,-rpath,/:$ORIGIN"),
+    *("-Wl,--no-as-needed", "empty.so"),
 )
+
+
+class Library(NamedTuple):
+    soname: str
+    #: Under native/. It is made of the C files in these, without their subfolders.
+    folders: Sequence[str]
+    flags: Sequence[str] = ()
+
+
+#: By file name. A tracer is the core and one client.
+LIBRARIES = {
+    LAYER: Library(LAYER, ("core", "opencl")),
+    SHIM: Library(LOADER, ("opencl/shim",), _SHIM_FLAGS),
+}
 
 
 class NoCompilerError(Exception):
@@ -46,19 +62,24 @@ class CompileError(Exception):
 
 
 def read_sources() -> dict[str, str]:
-    """The text of each of the layer's source files, by name."""
-    files = sorted((Path(__file__).parent / "layer").iterdir())
+    """The text of each source file, by its path under native/."""
+    root = Path(__file__).parent / "native"
     return {
-        file.name: file.read_text("utf-8")
-        for file in files
+        file.relative_to(root).as_posix(): file.read_text("utf-8")
+        for file in sorted(root.rglob("*"))
         if file.suffix in (".c", ".h", ".def", ".map")
     }
+
+
+def digest(text: str) -> str:
+    """For the name of a folder of libraries, which must change with what it holds."""
+    return f"{zlib.crc32(os.fsencode(text)):08x}"
 
 
 def build_libraries(
     sources: Mapping[str, str], folder: str | os.PathLike[str], flags: Sequence[str] = ()
 ) -> None:
-    """Compiles `sources` with $CC or the system's compiler, and puts both libraries in `folder`.
+    """Compiles `sources` with $CC or the system's compiler, and puts the libraries in `folder`.
 
     Each replaces its predecessor in one step, so programs that have the old one loaded are safe.
     """
@@ -66,16 +87,17 @@ def build_libraries(
     os.makedirs(folder, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as scratch:
         for name, text in {**sources, "empty.c": ""}.items():
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_text(text, "utf-8")
         soname = f"$ORIGIN/{_REAL_LOADER}"
         _run([*command, "empty.c", *_output("empty.so", soname)], scratch, trial=True)
         c_files = [name for name in sources if name.endswith(".c")]
-        shim_files = [name for name in c_files if name.startswith("shim")]
-        layer_files = [name for name in c_files if name not in shim_files]
-        _run([*command, *layer_files, *_output(LAYER, LAYER), "-ldl"], scratch)
-        _run([*command, *shim_files, *_output(SHIM, LOADER), *_SHIM_FLAGS], scratch)
-        for library in (LAYER, SHIM):
-            os.replace(os.path.join(scratch, library), os.path.join(folder, library))
+        for file, library in LIBRARIES.items():
+            its_own = [name for name in c_files if os.path.dirname(name) in library.folders]
+            output = _output(file, library.soname)
+            _run([*command, *its_own, *output, *library.flags, "-ldl"], scratch)
+        for file in LIBRARIES:
+            os.replace(os.path.join(scratch, file), os.path.join(folder, file))
 
 
 def _compiler() -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import select
 import stat
 import sys
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ TAG_VARIABLE = "GLMON_RUN_TAG"
 #: Room for eleven of the largest rings.
 _AMPLE_BYTES = 256 << 20
 
+_IN_MOVED_TO, _IN_CREATE = 0x80, 0x100
 _NAME = re.compile(r"(\d{1,9})-(\d{1,18})-([\w-]*)\.ring", re.ASCII)
 
 
@@ -44,7 +46,9 @@ def file_tag(run_tag: str) -> str:
 def prepare_folder(environ: Mapping[str, str]) -> str:
     """Makes the folder if need be, and returns its path."""
     if sys.platform != "linux":
-        raise GlmonError("OpenCL tracing works on Linux only")
+        from glmon.trace.apis import ANY_TITLE
+
+        raise GlmonError(f"{ANY_TITLE} tracing works on Linux only")
     # Not XDG_RUNTIME_DIR by choice: cron jobs and many ssh sessions have none, and would
     # look for rings in another place than the user's terminals do.
     parent = "/dev/shm" if os.path.isdir("/dev/shm") else environ.get("XDG_RUNTIME_DIR", "/tmp")
@@ -128,3 +132,39 @@ class RingFolder:
 
     def close(self) -> None:
         os.close(self.descriptor)
+
+
+class FolderWatch:
+    """Sleeps until a file appears in a folder. Looking instead was a third of an idle agent's cost.
+
+    Raises OSError where inotify cannot be had: a user gets only so many instances of it.
+    """
+
+    def __init__(self, folder: str) -> None:
+        try:
+            import ctypes
+        except ImportError as error:
+            raise OSError(str(error)) from None
+
+        libc = ctypes.CDLL(None, use_errno=True)
+        self._descriptor: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._descriptor < 0:
+            raise OSError(ctypes.get_errno(), "no inotify instance")
+        events = _IN_CREATE | _IN_MOVED_TO
+        if libc.inotify_add_watch(self._descriptor, os.fsencode(folder), events) < 0:
+            self.close()
+            raise OSError(ctypes.get_errno(), "no inotify watch")
+
+    def wait(self, timeout_s: float, interrupter: int) -> None:
+        """Returns at once if a file has come since the last call, or `interrupter` is readable."""
+        # Not select(), which cannot watch the high descriptors of an agent with many CPUs.
+        watched = select.poll()
+        for descriptor in (self._descriptor, interrupter):
+            watched.register(descriptor, select.POLLIN)
+        watched.poll(timeout_s * 1000)
+        with contextlib.suppress(BlockingIOError):
+            while os.read(self._descriptor, 65536):
+                pass
+
+    def close(self) -> None:
+        os.close(self._descriptor)

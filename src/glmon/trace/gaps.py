@@ -20,18 +20,21 @@ _RETELL_NS = 30 * SECOND
 class Gaps:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
+        #: The time up to which all has been read, and so the start of a gap that is found now.
+        self.read_to_ns = clock.now_ns()
         #: For each cause, the start of what has not been told yet.
         self._untold: dict[str, int] = {}
         #: For each ring that is short of counts now: why, since when, and when that was last told.
         self._open: dict[str, tuple[str, int, int]] = {}
 
-    def add(self, cause: str, since_ns: int) -> None:
+    def add(self, cause: str, since_ns: int | None = None) -> None:
         """From then to now."""
+        since_ns = self.read_to_ns if since_ns is None else since_ns
         self._untold[cause] = min(since_ns, self._untold.get(cause, since_ns))
 
-    def open(self, file: str, cause: str, since_ns: int) -> None:
+    def open(self, file: str, cause: str) -> None:
         """It lasts until `close`, unless the missing counts turn up."""
-        self._open.setdefault(file, (cause, since_ns, self._clock.now_ns()))
+        self._open.setdefault(file, (cause, self.read_to_ns, self._clock.now_ns()))
 
     def withdraw(self, file: str) -> None:
         self._open.pop(file, None)

@@ -11,8 +11,8 @@ from glmon.trace.folder import RingFolder, Room
 from glmon.trace.ring.reader import Fact
 
 if TYPE_CHECKING:
-    from glmon.trace.ring.process import TracedProcess
-    from glmon.trace.untraced import UntracedWatch
+    from glmon.trace.apis.untraced import UntracedWatch
+    from glmon.trace.ring.follower import RingFollower
 
 #: How long a monitor of all programs goes on showing news of one. A run's notices stay.
 _LIFETIME_NS = 60 * SECOND
@@ -20,7 +20,6 @@ _LIFETIME_NS = 60 * SECOND
 
 class Notices:
     def __init__(self, tag: str | None) -> None:
-        self.tracing_is_off = ""
         self.kernel_seen = False
         self._tag = tag
         self._lost = 0
@@ -31,23 +30,23 @@ class Notices:
         self._silence = (0, "")
         self._watch: UntracedWatch | None = None
 
-    def observe(self, process: TracedProcess, alive: bool) -> None:
-        header = process.ring.header
+    def observe(self, follower: RingFollower, alive: bool) -> None:
+        header = follower.ring.header
         if self._watch:
-            self._watch.acquit(process.program.pid)
+            self._watch.acquit(follower.program.pid, follower.ring.definitions.api)
         if header.facts & Fact.UNCOUNTED:
-            self.no_room(str(process), alive)
+            self.no_room(str(follower), alive)
         elif header.facts & Fact.NO_ROOM:
-            self._say("events", f"the ring of {process} could not grow: its folder was too full")
+            self._say("events", f"the ring of {follower} could not grow: its folder was too full")
         if header.pending and not alive:
             commands = counted(header.pending, "command")
-            oldest = process.oldest_unfinished()
+            oldest = follower.oldest_unfinished()
             which = f" (the oldest not seen to end: {oldest})" if oldest else ""
-            self._say("unfinished", f"{process} ended with {commands} unfinished{which}")
-        if Kind.KERNEL in process.kinds:
+            self._say("unfinished", f"{follower} ended with {commands} unfinished{which}")
+        if Kind.KERNEL in follower.kinds:
             self.kernel_seen = True
             return
-        silence = _explain_silence(process)
+        silence = _explain_silence(follower)
         if self._tag is None:
             self._say("silence", silence[1])
         elif silence[0] >= self._silence[0]:
@@ -70,7 +69,7 @@ class Notices:
             )
 
     def bypass(self) -> str:
-        """Says so, if a process of the run was seen to use OpenCL behind the layer's back."""
+        """Says so, if a process of the run was seen to use an API where its tracer cannot see."""
         return self._watch.bypass() if self._watch else ""
 
     def text(self, folder: RingFolder, room: Room) -> str:
@@ -93,7 +92,7 @@ class Notices:
 
     def _explain_run(self, tag: str) -> str:
         if self._watch is None:
-            from glmon.trace.untraced import UntracedWatch
+            from glmon.trace.apis.untraced import UntracedWatch
 
             self._watch = UntracedWatch(tag)
         self._watch.look()
@@ -103,12 +102,16 @@ class Notices:
         self._topics[topic] = sentence, boot_ns()
 
 
-def _explain_silence(process: TracedProcess) -> tuple[int, str]:
-    header = process.ring.header
-    if any(kind.on_device for kind in process.kinds):
-        return 4, f"{process} has enqueued other commands, but no kernel"
-    if header.lane_count > 1:
-        return 3, f"{process} made a command queue, but no command was enqueued"
-    if header.facts & Fact.NO_PLATFORM:
-        return 2, f"{process} loaded OpenCL and found no platform; 'glmon doctor' says why"
-    return 1, f"{process} loaded OpenCL, but no command was enqueued"
+def _explain_silence(follower: RingFollower) -> tuple[int, str]:
+    definitions = follower.ring.definitions
+    if any(kind.on_device for kind in follower.kinds):
+        return 4, f"{follower} has enqueued other commands, but no kernel"
+    if any(definitions.devices):
+        return 3, f"{follower} made a command queue, but no command was enqueued"
+    from glmon.trace.apis import APIS
+
+    api = APIS.get(definitions.api)
+    if api and (cause := api.explain_notes(definitions.notes)):
+        return 2, f"{follower} {cause}"
+    title = api.TITLE if api else definitions.api
+    return 1, f"{follower} loaded {title}, but no command was enqueued"

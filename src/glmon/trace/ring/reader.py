@@ -1,4 +1,4 @@
-"""Reads one ring. layer/ring.h describes the file.
+"""Reads one ring. native/core/ring.h describes the file.
 
 It is read with pread, never mapped: a file that shrinks cannot crash the reader, and its pages do
 not count as the reader's memory. Nothing in it is trusted.
@@ -9,37 +9,49 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-from glmon.model.events import EVENT, Device, Kind
+from glmon.model.events import EVENT, Device, Kind, Operation
 from glmon.model.text import printable
-from glmon.trace.folder import writer_lives
+from glmon.trace.folder import RingFolder, writer_lives
 
-MAGIC = b"glmon\0\0\2"
+MAGIC = b"glmon\0\0\3"
 MAX_LANES = 256
 MAX_TALLIES = 1 << 15
-MAX_NAME_BYTES = 1 << 21
+MAX_DEFINITION_BYTES = 9 << 18
 MAX_EVENTS = 1 << 18
 MAX_WEIGHT = 4096
 HOST_LANE = 0
 
-HEADER = struct.Struct("<8sQQIIIIIIQ")
-LANE = struct.Struct("<qqIIIIQQII4I16s184s")
+HEADER = struct.Struct("<8sQQQIIIII4x")
+LANE = struct.Struct("<qqII")
+DEFINITION = struct.Struct("<IHH")
+DEVICE = struct.Struct("<QQIHH4I16s")
 TALLY = struct.Struct("<QQIIQQ")
 BOUNDS = struct.Struct("<qqq")
 
-LANES_AT = 4096
-TALLIES_AT = LANES_AT + MAX_LANES * LANE.size
-NAMES_AT = TALLIES_AT + MAX_TALLIES * TALLY.size
-BOUNDS_AT = NAMES_AT + MAX_NAME_BYTES
+LANES_AT = HEADER.size
+TALLIES_AT = 8192
+DEFINITIONS_AT = TALLIES_AT + MAX_TALLIES * TALLY.size
+BOUNDS_AT = DEFINITIONS_AT + MAX_DEFINITION_BYTES
 EVENTS_AT = BOUNDS_AT + MAX_EVENTS * BOUNDS.size
 
-_KINDS = {ord(kind.value[0]): kind for kind in Kind}
-#: The layer writes at most 512 bytes, and each may be spelled out in four characters.
+KINDS = {
+    b"k": Kind.KERNEL,
+    b"t": Kind.TRANSFER,
+    b"o": Kind.OTHER,
+    b"b": Kind.BUILD,
+    b"w": Kind.WAIT,
+    b"u": Kind.UNEXPLAINED,
+}
+#: A tracer writes at most 512 bytes, and each may be spelled out in four characters.
 _LONGEST_NAME = 4 * 512
 _BLOCK_EVENTS = 2048
 _TALLY_PAGE = 64 * TALLY.size
+#: The next event to read, and the drops that are known. The tallies as last read follow.
+_BOOKMARK = struct.Struct("<QQ")
+_CLOSED = -1
 
 
 class DamagedRingError(Exception):
@@ -47,88 +59,134 @@ class DamagedRingError(Exception):
 
 
 class Fact(IntFlag):
-    NO_PLATFORM = 1
-    NO_ROOM = 2
-    UNCOUNTED = 4
+    NO_ROOM = 1
+    UNCOUNTED = 2
+
+
+class Defines(IntEnum):
+    API = 1
+    COMMAND_LINE = 2
+    OPERATION = 3
+    LANE = 4
+    NOTE = 5
 
 
 class RingHeader(NamedTuple):
     event_count: int = 0
     dropped: int = 0
+    oldest_event: int = 0
     capacity: int = 0
-    name_bytes: int = 0
-    lane_count: int = 0
     tally_count: int = 0
+    definition_bytes: int = 0
     pending: int = 0
     facts: int = 0
-    oldest_event: int = 0
 
 
 class Block(NamedTuple):
-    """Events as the layer wrote them, and the `BOUNDS` of each."""
+    """Events as the tracer wrote them, and the `BOUNDS` of each."""
 
     events: bytearray
     bounds: bytes
 
 
-class Ring:
-    """One reader's place in a ring. After `refresh`, each `new_` method gives what it found."""
+class Definitions:
+    """All that a ring has defined so far. Operations and lanes are numbered as in the ring."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self.header = RingHeader()
-        self._cursor = self._name_bytes = self._lane_count = self._dropped = self._overrun = 0
+    def __init__(self) -> None:
+        self.api = ""
+        self.command_line = [""]
+        self.operations: list[Operation] = []
+        #: For each lane. The host's has none.
+        self.devices: list[Device | None] = []
+        self.notes: set[str] = set()
+
+    def extend(self, records: bytes) -> None:
+        at = 0
+        try:
+            while at < len(records):
+                size, defines, text_size = DEFINITION.unpack_from(records, at)
+                text_at, end = at + DEFINITION.size, at + size
+                fields_at = text_at + text_size
+                if not fields_at <= end <= len(records):
+                    raise DamagedRingError("a definition has an impossible size")
+                self._add(defines, records[text_at:fields_at], records[fields_at:end])
+                at = end
+        except (struct.error, KeyError):
+            raise DamagedRingError("a definition is unreadable") from None
+        if not self.api or len(self.devices) > MAX_LANES:
+            raise DamagedRingError("it names no API, or too many queues")
+
+    def _add(self, defines: int, text: bytes, fields: bytes) -> None:
+        if defines == Defines.OPERATION:
+            kind, name = KINDS[fields[:1]], printable(text, _LONGEST_NAME)
+            self.operations.append(Operation(len(self.operations), kind, name, self.api))
+        elif defines == Defines.LANE:
+            self.devices.append(None if len(self.devices) == HOST_LANE else _device(text, fields))
+        elif defines == Defines.API:
+            self.api = printable(text, 32)
+        elif defines == Defines.COMMAND_LINE:
+            self.command_line = text.rstrip(b"\0").decode("utf-8", "replace").split("\0")
+        elif defines == Defines.NOTE:
+            self.notes.add(printable(text))
+
+
+class Ring:
+    """One reader's place in a ring. After `refresh`, each `new_` method gives what it found.
+
+    It may be closed between reads, so that any number can be followed.
+    """
+
+    def __init__(self, folder: RingFolder, file: str) -> None:
+        self._file, self._descriptor = file, folder.open(file)
+        self.header, self.definitions = RingHeader(), Definitions()
+        self._cursor = self._dropped = self._overrun = self._defined_bytes = 0
         self._tallies = self._earlier_tallies = b""
 
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor != _CLOSED
+
+    def reopen(self, folder: RingFolder) -> None:
+        self._descriptor = folder.open(self._file)
+
     def close(self) -> None:
-        os.close(self._descriptor)
+        if self.is_open:
+            os.close(self._descriptor)
+            self._descriptor = _CLOSED
 
     def is_alive(self) -> bool:
         return writer_lives(self._descriptor)
 
-    def command_line(self) -> list[str]:
-        text = self._read(HEADER.size, LANES_AT - HEADER.size).rstrip(b"\0")
-        return text.decode("utf-8", "replace").split("\0")
+    def is_blank(self) -> bool:
+        """Its process has found no room for a header yet."""
+        return not any(os.pread(self._descriptor, len(MAGIC), 0))
+
+    def bookmark(self) -> bytes:
+        return _BOOKMARK.pack(self._cursor, self._dropped) + self._tallies
+
+    def resume(self, bookmark: bytes) -> None:
+        self._cursor, self._dropped = _BOOKMARK.unpack_from(bookmark)
+        self._tallies = bookmark[_BOOKMARK.size :]
 
     def refresh(self) -> None:
-        self._earlier_tallies, events_before = self._tallies, self.header.event_count
+        self._earlier_tallies = self._tallies
         # The tallies' totals should be of just the events that are counted.
         for _ in range(3):
             self._refresh_header()
             self._tallies = self._read(TALLIES_AT, self.header.tally_count * TALLY.size)
             count = self.header.event_count
-            if count == events_before or count == self._read_header().event_count:
-                return
+            if count == self._cursor or count == self._read_header().event_count:
+                break
+        self._read_definitions()
 
-    def _refresh_header(self) -> None:
-        # The events are counted first, so that all that they refer to is there by the second look.
-        event_count = self._read_header().event_count
-        header = self._read_header()._replace(event_count=event_count)
-        limits = (MAX_EVENTS, MAX_NAME_BYTES, MAX_LANES, MAX_TALLIES)
-        if any(count > limit for count, limit in zip(header[2:], limits)):
-            raise DamagedRingError("a count is out of range")
-        if any(count < before for count, before in zip(header[:6], self.header)):
-            raise DamagedRingError("a count went backwards")
-        if event_count >> 48 or header.dropped >> 48 or (event_count and not header.capacity):
-            raise DamagedRingError("its count of events is impossible")
-        self.header = header
+    def introduce(self) -> None:
+        """Reads the definitions, and leaves all else to be news."""
+        self._refresh_header()
+        self._read_definitions()
 
     def skip_to_now(self) -> None:
         self.refresh()
         self._cursor, self._dropped = self.header.event_count, self.header.dropped
-
-    def new_names(self) -> list[tuple[Kind, str]]:
-        text = self._read(NAMES_AT + self._name_bytes, self.header.name_bytes - self._name_bytes)
-        self._name_bytes = self.header.name_bytes
-        entries = text.split(b"\0")[:-1]
-        if not all(entry and entry[0] in _KINDS for entry in entries):
-            raise DamagedRingError("a name is unreadable")
-        return [(_KINDS[entry[0]], printable(entry[1:], _LONGEST_NAME)) for entry in entries]
-
-    def new_lanes(self) -> list[Device]:
-        first, self._lane_count = self._lane_count, self.header.lane_count
-        lanes = self._read(LANES_AT + first * LANE.size, (self._lane_count - first) * LANE.size)
-        return [_device(lanes[at : at + LANE.size]) for at in range(0, len(lanes), LANE.size)]
 
     def running(self) -> list[tuple[int, int, int]]:
         """The lane, operation and start of each command that is running."""
@@ -178,8 +236,26 @@ class Ring:
         self._overrun, self._dropped = 0, self.header.dropped
         return lost
 
+    def _refresh_header(self) -> None:
+        # The events are counted first, so that all that they refer to is there by the second look.
+        event_count = self._read_header().event_count
+        header = self._read_header()._replace(event_count=event_count)
+        limits = (MAX_EVENTS, MAX_TALLIES, MAX_DEFINITION_BYTES)
+        if any(count > limit for count, limit in zip(header[3:], limits)):
+            raise DamagedRingError("a count is out of range")
+        if any(count < before for count, before in zip(header[:6], self.header)):
+            raise DamagedRingError("a count went backwards")
+        if event_count >> 48 or header.dropped >> 48 or (event_count and not header.capacity):
+            raise DamagedRingError("its count of events is impossible")
+        self.header = header
+
+    def _read_definitions(self) -> None:
+        start, self._defined_bytes = self._defined_bytes, self.header.definition_bytes
+        self.definitions.extend(self._read(DEFINITIONS_AT + start, self._defined_bytes - start))
+
     def _lanes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
-        return enumerate(LANE.iter_unpack(self._read(LANES_AT, self._lane_count * LANE.size)))
+        size = len(self.definitions.devices) * LANE.size
+        return enumerate(LANE.iter_unpack(self._read(LANES_AT, size)))
 
     def _changed_tallies(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         tallies = self._tallies
@@ -220,10 +296,10 @@ class Ring:
         return data
 
 
-def _device(lane: bytes) -> Device:
-    units, cache, local, is_cpu, on_bus, *address, uuid, name = LANE.unpack(lane)[5:]
+def _device(name: bytes, fields: bytes) -> Device:
+    cache, local, units, is_cpu, on_bus, *address, uuid = DEVICE.unpack_from(fields)
     return Device(
-        name=printable(name.partition(b"\0")[0].strip()),
+        name=printable(name.strip()),
         is_cpu=bool(is_cpu),
         bus_address="{:04x}:{:02x}:{:02x}.{:x}".format(*address) if on_bus else None,
         uuid=uuid.hex() if any(uuid) else None,

@@ -1,0 +1,186 @@
+// The ring: one file in shared memory for each tracer in each process. trace/ring/reader.py reads
+// it.
+//
+// The file is sparse, and each area below is backed by memory only as it fills. The process holds
+// a lock on it for life, which is how readers tell that it lives. It acts on nothing in it, so no
+// damage to the file can mislead it, and it never waits for a reader. A count is stored after what
+// it counts. Host times are system_now_ns.
+//
+// All functions but ring_leave and ring_forget need the lock.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RING_MAGIC "glmon\0\0\3" // The last byte is the version of this layout.
+
+enum {
+    MAX_LANES = 256,
+    MAX_TALLIES = 1 << 15,
+    MAX_DEFINITION_BYTES = 9 << 18,
+    MAX_EVENTS = 1 << 18,
+    MAX_WEIGHT = 4096,
+};
+
+typedef enum {
+    KERNEL = 'k',
+    TRANSFER = 't',
+    OTHER = 'o',
+    BUILD = 'b',
+    WAIT = 'w',
+    UNEXPLAINED = 'u',
+} Kind;
+
+// Whether a program enqueues it, for a device to carry out.
+static inline bool kind_is_command(Kind kind)
+{
+    return kind == KERNEL || kind == TRANSFER || kind == OTHER;
+}
+
+// FACT_UNCOUNTED is taken back if the counts were only waiting for room.
+typedef enum { FACT_NO_ROOM = 1, FACT_UNCOUNTED = 2 } Fact;
+enum { TIMING_HOST = 2, FLAG_FAILED = 1, FLAG_SUMMARY = 2, FLAG_INFERRED = 4, FLAG_WIDE = 8 };
+enum { WIDE_BITS = 21 };
+
+typedef struct {
+    char magic[8];
+    uint64_t event_count;  // Ever written. Event N is at N modulo the capacity.
+    uint64_t dropped;      // Commands that were due to be timed, when too many were pending.
+    uint64_t oldest_event; // Those before it were overwritten before the capacity last grew.
+    uint32_t capacity;     // Only ever grows.
+    uint32_t tally_count;
+    uint32_t definition_bytes;
+    uint32_t pending; // Commands that have not been seen to end.
+    uint32_t facts;
+} RingHeader;
+
+// What is said once is a definition: this, then its text, then its type's fields, with no padding
+// between them. A reader passes over types that it does not know, and over fields after those that
+// it knows, so adding either needs no new version. Operations and lanes are numbered in turn.
+typedef struct {
+    uint32_t size; // Of all three parts.
+    uint16_t type;
+    uint16_t text_size;
+} RingDefinition;
+
+typedef enum {
+    DEFINES_API = 1,      // Its name.
+    DEFINES_COMMAND_LINE, // The arguments, with a zero after each.
+    DEFINES_OPERATION,    // Its name; its Kind, in one byte.
+    DEFINES_LANE,         // Its device's name; a RingDevice.
+    DEFINES_NOTE,         // See ring_add_note.
+} DefinitionType;
+
+// What is unknown is 0.
+typedef struct {
+    uint64_t cache_bytes;
+    uint64_t local_memory_bytes;
+    uint32_t compute_units;
+    uint16_t is_cpu;
+    uint16_t has_bus_address;
+    uint32_t bus_address[4]; // Domain, bus, device, function.
+    uint8_t uuid[16];
+} RingDevice;
+
+// Lane 0 holds the host's builds and waits; the others are queues.
+typedef struct {
+    int64_t running_since_ns; // 0 when nothing is running.
+    int64_t oldest_ns; // When the oldest command not seen to end was enqueued; 0 if there is none.
+    uint32_t running_operation;
+    uint32_t oldest_operation;
+} RingLane;
+
+typedef struct {
+    uint64_t launches;
+    uint64_t bytes;
+    uint32_t operation;
+    uint32_t lane;
+    // Over all of its events, so that a reader that has missed some can make up for them.
+    uint64_t weight;
+    uint64_t total_ns;
+} RingTally;
+
+// Laid out as model.events.EVENT, so that the reader can correct it in place.
+typedef struct {
+    int64_t start; // On the device's clock, as the driver gave them; in lane 0, on the host's.
+    int64_t end;
+    int64_t enqueued_ns; // Just before the enqueue call.
+    uint64_t bytes;
+    uint32_t global[3];
+    uint16_t local[3];
+    uint8_t timing; // TIMING_HOST where the driver's stamps are known to be useless.
+    uint8_t flags;
+    uint32_t operation;
+    uint32_t lane;
+    uint32_t weight;
+} RingEvent;
+
+// A kernel moves no bytes, so that field holds the upper bits of any size that needs them.
+static inline void ring_event_set_global(RingEvent *event, unsigned axis, uint64_t size)
+{
+    event->global[axis] = size;
+    if (size >> 32) {
+        event->flags |= FLAG_WIDE;
+        event->bytes |= (size >> 32 & ((1 << WIDE_BITS) - 1)) << axis * WIDE_BITS;
+    }
+}
+
+static inline uint64_t ring_event_bytes(const RingEvent *event)
+{
+    return event->flags & FLAG_WIDE ? 0 : event->bytes;
+}
+
+// What a command's time grows with: its bytes or its work items.
+static inline double ring_event_work(const RingEvent *event)
+{
+    if (ring_event_bytes(event))
+        return event->bytes;
+    double items = 1;
+    if (!event->bytes) {
+        for (unsigned axis = 0; axis < 3; axis++)
+            items *= event->global[axis] ? event->global[axis] : 1;
+        return items;
+    }
+    for (unsigned axis = 0; axis < 3; axis++) {
+        int64_t upper = event->bytes >> axis * WIDE_BITS & ((1 << WIDE_BITS) - 1);
+        int64_t size = upper << 32 | event->global[axis];
+        items *= size ? size : 1;
+    }
+    return items;
+}
+
+#define NO_STAMP INT64_MIN
+
+// What else the reader needs to put an event on the host's clock.
+typedef struct {
+    int64_t queued;  // On the device's clock; NO_STAMP if the API has none.
+    int64_t seen_ns; // When the command was seen to have ended.
+    int64_t untimed; // How many commands ran between the last event or wait and this one.
+} RingBounds;
+
+typedef struct {
+    RingHeader header;
+    RingLane lanes[MAX_LANES];
+    _Alignas(4096) RingTally tallies[MAX_TALLIES];
+    char definitions[MAX_DEFINITION_BYTES];
+    RingBounds bounds[MAX_EVENTS];
+    RingEvent events[MAX_EVENTS];
+} Ring;
+
+// Stores one field so that a reader sees all of it, and all that was written before it.
+#define RING_STORE(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
+
+// Removes the ring's file, unless a monitor may yet want it.
+void ring_leave(void);
+void ring_forget(void);
+
+// These fail, with NULL or false, when the area is full.
+bool ring_add_operation(Kind kind, const char *name);
+RingLane *ring_add_lane(const char *device_name, const RingDevice *device);
+RingTally *ring_add_tally(uint32_t operation, uint32_t lane);
+
+void ring_add_event(const RingEvent *event, RingBounds bounds);
+void ring_count_drop(void);
+void ring_set_pending(uint32_t count);
+void ring_set_fact(Fact fact);

@@ -1,0 +1,86 @@
+// All that a tracer needs of the operating system. system_linux.c implements it; the rest of the
+// core uses only standard C.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define MICROSECOND INT64_C(1000)
+#define MILLISECOND INT64_C(1000000)
+#define SECOND INT64_C(1000000000)
+
+// Time and threads. These are no cancellation points, and the sleeps leave errno alone.
+
+// The clock of all host times: boot_ns in model/clock.py.
+int64_t system_now_ns(void);
+// Both are for less than a second. The second ends early at system_wake.
+void system_sleep(int64_t nanoseconds);
+void system_sleep_while(atomic_uint *word, unsigned value, int64_t most_ns);
+void system_wake(atomic_uint *word);
+// Never 0.
+uintptr_t system_thread_id(void);
+// Nothing joins the thread, and it takes none of the program's signals.
+bool system_start_thread(void (*run)(void));
+
+// What the calls below must leave as it was. They change errno, and many are cancellation points,
+// where the thread could be ended with the lock held.
+typedef struct {
+    int error, cancel_state;
+} ThreadState;
+ThreadState system_save_thread_state(void);
+void system_restore_thread_state(const ThreadState *saved);
+// Until the end of the block.
+#define SHIELD_THREAD()                                                                            \
+    __attribute__((cleanup(system_restore_thread_state))) ThreadState saved =                      \
+        system_save_thread_state()
+
+// The process.
+
+int system_process_id(void);
+// Its arguments, each followed by a zero, cut to `room`. Returns their size.
+size_t system_command_line(char *text, size_t room);
+// For how long in all this thread could have run, but had no CPU. Unchanged if that is unknown.
+void system_read_starvation(int64_t *total_ns);
+void system_on_fork(void (*in_child)(void));
+// Keeps the library that holds the address loaded, whoever closes it.
+void system_pin_library(const void *address);
+
+// Files. A handle is negative if it could not be opened; a call that is given one then fails.
+
+typedef intptr_t Handle;
+void system_close(const Handle *handle);
+#define CLOSED_AFTER_BLOCK __attribute__((cleanup(system_close)))
+
+// Only one that is this user's, and that nobody else can write.
+Handle system_open_folder(const char *path, bool may_make);
+// Each name and a zero, then another zero, for the caller to free; or NULL.
+char *system_list_folder(const char *path);
+// False if its file system states no limit.
+bool system_folder_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes);
+bool system_exists(Handle folder, const char *name);
+bool system_rename(Handle folder, const char *from, const char *to);
+bool system_remove(Handle folder, const char *name);
+// Whether its time of modification is that near to now, on a clock that stops during a suspend.
+bool system_is_recent(Handle folder, const char *name, int64_t within_ns);
+// Makes an empty file, and maps `size` bytes of it. It is locked for as long as that mapping lasts.
+void *system_create_locked(Handle folder, const char *name, size_t size, bool *no_room);
+bool system_is_unlocked(Handle folder, const char *name);
+Handle system_open_file(Handle folder, const char *name);
+// Whether the file has that size, or with `may_resize` has been given it. That takes no room.
+bool system_has_size(Handle file, size_t size, bool may_resize);
+bool system_allocate(Handle file, size_t offset, size_t size, bool *no_room);
+
+// Memory. No child inherits a mapping, and one at a given `address` replaces what was there.
+
+void *system_map_file(void *address, size_t size, Handle file);
+void *system_map_own_memory(void *address, size_t size);
+void system_unmap(void *address, size_t size);
+// Makes part of a mapped file ready to be written. False where writing would be a fault.
+bool system_populate(void *start, size_t size);
+// Anyone who clears a full folder may cut a mapped file short. The program must outlive that, so a
+// page of this range that has gone is replaced by one of its own memory. A size of 0 ends that.
+typedef enum { WHOLE_RING, COUNTS_VIEW, GUARD_COUNT } Guard;
+void system_guard(Guard which, void *start, size_t size);

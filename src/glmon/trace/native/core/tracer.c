@@ -1,0 +1,374 @@
+// What a client calls: for its start, its queues, the host's builds and waits, and each command.
+#include "pending.h"
+#include "watcher.h"
+
+#include <stdlib.h>
+
+// A stall in a sequence that took longer than this to enqueue could hide in the time to spare.
+#define MAX_SEQUENCE_NS (2 * MILLISECOND)
+// Reading a thread's starvation costs about 10 us, so a program that waits often shares one
+// reading.
+#define READING_LIFE_NS (4 * MILLISECOND)
+// Waiting for the watcher takes some 50 us.
+#define WORTH_HANDING_OVER_NS (5 * MILLISECOND)
+
+// The short way through for most of a flood: an untimed launch just like that kernel's last. A real
+// driver leaves the caches cold after each call, so a launch costs by the code and data that it
+// touches. The long way takes 300 ns on NVIDIA's, 3% of a launch.
+typedef struct {
+    void *kernel, *queue;
+    uint64_t era;
+    int64_t until_ns;
+    Lane *lane;
+    Tally *tally;
+    double work;
+    int64_t usual_ns;
+} Repeat;
+
+static Repeat repeats[64];
+static _Thread_local struct {
+    int64_t total_ns, read_at_ns;
+} starvation;
+
+// The parent's commands are the parent's to report. A child that uses the API gets its own ring.
+static void start_afresh_in_child(void)
+{
+    tracer_unlock();
+    ring_forget();
+    operations_forget();
+    untimed_forget();
+    lanes_forget();
+    pending_forget();
+    watcher_forget();
+    starvation.read_at_ns = 0;
+    sampling_start();
+}
+
+void tracer_start(const Client *its_client)
+{
+    client = *its_client;
+    sampling_start();
+    system_on_fork(start_afresh_in_child);
+    atexit(ring_leave);
+    ring_open();
+}
+
+Lane *tracer_open_queue(void *queue, const Device *device, bool out_of_order)
+{
+    // Only now is a driver known to be up, and this handler must run before the driver's.
+    static bool stops_at_exit;
+    if (!stops_at_exit)
+        atexit(watcher_stop);
+    stops_at_exit = true;
+    Lane *lane = lanes_acquire(queue, device, out_of_order);
+    if (!lane)
+        ring_set_fact(FACT_UNCOUNTED);
+    return lane;
+}
+
+bool tracer_close_queue(Lane *lane)
+{
+    untimed_forbid_repeats();
+    lane->queue_count--;
+    lane->queue = lane->last_event = NULL;
+    if (lane->queue_count == 0 && lanes_has_untimed(lane)) {
+        lane->open.blind = true; // Nothing will tell when those commands end.
+        pending_add_wait(lane, system_now_ns(), 0, 0);
+        watcher_start();
+    }
+    // With a call under way, this may be an exit from a signal handler that interrupted the driver,
+    // which must then not be asked for more.
+    return !lane->callers;
+}
+
+static Tally *host_tally(Kind kind, const char *label)
+{
+    Lane *lane = lanes_host();
+    return lane ? operations_tally(kind, label, lane->index) : NULL;
+}
+
+// Records something that the host has been doing. Needs the lock.
+static void record_host(Kind kind, const char *label, int64_t start_ns, int64_t end_ns, bool failed)
+{
+    Tally *tally = host_tally(kind, label);
+    if (!tally)
+        return;
+    operations_count(tally, 0);
+    RingEvent record = {
+        .start = start_ns,
+        .end = end_ns,
+        .enqueued_ns = start_ns,
+        .timing = TIMING_HOST,
+        .flags = failed ? FLAG_FAILED : 0,
+        .operation = tally->operation,
+        .weight = failed ? 1
+                         : sampling_weight(&tally->sampler, CPU_TIMING_COST_NS, end_ns - start_ns,
+                                           end_ns, false),
+    };
+    if (record.weight)
+        operations_record(tally, &record, (RingBounds){.queued = start_ns, .seen_ns = end_ns});
+}
+
+int64_t tracer_begin_build(const char *label)
+{
+    int64_t start_ns = system_now_ns();
+    tracer_lock();
+    Tally *tally = host_tally(BUILD, label);
+    if (tally)
+        lanes_show_running(lanes_host(), tally->operation, start_ns);
+    tracer_unlock();
+    return start_ns;
+}
+
+void tracer_end_build(const char *label, int64_t start_ns, bool failed)
+{
+    int64_t end_ns = system_now_ns();
+    tracer_lock();
+    record_host(BUILD, label, start_ns, end_ns, failed);
+    Lane *lane = lanes_host();
+    if (lane)
+        lanes_show_running(lane, 0, 0);
+    tracer_unlock();
+}
+
+// A wait that returns late looks like a stall of the device, but the host can be to blame. This is
+// for how long this thread has ever been short of a CPU. Must be called without the lock.
+static int64_t starved_so_far_ns(int64_t time_ns, int64_t oldest_reading_ns)
+{
+    if (starvation.read_at_ns < oldest_reading_ns) {
+        SHIELD_THREAD();
+        system_read_starvation(&starvation.total_ns);
+        starvation.read_at_ns = time_ns;
+    }
+    return starvation.total_ns;
+}
+
+// `command_count` is what the lane will have had, if no other thread enqueues meanwhile.
+// Needs the lock, as does end_wait, and both may let go of it for a while.
+static void begin_wait(Wait *wait, Lane *lane, uint64_t command_count, bool untimed,
+                       int64_t start_ns)
+{
+    *wait = (Wait){.lane = lane, .command_count = command_count, .start_ns = start_ns};
+    if (!lane)
+        return;
+    lane->waiters++;
+    lanes_note_flush(lane, start_ns);
+    wait->closes_sequence = untimed || lanes_has_untimed(lane);
+    if (wait->closes_sequence) {
+        tracer_unlock();
+        wait->starved_ns = starved_so_far_ns(start_ns, start_ns - READING_LIFE_NS);
+        tracer_lock();
+    }
+}
+
+bool tracer_may_show_stall(const Wait *wait, int64_t end_ns)
+{
+    return wait->closes_sequence && end_ns - wait->start_ns > STALL_NS;
+}
+
+static void end_wait(Wait *wait, bool succeeded, bool for_all, int64_t end_ns)
+{
+    Lane *lane = wait->lane;
+    if (!lane)
+        return;
+    int64_t starved_ns = 0, stopped_ns = 0;
+    if (tracer_may_show_stall(wait, end_ns)) {
+        tracer_unlock();
+        stopped_ns = watcher_stopped_ns(wait->start_ns, end_ns);
+        starved_ns = starved_so_far_ns(end_ns, end_ns) - wait->starved_ns;
+        tracer_lock();
+    }
+    lane->waiters--;
+    if (lane->command_count != wait->command_count)
+        return;
+    lanes_end_batch(lane);
+    lane->open.blind |= !succeeded;
+    if (succeeded && (!lane->account.out_of_order || (for_all && lane->queue_count == 1)))
+        pending_note_drained(lane);
+    // After a timed command, a wait shows how long waits take to return.
+    if (lanes_has_untimed(lane) || (lane->pending_count && !sampling_times_all())) {
+        pending_add_wait(lane, wait->start_ns, end_ns - stopped_ns, starved_ns);
+        watcher_start();
+    }
+    lane->open.blind = lane->open.foreign = false;
+}
+
+// If this thread was not allowed to poll, the watcher does it now, provided that there is much to
+// lose should the program end abruptly.
+static void poll_after_wait(Lane *lane, void (*poll)(Lane *), int64_t waited_ns)
+{
+    poll(lane);
+    if (lane->polling_wanted && waited_ns >= WORTH_HANDING_OVER_NS)
+        watcher_run_now();
+}
+
+void tracer_begin_wait(Wait *wait, Lane *lane, int64_t start_ns)
+{
+    begin_wait(wait, lane, lane ? lane->command_count : 0, false, start_ns);
+}
+
+void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, int64_t end_ns)
+{
+    tracer_lock();
+    record_host(WAIT, label, wait->start_ns, end_ns, false);
+    end_wait(wait, telling, for_all, end_ns);
+    tracer_unlock();
+    Lane *lane = wait->lane;
+    if (for_all && lane)
+        poll_after_wait(lane, pending_poll, end_ns - wait->start_ns);
+    for (uint32_t index = 0; !for_all && (lane = lanes_at(index)); index++)
+        poll_after_wait(lane, pending_poll_if_free, end_ns - wait->start_ns);
+}
+
+// Whether timing this command would tell more about the untimed ones than the sample will.
+static bool would_close_well(const Lane *lane, int64_t time_ns)
+{
+    const UntimedSequence *open = &lane->open;
+    return open->foreign || lanes_expects_batch_to_end(lane) ||
+           (open->count && time_ns - open->first_ns > MAX_SEQUENCE_NS);
+}
+
+static uint32_t choose_weight(const Command *command)
+{
+    if (sampling_times_all())
+        return 1;
+    Sampler *sampler = &command->tally->sampler;
+    int64_t cost_ns = command->lane->timing_cost_ns, time_ns = command->record.enqueued_ns;
+    double expected_ns = sampling_expect(sampler, ring_event_work(&command->record));
+    return sampling_weight(sampler, cost_ns, expected_ns, time_ns,
+                           would_close_well(command->lane, time_ns));
+}
+
+void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count, void *const *wait_list)
+{
+    if (!lane)
+        return;
+    command->lane = lane;
+    command->tally = command->label ? operations_tally(command->kind, command->label, lane->index)
+                                    : operations_kernel_tally(command->kernel, lane->index);
+    if (!command->tally)
+        return;
+    lane->callers++;
+    if (wait_count)
+        lanes_note_wait_list(lane, wait_count, wait_list);
+    RingEvent *record = &command->record;
+    record->operation = command->tally->operation;
+    record->lane = lane->index;
+    record->weight = choose_weight(command);
+    command->timed = record->weight && pending_has_room();
+    if (command->blocking)
+        begin_wait(&command->wait, lane, lane->command_count + 1, !command->timed,
+                   record->enqueued_ns);
+}
+
+static Repeat *repeat_for(const void *kernel)
+{
+    return &repeats[hash_address(kernel) % COUNT(repeats)];
+}
+
+static void allow_repeats(const Command *command)
+{
+    Lane *lane = command->lane;
+    Tally *tally = command->tally;
+    if (!tally->open_share || tally->open_share->varied || lane->open.foreign)
+        return;
+    atomic_store_explicit(&untimed_repeats.any, true, memory_order_relaxed);
+    double work = ring_event_work(&command->record);
+    int64_t until_ns = lane->open.first_ns + MAX_SEQUENCE_NS;
+    *repeat_for(command->kernel) = (Repeat){
+        command->kernel, command->queue, untimed_repeats.era,           until_ns, lane,
+        tally,           work,           untimed_usual_ns(tally, work),
+    };
+}
+
+static void count(Command *command, void *programs_event)
+{
+    Lane *lane = command->lane;
+    operations_count(command->tally, ring_event_bytes(&command->record));
+    lanes_count_command(lane, command->record.enqueued_ns);
+    lane->last_event = programs_event;
+    if (programs_event)
+        lanes_remember_event(lane, programs_event);
+    pending_add(command);
+    watcher_start();
+    if (!command->label && !command->record.weight && command->queue)
+        allow_repeats(command);
+}
+
+void tracer_end_command(Command *command, bool taken, void *programs_event)
+{
+    if (!command->tally)
+        return;
+    Lane *lane = command->lane;
+    int64_t returned_ns = command->blocking ? system_now_ns() : 0;
+    tracer_lock();
+    lane->callers--;
+    if (taken)
+        count(command, programs_event);
+    if (taken && command->blocking)
+        record_host(WAIT, "blocking transfer", command->record.enqueued_ns, returned_ns, false);
+    if (command->blocking)
+        end_wait(&command->wait, taken, false, returned_ns);
+    bool polling_due = lane->added_since_polling >= MAX_UNPOLLED;
+    tracer_unlock();
+
+    if (command->blocking)
+        poll_after_wait(lane, pending_poll, returned_ns - command->record.enqueued_ns);
+    else if (polling_due)
+        pending_poll_if_free(lane);
+}
+
+bool tracer_begin_repeat(Command *command)
+{
+    if (!atomic_load_explicit(&untimed_repeats.any, memory_order_relaxed))
+        return false;
+    const Repeat *repeat = repeat_for(command->kernel);
+    tracer_lock();
+    Tally *tally = repeat->tally;
+    Lane *lane = repeat->lane;
+    bool is_repeat = repeat->era == untimed_repeats.era && repeat->kernel == command->kernel &&
+                     repeat->queue == command->queue &&
+                     command->record.enqueued_ns < repeat->until_ns &&
+                     untimed_are_alike(&tally->open_share->first, &command->record) &&
+                     !lanes_expects_batch_to_end(lane) && sampling_skip(&tally->sampler);
+    if (is_repeat) {
+        lane->callers++;
+        command->lane = lane;
+        command->tally = tally;
+        command->repeat_era = repeat->era;
+        command->work = repeat->work;
+        command->usual_ns = repeat->usual_ns;
+    }
+    tracer_unlock();
+    return is_repeat;
+}
+
+void tracer_end_repeat(Command *command, bool taken)
+{
+    Lane *lane = command->lane;
+    Tally *tally = command->tally;
+    tracer_lock();
+    bool still = taken && command->repeat_era == untimed_repeats.era;
+    if (still) {
+        lane->callers--;
+        lane->last_event = NULL;
+        operations_count(tally, 0);
+        lanes_count_command(lane, command->record.enqueued_ns);
+        untimed_extend(&lane->open, tally->open_share, command->record.enqueued_ns, command->work,
+                       command->usual_ns);
+        pending_count_command();
+    }
+    tracer_unlock();
+    if (still)
+        return;
+    command->record.operation = tally->operation;
+    command->record.lane = lane->index;
+    command->queue = NULL; // It may have been released, so it is not to be repeated.
+    tracer_end_command(command, taken, NULL);
+}
+
+void tracer_forget_kernel(void *kernel)
+{
+    operations_forget_kernel(kernel);
+    untimed_forbid_repeats();
+}

@@ -1,0 +1,180 @@
+// The core's public header. A tracer is a library made of the core and one client, which knows an
+// API. Tracers share nothing, so a process may hold several. tests/trace/native/toy_tracer.c is a
+// whole client. Each one:
+//
+//   1. calls tracer_start, and tracer_open_queue for each queue that the program uses;
+//   2. puts tracer_describe_command, tracer_begin_command and tracer_end_command around each
+//   enqueue call. The core
+//      counts the command, and says whether to time it;
+//   3. gives the core an event for each timed command, and answers when the core polls that;
+//   4. puts tracer_begin_wait and tracer_end_wait around each call that waits for a queue.
+//
+// Devices, queues, kernels and events are the client's pointers, which the core never follows.
+#pragma once
+
+#include "ring.h"
+#include "system.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+static inline size_t hash_address(const void *address)
+{
+    return (uint64_t)(uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15) >> 40;
+}
+
+// Its holder's id, or 0. The tracer's is held for nanoseconds, twice a command, and a mutex's
+// dearer unlock would be a tenth of the cost of tracing. Waiters soon sleep, so a holder of low
+// priority can always run.
+typedef _Atomic uintptr_t Lock;
+void lock_wait(Lock *lock);
+
+static inline bool lock_try(Lock *lock)
+{
+    uintptr_t nobody = 0;
+    return atomic_compare_exchange_strong_explicit(lock, &nobody, system_thread_id(),
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
+static inline void lock_release(Lock *lock)
+{
+    atomic_store_explicit(lock, 0, memory_order_release);
+}
+
+// "The lock" guards all of the core's state, and the client's. It is never held across a call into
+// the driver, which may call the program back, and the program the tracer; nor across a
+// cancellation point.
+extern Lock the_lock;
+
+static inline void tracer_lock(void)
+{
+    if (!lock_try(&the_lock))
+        lock_wait(&the_lock);
+}
+
+static inline void tracer_unlock(void)
+{
+    lock_release(&the_lock);
+}
+
+typedef enum { WAITING, SUBMITTED, RUNNING, ENDED, FAILED } Progress;
+
+// What the core asks of its client. Only the two for probes are called with the lock.
+typedef struct {
+    const char *api; // As in trace/apis.
+    // For the core to free; or NULL.
+    char *(*kernel_name)(void *kernel);
+    // Never waits. With ENDED it fills in the record's `start` and `end`, and `queued` if the API
+    // has such a stamp. The record is otherwise the core's.
+    Progress (*poll)(void *event, RingEvent *record, int64_t *queued);
+    void (*release)(void *event);
+    // Optional. A probe is a command that does nothing, and ends when all before it have: it tells
+    // when untimed commands ended. Returns its event or NULL, and may let go of the lock meanwhile.
+    bool (*can_probe)(void *queue);
+    void *(*probe)(void *queue);
+} Client;
+extern Client client;
+
+typedef struct Lane Lane; // The core's side of a queue.
+
+typedef struct {
+    const void *handle;
+    char name[1024];
+    RingDevice details;
+} Device;
+
+typedef struct {
+    Lane *lane; // NULL if it tells nothing of any.
+    uint64_t command_count;
+    int64_t start_ns, starved_ns;
+    bool closes_sequence; // Untimed commands come before it.
+} Wait;
+
+typedef struct {
+    // The client's to fill in, by tracer_describe_command and then its sizes in `record`.
+    void *queue;
+    void *kernel; // Names the command if there is no label.
+    Kind kind;
+    const char *label; // A string constant, which is recognised by its address.
+    bool blocking;
+    RingEvent record;
+    // If it is `timed`, the client gives an `event` before tracer_end_command, for the core to
+    // release.
+    bool timed;
+    void *event;
+
+    Lane *lane;
+    struct Tally *tally; // NULL if it cannot be traced.
+    Wait wait;
+    uint64_t repeat_era;
+    double work;
+    int64_t usual_ns;
+} Command;
+
+// Field by field: compilers clear a whole struct of this size with an instruction that takes 10 ns.
+static inline void tracer_describe_command(Command *command, void *queue, Kind kind,
+                                           const char *label, bool blocking, uint64_t bytes)
+{
+    command->queue = queue;
+    command->kind = kind;
+    command->label = label;
+    command->blocking = blocking;
+    command->record = (RingEvent){.bytes = bytes};
+    command->timed = false;
+    command->event = NULL;
+    command->tally = NULL;
+    command->record.enqueued_ns = system_now_ns();
+}
+
+// These need the lock. Those that begin something may let go of it for a while.
+
+void tracer_start(const Client *its_client);
+// Whether this process has a ring. The first call makes it, in a forked child too.
+bool ring_open(void);
+// Tells the API's module in trace/apis of a fact, such as why there will be no kernels.
+void ring_add_note(const char *text);
+// NULL if it cannot be traced. A fork ends all lanes: see system_on_fork.
+Lane *tracer_open_queue(void *queue, const Device *device, bool out_of_order);
+// Returns whether pending_poll may follow, to release the queue's events.
+bool tracer_close_queue(Lane *lane);
+// Drivers reuse a released kernel's address for another kernel.
+void tracer_forget_kernel(void *kernel);
+// `lane` may be NULL. `wait_list` holds the program's events that the command is to wait for.
+void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count,
+                          void *const *wait_list);
+void tracer_begin_wait(Wait *wait, Lane *lane, int64_t start_ns);
+
+// So do these, which tell the core why a queue may stand still with no command to blame.
+
+void lanes_note_flush(Lane *lane, int64_t time_ns);
+// A barrier or a marker was enqueued. `event` is the program's for it, or NULL.
+void lanes_note_barrier(Lane *lane, uint32_t wait_count, void *const *wait_list, void *event);
+// A user event is one that the program itself ends.
+void lanes_note_user_event(void *event);
+void stalls_note_user_event_end(int64_t time_ns);
+// The lane whose latest command has that event of the program's, or NULL; and the lane's one queue.
+Lane *lanes_ending_with(const void *event, void **queue);
+
+// These must be called without the lock.
+
+// Counts the command if the driver has `taken` it. `programs_event` may be NULL.
+void tracer_end_command(Command *command, bool taken, void *programs_event);
+// An optional short way for a kernel with no events: if this is true, it stands for
+// tracer_begin_command, and tracer_end_repeat for tracer_end_command.
+bool tracer_begin_repeat(Command *command);
+void tracer_end_repeat(Command *command, bool taken);
+// Whether a wait that ends then could be taken for a stall.
+bool tracer_may_show_stall(const Wait *wait, int64_t end_ns);
+// It is `telling` if it succeeded, and waited for nothing but its lane. A wait `for_all` of the
+// lane's commands is sure to have seen out an out-of-order queue; another may be for any lane's.
+void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, int64_t end_ns);
+// Returns the start.
+int64_t tracer_begin_build(const char *label);
+void tracer_end_build(const char *label, int64_t start_ns, bool failed);
+// Polls the lane's events now.
+void pending_poll(Lane *lane);
+// From now on, no thread of the program's is used to poll or release an event.
+void pending_leave_to_watcher(void);
+// Polls for the last time, before the driver shuts down. Exit does so by itself.
+void watcher_stop(void);

@@ -1,0 +1,159 @@
+#include "untimed.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+// model/events.py takes such a name apart.
+#define PREFIX "unexplained: "
+
+enum { MAX_SHARES = 1 << 18 };
+enum { MAX_LISTED = 64, MAX_TEXT = 500, ROOM_FOR_THE_REST = 80, MAX_LISTS = 64 };
+
+static const char *const DOUBTS[] = {
+    [ANOTHER_QUEUE] = "a wait for another queue",
+    [OTHER_WORK] = "other work of the device or its driver",
+    [THE_HOST] = "a delay on the host",
+};
+
+Repeats untimed_repeats = {.era = 1};
+// The system gives the pool memory only as it is used.
+static Share pool[MAX_SHARES], *spare;
+static uint32_t pool_used, list_count;
+
+static Share *take_from_pool(void)
+{
+    Share *share = spare;
+    if (!share)
+        return pool_used < MAX_SHARES ? &pool[pool_used++] : NULL;
+    spare = share->next;
+    return share;
+}
+
+void untimed_add(UntimedSequence *open, Tally *tally, const RingEvent *record)
+{
+    if (open->count == 0) {
+        open->first_operation = tally->operation;
+        open->first_ns = record->enqueued_ns;
+    }
+    Share *share = tally->open_share;
+    if (!share && (share = take_from_pool())) {
+        *share = (Share){.next = open->shares, .tally = tally, .first = *record};
+        atomic_signal_fence(memory_order_release); // Whole before it is listed: see lock_wait.
+        open->shares = tally->open_share = share;
+    }
+    double work = ring_event_work(record);
+    untimed_extend(open, share, record->enqueued_ns, work, untimed_usual_ns(tally, work));
+    if (share) {
+        share->varied |= !untimed_are_alike(&share->first, record);
+        share->orphans += record->weight;
+    }
+    open->blind |= !share || record->timing == TIMING_HOST;
+}
+
+UntimedSequence untimed_close(UntimedSequence *open)
+{
+    UntimedSequence closed = *open;
+    for (Share *share = closed.shares; share; share = share->next)
+        share->tally->open_share = NULL;
+    *open = (UntimedSequence){0};
+    untimed_forbid_repeats();
+    return closed;
+}
+
+void untimed_overlap(Outstanding *outstanding, UntimedSequence *closed, bool covers, bool drains)
+{
+    if (covers && outstanding->tally) {
+        closed->earlier = outstanding->tally;
+        closed->several = outstanding->several;
+        if (!closed->count)
+            closed->first_ns = closed->last_ns = closed->due_ns = outstanding->last_ns;
+    }
+    for (const Share *share = closed->shares; share; share = share->next) {
+        outstanding->several |= outstanding->tally && outstanding->tally != share->tally;
+        outstanding->tally = share->tally;
+        outstanding->last_ns = closed->last_ns;
+    }
+    if (covers && drains)
+        *outstanding = (Outstanding){0};
+}
+
+void untimed_free(UntimedSequence *closed)
+{
+    while (closed->shares) {
+        Share *share = closed->shares;
+        closed->shares = share->next;
+        share->next = spare;
+        spare = share;
+    }
+}
+
+static int by_name(const void *one, const void *other)
+{
+    return strcmp(*(const char *const *)one, *(const char *const *)other);
+}
+
+static void append(char *text, const char *name)
+{
+    if (strlen(text) > strlen(PREFIX))
+        strcat(text, ", ");
+    strcat(text, name);
+}
+
+static void write_list(char *text, const UntimedSequence *sequence, const Tally *also, Doubt doubt)
+{
+    const char *names[MAX_LISTED];
+    uint32_t count = 0, left_out = 0;
+    if (also)
+        names[count++] = also->name;
+    for (const Share *share = sequence->shares; share; share = share->next) {
+        if (share->tally != also && count < MAX_LISTED)
+            names[count++] = share->tally->name;
+        else if (share->tally != also)
+            left_out++;
+    }
+    qsort(names, count, sizeof *names, by_name);
+    strcpy(text, PREFIX);
+    for (uint32_t index = 0; index < count; index++) {
+        if (strlen(text) + strlen(names[index]) < MAX_TEXT - ROOM_FOR_THE_REST)
+            append(text, names[index]);
+        else
+            left_out++;
+    }
+    if (left_out) {
+        char rest[32];
+        snprintf(rest, sizeof rest, "%u more", left_out);
+        append(text, rest);
+    }
+    if (doubt)
+        append(text, DOUBTS[doubt]);
+}
+
+Tally *untimed_any_command(uint32_t lane)
+{
+    return operations_tally(UNEXPLAINED, PREFIX "any untimed command", lane);
+}
+
+Tally *untimed_attribute(const UntimedSequence *sequence, Tally *also, Doubt doubt, uint32_t lane)
+{
+    const Share *first = sequence->shares;
+    also = also ? also : sequence->earlier;
+    if (sequence->several || (!first && !also))
+        return untimed_any_command(lane);
+    if (!doubt && (!first || (!first->next && (!also || also == first->tally))))
+        return first ? first->tally : also;
+    char text[MAX_TEXT];
+    write_list(text, sequence, also, doubt);
+    Tally *tally = operations_named_tally(UNEXPLAINED, text, lane, false);
+    if (!tally && list_count < MAX_LISTS) {
+        list_count++;
+        tally = operations_named_tally(UNEXPLAINED, text, lane, true);
+    }
+    return tally ? tally : untimed_any_command(lane);
+}
+
+void untimed_forget(void)
+{
+    spare = NULL;
+    pool_used = list_count = 0;
+    untimed_forbid_repeats();
+}

@@ -1,0 +1,47 @@
+// Settles each timed command's weight, the number of launches that it stands for, so that a sample
+// of a queue's commands adds up to the time that the queue had.
+//
+// A sample cannot see a rare stall, and multiplies one that it happens to hit. But each mark says
+// when the queue had finished with the untimed commands before it. So a timed stall stands only for
+// itself, an untimed one is inferred from the mark that it held up, and no weight claims more time
+// than there was. Nothing here calls the driver. All functions need the lock.
+#pragma once
+
+#include "stalls.h"
+
+// Puts a command's stamps on the host's clock, well enough to find a stall. The reader does the
+// exact work, and copes with the clocks that are refused here: see trace/ring/clocks.py.
+typedef struct {
+    int64_t offset_ns, known_at_ns;
+    uint32_t distrust; // How many more commands must fit before any is believed.
+} DeviceClock;
+
+// A timed command, a wait or a probe, with the sequence before it.
+typedef struct {
+    UntimedSequence before;
+    Tally *tally; // Of a timed command; otherwise NULL.
+    // A wait and a probe have only `enqueued_ns`, and the probe whatever stamps the driver gave it.
+    RingEvent record;
+    int64_t queued;
+    // By the host's own observation, the queue was still busy then. 0 if it was not seen to be.
+    int64_t busy_at_ns;
+    int64_t starved_ns; // For so long the waiting thread could have run, but had no CPU.
+} Mark;
+
+// How much of one lane's time its events account for.
+typedef struct {
+    uint32_t lane;
+    bool out_of_order;
+    QueueTraits traits;
+    DeviceClock clock;
+    bool lost_track; // The last mark could not be placed.
+    int64_t free_ns; // When the last mark ended.
+
+    double claimed_ns; // By all of its events.
+    double to_come_ns; // The sum of its baselines'.
+    double room_ns;    // What the queue could have been busy for, less what has been claimed.
+    double debt_ns;    // What it is known to have been busy for, less that and what is to come.
+} TimeAccount;
+
+// Takes a queue's marks in order, once each has ended, and writes their events to the ring.
+void weights_settle(TimeAccount *account, Mark *mark, int64_t seen_ns);
