@@ -7,6 +7,7 @@ import uuid
 from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 from glmon.model.clock import Clock
 from glmon.model.events import EVENT, Event, Kind
@@ -36,6 +37,15 @@ def build_fake_driver(folder, *flags):
     sources = (NATIVE / "fake_icd.c", NATIVE / "fake_clock.c")
     library = compile_c(folder / "libfake-icd.so", "-shared", "-fPIC", *sources, *flags)
     return only_driver(folder / "fake-vendors", library)
+
+
+def build_toy_tracer(folder, *flags):
+    """The core with a second client, built as one more line in the compiler's table would be."""
+    sources = compiler.read_sources() | {"toy/toy.c": (NATIVE / "toy_tracer.c").read_text()}
+    table = {"libtoy.so": compiler.Library("libtoy.so", ("core", "toy"))}
+    with mock.patch.dict(compiler.LIBRARIES, table, clear=True):
+        compiler.build_libraries(sources, folder, flags)
+    return folder / "libtoy.so"
 
 
 def only_driver(folder, library):

@@ -7,6 +7,7 @@ import pytest
 
 from glmon.trace.apis.opencl import default_loader
 from tests.support import tracing
+from tests.support.launch_counts import Monitor
 
 INTEL_DRIVER = Path(__file__).resolve().parents[2] / ".venv" / "intel-driver"
 #: The driver's own settings for running with no GPU: it writes its commands to a file, here none.
@@ -83,6 +84,16 @@ def cleanup():
 def watch(cleanup):
     """Starts a collector."""
     return lambda *arguments: cleanup.enter_context(closing(tracing.Seen(*arguments)))
+
+
+@pytest.fixture
+def monitor(cleanup):
+    def start(*arguments):
+        started = Monitor(*arguments)
+        cleanup.callback(started.close)
+        return started
+
+    return start
 
 
 @pytest.fixture

@@ -7,13 +7,9 @@ from collections import Counter
 
 import pytest
 
-from glmon.model.clock import SECOND, Clock
+from glmon.model.clock import SECOND
 from glmon.model.events import Kind
 from glmon.trace import claims, gaps
-from glmon.trace.collector import Collector
-from glmon.wire.bookmarks import BookmarkChanges, Bookmarks, progress_messages
-from glmon.wire.messages import Progress
-from tests.support.launch_counts import LaunchCounts
 from tests.support.tracing import start_traced
 
 
@@ -29,50 +25,6 @@ def age(claim, by_ns):
 @pytest.fixture
 def run(program, fake):
     return lambda *words, **options: start_traced([program, *words], fake, **options).communicate()
-
-
-class Monitor:
-    """What a source does, with no processes: each agent is a collector."""
-
-    def __init__(self, tag=None):
-        self.counts, self.uncounted = LaunchCounts(), []
-        self._tag, self._bookmarks, self._collector = tag, Bookmarks(), None
-        self.replace_agent()
-        self.poll()
-
-    def replace_agent(self):
-        if self._collector:
-            self._collector.close(for_good=False)
-        self._bookmarks.end_connection()
-        handed = Bookmarks()
-        for message in self._bookmarks.hand_over():
-            handed.expect(message)
-        bookmarks = handed.take()
-        self._collector = Collector(Clock(), self._tag, bookmarks=bookmarks)
-        self._changes = BookmarkChanges(bookmarks)
-
-    def poll(self, arrives=True):
-        trace = self._collector.poll()
-        pages = self._changes.since_last(self._collector.take_bookmarks())
-        for message in progress_messages(Progress(self._collector.serial, True), pages):
-            self._bookmarks.expect(message)
-        if arrives:
-            self.counts.add(trace)
-            self.uncounted += [gap.cause for gap in (trace.uncounted if trace else ())]
-            self._collector.note_kept(self._bookmarks.confirm())
-
-    def close(self):
-        self._collector.close()
-
-
-@pytest.fixture
-def monitor(cleanup):
-    def start(*arguments):
-        started = Monitor(*arguments)
-        cleanup.callback(started.close)
-        return started
-
-    return start
 
 
 def test_a_ring_goes_when_the_last_monitor_has_read_it(watch, run):

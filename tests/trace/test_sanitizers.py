@@ -8,7 +8,7 @@ import pytest
 
 from glmon.trace.compiler import build_libraries, read_sources
 from tests.support.tools import require
-from tests.support.tracing import build_fake_driver, build_program, run_traced
+from tests.support.tracing import build_fake_driver, build_program, build_toy_tracer, run_traced
 
 SCENARIOS = [
     ("launch 6000 5000 0 1000", 12_000),
@@ -28,6 +28,7 @@ SCENARIOS = [
     ("fork 0", 11),
     ("stalls 1 9000 2000 12000000 2000 1 2 2 700 1 3", 9000),
     ("stalls 1 9000 2000 12000000 2000 1 2 2 700 1 5", 9000),
+    ("two_apis 0", 8),
     ("callback_takes_lock", 50),
     ("never_started 132000", 132_000),
 ]
@@ -72,6 +73,7 @@ def run_scenarios(sources, tmp_path, layerless, sanitizer):
         "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0",
         "FAKE_ICD_PLATFORM": "NVIDIA CUDA",
         "WANT_EVENTS": 1,
+        "TOY_TRACER": build_toy_tracer(tmp_path, *flags),
     }
     # Older sanitizers cannot start under the wide address randomisation of newer kernels.
     prefix = [require("setarch"), platform.machine(), "--addr-no-randomize", program]
