@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import (
     EVENT,
+    MAX_EVENT_WEIGHT,
     MAX_ID,
     Event,
+    Flag,
     Kind,
     Operation,
     Program,
@@ -25,13 +28,14 @@ from glmon.model.program_names import program_name
 from glmon.trace.folder import RingName
 from glmon.trace.ring.clocks import DeviceClock
 from glmon.trace.ring.columns import Vector, column
-from glmon.trace.ring.lost import stand_ins
 from glmon.trace.ring.placement import place_events, rename
 from glmon.trace.ring.reader import DamagedRingError, Ring
 
 #: A shorter command will have ended before anyone sees that it is running.
 _LEAST_RUNNING_NS = 50 * MILLISECOND
 _DAY_NS = 86_400 * SECOND
+#: Of the events that stand in for lost ones: for one operation, and for one read.
+_MAX_SLICES, _MAX_ROWS = 64, 4096
 #: When the monitor joined the process. The ring's own bookmark follows.
 _BOOKMARK = struct.Struct("<q")
 #: Shared by everything that comes while all other ids are in use.
@@ -93,7 +97,7 @@ class RingFollower:
     def __init__(
         self, name: RingName, ring: Ring, clock: Clock, operation_ids: IdPool, queue_ids: IdPool
     ) -> None:
-        ring.introduce()
+        ring.refresh_definitions()
         self.name, self.ring = name, ring
         self.program = Program(name.pid, program_name(ring.definitions.command_line))
         #: The kinds of operation that it has been seen to carry out.
@@ -207,7 +211,7 @@ class RingFollower:
     def _make_up_for_losses(self, read: list[bytearray], period: range, news: News) -> None:
         totals = [(*self._ids(*total[:2]), *total[2:]) for total in self.ring.new_totals()]
         untrusted = {q.id for q in self._queues if q.device and q.timing is not Timing.ALIGNED}
-        news.events.append(stand_ins(totals, read, period, untrusted))
+        news.events.append(_stand_ins(totals, read, period, untrusted))
 
     def _count_stragglers(self, events: bytearray, news: News) -> None:
         """Counts commands that were under way when the monitor started, and have ended since."""
@@ -242,3 +246,64 @@ class RingFollower:
             for lane, operation, since_ns in self.ring.running()
             if operation < len(self._operations) and 0 < since_ns <= latest_ns
         ]
+
+
+def _stand_ins(
+    totals: Iterable[tuple[int, int, int, int]],
+    read: Sequence[bytearray],
+    period: range,
+    untrusted_queues: Container[int],
+) -> bytes:
+    """`Flag.SUMMARY` events for whatever `totals` has and `read` lacks, so that no total shrinks.
+
+    A total is an operation, a queue, a weight and a time. The lost events ended in `period`, before
+    any that were read. Where a queue's stamps are not to be trusted, neither is its time, and they
+    are taken to be like those that were read.
+    """
+    weights, times_ns = _sums(read)
+    firsts = [min(column(block, "end_ns")) for block in read[:1]]
+    end_ns = max(period.start, min([period.stop, *firsts]))
+    missing = []
+    for operation, queue, weight, total_ns in totals:
+        pair = operation, queue
+        weight, total_ns = weight - weights[pair], total_ns - times_ns[pair]
+        if queue in untrusted_queues:
+            total_ns = weight * times_ns[pair] // max(weights[pair], 1)
+        if 0 < weight <= MAX_EVENT_WEIGHT and 0 < total_ns // weight <= period.stop:
+            missing.append((operation, queue, weight, total_ns))
+    slices = max(1, min(_MAX_SLICES, _MAX_ROWS // max(len(missing), 1)))
+    spread = range(period.start, end_ns)
+    return b"".join(row for each in missing for row in _spread(*each, spread, slices))
+
+
+def _sums(read: Sequence[bytearray]) -> tuple[Counter[tuple[int, int]], Counter[tuple[int, int]]]:
+    weights: Counter[tuple[int, int]] = Counter()
+    times_ns: Counter[tuple[int, int]] = Counter()
+    fields = ("operation", "queue", "weight", "start_ns", "end_ns", "flags")
+    failed = Flag.FAILED.value
+    for block in read:
+        for operation, queue, weight, start, end, flags in zip(*(column(block, f) for f in fields)):
+            if not flags & failed:
+                weights[operation, queue] += weight
+                times_ns[operation, queue] += weight * (end - start)
+    return weights, times_ns
+
+
+def _spread(
+    operation: int, queue: int, weight: int, total_ns: int, period: range, slices: int
+) -> Iterator[bytes]:
+    slices = min(slices, weight)
+    mean_ns = round(total_ns / weight)
+    for index in range(slices):
+        end_ns = period.start + len(period) * (index + 1) // slices
+        yield EVENT.pack(
+            *Event(
+                start_ns=end_ns - mean_ns,
+                end_ns=end_ns,
+                timing=Timing.HOST,
+                flags=Flag.SUMMARY,
+                operation=operation,
+                queue=queue,
+                weight=weight * (index + 1) // slices - weight * index // slices,
+            )
+        )

@@ -139,7 +139,7 @@ class Ring:
     def __init__(self, folder: RingFolder, file: str) -> None:
         self._file, self._descriptor = file, folder.open(file)
         self.header, self.definitions = RingHeader(), Definitions()
-        self._cursor = self._dropped = self._overrun = self._defined_bytes = 0
+        self._cursor = self._dropped = self._overrun = 0
         self._tallies = self._earlier_tallies = b""
 
     @property
@@ -172,17 +172,26 @@ class Ring:
         self._earlier_tallies = self._tallies
         # The tallies' totals should be of just the events that are counted.
         for _ in range(3):
-            self._refresh_header()
+            self.refresh_definitions()
             self._tallies = self._read(TALLIES_AT, self.header.tally_count * TALLY.size)
             count = self.header.event_count
             if count == self._cursor or count == self._read_header().event_count:
-                break
-        self._read_definitions()
+                return
 
-    def introduce(self) -> None:
-        """Reads the definitions, and leaves all else to be news."""
-        self._refresh_header()
-        self._read_definitions()
+    def refresh_definitions(self) -> None:
+        """And the header. All else is left to be news."""
+        # The events are counted first, so that all that they refer to is there by the second look.
+        event_count = self._read_header().event_count
+        header = self._read_header()._replace(event_count=event_count)
+        limits = (MAX_EVENTS, MAX_TALLIES, MAX_DEFINITION_BYTES)
+        if any(count > limit for count, limit in zip(header[3:], limits)):
+            raise DamagedRingError("a count is out of range")
+        if any(count < before for count, before in zip(header[:6], self.header)):
+            raise DamagedRingError("a count went backwards")
+        if event_count >> 48 or header.dropped >> 48 or (event_count and not header.capacity):
+            raise DamagedRingError("its count of events is impossible")
+        start, self.header = self.header.definition_bytes, header
+        self.definitions.extend(self._read(DEFINITIONS_AT + start, header.definition_bytes - start))
 
     def skip_to_now(self) -> None:
         self.refresh()
@@ -235,23 +244,6 @@ class Ring:
         lost = self._overrun + self.header.dropped - self._dropped
         self._overrun, self._dropped = 0, self.header.dropped
         return lost
-
-    def _refresh_header(self) -> None:
-        # The events are counted first, so that all that they refer to is there by the second look.
-        event_count = self._read_header().event_count
-        header = self._read_header()._replace(event_count=event_count)
-        limits = (MAX_EVENTS, MAX_TALLIES, MAX_DEFINITION_BYTES)
-        if any(count > limit for count, limit in zip(header[3:], limits)):
-            raise DamagedRingError("a count is out of range")
-        if any(count < before for count, before in zip(header[:6], self.header)):
-            raise DamagedRingError("a count went backwards")
-        if event_count >> 48 or header.dropped >> 48 or (event_count and not header.capacity):
-            raise DamagedRingError("its count of events is impossible")
-        self.header = header
-
-    def _read_definitions(self) -> None:
-        start, self._defined_bytes = self._defined_bytes, self.header.definition_bytes
-        self.definitions.extend(self._read(DEFINITIONS_AT + start, self._defined_bytes - start))
 
     def _lanes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         size = len(self.definitions.devices) * LANE.size

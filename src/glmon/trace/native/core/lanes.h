@@ -78,6 +78,6 @@ Lane *lanes_acquire(void *queue, const Device *device, bool out_of_order);
 void lanes_show_running(Lane *lane, uint32_t operation, int64_t since_ns);
 void lanes_show_oldest(Lane *lane, uint32_t operation, int64_t enqueued_ns);
 
-// NULL past the last. Needs no lock.
+// NULL past the last.
 Lane *lanes_at(uint32_t index);
 void lanes_forget(void);

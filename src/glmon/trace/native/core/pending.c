@@ -205,7 +205,7 @@ static bool enter_polling(void)
     return false;
 }
 
-static void poll_for_program(Lane *lane, uint32_t patience, bool may_wait)
+void pending_poll(Lane *lane, bool may_wait)
 {
     // A driver that reports an error to the program's context calls it back, and it may call us.
     static _Thread_local bool polling_on_this_thread;
@@ -220,21 +220,11 @@ static void poll_for_program(Lane *lane, uint32_t patience, bool may_wait)
     if (may_wait)
         lock_wait(&lane->polling);
     if (may_wait || lock_try(&lane->polling)) {
-        poll_marks(lane, patience);
+        poll_marks(lane, may_wait ? BATCH : 1);
         lock_release(&lane->polling);
     }
     polling_on_this_thread = false;
     program_pollers--;
-}
-
-void pending_poll(Lane *lane)
-{
-    poll_for_program(lane, BATCH, true);
-}
-
-void pending_poll_if_free(Lane *lane)
-{
-    poll_for_program(lane, 1, false);
 }
 
 void pending_leave_to_watcher(void)

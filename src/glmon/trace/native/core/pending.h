@@ -28,8 +28,6 @@ uint64_t pending_commands_ever(void);
 void pending_give_up(Lane *lane);
 
 // The rest must be called without it. None waits for the device.
-// Does nothing if another thread is polling the lane.
-void pending_poll_if_free(Lane *lane);
 // These two are for the watcher, which holds the lane's `polling`. What the program will soon wait
 // for is not due.
 bool pending_is_due(Lane *lane);

@@ -1,4 +1,6 @@
-// The ring's file is $GLMON_RING_DIR/PID-CREATED_NS-TAG.ring. trace/folder.py reads such names.
+// Writes the ring, and makes, grows and removes its file.
+//
+// The file is $GLMON_RING_DIR/PID-CREATED_NS-TAG.ring. trace/folder.py reads such names.
 // No handle is kept between calls: a program may close them all.
 #include "tracer.h"
 
@@ -233,12 +235,6 @@ static void attach(void)
     }
 }
 
-static void attach_if_due(void)
-{
-    if (!state.attached && system_now_ns() >= state.attach_due_ns)
-        attach();
-}
-
 static bool detach(void)
 {
     RING_STORE(state.file->header.facts, state.facts | FACT_UNCOUNTED);
@@ -386,7 +382,8 @@ RingTally *ring_add_tally(uint32_t operation, uint32_t lane)
 
 void ring_add_event(const RingEvent *event, RingBounds bounds)
 {
-    attach_if_due();
+    if (!state.attached && system_now_ns() >= state.attach_due_ns)
+        attach();
     if (state.attached && state.position == state.capacity)
         grow_events();
     // A reader could not name an event whose operation is only in the view.

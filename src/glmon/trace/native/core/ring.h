@@ -1,5 +1,4 @@
-// The ring: one file in shared memory for each tracer in each process. trace/ring/reader.py reads
-// it.
+// The ring: a file in shared memory for each tracer in a process. trace/ring/reader.py reads it.
 //
 // The file is sparse, and each area below is backed by memory only as it fills. The process holds
 // a lock on it for life, which is how readers tell that it lives. It acts on nothing in it, so no
@@ -10,7 +9,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 #define RING_MAGIC "glmon\0\0\3" // The last byte is the version of this layout.

@@ -8,6 +8,8 @@
 #include <stdint.h>
 
 #define EXPORT __attribute__((visibility("default")))
+// For a variable that files share, which is then reached without an indirection.
+#define INTERNAL extern __attribute__((visibility("hidden")))
 #define MICROSECOND INT64_C(1000)
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)

@@ -195,9 +195,9 @@ static void end_wait(Wait *wait, bool succeeded, bool for_all, int64_t end_ns)
 
 // If this thread was not allowed to poll, the watcher does it now, provided that there is much to
 // lose should the program end abruptly.
-static void poll_after_wait(Lane *lane, void (*poll)(Lane *), int64_t waited_ns)
+static void poll_after_wait(Lane *lane, bool may_wait, int64_t waited_ns)
 {
-    poll(lane);
+    pending_poll(lane, may_wait);
     if (lane->polling_wanted && waited_ns >= WORTH_HANDING_OVER_NS)
         watcher_run_now();
 }
@@ -215,9 +215,9 @@ void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, 
     tracer_unlock();
     Lane *lane = wait->lane;
     if (for_all && lane)
-        poll_after_wait(lane, pending_poll, end_ns - wait->start_ns);
+        poll_after_wait(lane, true, end_ns - wait->start_ns);
     for (uint32_t index = 0; !for_all && (lane = lanes_at(index)); index++)
-        poll_after_wait(lane, pending_poll_if_free, end_ns - wait->start_ns);
+        poll_after_wait(lane, false, end_ns - wait->start_ns);
 }
 
 // Whether timing this command would tell more about the untimed ones than the sample will.
@@ -291,7 +291,7 @@ static void count(Command *command, void *programs_event)
         lanes_remember_event(lane, programs_event);
     pending_add(command);
     watcher_start();
-    if (!command->label && !command->record.weight && command->queue)
+    if (!command->label && !command->record.weight && !programs_event && command->queue)
         allow_repeats(command);
 }
 
@@ -313,9 +313,9 @@ void tracer_end_command(Command *command, bool taken, void *programs_event)
     tracer_unlock();
 
     if (command->blocking)
-        poll_after_wait(lane, pending_poll, returned_ns - command->record.enqueued_ns);
+        poll_after_wait(lane, true, returned_ns - command->record.enqueued_ns);
     else if (polling_due)
-        pending_poll_if_free(lane);
+        pending_poll(lane, false);
 }
 
 bool tracer_begin_repeat(Command *command)

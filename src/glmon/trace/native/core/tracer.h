@@ -3,10 +3,8 @@
 // whole client. Each one:
 //
 //   1. calls tracer_start, and tracer_open_queue for each queue that the program uses;
-//   2. puts tracer_describe_command, tracer_begin_command and tracer_end_command around each
-//   enqueue call. The core
-//      counts the command, and says whether to time it;
-//   3. gives the core an event for each timed command, and answers when the core polls that;
+//   2. puts tracer_describe_command, _begin_command and _end_command around each enqueue call;
+//   3. gives an event for each command that the core wants timed, and answers when that is polled;
 //   4. puts tracer_begin_wait and tracer_end_wait around each call that waits for a queue.
 //
 // Devices, queues, kernels and events are the client's pointers, which the core never follows.
@@ -45,7 +43,7 @@ static inline void lock_release(Lock *lock)
 // "The lock" guards all of the core's state, and the client's. It is never held across a call into
 // the driver, which may call the program back, and the program the tracer; nor across a
 // cancellation point.
-extern Lock the_lock;
+INTERNAL Lock the_lock;
 
 static inline void tracer_lock(void)
 {
@@ -74,7 +72,7 @@ typedef struct {
     bool (*can_probe)(void *queue);
     void *(*probe)(void *queue);
 } Client;
-extern Client client;
+INTERNAL Client client;
 
 typedef struct Lane Lane; // The core's side of a queue.
 
@@ -99,8 +97,7 @@ typedef struct {
     const char *label; // A string constant, which is recognised by its address.
     bool blocking;
     RingEvent record;
-    // If it is `timed`, the client gives an `event` before tracer_end_command, for the core to
-    // release.
+    // If it is `timed`, the client gives an `event` before it ends, for the core to release.
     bool timed;
     void *event;
 
@@ -172,8 +169,8 @@ void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, 
 // Returns the start.
 int64_t tracer_begin_build(const char *label);
 void tracer_end_build(const char *label, int64_t start_ns, bool failed);
-// Polls the lane's events now.
-void pending_poll(Lane *lane);
+// Polls the lane's events now. Unless it `may_wait`, not if another thread is doing so.
+void pending_poll(Lane *lane, bool may_wait);
 // From now on, no thread of the program's is used to poll or release an event.
 void pending_leave_to_watcher(void);
 // Polls for the last time, before the driver shuts down. Exit does so by itself.

@@ -53,7 +53,7 @@ typedef struct {
     uint64_t era;
     atomic_bool any; // In this era.
 } Repeats;
-extern Repeats untimed_repeats;
+INTERNAL Repeats untimed_repeats;
 
 // Call when a sequence closes, or a kernel's or a queue's address changes its meaning.
 static inline void untimed_forbid_repeats(void)
@@ -89,8 +89,7 @@ static inline void untimed_extend(UntimedSequence *open, Share *share, int64_t e
 void untimed_add(UntimedSequence *open, Tally *tally, const RingEvent *record);
 // Returns what the open sequence held, and empties it.
 UntimedSequence untimed_close(UntimedSequence *open);
-// Call for each sequence that an out-of-order lane closes. Only a wait or a probe `covers` them
-// all.
+// For each sequence that an out-of-order lane closes. Only a wait or a probe `covers` them all.
 void untimed_overlap(Outstanding *outstanding, UntimedSequence *closed, bool covers, bool drains);
 void untimed_free(UntimedSequence *closed);
 void untimed_forget(void);

@@ -234,23 +234,20 @@ static bool are_possible_stamps(const RingEvent *record, RingBounds bounds)
 {
     int64_t start = record->start, end = record->end;
     double room_ns = (bounds.seen_ns - record->enqueued_ns) * (1 + MAX_DRIFT) + TOLERANCE_NS;
-    int64_t queued = bounds.queued == NO_STAMP ? start : bounds.queued;
-    return queued >= 0 && start >= 0 && end >= start && end > MAX_PLACEHOLDER &&
-           end < INT64_MAX / 2 && queued - start <= TOLERANCE_NS &&
-           end - MIN(queued, start) <= room_ns;
+    return bounds.queued >= 0 && start >= 0 && end >= start && end > MAX_PLACEHOLDER &&
+           end < INT64_MAX / 2 && bounds.queued - start <= TOLERANCE_NS &&
+           end - MIN(bounds.queued, start) <= room_ns;
 }
 
 // No command was queued before its call began, so the offset is the largest that any has implied.
-static void follow_clock(DeviceClock *clock, const RingEvent *record, RingBounds bounds)
+static void follow_clock(DeviceClock *clock, const RingEvent *record, RingBounds bounds,
+                         bool has_queued)
 {
-    bool stamped = bounds.queued != NO_STAMP;
-    int64_t least_ns =
-        record->enqueued_ns - MIN(stamped ? bounds.queued : INT64_MAX, record->start);
+    int64_t least_ns = record->enqueued_ns - MIN(bounds.queued, record->start);
     int64_t drift_ns = MAX(0, record->enqueued_ns - clock->known_at_ns) * MAX_DRIFT;
     int64_t held_ns = clock->offset_ns - drift_ns;
-    // A start alone may be long after its call, so a sudden larger offset is then just a better
-    // one.
-    bool jumped = (stamped && least_ns > clock->offset_ns + drift_ns + TOLERANCE_NS) ||
+    // A start may be long after its call, so from that alone a larger offset is just a better one.
+    bool jumped = (has_queued && least_ns > clock->offset_ns + drift_ns + TOLERANCE_NS) ||
                   record->end + held_ns > bounds.seen_ns + TOLERANCE_NS;
     // A clock in other units than nanoseconds seems to jump all the time.
     if (jumped && clock->known_at_ns)
@@ -265,15 +262,17 @@ static void follow_clock(DeviceClock *clock, const RingEvent *record, RingBounds
 static bool place_stamps(DeviceClock *clock, const RingEvent *record, RingBounds bounds,
                          Times *times)
 {
+    bool has_queued = bounds.queued != NO_STAMP;
+    bounds.queued = has_queued ? bounds.queued : record->start;
     if (!are_possible_stamps(record, bounds))
         return false;
     // On Intel's HD 4000 each event's clock starts at zero.
     if (bounds.queued)
-        follow_clock(clock, record, bounds);
+        follow_clock(clock, record, bounds, has_queued);
     int64_t offset_ns = bounds.queued ? clock->offset_ns : record->enqueued_ns;
     *times = (Times){
-        .asked_ns = bounds.queued == NO_STAMP ? record->enqueued_ns
-                                              : MIN(bounds.queued, record->start) + offset_ns,
+        .asked_ns =
+            has_queued ? MIN(bounds.queued, record->start) + offset_ns : record->enqueued_ns,
         .start_ns = MIN(record->start + offset_ns, bounds.seen_ns),
         .end_ns = MIN(record->end + offset_ns, bounds.seen_ns),
     };

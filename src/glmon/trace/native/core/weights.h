@@ -9,8 +9,8 @@
 
 #include "stalls.h"
 
-// Puts a command's stamps on the host's clock, well enough to find a stall. The reader does the
-// exact work, and copes with the clocks that are refused here: see trace/ring/clocks.py.
+// A device's clock against the host's, known well enough to find a stall. The reader does the exact
+// work, and copes with the clocks that are refused here: see trace/ring/clocks.py.
 typedef struct {
     int64_t offset_ns, known_at_ns;
     uint32_t distrust; // How many more commands must fit before any is believed.

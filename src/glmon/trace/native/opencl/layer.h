@@ -9,7 +9,7 @@ typedef struct {
 #define USED(slot, result, name, parameters) result(*name) parameters;
 #include "calls.def"
 } Calls;
-extern Calls next;
+INTERNAL Calls next;
 
 #define USED(...)
 #define HOOKED(slot, result, name, parameters, arguments) result hook_##name parameters;

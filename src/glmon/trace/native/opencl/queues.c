@@ -120,7 +120,7 @@ cl_int hook_clReleaseCommandQueue(cl_command_queue handle)
     }
     tracer_unlock();
     if (left) // Events that the layer holds would keep the queue and its context alive.
-        pending_poll(left);
+        pending_poll(left, true);
     return deferred ? CL_SUCCESS : next.clReleaseCommandQueue(handle);
 }
 

@@ -3,6 +3,7 @@
 // Each process passes its calls to the loader that it would have had without the shim, and sees
 // only the calls that this loader has. The shim also depends on REAL_LOADER, the loader that glmon
 // expected, so that the dynamic linker finds a vendor's own additions there.
+//
 // It needs glibc's dynamic linker, and is empty elsewhere.
 #include "core/system.h"
 #include "opencl/opencl.h"
