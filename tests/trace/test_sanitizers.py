@@ -50,7 +50,7 @@ def test_the_layer_is_clean(tmp_path, layerless, sanitizer):
             "memory_order_relaxed",
             "data race",
         ),
-        ("address", "opencl/driver.c", r"size \+ 1\);", "size);", "buffer-overflow"),
+        ("address", "opencl/driver.c", r"size \+ 1\);", "size - 1);", "buffer-overflow"),
     ],
 )
 def test_a_planted_fault_is_found(tmp_path, layerless, sanitizer, file, right, wrong, report):

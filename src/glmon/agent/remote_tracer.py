@@ -16,7 +16,7 @@ from glmon.trace import compiler
 from glmon.trace.environment import tracing_environment
 
 # Where glmon's agent is killed, or its link is lost while the program runs, this still tidies up.
-_JANITOR = "read _; xargs -0 rm -rf -- <&2 2>/dev/null"
+_CLEAN_UP = "read _; xargs -0 rm -rf -- <&2 2>/dev/null"
 
 
 class RemoteTracer:
@@ -24,12 +24,12 @@ class RemoteTracer:
 
     def __init__(self, version: str) -> None:
         self._version = version
-        self._litter: list[str] = []
+        self._folders: list[str] = []
         waiting_end, lifeline = os.pipe()
-        listing, self._litter_pipe = os.pipe()
+        listing, self._folders_pipe = os.pipe()
         #: What it built stays while any process holds this descriptor open.
         self.lifeline = lifeline
-        self._janitor = start_shell(_JANITOR, stdin=waiting_end, stderr=listing)
+        self._cleaner = start_shell(_CLEAN_UP, stdin=waiting_end, stderr=listing)
         os.close(waiting_end)
         os.close(listing)
 
@@ -51,9 +51,9 @@ class RemoteTracer:
         return added
 
     def remove(self) -> None:
-        for folder in self._litter:
+        for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
-        self._janitor.kill()
+        self._cleaner.kill()
 
     def _build(self, environ: Mapping[str, str]) -> str:
         folder = _folder_for_libraries(environ)
@@ -72,8 +72,8 @@ class RemoteTracer:
         return folder
 
     def _remove_later(self, folder: str) -> None:
-        self._litter.append(folder)
-        os.write(self._litter_pipe, os.fsencode(folder) + b"\0")
+        self._folders.append(folder)
+        os.write(self._folders_pipe, os.fsencode(folder) + b"\0")
 
 
 def start_shell(script: str, **streams: Any) -> subprocess.Popen[bytes]:

@@ -174,7 +174,7 @@ class Collector:
                         follower.skip_to_now()
                         self._bookmark(name.file, follower.bookmark())
                     finally:
-                        self._put_down(follower)
+                        self._limit_open_rings(follower)
 
     def _list_wanted(self) -> list[RingName]:
         """The rings of this collector's programs that may hold news, the oldest first."""
@@ -219,7 +219,7 @@ class Collector:
         try:
             if follower := self._followers.get(file) or self._follow(name):
                 if self._read(follower, news):
-                    self._put_down(follower)
+                    self._limit_open_rings(follower)
                     return
                 ended.append(self._unfollow(file))
                 self._finish(name)
@@ -284,7 +284,7 @@ class Collector:
                 news.events, news.shed = [kept.events], news.shed + kept.shed
         return alive
 
-    def _put_down(self, follower: RingFollower) -> None:
+    def _limit_open_rings(self, follower: RingFollower) -> None:
         if self._open_rings > MAX_OPEN_RINGS:
             follower.ring.close()
             self._open_rings -= 1

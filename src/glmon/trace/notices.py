@@ -33,7 +33,7 @@ class Notices:
     def observe(self, follower: RingFollower, alive: bool) -> None:
         header = follower.ring.header
         if self._watch:
-            self._watch.acquit(follower.program.pid, follower.ring.definitions.api)
+            self._watch.note_ring(follower.program.pid, follower.ring.definitions.api)
         if header.facts & Fact.UNCOUNTED:
             self.no_room(str(follower), alive)
         elif header.facts & Fact.NO_ROOM:

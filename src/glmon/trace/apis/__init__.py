@@ -8,7 +8,7 @@ from typing import Protocol
 from glmon.trace.apis import opencl
 
 
-class Api(Protocol):
+class TracedApi(Protocol):
     """A module of this package."""
 
     #: As its tracer writes it in a ring, and as a sentence has it.
@@ -30,5 +30,5 @@ class Api(Protocol):
         """A sentence, if no program with these variables can use it."""
 
 
-APIS: dict[str, Api] = {api.NAME: api for api in (opencl,)}
+APIS: dict[str, TracedApi] = {api.NAME: api for api in (opencl,)}
 ANY_TITLE = " or ".join(api.TITLE for api in APIS.values())

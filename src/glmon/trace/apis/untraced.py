@@ -14,7 +14,7 @@ from glmon.trace.apis import ANY_TITLE, APIS
 from glmon.trace.folder import TAG_VARIABLE, file_tag
 
 #: A process that is met between its fork and its exec still has its parent's variables.
-_LOOKS_AT_A_STRANGER = 2
+_MAX_MISSES = 2
 #: After this, the program is in no hurry to use a device, and looks are a second apart.
 _EAGER_NS = 5 * SECOND
 
@@ -47,10 +47,10 @@ class UntracedWatch:
         pids = filter(str.isdigit, os.listdir("/proc"))
         self._misses = {pid: self._misses.get(pid, 0) for pid in pids}
         for pid, misses in self._misses.items():
-            if misses < _LOOKS_AT_A_STRANGER and not self._examine(pid):
+            if misses < _MAX_MISSES and not self._examine(pid):
                 self._misses[pid] += 1
 
-    def acquit(self, pid: int, api: str) -> None:
+    def note_ring(self, pid: int, api: str) -> None:
         """The process has a ring after all: it was met as that API was starting."""
         if (self._finding.pid, self._finding.api) == (pid, api):
             self._finding = _Finding()
