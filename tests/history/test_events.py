@@ -154,3 +154,16 @@ def test_totals_stay_exact_and_stop_growing_as_programs_come_and_go(monkeypatch)
     pids = {history.queues[queue].pid for queue in history.durations()["queue"].tolist()}
     assert pids == {0, 1, *range(191, 200)}
     assert [(item.launches, item.total_ns) for item in operation_stats(history)] == [(200, 1000)]
+
+
+def test_one_name_under_two_apis_is_two_operations_that_can_be_told_apart():
+    operations = [
+        Operation(n, Kind.KERNEL, "saxpy", api) for n, api in enumerate(("opencl", "cuda"))
+    ]
+    queues = tuple(Queue(n, 7, "demo", 1, api=item.api) for n, item in enumerate(operations))
+    events = [event(0, 5, operation=0, queue=0), event(9, 7, operation=1, queue=1)]
+    batch = trace_batch(events, operations=tuple(operations), queues=queues)
+    history = history_of([batch, batch])
+    named = [(item.name, item.api) for item in history.operations.values() if item.id]
+    assert named == [("saxpy", "opencl"), ("saxpy (cuda)", "cuda")]
+    assert [queue.api for queue in history.queues.values() if queue.id] == ["opencl", "cuda"]

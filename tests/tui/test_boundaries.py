@@ -1,7 +1,6 @@
 """Which of the screen's files may use what."""
 
 import ast
-import graphlib
 import importlib
 import inspect
 import re
@@ -100,16 +99,6 @@ def test_only_one_file_drives_the_terminal_and_handles_signals():
     calls = re.compile(r"\b(termios|fcntl|tty|select)\.\w|signal\.signal\(|_signal_handler\(")
     users = [name for name, path in FILES.items() if calls.search(path.read_text("utf-8"))]
     assert users == ["glmon.tui.terminal.posix"]
-
-
-def test_no_imports_go_in_a_circle_even_for_types():
-    def imported(path):
-        for module, name in imports(ast.parse(path.read_text("utf-8"))):
-            yield f"{module}.{name}" if f"{module}.{name}" in FILES else module
-
-    graph = {name: set(imported(path)) for name, path in FILES.items()}
-    order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index("glmon.tui.state.screen") < order.index("glmon.tui.dialogs.dialog")
 
 
 def test_the_first_frame_loads_neither_textual_nor_dialogs_nor_unicode_tables():

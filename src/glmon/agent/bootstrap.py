@@ -51,7 +51,7 @@ class MemoryImporter:
 
     def layer_sources(self) -> dict[str, str]:
         paths = (path for path in self._files if path.startswith(LAYER_FOLDER))
-        return {os.path.basename(path): self._text(path) for path in paths}
+        return {path.removeprefix(LAYER_FOLDER): self._text(path) for path in paths}
 
     def _path_of(self, name: str) -> str | None:
         stem = name.replace(".", "/")

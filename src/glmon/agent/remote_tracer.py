@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from glmon.launch import system
 from glmon.model.errors import GlmonError
 from glmon.trace import compiler
 from glmon.trace.environment import tracing_environment
@@ -29,7 +30,9 @@ class RemoteTracer:
         listing, self._folders_pipe = os.pipe()
         #: What it built stays while any process holds this descriptor open.
         self.lifeline = lifeline
-        self._cleaner = start_shell(_CLEAN_UP, stdin=waiting_end, stderr=listing)
+        self._cleaner = system.start_shell(
+            _CLEAN_UP, stdin=waiting_end, stdout=subprocess.DEVNULL, stderr=listing
+        )
         os.close(waiting_end)
         os.close(listing)
 
@@ -74,17 +77,6 @@ class RemoteTracer:
     def _remove_later(self, folder: str) -> None:
         self._folders.append(folder)
         os.write(self._folders_pipe, os.fsencode(folder) + b"\0")
-
-
-def start_shell(script: str, **streams: Any) -> subprocess.Popen[bytes]:
-    """One that outlives the agent and its link."""
-    return subprocess.Popen(
-        ["/bin/sh", "-c", script, "glmon"],
-        stdout=subprocess.DEVNULL,
-        env={"PATH": os.defpath},
-        start_new_session=True,
-        **streams,
-    )
 
 
 def _installed_libraries(environ: Mapping[str, str], version: str) -> str | None:

@@ -36,6 +36,7 @@ class Names:
         self.operations: Mapping[int, Operation] = {OVERFLOW: UNNAMED_OPERATION}
         self.queues: Mapping[int, Queue] = {OVERFLOW: UNNAMED_QUEUE}
         self._operation_ids: dict[tuple[str, Kind, str], int] = {}
+        self._apis_by_name: dict[tuple[Kind, str], str] = {}
         self._queue_ids: dict[tuple[str, int, str, int], int] = {}
         self._last_queue_id = OVERFLOW
         # Indexed by the agent's id. The extra entry catches those that are out of range.
@@ -58,7 +59,8 @@ class Names:
             limit = MAX_KERNEL_NAMES if operation.kind is Kind.KERNEL else MAX_OPERATIONS
             if key not in self._operation_ids and len(self._operation_ids) < limit:
                 self._operation_ids[key] = len(self._operation_ids) + 1
-                added.append(replace(operation, id=self._operation_ids[key]))
+                name = self._unique_name(operation)
+                added.append(replace(operation, id=self._operation_ids[key], name=name))
             if 0 <= operation.id < MAX_ID:
                 self._bound_operations[operation.id] = self._operation_ids.get(key, OVERFLOW)
         if added:
@@ -90,3 +92,9 @@ class Names:
 
     def lasting_queues(self, agent_ids: NDArray[np.integer]) -> NDArray[np.uint32]:
         return self._bound_queues.take(agent_ids, mode="clip")
+
+    def _unique_name(self, operation: Operation) -> str:
+        """Reports and diffs go by name, so a second API's "saxpy" becomes "saxpy (cuda)"."""
+        first_api = self._apis_by_name.setdefault((operation.kind, operation.name), operation.api)
+        is_second = first_api != operation.api and operation.kind is not Kind.UNEXPLAINED
+        return f"{operation.name} ({operation.api})" if is_second else operation.name

@@ -10,15 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from select import select
 
+from glmon.launch import system
 from glmon.model.text import printable
 from glmon.wire.frames import write_all
 
 _KEPT_ERROR_BYTES = 8192
 _PIPE_BYTES = 1 << 20
 _MAX_UNWRITTEN_MESSAGES = 100_000
-_F_SETPIPE_SZ = 1031  # Python 3.9's fcntl lacks the name.
 
 
 class Child:
@@ -46,7 +45,8 @@ class Child:
         )
         assert self._process.stdout
         self._output = self._process.stdout
-        _widen(self._output.fileno())
+        # The usual 64 KiB would cost a wake-up for every thousand events.
+        system.widen_pipe(self._output.fileno(), _PIPE_BYTES)
         self._errors = b""
         self._unwritten: SimpleQueue[bytes | None] = SimpleQueue()
         self._error_reader = threading.Thread(target=self._read_errors, daemon=True)
@@ -67,7 +67,7 @@ class Child:
     def read(self, timeout_s: float | None = None) -> bytes | None:
         """What it has written: empty at the end, None if nothing came in time."""
         pipe = self._output.fileno()
-        return os.read(pipe, _PIPE_BYTES) if _is_readable(pipe, timeout_s) else None
+        return os.read(pipe, _PIPE_BYTES) if system.is_readable(pipe, timeout_s) else None
 
     def write(self, data: bytes) -> None:
         """Never blocks, and is safe in a signal handler. If it has gone, `read` will say so."""
@@ -116,17 +116,3 @@ class Child:
         with suppress(OSError), self._process.stdin as pipe:
             for data in iter(self._unwritten.get, None):
                 write_all(pipe.fileno(), data)
-
-
-def _is_readable(pipe: int, timeout_s: float | None) -> bool:
-    # Windows cannot wait on a pipe for a limited time, so there a silence goes unnoticed.
-    return sys.platform == "win32" or bool(select([pipe], [], [], timeout_s)[0])
-
-
-def _widen(pipe: int) -> None:
-    """The usual 64 KiB would cost a wake-up for every thousand events."""
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(pipe, _F_SETPIPE_SZ, _PIPE_BYTES)

@@ -6,7 +6,6 @@ outlive a monitor that was killed. If it cannot run, its last line on stderr say
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import math
 import os
@@ -91,7 +90,6 @@ def _monitors_pipe() -> list[int]:
 
 
 def main() -> None:
-    argparse.ArgumentParser("python -m glmon.probe.workload", description=__doc__).parse_args()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     try:

@@ -27,6 +27,7 @@ USERS_TERMINAL = "/dev/tty"
 _DESCRIPTOR_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
 # `select` refuses descriptors past 1,023, which a sampler reaches. macOS cannot poll a terminal.
 _Selector = selectors.PollSelector if sys.platform == "linux" else selectors.SelectSelector
+_F_SETPIPE_SZ = 1031  # Python 3.9's fcntl lacks the name.
 # Waits for its input to close, then copies descriptor 2 to the log, or else to nowhere.
 _KEEP_ALIVE = "read _; cat <&2 2>/dev/null || cat <&2 >/dev/null 2>&1"
 
@@ -165,6 +166,12 @@ def keep_alive(output: int, log: BinaryIO | None, held: Sequence[int]) -> subpro
 
 def is_readable(descriptor: int, timeout_s: float | None) -> bool:
     return _is_ready(descriptor, selectors.EVENT_READ, timeout_s)
+
+
+def widen_pipe(pipe: int, size: int) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.fcntl(pipe, _F_SETPIPE_SZ, size)
 
 
 def read_output(descriptor: int, size: int) -> bytes:

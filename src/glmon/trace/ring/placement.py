@@ -1,4 +1,4 @@
-"""Turns a block of the layer's records into `EVENT` records, in place.
+"""Turns a block of a tracer's records into `EVENT` records, in place.
 
 Most blocks need only one offset for each lane, added a column at a time. Events are placed singly,
 at twenty times the cost, where they are few or a clock is unsound.
