@@ -104,5 +104,16 @@ def test_the_files_that_a_page_names_exist(page):
     assert [path for path in paths if not (REPOSITORY / path).exists()] == []
 
 
+def test_the_source_files_that_the_architecture_page_names_exist():
+    page = (REPOSITORY / "docs" / "architecture.md").read_text()
+    named = set(re.findall(r"`([a-z_][a-z_/0-9]*(?:\.(?:py|c|h|def|cl|js)|/))`", page))
+    roots = (REPOSITORY / "src", REPOSITORY / "tests")
+    paths = [
+        f"{path}/" if path.is_dir() else str(path) for r in roots for path in [r, *r.rglob("*")]
+    ]
+    assert len(named) > 100
+    assert [name for name in named if not any(p.endswith(f"/{name}") for p in paths)] == []
+
+
 def test_the_readme_lists_every_page():
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])

@@ -7,7 +7,7 @@ from glmon.analysis.kernels import operation_stats
 from glmon.history import columns, names
 from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.events import Flag, Queue, Running
+from glmon.model.events import Flag, Kind, Operation, Queue, Running
 from glmon.model.timeline import Window
 from tests.support.scenes import EPOCH, event, history_of, trace_batch
 
