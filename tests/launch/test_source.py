@@ -1,6 +1,7 @@
 import signal
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -8,8 +9,8 @@ import pytest
 from glmon.hosts.feed import Feed
 from glmon.hosts.source import Source, local_source
 from glmon.launch.child import Child
-from glmon.model.batch import LinkState, Settings
-from glmon.model.clock import MILLISECOND, Clock
+from glmon.model.batch import Link, LinkState, Settings
+from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.errors import GlmonError
 
 
@@ -72,3 +73,22 @@ def test_an_agent_that_never_starts_is_an_error_with_its_last_words():
     source = Source("box", lambda: Child(command), Settings(0), clock)
     with closing(Feed([source], clock)) as feed, pytest.raises(GlmonError, match=r"no \\x1b\[2J"):
         list(feed)
+
+
+def test_restarts_back_off_to_a_limit_and_start_over_after_an_agent_that_lasted(monkeypatch):
+    now_ns, delays = [0], []
+    source = Source("box", None, Settings(0), SimpleNamespace(now_ns=lambda: now_ns[0]))
+    source._has_been_live = True
+    lives_s = iter([1] * 8 + [31, 1])
+
+    def follow_one_agent():
+        if (life_s := next(lives_s, None)) is None:
+            source._finishing.set()
+        now_ns[0] += (life_s or 0) * SECOND
+        source.link = Link(LinkState.LIVE)
+        return "killed"
+
+    monkeypatch.setattr(source, "_follow_one_agent", follow_one_agent)
+    monkeypatch.setattr(source._finishing, "wait", delays.append)
+    source.run(lambda _: None)
+    assert delays == [0.5, 1, 2, 4, 8, 16, 30, 30, 0.5, 1]

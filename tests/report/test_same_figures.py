@@ -21,6 +21,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import Burst, Unit
 from glmon.model.quantities import format_value
 from glmon.model.timeline import Window
+from glmon.recording import format_1, schema
 from glmon.recording.writer import Writer
 from glmon.report.as_json import report_json
 from glmon.report.html import html_page
@@ -135,7 +136,7 @@ def figures(summary):
 
 def as_format_1(path, batches):
     """That format stores bursts, and nothing of what they add."""
-    digester, writer = Digester(), Writer(str(path), ["box"], ["glmon"])
+    digester, writer = Digester(), Writer(f"{path}.new", ["box"], ["glmon"])
     digests = [digester.digest(batch) for batch in hosted(batches)]
     for digest in digests:
         digest.rows = {k: v for k, v in digest.rows.items() if k.shape.value != "refinements"}
@@ -143,7 +144,20 @@ def as_format_1(path, batches):
         writer.write(digests[at : at + 40])
     writer.close("closed")
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA user_version = 1")
+        connection.executescript(
+            f"PRAGMA page_size = {schema.PAGE_BYTES}; PRAGMA user_version = 1;"
+            f" PRAGMA application_id = {schema.APPLICATION_ID}; ATTACH '{path}.new' AS new"
+        )
+        for table in format_1.TABLES:
+            connection.execute(table.definition)
+            real = {name: f"{name} + 0.0" for name, kind in table.columns.items() if kind == "REAL"}
+            columns = ", ".join(real.get(name, name) for name in table.columns)
+            found = connection.execute(f"SELECT {columns} FROM new.{table.name}")
+            for number, (row_id, *values) in enumerate(found.fetchall(), 1):
+                # The catalogue is defined first, so its ids stay those that the states list.
+                row_id = number if table.name in ("operations", "queues") else row_id
+                connection.execute(table.insert, table.with_checksum((row_id, *values)))
+        connection.commit()
     return path
 
 

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from glmon.model.events import Timing
+from glmon.trace.compiler import build_libraries, read_sources
 from tests.support.tracing import environment_with, run_traced
 from tests.support.waiting import wait_for
 
@@ -94,11 +95,14 @@ def test_exit_from_a_signal_handler_does_not_deadlock(program, fake):
         assert seen.launches["spin_0"] >= 1000
 
 
-def test_what_was_waited_for_is_finished_though_the_program_has_callbacks(program, fake):
-    runs = [run_traced([program, "callback_and_die"], fake) for _ in range(3)]
-    assert [seen.notice for seen in runs] == [""] * 3
-    # The program waits only a moment for the layer's thread, which a busy machine may hold up.
-    assert max(len(seen.events["spin_0"]) for seen in runs) == 20
+def test_what_was_waited_for_is_finished_though_the_program_has_callbacks(program, fake, tmp_path):
+    # The program waits only 5 ms for the tracer's thread, which a busy machine may hold up.
+    sources, limit = read_sources(), "HAND_OVER_NS (5 * MILLISECOND)"
+    assert limit in sources["core/watcher.c"]
+    patient = sources["core/watcher.c"].replace(limit, "HAND_OVER_NS (999 * MILLISECOND)")
+    build_libraries(sources | {"core/watcher.c": patient}, tmp_path)
+    seen = run_traced([program, "callback_and_die"], fake, library_folder=str(tmp_path))
+    assert (seen.notice, len(seen.events["spin_0"])) == ("", 20)
 
 
 def test_the_layers_thread_does_not_keep_a_program_alive(program, fake):

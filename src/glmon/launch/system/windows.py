@@ -1,5 +1,7 @@
 """Windows, where glmon runs no program, and gives ssh no terminal to prompt on."""
 
+from __future__ import annotations
+
 import subprocess
 
 
