@@ -23,7 +23,6 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.controls import RunningProgram
 from glmon.model.errors import GlmonError
 from glmon.model.text import printable
-from glmon.trace.environment import tracing_environment
 
 if TYPE_CHECKING:
     from glmon.history.live import Backlog
@@ -257,6 +256,9 @@ class ProbeControl:
         return self._workload is not None
 
     def start(self) -> None:
+        # Most screens never start it, and this would delay their first frame.
+        from glmon.trace.environment import tracing_environment
+
         environment = users_environment()
         try:
             environment |= tracing_environment(environment)

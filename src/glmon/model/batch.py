@@ -1,4 +1,4 @@
-"""The one message that flows from an agent, and the few that flow back."""
+"""The message that carries an agent's data, and the settings that it is sent."""
 
 from __future__ import annotations
 
