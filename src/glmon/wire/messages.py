@@ -22,30 +22,31 @@ STREAM_WINDOW_BYTES = 1 << 20
 RECEIPT_BYTES = 2048
 
 
-@dataclass(frozen=True)
+# Messages are not frozen, which would double the time that this module adds to the first frame.
+@dataclass
 class Finish:
     """The agent is to send what it has left, and end."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ping:
     sent_ns: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pong:
     sent_ns: int
     #: The agent's boot clock when the ping came.
     boot_ns: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Received:
     #: Since the greeting.
     total_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Progress:
     """How far the rings have been read. `bookmarks` explains it."""
 
@@ -59,21 +60,21 @@ class Progress:
     data: bytes = b""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Kept:
     """The monitor has all traces up to that `Progress`."""
 
     serial: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class UserNotice:
     """Something that the agent must tell the user."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class StartProgram:
     """The agent is to run a program, traced."""
 
@@ -86,17 +87,17 @@ class StartProgram:
     data: bytes = b""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProgramStarted:
     pid: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProgramNotStarted:
     cause: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProgramEnded:
     """Comes after the last of the program's output. Any that follows is its children's."""
 
@@ -105,7 +106,7 @@ class ProgramEnded:
     lasted_ns: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class StreamData:
     #: As `launch.program` numbers them.
     stream: int
@@ -113,7 +114,7 @@ class StreamData:
     data: bytes = b""
 
 
-@dataclass(frozen=True)
+@dataclass
 class StreamTaken:
     """Makes room in a stream's window."""
 
@@ -121,20 +122,20 @@ class StreamTaken:
     count: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class StreamUnwanted:
     """The stream's reader has gone, and the program should find that out."""
 
     stream: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class SignalProgram:
     #: "SIGTERM": the numbers differ between systems.
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ResizeTerminal:
     columns: int
     rows: int
