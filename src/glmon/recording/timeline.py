@@ -163,15 +163,17 @@ class RecordedTimeline(LeveledTimeline):
         )
 
     def _read_states(self, at_ns: int, last_id: int) -> Mapping[str, Any]:
-        of_field = "SELECT id FROM states WHERE host = ?1 AND field = ?2 AND +id <= ?3"
+        of_field = "SELECT id FROM states WHERE host = ? AND field = ? AND +id <= ?"
         sql = (
-            f"SELECT coalesce(({of_field} AND time_ns <= ?4 ORDER BY time_ns DESC, id DESC),"
+            f"SELECT coalesce(({of_field} AND time_ns <= ? ORDER BY time_ns DESC, id DESC),"
             f" ({of_field} ORDER BY time_ns, id))"
         )
         return {
             field: value
             for field in REMEMBERED
-            for number in self._database.integers(sql, self._number, field, last_id, at_ns)
+            for number in self._database.integers(
+                sql, *(self._number, field, last_id, at_ns), *(self._number, field, last_id)
+            )
             for value in self._state_value(field, number)
         }
 
