@@ -105,6 +105,13 @@ def test_what_was_waited_for_is_finished_though_the_program_has_callbacks(progra
     assert (seen.notice, len(seen.events["spin_0"])) == ("", 20)
 
 
+def test_an_error_callback_may_wait_on_the_tracers_thread_while_others_sleep(program, fake):
+    seen = run_traced([program, "error_callback_waits"], fake)
+    assert len(seen.events["spin_0"]) == seen.launches["spin_0"] == 5
+    times_woken = int(seen.stdout)
+    assert times_woken < 20
+
+
 def test_the_layers_thread_does_not_keep_a_program_alive(program, fake):
     assert len(run_traced([program, "main_thread_exits"], fake).events["spin_0"]) == 3
 

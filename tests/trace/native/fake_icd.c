@@ -76,6 +76,8 @@ struct _cl_event {
     cl_event next_held;
 };
 
+// A context's callback, which is called once, by the first thread to ask about any event.
+static _Atomic(void (*)(const char *, const void *, size_t, void *)) report_error;
 static FILE *truth_file;
 static bool lazy, serial;
 static _Thread_local bool marking;
@@ -180,6 +182,7 @@ static cl_context create_context(const cl_context_properties *properties, cl_uin
                                  void (*notify)(const char *, const void *, size_t, void *),
                                  void *data, cl_int *error)
 {
+    report_error = notify;
     return made(&anything, error);
 }
 
@@ -440,6 +443,9 @@ static cl_int update_status(cl_event event)
 
 static cl_int event_info(cl_event event, INFO)
 {
+    __auto_type notify = report_error ? atomic_exchange(&report_error, NULL) : NULL;
+    if (notify)
+        notify("out of resources", NULL, 0, NULL);
     switch (what) {
     case CL_EVENT_COMMAND_EXECUTION_STATUS:
         return VALUE(cl_int, update_status(event));

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -68,4 +69,29 @@ SCENARIO(callback_and_die)
     launch(queue, kernel, 19);
     CHECK(clFinish(queue));
     _exit(0);
+}
+
+static void finish_on_error(const char *text, const void *details, size_t size, void *data)
+{
+    (void)text, (void)details, (void)size, (void)data;
+    called = 1;
+    usleep(200000);
+    CHECK(clFinish(queue));
+    called = 2;
+}
+
+// The driver calls back on the tracer's thread as it polls, and meanwhile this one waits its turn.
+SCENARIO(error_callback_waits)
+{
+    clCreateContext(NULL, 1, devices, finish_on_error, NULL, NULL);
+    launch(queue, new_kernel("spin_0", 0), 5);
+    while (!called)
+        usleep(1000);
+    struct rusage before, after;
+    getrusage(RUSAGE_THREAD, &before);
+    CHECK(clFinish(queue));
+    getrusage(RUSAGE_THREAD, &after);
+    while (called != 2)
+        usleep(1000);
+    printf("%ld\n", after.ru_nvcsw - before.ru_nvcsw);
 }

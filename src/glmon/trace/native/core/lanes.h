@@ -35,7 +35,7 @@ struct Lane {
     uint32_t batch_size, earlier_batch_sizes[4];
 
     // Guarded by `polling`, which is taken before the lock.
-    Lock polling;
+    atomic_uint polling;
     PendingList watched;
     int64_t free_ns; // The last time at which the oldest pending command had not started.
     bool reports_running;

@@ -25,6 +25,9 @@ static uint64_t commands_ever;
 
 static atomic_bool left_to_watcher;
 static atomic_uint program_pollers;
+// A driver that reports an error to the program's context calls it back, and it may call us.
+static _Thread_local bool polling_on_this_thread;
+enum { FREE, HELD, AWAITED };
 
 // Plain stores will do under the lock, and a locked add costs as much as the lock itself.
 static void change(atomic_uint *count, int by)
@@ -205,10 +208,25 @@ static bool enter_polling(void)
     return false;
 }
 
+bool pending_take_polling(Lane *lane, bool may_wait)
+{
+    polling_on_this_thread = true;
+    if (atomic_compare_exchange_strong(&lane->polling, &(unsigned){FREE}, HELD))
+        return true;
+    while (may_wait && atomic_exchange(&lane->polling, AWAITED) != FREE)
+        system_sleep_while(&lane->polling, AWAITED, SECOND / 2);
+    return polling_on_this_thread = may_wait;
+}
+
+void pending_release_polling(Lane *lane)
+{
+    if (atomic_exchange(&lane->polling, FREE) == AWAITED)
+        system_wake(&lane->polling);
+    polling_on_this_thread = false;
+}
+
 void pending_poll(Lane *lane, bool may_wait)
 {
-    // A driver that reports an error to the program's context calls it back, and it may call us.
-    static _Thread_local bool polling_on_this_thread;
     if (lane->pending_count == 0 || polling_on_this_thread)
         return;
     if (!enter_polling()) {
@@ -216,14 +234,10 @@ void pending_poll(Lane *lane, bool may_wait)
         return;
     }
     SHIELD_THREAD();
-    polling_on_this_thread = true;
-    if (may_wait)
-        lock_wait(&lane->polling);
-    if (may_wait || lock_try(&lane->polling)) {
+    if (pending_take_polling(lane, may_wait)) {
         poll_marks(lane, may_wait ? BATCH : 1);
-        lock_release(&lane->polling);
+        pending_release_polling(lane);
     }
-    polling_on_this_thread = false;
     program_pollers--;
 }
 

@@ -28,6 +28,9 @@ uint64_t pending_commands_ever(void);
 void pending_give_up(Lane *lane);
 
 // The rest must be called without it. None waits for the device.
+// `polling` is held across calls into the driver, so those that wait for it sleep until it is free.
+bool pending_take_polling(Lane *lane, bool may_wait);
+void pending_release_polling(Lane *lane);
 // These two are for the watcher, which holds the lane's `polling`. What the program will soon wait
 // for is not due.
 bool pending_is_due(Lane *lane);

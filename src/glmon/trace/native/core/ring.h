@@ -51,6 +51,7 @@ typedef struct {
     uint32_t definition_bytes;
     uint32_t pending; // Commands that have not been seen to end.
     uint32_t facts;
+    uint32_t unused; // Without it, i386 would put the lanes 4 bytes earlier.
 } RingHeader;
 
 // What is said once is a definition: this, then its text, then its type's fields, with no padding

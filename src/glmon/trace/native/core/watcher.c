@@ -77,12 +77,12 @@ static void watch(Lane *lane, bool thorough, bool last, Activity *activity)
     tracer_lock();
     bool quiet = can_probe(lane) && is_quiet(lane, system_now_ns());
     tracer_unlock();
-    if (lock_try(&lane->polling)) {
+    if (pending_take_polling(lane, false)) {
         if (last || quiet || pending_is_due(lane)) {
             expect_beat(0);
             pending_poll_in_background(lane, last || thorough);
         }
-        lock_release(&lane->polling);
+        pending_release_polling(lane);
     }
 
     tracer_lock();
