@@ -283,7 +283,7 @@ static Pending *add_mark(Lane *lane, void *event, Tally *tally, const RingEvent 
     mark->busy_at_ns = mark->starved_ns = 0;
     if (lane->account.out_of_order)
         untimed_overlap(&lane->outstanding, &mark->before, !tally, lane->queue_count <= 1);
-    atomic_signal_fence(memory_order_release); // Whole before it is listed: see lock_wait.
+    atomic_signal_fence(memory_order_release); // Whole before it is listed: see shared.c.
     *lane->added.end = pending;
     lane->added.end = &pending->next;
     lane->added_since_polling++;

@@ -322,7 +322,7 @@ bool ring_open(void)
 static bool try_lock_at_exit(void)
 {
     for (int tries = 0; tries < LOCK_TRIES_AT_EXIT; tries++) {
-        if (lock_try(&the_lock))
+        if (tracer_try_lock())
             return true;
         system_sleep(20 * MICROSECOND);
     }

@@ -4,15 +4,16 @@
 enum { MAX_SPINS = 10000 };
 
 Client client;
-Lock the_lock;
+_Atomic uintptr_t lock_holder;
 
-void lock_wait(Lock *lock)
+void tracer_wait_for_lock(void)
 {
     // A signal handler has interrupted the holder and called exit, whose handlers use the API. The
     // holder will never go on, so the lock passes to them.
-    if (*lock == system_thread_id())
+    if (lock_holder == system_thread_id())
         return;
-    for (int spins = 0; atomic_load_explicit(lock, memory_order_relaxed) || !lock_try(lock);)
+    for (int spins = 0;
+         atomic_load_explicit(&lock_holder, memory_order_relaxed) || !tracer_try_lock();)
         if (spins < MAX_SPINS)
             spins++;
         else

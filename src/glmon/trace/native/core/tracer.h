@@ -22,38 +22,30 @@ static inline size_t hash_address(const void *address)
     return (uint64_t)(uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15) >> 40;
 }
 
-// Its holder's id, or 0. The tracer's is held for nanoseconds, twice a command, and a mutex's
-// dearer unlock would be a tenth of the cost of tracing. Waiters soon sleep, so a holder of low
-// priority can always run.
-typedef _Atomic uintptr_t Lock;
-void lock_wait(Lock *lock);
+// "The lock" guards all of the core's state, and the client's. It is never held across a call into
+// the driver, which may call the program back, and the program the tracer; nor across a
+// cancellation point. It is held for nanoseconds, twice a command, and a mutex's dearer unlock
+// would be a tenth of the cost of tracing. Waiters soon sleep, so a holder of low priority can
+// always run.
+INTERNAL _Atomic uintptr_t lock_holder;
+void tracer_wait_for_lock(void);
 
-static inline bool lock_try(Lock *lock)
+static inline bool tracer_try_lock(void)
 {
     uintptr_t nobody = 0;
-    return atomic_compare_exchange_strong_explicit(lock, &nobody, system_thread_id(),
+    return atomic_compare_exchange_strong_explicit(&lock_holder, &nobody, system_thread_id(),
                                                    memory_order_acquire, memory_order_relaxed);
 }
 
-static inline void lock_release(Lock *lock)
-{
-    atomic_store_explicit(lock, 0, memory_order_release);
-}
-
-// "The lock" guards all of the core's state, and the client's. It is never held across a call into
-// the driver, which may call the program back, and the program the tracer; nor across a
-// cancellation point.
-INTERNAL Lock the_lock;
-
 static inline void tracer_lock(void)
 {
-    if (!lock_try(&the_lock))
-        lock_wait(&the_lock);
+    if (!tracer_try_lock())
+        tracer_wait_for_lock();
 }
 
 static inline void tracer_unlock(void)
 {
-    lock_release(&the_lock);
+    atomic_store_explicit(&lock_holder, 0, memory_order_release);
 }
 
 typedef enum { WAITING, SUBMITTED, RUNNING, ENDED, FAILED } Progress;

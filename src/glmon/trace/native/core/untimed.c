@@ -38,7 +38,7 @@ void untimed_add(UntimedSequence *open, Tally *tally, const RingEvent *record)
     Share *share = tally->open_share;
     if (!share && (share = take_from_pool())) {
         *share = (Share){.next = open->shares, .tally = tally, .first = *record};
-        atomic_signal_fence(memory_order_release); // Whole before it is listed: see lock_wait.
+        atomic_signal_fence(memory_order_release); // Whole before it is listed: see shared.c.
         open->shares = tally->open_share = share;
     }
     double work = ring_event_work(record);
