@@ -101,6 +101,7 @@ def test_a_cut_copy_of_format_1_gives_what_lies_before_the_cut_by_name(old, tmp_
             found = recording.timelines[0]
             assert set(all_events(found)) <= events
             assert all(sample in samples for sample in found.samples())
+            assert timeline.span()[0] <= found.span()[0] <= found.span()[1] <= timeline.span()[1]
             assert found.operations.items() <= operations.items()
             saved.append((len(all_events(found)) / len(events), found.operations == operations))
         assert cut.read_bytes() == data[: int(share * len(data))]

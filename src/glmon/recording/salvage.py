@@ -90,7 +90,9 @@ class _Salvager:
 
     def _take_in(self, row: Row, shape: Shape) -> None:
         """The outlines are made again, since the old ones take in what has been lost."""
-        self._spans[row.host] = widened(self._spans.get(row.host), (row.start_ns, row.end_ns))
+        # A device's own readings reach back to before the recording began.
+        if shape not in (Shape.BURSTS, Shape.REFINEMENTS):
+            self._spans[row.host] = widened(self._spans.get(row.host), (row.start_ns, row.end_ns))
         if row.feeds_ns and shape is not Shape.EVENTS:
             with suppress(DamageError):
                 found = (
