@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import termios
+import time
 
 import psutil
 import pytest
@@ -135,6 +136,19 @@ def test_a_lost_terminal_hangs_up_on_the_program_as_it_would_without_glmon():
         terminal.hang_up()
         assert terminal.wait_for_exit() == 128 + signal.SIGHUP
     wait_for(lambda: all(map(gone, started)))
+
+
+def test_any_number_of_hang_ups_reach_the_program_and_spare_glmon(tmp_path):
+    script = f"trap '' HUP; echo ready; until [ -e {tmp_path}/go ]; do sleep 0.05; done; exit 9"
+    with PtySession([*GLMON, "run", "--", "sh", "-c", script]) as terminal:
+        terminal.wait_for("ready", "CPU load")
+        terminal.send(b" ")
+        terminal.wait_for("paused")
+        for _ in range(10_000):
+            os.kill(terminal.pid, signal.SIGHUP)
+            time.sleep(2e-5)
+        (tmp_path / "go").touch()
+        assert terminal.wait_for_exit() == 9
 
 
 def test_it_survives_shrinking_to_one_cell_and_back():

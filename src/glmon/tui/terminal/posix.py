@@ -10,6 +10,7 @@ import select
 import signal
 import termios
 import tty
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -49,9 +50,10 @@ class PosixTerminal:
         self._unsent = b""
         self._missed_frames = self._writable = self._ending = False
         self._waiting_signals: list[int] = []
+        self._pass_on: Callable[[int], object] = self._waiting_signals.append
         #: A signal that was being ignored, as under nohup, stays ignored and is not here.
         self._earlier_handlers: dict[int, Any] = {
-            number: signal.signal(number, lambda came, _: self._waiting_signals.append(came))
+            number: signal.signal(number, lambda came, _: self._pass_on(came))
             for number in _SIGNALS
             if signal.getsignal(number) != signal.SIG_IGN
         }
@@ -73,8 +75,10 @@ class PosixTerminal:
     def attach(self, loop: AbstractEventLoop, listener: TerminalListener) -> None:
         """From here on it waits in the event loop, with no thread and no polling."""
         self._loop, self._listener, self._writable = loop, listener, True
-        for number in self._earlier_handlers:
-            loop.add_signal_handler(number, self._on_signal, number)
+        self._pass_on = lambda number: loop.call_soon_threadsafe(self._on_signal, number)
+        # A handler of the loop's makes every signal wake it. It gets no others, since removing one
+        # restores the default action for a moment, in which a second SIGHUP would kill glmon.
+        loop.add_signal_handler(signal.SIGWINCH, self._on_signal, signal.SIGWINCH)
         for number in self._waiting_signals:
             loop.call_soon(self._on_signal, number)
         loop.add_reader(self._descriptor, self._read)
@@ -105,8 +109,7 @@ class PosixTerminal:
 
     def detach(self) -> None:
         self._stop_writing()
-        for number in self._earlier_handlers:
-            self._loop.remove_signal_handler(number)
+        self._loop.remove_signal_handler(signal.SIGWINCH)
         self._restore_handlers()
 
     def close(self) -> None:
