@@ -125,3 +125,13 @@ raise SystemExit(count)
         os.kill(terminal.pid, signal.SIGTERM)
         os.kill(terminal.pid, signal.SIGCONT)
         assert terminal.wait_for_exit() == 1
+
+
+def test_an_ignored_sigchld_hides_no_status_and_is_still_ignored_in_the_program():
+    script = "import signal as s, sys; sys.exit(3 if s.getsignal(s.SIGCHLD) == s.SIG_IGN else 4)"
+    done = subprocess.run(
+        [*GLMON, "run", "--", sys.executable, "-c", script],
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        capture_output=True,
+    )
+    assert done.returncode == 3

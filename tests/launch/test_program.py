@@ -100,6 +100,15 @@ def test_a_child_that_goes_on_writing_does_not_put_off_its_end(child):
         os.killpg(program.outcome.pid, signal.SIGKILL)
 
 
+def test_draining_ends_at_its_limit(monkeypatch):
+    monkeypatch.setattr("glmon.launch.program._DRAIN_S", 0.1)
+    program = on_pipes("yes & exit 4", lambda *_: None, drain=True)
+    try:
+        assert (program.wait(), program.output_left_open) == (4, True)
+    finally:
+        os.killpg(program.outcome.pid, signal.SIGKILL)
+
+
 def test_a_signal_that_comes_before_it_has_started_is_kept_for_it():
     program = LocalProgram(["sleep", "1000"], os.environ)
     program.signal(signal.SIGTERM)

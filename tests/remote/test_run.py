@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -205,8 +206,33 @@ def test_in_the_background_it_leaves_the_terminal_to_the_shell(sshd):
         terminal.wait_for("\nstatus 0")
 
 
-def test_a_child_that_goes_on_writing_is_not_waited_for(sshd):
-    result = glmon(
-        "run", *sshd.options(), "sh", "-c", "while echo on; do sleep 0.05; done & exit 4"
-    )
+def test_output_that_is_still_in_a_slow_filter_at_the_end_arrives(sshd):
+    script = "exec > >(while read -r line; do sleep 0.1; echo $line; done)"
+    script += "; for n in {1..15}; do echo $n; done; exit 4"
+    result = glmon("run", *sshd.options(), "--", shutil.which("bash"), "-c", script)
+    assert (result.returncode, result.stdout.split()) == (4, [str(n) for n in range(1, 16)])
+    assert "discarded" not in result.stderr
+
+
+def test_a_silent_child_is_not_waited_for_and_the_user_is_told(sshd):
+    result = glmon("run", *sshd.options(), "--", "sh", "-c", "sleep 1000 & echo $!; exit 4")
+    os.kill(int(result.stdout), signal.SIGKILL)
     assert result.returncode == 4
+    assert "still has its output open" in result.stderr
+
+
+def test_a_signal_ends_the_wait_for_a_child_that_goes_on_writing(sshd):
+    script = "sh -c 'sleep 0.5; while echo $$; do sleep 0.05; done' & exit 4"
+    with running(run_there(sshd, "sh", "-c", script)) as process:
+        child = int(process.stdout.readline())
+        try:
+            process.terminate()
+            _, errors = process.communicate(timeout=20)
+        finally:
+            os.kill(child, signal.SIGKILL)
+    assert (process.returncode, b"is discarded" in errors) == (4, True)
+
+
+def test_output_that_cannot_be_written_is_reported(sshd):
+    with open("/dev/full", "w") as full, running(run_there(sshd, "echo", "a"), stdout=full) as run:
+        assert b"output is lost: No space left on device" in run.communicate()[1]

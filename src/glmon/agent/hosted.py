@@ -32,6 +32,7 @@ class ProgramHost:
     """Import it before the sampler raises a limit, which `system` restores for the program."""
 
     def __init__(self, run_tag: str, uplink: Uplink, on_untraced: Callable[[str], None]) -> None:
+        system.keep_exit_statuses()
         self._run_tag, self._uplink, self._on_untraced = run_tag, uplink, on_untraced
         self._program: LocalProgram | None = None
         self._senders = {each: _StreamSender(each, uplink) for each in (STDOUT, STDERR, TERMINAL)}
@@ -61,7 +62,9 @@ class ProgramHost:
         command = [os.fsdecode(word) for word in request.data.split(b"\0")]
         tracer = RemoteTracer(request.version)
         environment = self._environment(request, command[0], tracer)
-        program = LocalProgram(command, environment, close_others=True, held=[tracer.lifeline])
+        program = LocalProgram(
+            command, environment, close_others=True, held=[tracer.lifeline], drain=True
+        )
         program.on_output = lambda stream, data: self._senders[stream].send(data)
         program.on_outcome = self._announce_start
         self._program = program
@@ -97,7 +100,9 @@ class ProgramHost:
         if STDIN not in on_terminal:
             start_thread(self._feed, program)
         status, killer = program.wait(), program.outcome.signal
-        return messages.ProgramEnded(-killer if killer else status, program.lasted_ns or 0)
+        return messages.ProgramEnded(
+            -killer if killer else status, program.lasted_ns or 0, program.output_left_open
+        )
 
     def _announce_start(self, outcome: Outcome) -> None:
         if outcome.pid and outcome.exit_status is outcome.signal is None:

@@ -33,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             from glmon.cli.configuration import apply_configuration
 
             apply_configuration(arguments)
+        from glmon.launch import system
+
+        system.keep_exit_statuses()
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except GlmonError as error:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 STDIN, STDOUT, STDERR, TERMINAL = range(4)
 CHUNK_BYTES = 65536
 _SETTLE_S = 0.3
+# A filter that the program's output passes through may take this long over a line, and in all.
+_DRAIN_SILENCE_S, _DRAIN_S = 1.0, 30.0
 _LARGEST_PIPE_BYTES = 1 << 20
 
 
@@ -57,6 +59,8 @@ class LaunchedProgram(ABC):
         self.lasted_ns: int | None = None
         #: Why its end is not known, if it is not, and what may have become of it.
         self.loss: str | None = None
+        #: Whether children that it left running still had its output open when its end was given.
+        self.output_left_open = False
         self.transcript: Transcript | None = None
         #: Gets the output of each stream that is not inherited. While it blocks, the program waits.
         self.on_output: Callable[[int, bytes], None] = self._transcribe
@@ -136,7 +140,8 @@ class LocalProgram(LaunchedProgram):
     """A child of this process, which runs on unharmed if this process is killed.
 
     It inherits any descriptors beyond its streams, unless `close_others`. Those that are `held`
-    stay open, even after this process has gone, for as long as the program can write.
+    stay open, even after this process has gone, for as long as the program can write. A caller that
+    stops reading at the program's end sets `drain`, which puts that off while its children write.
     """
 
     def __init__(
@@ -146,6 +151,7 @@ class LocalProgram(LaunchedProgram):
         *,
         close_others: bool = False,
         held: Sequence[int] = (),
+        drain: bool = False,
     ) -> None:
         super().__init__(command)
         self._environment, self._close_others, self._held = environment, close_others, held
@@ -153,7 +159,7 @@ class LocalProgram(LaunchedProgram):
         self._terminal: system.PseudoTerminal | None = None
         self._input: int | None = None
         self._readers: dict[int, _OutputReader] = {}
-        self._detached = False
+        self._detached, self._drain = False, drain
         self._unsent_signals: list[int] = []
 
     def start(self, streams: Sequence[StreamKind]) -> None:
@@ -175,6 +181,8 @@ class LocalProgram(LaunchedProgram):
         threading.Thread(target=self._watch, args=(process, started_ns), daemon=True).start()
 
     def signal(self, number: int) -> None:
+        if self.lasted_ns is not None:
+            self._drain = False
         # On glmon's terminal it has had the Ctrl-C already, and twice may mean "abort" to it.
         if self._detached or not (self._process and system.is_from_keyboard(number)):
             self._unsent_signals.append(number)
@@ -227,9 +235,17 @@ class LocalProgram(LaunchedProgram):
 
     def _watch(self, process: subprocess.Popen[bytes], started_ns: int) -> None:
         exit_status = self._note_exit(process.wait(), boot_ns() - started_ns)
-        deadline_s = time.monotonic() + _SETTLE_S
-        for reader in self._readers.values():
-            reader.wait_for_rest(deadline_s)
+        readers, ended_s, delivered_bytes = self._readers.values(), time.monotonic(), -1
+        while self._drain and time.monotonic() - ended_s < _DRAIN_S:
+            earlier, delivered_bytes = delivered_bytes, sum(r.delivered_bytes for r in readers)
+            if delivered_bytes == earlier and not any(r.has_more() for r in readers):
+                break
+            deadline_s = time.monotonic() + _DRAIN_SILENCE_S
+            for reader in readers:
+                reader.join(max(deadline_s - time.monotonic(), 0))
+        for reader in readers:
+            reader.wait_for_rest(ended_s + _SETTLE_S)
+        self.output_left_open = not all(reader.closed for reader in readers)
         self._announce_end(exit_status)
 
 
@@ -242,9 +258,13 @@ class _OutputReader(threading.Thread):
         super().__init__(daemon=True)
         self.wanted = True
         self._descriptor, self._deliver, self._keeper = descriptor, deliver, keeper
-        self._delivered_bytes = 0
-        self._closed = False
+        self.delivered_bytes = 0
+        self.closed = False
         self._progress = threading.Condition()
+
+    def has_more(self) -> bool:
+        with self._progress:
+            return not self.closed and system.is_readable(self._descriptor, 0)
 
     def wait_for_rest(self, deadline_s: float) -> None:
         """After the program's end, returns once all that it wrote has been delivered.
@@ -254,10 +274,8 @@ class _OutputReader(threading.Thread):
         """
         self.join(max(deadline_s - time.monotonic(), 0))
         with self._progress:
-            most_bytes = self._delivered_bytes + _LARGEST_PIPE_BYTES
-            while not self._closed and system.is_readable(self._descriptor, 0):
-                if self._delivered_bytes >= most_bytes:
-                    break
+            most_bytes = self.delivered_bytes + _LARGEST_PIPE_BYTES
+            while self.has_more() and self.delivered_bytes < most_bytes:
                 self._progress.wait()
 
     def run(self) -> None:
@@ -269,10 +287,10 @@ class _OutputReader(threading.Thread):
                     if not (data := system.read_output(self._descriptor, CHUNK_BYTES)):
                         break
                     self._deliver(data)
-                    self._delivered_bytes += len(data)
+                    self.delivered_bytes += len(data)
                     self._progress.notify()
         with self._progress, self._keeper:
             self._keeper.kill()
             os.close(self._descriptor)
-            self._closed = True
+            self.closed = True
             self._progress.notify()

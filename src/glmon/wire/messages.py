@@ -104,6 +104,7 @@ class ProgramEnded:
     #: Its exit status, or minus the number of the signal that ended it.
     status: int
     lasted_ns: int
+    output_left_open: bool = False
 
 
 @dataclass

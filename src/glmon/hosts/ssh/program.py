@@ -138,6 +138,7 @@ class RemoteProgram(LaunchedProgram):
             isinstance(message, messages.ProgramEnded) and started and message.status in _EXIT_CODES
         ):
             if self._ending.acquire(blocking=False):
+                self.output_left_open = message.output_left_open
                 self._end(self._note_exit(message.status, message.lasted_ns))
         elif isinstance(message, SshFailure):
             self._lose(message.cause)
@@ -164,7 +165,13 @@ class RemoteProgram(LaunchedProgram):
     def _end(self, exit_status: int) -> None:
         def after_its_output() -> None:
             for writer in self._writers.values():
-                writer.finish()
+                if error := writer.finish():
+                    self._notice(f"Some of the program's output is lost: {error.strerror}.")
+            if self.output_left_open:
+                self._notice(
+                    f"A process that {self.outcome.name} left running still has its output open."
+                    " Whatever it writes from now on is discarded."
+                )
             self._announce_end(exit_status)
 
         self._source.carries_program = False
@@ -193,6 +200,7 @@ class _StreamWriter:
         self._stream, self._write, self._source = stream, write, source
         self._waiting: SimpleQueue[bytes | None] = SimpleQueue()
         self._added = self._written = 0
+        self._error: OSError | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -202,15 +210,18 @@ class _StreamWriter:
             raise WireError("the agent sent more output than there was room for")
         self._waiting.put(data)
 
-    def finish(self) -> None:
+    def finish(self) -> OSError | None:
+        """Returns why a write failed, unless that was only a reader that had had enough."""
         self._waiting.put(None)
         self._thread.join()
+        return None if isinstance(self._error, BrokenPipeError) else self._error
 
     def _run(self) -> None:
         for data in iter(self._waiting.get, None):
             try:
                 self._write(data)
-            except OSError:
+            except OSError as error:
+                self._error = error
                 self._source.send(messages.StreamUnwanted(self._stream))
             self._written += len(data)
             self._source.send(messages.StreamTaken(self._stream, len(data)))

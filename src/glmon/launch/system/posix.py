@@ -25,6 +25,7 @@ KEYBOARD_SIGNALS = frozenset({signal.SIGINT, signal.SIGQUIT})
 USERS_TERMINAL = "/dev/tty"
 # The sampler raises this limit, and a program must not inherit that.
 _DESCRIPTOR_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+_SIGCHLD_WAS_IGNORED = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
 # `select` refuses descriptors past 1,023, which a sampler reaches. macOS cannot poll a terminal.
 _Selector = selectors.PollSelector if sys.platform == "linux" else selectors.SelectSelector
 _F_SETPIPE_SZ = 1031  # Python 3.9's fcntl lacks the name.
@@ -40,6 +41,11 @@ def initial_environment() -> dict[str, str] | None:
     except OSError:
         return None
     return {name: value for name, equals, value in entries if name and equals}
+
+
+def keep_exit_statuses() -> None:
+    """If SIGCHLD is ignored, the system discards them, and Python takes every one for 0."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def find_executable(name: str, environment: Mapping[str, str]) -> str:
@@ -107,6 +113,8 @@ def spawn(
         if terminal:
             terminal.adopt()
         resource.setrlimit(resource.RLIMIT_NOFILE, _DESCRIPTOR_LIMIT)
+        if _SIGCHLD_WAS_IGNORED:
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
     return subprocess.Popen(
         command,
@@ -117,7 +125,7 @@ def spawn(
         env=environment,
         close_fds=close_others,
         start_new_session=bool(streams),
-        preexec_fn=prepare if streams else None,
+        preexec_fn=prepare if streams or _SIGCHLD_WAS_IGNORED else None,
     )
 
 

@@ -9,6 +9,10 @@ def initial_environment() -> None:
     return None
 
 
+def keep_exit_statuses() -> None:
+    """They are always kept."""
+
+
 def has_users_terminal() -> bool:
     return False
 
