@@ -138,7 +138,7 @@ class Recorder:
             self._fail(_cause(error), ending="disk full")
         except Exception as error:  # noqa: BLE001 - monitoring and the program must carry on
             self._fail(_cause(error), ending=None)
-        # It holds megabytes of outlines, and a session keeps its recorders.
+        # It holds megabytes of outlines, and the monitor keeps its recorders.
         del self._file
 
     def _write_until_finished(self) -> None:
