@@ -12,7 +12,7 @@ from typing import Any
 Row = Any
 
 _TYPES = {"INTEGER": int, "REAL": float, "TEXT": str, "BLOB": bytes}
-INTEGER, REAL, TEXT, BLOB = (f"{name} NOT NULL" for name in _TYPES)
+INTEGER, TEXT, BLOB = (f"{name} NOT NULL" for name in ("INTEGER", "TEXT", "BLOB"))
 # Leaves room to add or subtract two in 64 bits.
 _MAX_INTEGER = 1 << 62
 
