@@ -51,7 +51,8 @@ class _Salvager:
             self._samples += 1
             self._take_in(row, Shape.SAMPLES)
         for row in self._kept(schema.CHUNKS):
-            self._events += row.count * (row.shape == Shape.EVENTS.value)
+            if row.shape == Shape.EVENTS.value:
+                self._events += row.count
             self._take_in(row, Shape(row.shape))
         if not self._spans:
             raise DamageError("no sample or event is left")
