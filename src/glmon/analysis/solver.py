@@ -53,6 +53,19 @@ def nonnegative_solution(gram: Floats, moments: Floats) -> Floats:
     return solution
 
 
+def bounded_solution(gram: Floats, moments: Floats, ceilings: Floats) -> Floats:
+    """As `nonnegative_solution`, but what would pass its ceiling is held there."""
+    solution, free = ceilings.copy(), np.ones(len(moments), bool)
+    while free.any():
+        rest = moments[free] - gram[np.ix_(free, ~free)] @ ceilings[~free]
+        solution[free] = nonnegative_solution(gram[np.ix_(free, free)], rest)
+        worst = (solution / ceilings).argmax()
+        if solution[worst] <= ceilings[worst]:
+            break
+        solution[worst], free[worst] = ceilings[worst], False
+    return solution
+
+
 class Design(NamedTuple):
     """Rows by readings, which are in time order."""
 
@@ -83,7 +96,8 @@ def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
 
     # A faint pull towards the guess settles what the readings leave open, and nothing else.
     pull = (_COVERAGE * _LEAST_SCATTER * scale / ceilings) ** 2 + 1e-12 * gram.trace()
-    levels = nonnegative_solution(gram + np.diag(pull), moments + pull * guess)
+    # Unbounded, a kernel of microseconds that runs beside long ones could be given kilowatts.
+    levels = bounded_solution(gram + np.diag(pull), moments + pull * guess, design.ceilings)
     residuals = values - levels @ shares
     fitted = float(np.trace(np.linalg.solve(gram + np.diag(pull), gram)))
     carried = lingering(residuals)
