@@ -235,18 +235,22 @@ class LocalProgram(LaunchedProgram):
 
     def _watch(self, process: subprocess.Popen[bytes], started_ns: int) -> None:
         exit_status = self._note_exit(process.wait(), boot_ns() - started_ns)
-        readers, ended_s, delivered_bytes = self._readers.values(), time.monotonic(), -1
-        while self._drain and time.monotonic() - ended_s < _DRAIN_S:
-            earlier, delivered_bytes = delivered_bytes, sum(r.delivered_bytes for r in readers)
-            if delivered_bytes == earlier and not any(r.has_more() for r in readers):
-                break
-            deadline_s = time.monotonic() + _DRAIN_SILENCE_S
-            for reader in readers:
-                reader.join(max(deadline_s - time.monotonic(), 0))
+        readers, ended_s = self._readers.values(), time.monotonic()
+        self._wait_while_children_write(ended_s + _DRAIN_S)
         for reader in readers:
             reader.wait_for_rest(ended_s + _SETTLE_S)
         self.output_left_open = not all(reader.closed for reader in readers)
         self._announce_end(exit_status)
+
+    def _wait_while_children_write(self, limit_s: float) -> None:
+        readers, delivered_bytes = self._readers.values(), -1
+        while self._drain and time.monotonic() < limit_s:
+            earlier, delivered_bytes = delivered_bytes, sum(r.delivered_bytes for r in readers)
+            if delivered_bytes == earlier and not any(r.has_more() for r in readers):
+                return
+            deadline_s = time.monotonic() + _DRAIN_SILENCE_S
+            for reader in readers:
+                reader.join(max(deadline_s - time.monotonic(), 0))
 
 
 class _OutputReader(threading.Thread):

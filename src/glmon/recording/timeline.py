@@ -168,14 +168,13 @@ class RecordedTimeline(LeveledTimeline):
             f"SELECT coalesce(({of_field} AND time_ns <= ? ORDER BY time_ns DESC, id DESC),"
             f" ({of_field} ORDER BY time_ns, id))"
         )
-        return {
-            field: value
-            for field in REMEMBERED
-            for number in self._database.integers(
-                sql, *(self._number, field, last_id, at_ns), *(self._number, field, last_id)
-            )
-            for value in self._state_value(field, number)
-        }
+        states = {}
+        for field in REMEMBERED:
+            key = (self._number, field, last_id)
+            for number in self._database.integers(sql, *key, at_ns, *key):
+                for value in self._state_value(field, number):
+                    states[field] = value
+        return states
 
     def _read_state_value(self, field: str, number: int) -> list[Any]:
         stored = self._database.rows(schema.STATES, "WHERE id = ? AND +field = ?", number, field)

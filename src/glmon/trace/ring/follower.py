@@ -181,7 +181,7 @@ class RingFollower:
             if operation == OVERFLOW_ID:
                 news.operations[operation] = Operation(operation, Kind.OTHER, "(other commands)")
             elif is_new:
-                news.operations[operation] = Operation(operation, defined.kind, defined.name, api)
+                news.operations[operation] = replace(defined, id=operation)
         for device in self.ring.definitions.devices[len(self._queues) :]:
             lane, timing = len(self._queues), Timing.ALIGNED if device else Timing.HOST
             queue_id, _ = self._queue_ids.acquire((self.name, lane))
