@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from glmon.analysis.attribution import IDLE, REST
+from glmon.analysis.attribution import REST
+from glmon.analysis.costs import IDLE
 from glmon.analysis.study import Study
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from glmon.analysis.hardware import Hardware, Meter
-from glmon.analysis.metering import Estimate, Metering, meter
+from glmon.analysis.costs import IDLE, Cost, DeviceCosts, Estimate
+from glmon.analysis.hardware import Meter
+from glmon.analysis.metering import Metering, meter
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy, Roster
 from glmon.analysis.scope import Scope
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation
 from glmon.model.quantities import format_duration, listed
 
-IDLE = "(idle)"
 REST = "(not told apart)"
 
 #: A figure is given if its uncertainty is within this share of it.
@@ -28,40 +29,12 @@ _ENTANGLED = 0.5
 
 
 @dataclass(frozen=True)
-class Cost:
-    """A figure is None where it cannot be had, and the matching `why_no_...` says why."""
-
-    name: str
-    #: How long it held the device. Commands that overlap split the time.
-    busy_ns: float = 0
-    #: The device's whole draw meanwhile, its idle draw included.
-    watts: Estimate | None = None
-    energy_j: Estimate | None = None
-    bytes_per_second: Estimate | None = None
-    why_no_energy: str = ""
-    why_no_bandwidth: str = ""
-    #: One; several that could only be measured together; or none, for idle time and the rest.
-    operations: tuple[Operation, ...] = ()
-
-
-@dataclass(frozen=True)
-class DeviceCosts:
-    hardware: Hardware
-    whole: Cost
-    #: The most energy first, then the rest, then idle time. Their energies add up to the whole.
-    #: Empty where neither power nor bandwidth was measured.
-    rows: tuple[Cost, ...] = ()
-    #: The power sensor: the time between its readings, and how late it was found to be.
-    period_ns: float | None = None
-    lag_ns: float | None = None
-
-
-@dataclass(frozen=True)
 class Attribution:
     #: Those on which something ran.
     devices: tuple[DeviceCosts, ...]
     #: Each device's busiest operations, by id. Use `of`.
     costs: Mapping[int, Cost]
+    ledgers: Sequence[_Ledger] = ()
 
     @property
     def energy_j(self) -> float | None:
@@ -80,20 +53,32 @@ class Attribution:
             wholes = [device.whole for device in self.devices]
             no_energy = _shared([whole.why_no_energy for whole in wholes]) or minor
             no_bandwidth = _shared([whole.why_no_bandwidth for whole in wholes]) or minor
-        return Cost(operation.name, 0, None, None, None, no_energy, no_bandwidth, (operation,))
+        return Cost(
+            operation.name, 0, (operation,), why_no_energy=no_energy, why_no_bandwidth=no_bandwidth
+        )
+
+    def together(self, operations: Sequence[Operation], name: str) -> Cost:
+        """The figures of several as one row. They can be far surer than those of each."""
+        ids = {operation.id for operation in operations}
+        parts = [
+            ledger.cost(rows, name) for ledger in self.ledgers if (rows := ledger.rows_of(ids))
+        ]
+        return replace(reduce(_sum, parts) if parts else Cost(name), operations=tuple(operations))
 
 
 def attribute(scope: Scope, occupancy: Occupancy) -> Attribution:
     devices: list[DeviceCosts] = []
     costs: dict[int, Cost] = {}
+    ledgers = []
     for index, roster in enumerate(occupancy.rosters):
         if roster.operations and scope.length_ns:
             ledger = _Ledger(scope, occupancy, index)
+            ledgers.append(ledger)
             devices.append(ledger.device_costs())
             for row, operation in enumerate(roster.operations):
                 cost = ledger.cost([row])
                 costs[operation] = _sum(costs[operation], cost) if operation in costs else cost
-    return Attribution(tuple(devices), costs)
+    return Attribution(tuple(devices), costs, ledgers)
 
 
 class _Quantity:
@@ -159,7 +144,12 @@ class _Ledger:
         energy = watts.scaled(busy_ns / SECOND) if watts else None
         operations = tuple(self._operations[row] for row in rows if row < self._roster.others)
         name = name or " + ".join(self._names[row] for row in rows)
-        return Cost(name, busy_ns, watts, energy, bandwidth, no_energy, no_bandwidth, operations)
+        return Cost(
+            name, busy_ns, operations, watts, energy, False, no_energy, bandwidth, no_bandwidth
+        )
+
+    def rows_of(self, operation_ids: set[int]) -> list[int]:
+        return [row for row, i in enumerate(self._roster.operations) if i in operation_ids]
 
     def device_costs(self) -> DeviceCosts:
         used = np.flatnonzero(self._times_ns).tolist()
@@ -217,12 +207,13 @@ def _sum(one: Cost, other: Cost) -> Cost:
     return Cost(
         one.name,
         busy_ns,
+        one.operations,
         watts,
         watts.scaled(busy_ns / SECOND) if watts else None,
-        mean(one.bytes_per_second, other.bytes_per_second),
+        False,
         one.why_no_energy or other.why_no_energy,
+        mean(one.bytes_per_second, other.bytes_per_second),
         one.why_no_bandwidth or other.why_no_bandwidth,
-        one.operations,
     )
 
 

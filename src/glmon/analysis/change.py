@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from glmon.analysis.metering import Estimate
+from glmon.analysis.costs import Estimate
 from glmon.analysis.profile import TIME_SLICE_NS, Contention, Figure, LaunchTime
 
 Measure = Literal["best", "mean"]

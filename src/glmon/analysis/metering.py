@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from glmon.analysis.costs import Estimate
 from glmon.analysis.hardware import Meter
 from glmon.analysis.lag import MEMORY_NS, Excerpt, Response, plausible_responses
 from glmon.analysis.occupancy import Occupancy
@@ -42,15 +42,6 @@ _SHARE_ERROR = 0.01
 _MODEL_ERROR = 0.02
 #: How much more idle draw wanders than a kernel's.
 _IDLE_SLACK = 4
-
-
-class Estimate(NamedTuple):
-    value: float
-    #: Half the width of a 95% interval. The sensor's own calibration is not in it.
-    uncertainty: float
-
-    def scaled(self, factor: float) -> Estimate:
-        return Estimate(self.value * factor, self.uncertainty * factor)
 
 
 @dataclass(frozen=True)

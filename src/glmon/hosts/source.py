@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from glmon.launch.child import Child
 from glmon.model.batch import Batch, Link, LinkState, Settings
@@ -77,9 +78,19 @@ class Source:
         if agent := self._agent:
             agent.write(self._encoder.frame(message))
 
+    @property
+    def reads_counters(self) -> bool:
+        return self._settings.counters
+
+    def read_counters(self, wanted: bool) -> None:
+        self._change_settings(counters=wanted)
+
     def watch_processes(self, wanted: bool) -> None:
+        self._change_settings(processes=wanted)
+
+    def _change_settings(self, **changes: Any) -> None:
         with self._lock:
-            self._settings = replace(self._settings, processes=wanted)
+            self._settings = replace(self._settings, **changes)
             if self._configured:
                 self.send(self._settings)
 

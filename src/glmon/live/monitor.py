@@ -127,6 +127,15 @@ class LiveMonitor:
     def watch_processes(self, host: str, wanted: bool) -> None:
         self._feed.sources[host].watch_processes(wanted)
 
+    @property
+    def reads_counters(self) -> bool:
+        return any(source.reads_counters for source in self._feed.sources.values())
+
+    def toggle_counters(self) -> None:
+        wanted = not self.reads_counters
+        for source in self._feed.sources.values():
+            source.read_counters(wanted)
+
     def toggle_probe(self) -> None:
         if self.program:
             raise GlmonError("The probe would disturb the program being measured.")

@@ -83,6 +83,8 @@ class Settings:
     interval_ns: int = 1_000_000_000
     #: Scanning processes is dear, so it is done only while someone is looking.
     processes: bool = False
+    #: Whether to read the counters inside GPUs, which locks other profilers out.
+    counters: bool = False
     #: Of a remote agent's link, on which it is to compress what it sends, and pace it.
     round_trip_ns: Optional[int] = None
     #: The rest is read once, at the start.

@@ -49,6 +49,8 @@ class Flag(IntFlag):
     INFERRED = 4
     #: A global size is past 32 bits. `bytes` holds 21 more bits of each, the lowest for x.
     WIDE = 8
+    #: Its queue ran commands that have no event between the event before and this one.
+    AFTER_UNTIMED = 16
 
 
 WIDE_BITS = 21

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from glmon.analysis.attribution import Cost, DeviceCosts
+from glmon.analysis.costs import Cost, DeviceCosts, Estimate
 from glmon.analysis.detail import WorkSize
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.launches import Stall
-from glmon.analysis.metering import Estimate
 from glmon.analysis.study import Origin
 from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND

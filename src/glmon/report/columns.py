@@ -19,11 +19,10 @@ from glmon.model.quantities import (
 )
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Cost, DeviceCosts
+    from glmon.analysis.costs import Cost, DeviceCosts, Estimate
     from glmon.analysis.detail import WorkSize
     from glmon.analysis.kernels import OperationStats
     from glmon.analysis.launches import Stall
-    from glmon.analysis.metering import Estimate
     from glmon.report.view import KernelRow
 
 Row = TypeVar("Row")

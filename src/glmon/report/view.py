@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from glmon.analysis.attribution import Cost, DeviceCosts
+from glmon.analysis.costs import Cost, DeviceCosts
 from glmon.analysis.detail import WorkSize
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats

@@ -28,6 +28,39 @@ EU_ACTIVE = _spec(
 OCCUPANCY = _spec(
     "occupancy", Unit.PERCENT, "occupancy", "Resident warps as a share of the maximum."
 )
+ISSUE_ACTIVE = _spec(
+    "issue_active",
+    Unit.PERCENT,
+    "instructions",
+    "Instructions issued, as a share of the peak rate.",
+)
+TENSOR_ACTIVE = _spec(
+    "tensor_active", Unit.PERCENT, "tensor cores", "Share of cycles in which tensor cores worked."
+)
+FP64_ACTIVE = _spec(
+    "fp64_active",
+    Unit.PERCENT,
+    "FP64 units",
+    "Work in double precision, as a share of the peak rate.",
+)
+INTEGER_ACTIVE = _spec(
+    "integer_active",
+    Unit.PERCENT,
+    "integer units",
+    "Integer, logic and comparison instructions, as a share of their peak rate.",
+)
+L1_ACTIVE = _spec(
+    "l1_active",
+    Unit.PERCENT,
+    "L1 cache",
+    "Loads and stores through the first-level cache and local memory, as a share of the peak rate.",
+)
+L2_BANDWIDTH = _spec(
+    "l2_bandwidth",
+    _RATE,
+    "L2 bandwidth",
+    "What kernels read from and wrote to the second-level cache, whether it hit or missed.",
+)
 FREQUENCY = _spec("frequency", Unit.HERTZ, "frequency", "The shader clock; 0 while it is stopped.")
 POWER = _spec("power", Unit.WATTS, "power", "The whole card, unless its note says otherwise.")
 TEMPERATURE = _spec("temperature", Unit.CELSIUS, "temperature", "The chip's main sensor.")

@@ -27,7 +27,7 @@ from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.kernel_columns import NOTATION, fitted
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Cost
+    from glmon.analysis.costs import Cost
     from glmon.analysis.detail import Detail, WorkSize
 
 _LEAD = 11

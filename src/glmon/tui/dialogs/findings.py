@@ -14,7 +14,7 @@ from glmon.tui.draw.text import Line, shorten_name
 from glmon.tui.draw.times import clock_label
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import DeviceCosts
+    from glmon.analysis.costs import DeviceCosts
     from glmon.analysis.findings import Finding
 
 _COST_WIDTH = 16

@@ -18,7 +18,8 @@ from glmon.tui.panels.scene import Scene
 from glmon.tui.state.inspection import Ranking
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Attribution, Cost
+    from glmon.analysis.attribution import Attribution
+    from glmon.analysis.costs import Cost
 
 KernelColumn = Column[OperationStats]
 

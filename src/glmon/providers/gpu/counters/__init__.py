@@ -1,0 +1,1 @@
+"""The counters inside a GPU, which `--counters` reads through a helper process."""
