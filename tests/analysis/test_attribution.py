@@ -4,8 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from glmon.analysis.attribution import REST
-from glmon.analysis.costs import IDLE
+from glmon.analysis.costs import IDLE, REST
 from glmon.analysis.study import Study
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND

@@ -10,6 +10,7 @@ from glmon.analysis.hardware import Hardware
 from glmon.model.events import Operation
 
 IDLE = "(idle)"
+REST = "(not told apart)"
 #: A kernel is bound by memory or by compute from this share of that limit on. Real memory gives
 #: 80% to 90% of its rated bandwidth at best, and real code seldom more of its units' rate.
 NEAR_LIMIT = 0.7

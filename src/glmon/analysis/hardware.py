@@ -34,6 +34,8 @@ class Hardware:
     prefix: str | None
     power: Meter
     bandwidth: Meter
+    reads: Meter
+    writes: Meter
 
 
 def hardware_of(
@@ -81,13 +83,17 @@ def _hardware(
         packages = sorted(i for i in measured if re.fullmatch(r"power\.package\.\d+", i))
         power = gauge("power", packages or ["power.package.0"])
         bandwidth = gauge("bandwidth", ["memory.read", "memory.write"])
-        return Hardware(device, queues, CPU, power, bandwidth)
+        reads, writes = (gauge(f"memory {way}", [f"memory.{way}"]) for way in ("read", "write"))
+        return Hardware(device, queues, CPU, power, bandwidth, reads, writes)
     if gpu is None:
         unmatched = Meter(missing="the device matches none of this host's GPUs")
-        return Hardware(device, queues, None, unmatched, unmatched)
+        return Hardware(device, queues, None, unmatched, unmatched, unmatched, unmatched)
     prefix = f"gpu.{gpu.number}"
     choices = [[f"{prefix}.memory_bandwidth"], [f"{prefix}.memory_read", f"{prefix}.memory_write"]]
     if gpu.integrated:
         choices.append(["memory.gpu_requests"])
     power = gauge("power", [f"{prefix}.power"])
-    return Hardware(device, queues, prefix, power, gauge("bandwidth", *choices))
+    reads, writes = (
+        gauge(f"memory {way}", [f"{prefix}.memory_{way}"]) for way in ("read", "write")
+    )
+    return Hardware(device, queues, prefix, power, gauge("bandwidth", *choices), reads, writes)

@@ -16,10 +16,10 @@ from glmon.model.timeline import Readings, Window, chosen
 #: Work that ended longer ago than this no longer shows in any reading.
 MEMORY_NS = 4 * SECOND
 
-_DELAYS_NS = [ms * MILLISECOND for ms in (0, 10, 20, 35, 50, 75, 100, 140, 200, 300, 500)]
-_SETTLINGS_NS = [ms * MILLISECOND for ms in (0, 10, 25, 60, 150, 400, 1000)]
-#: A glance, and the averages that GPU drivers keep.
-_AVERAGES_NS = (1, 100 * MILLISECOND, SECOND)
+_DELAYS_MS = (0, 2, 5, 10, 15, 20, 27, 35, 50, 75, 100, 140, 200, 300, 500)
+_SETTLINGS_MS = (0, 4, 10, 25, 60, 150, 400, 1000)
+#: A glance, and the averages that GPUs and their drivers keep.
+_AVERAGES_NS = (1, 10 * MILLISECOND, 100 * MILLISECOND, SECOND)
 _SEARCH_ROWS = 10
 _SEARCH_READINGS = 1200
 # In units of twice the log-likelihood: what each departure from a perfect sensor must gain, and
@@ -41,9 +41,10 @@ class Response(NamedTuple):
     def lag_ns(self) -> float:
         return self.delay_ns + self.settling_ns
 
-    def slipped(self) -> Response:
-        """Later by about as much as the search can miss."""
-        return self._replace(delay_ns=self.delay_ns + 10 * MILLISECOND + self.lag_ns / 10)
+    def slipped(self, column_ns: int) -> Response:
+        """Later by about as much as a search in such columns can miss."""
+        missed_ns = min(column_ns, 10 * MILLISECOND) + self.lag_ns / 10
+        return self._replace(delay_ns=self.delay_ns + missed_ns)
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,13 @@ def plausible_responses(excerpts: Sequence[Excerpt]) -> list[Response]:
 
 
 def _grid(column_ns: int) -> Iterator[Response]:
-    for settling_ns in _SETTLINGS_NS:
-        for delay_ns in _DELAYS_NS:
-            if all(not time_ns or 4 * time_ns >= column_ns for time_ns in (settling_ns, delay_ns)):
-                yield from (Response(delay_ns, settling_ns, a) for a in (0, *_AVERAGES_NS))
+    averages_ns = [0, *(a for a in _AVERAGES_NS if a == 1 or a > column_ns)]
+    for settling_ns in (ms * MILLISECOND for ms in _SETTLINGS_MS):
+        for delay_ns in (ms * MILLISECOND for ms in _DELAYS_MS):
+            # Beside wide columns or slow settling, a short time is as good as none.
+            if 0 < settling_ns < column_ns / 2 or 0 < delay_ns < max(column_ns, settling_ns / 8):
+                continue
+            yield from (Response(delay_ns, settling_ns, a) for a in averages_ns)
 
 
 def _around(best: Response, step: float) -> Iterator[Response]:

@@ -25,13 +25,18 @@ from glmon.analysis.readings import (
 )
 from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column, window_over
 from glmon.analysis.solver import Design, Fit, fit_levels
-from glmon.model.clock import SECOND
+from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.timeline import Readings, Window, chosen
 
 #: A scope that needs more columns than this is read as an outline and a few excerpts.
-_MAX_COLUMNS = 16_384
+_MAX_COLUMNS = 32_768
 _EXCERPTS = 8
+_EXCERPT_NS = 8 * SECOND
 _EXCERPT_COLUMNS = 1024
+#: Kernels that take turns within a reading show only in columns far narrower than the reading.
+#: These are filled from single events, so they are used only for so many a second.
+_NARROW_COLUMNS_NS = (2 * MILLISECOND, 5 * MILLISECOND)
+_MOST_EVENTS_A_SECOND = 10_000
 _OUTLINE_COLUMNS = 1024
 #: A scope with fewer readings or less time than this borrows from the time around it.
 _FEWEST_READINGS = 60
@@ -58,25 +63,35 @@ class Metering:
     readings: Readings
     period_ns: float
 
-    def mean_over(self, rows: list[int]) -> Estimate:
-        """What the sensor would read during just these rows' time."""
-        weights = np.zeros(len(self.times_ns))
-        weights[rows] = self.times_ns[rows] / self.times_ns[rows].sum()
-        best = weights @ self.fits[0].levels
-        variance = np.max(
-            [weights @ f.covariance @ weights + (weights @ f.levels - best) ** 2 for f in self.fits]
+    def mean_over(self, times_ns: Floats) -> Estimate:
+        """What the sensor would read during so much of each row's time."""
+        best = self.fits[0].mean_over(times_ns).value
+        rivals = (fit.mean_over(times_ns) for fit in self.fits)
+        variance = max(spread**2 + (value - best) ** 2 for value, spread in rivals)
+        value = float(times_ns @ self.levels / times_ns.sum())
+        return Estimate(value, float(np.sqrt(variance + (_MODEL_ERROR * value) ** 2)))
+
+    def as_one_fit(self) -> Fit:
+        """With all that `mean_over` allows for in its covariance."""
+        best = self.fits[0]
+        errors = np.array(
+            [_MODEL_ERROR * self.levels, *(f.levels - best.levels for f in self.fits)]
         )
-        value = float(weights @ self.levels)
-        return Estimate(value, float(np.sqrt(abs(variance) + (_MODEL_ERROR * value) ** 2)))
+        return Fit(self.levels, best.covariance + errors.T @ errors)
 
 
-def meter(scope: Scope, occupancy: Occupancy, device: int, gauge: Meter) -> Metering | None:
+def meter(
+    scope: Scope, occupancy: Occupancy, device: int, gauge: Meter, with_bursts: bool
+) -> Metering | None:
     """None if the gauge has no readings in or near the scope."""
-    return _MeterFitter(scope, occupancy, device, gauge).run()
+    return _MeterFitter(scope, occupancy, device, gauge, with_bursts).run()
 
 
 class _MeterFitter:
-    def __init__(self, scope: Scope, occupancy: Occupancy, device: int, gauge: Meter) -> None:
+    def __init__(
+        self, scope: Scope, occupancy: Occupancy, device: int, gauge: Meter, with_bursts: bool
+    ) -> None:
+        self._with_bursts = with_bursts and len(gauge.metric_ids) == 1
         self._scope, self._occupancy, self._device, self._gauge = scope, occupancy, device, gauge
         self._interval_ns = scope.state.interval_ns
         # A device keeps readings of its own only while it is in use.
@@ -91,11 +106,19 @@ class _MeterFitter:
         margin_ns = max(least_ns - scope.length_ns, 0)
         start_ns = max(scope.start_ns - margin_ns, scope.first_ns)
         end_ns = min(scope.end_ns + margin_ns, scope.last_ns)
-        widths = [w for w in COLUMN_WIDTHS_NS if 5 * w <= self._period_ns] or [COLUMN_WIDTHS_NS[0]]
-        for column_ns in widths[-2:]:
+        widths = self._column_widths()
+        for column_ns in widths:
             if end_ns - start_ns <= column_ns * _MAX_COLUMNS:
                 return self._in_full(start_ns, end_ns, column_ns)
-        return self._in_outline(widths[-1])
+        return self._in_outline(widths[0] if widths[0] in _NARROW_COLUMNS_NS else widths[-1])
+
+    def _column_widths(self) -> list[int]:
+        """Those that will do, the best first."""
+        if widths := [w for w in COLUMN_WIDTHS_NS if 5 * w <= self._period_ns]:
+            return widths[-2:]
+        events_a_second = self._scope.durations["timed"].sum() * SECOND / self._scope.length_ns
+        narrow = _NARROW_COLUMNS_NS if events_a_second <= _MOST_EVENTS_A_SECOND else ()
+        return [*narrow, COLUMN_WIDTHS_NS[0]]
 
     def _in_full(self, start_ns: int, end_ns: int, column_ns: int) -> Metering | None:
         scope = self._scope
@@ -112,7 +135,10 @@ class _MeterFitter:
             return None
         responses = plausible_responses([excerpt])
         census = scope.length_ns == end_ns - start_ns
-        fits = [self._fit(excerpt.seen_through, r, excerpt.readings, census) for r in responses]
+        fits = [
+            self._fit(excerpt.seen_through, response, column_ns, excerpt.readings, census)
+            for response in responses
+        ]
         times_ns = self._times_ns(round_column(scope.length_ns / 256), covered_ns)
         # A reading or two are too noisy to overrule what all those around them say.
         steadying = 3 * self._period_ns * values.mean() * (not census)
@@ -143,7 +169,7 @@ class _MeterFitter:
             outlined = shares[:, ~np.isnan(means)]
             return np.hstack([*(excerpt.seen_through(response) for excerpt in excerpts), outlined])
 
-        fits = [self._fit(seen_through, response, readings) for response in responses]
+        fits = [self._fit(seen_through, response, column_ns, readings) for response in responses]
         times_ns = self._times_ns(outline_ns, min(scope.summaries[i].covered_ns for i in ids))
         levels = _adjusted(fits[0].levels, times_ns, mean * times_ns.sum())
         return Metering(times_ns, fits, levels, responses[0], readings, self._period_ns)
@@ -159,7 +185,7 @@ class _MeterFitter:
         places = np.interp(
             np.linspace(0, work[-1], 2 * _EXCERPTS + 1)[1::2], work, range(len(work))
         )
-        length_ns = column_ns * _EXCERPT_COLUMNS
+        length_ns = max(column_ns * _EXCERPT_COLUMNS, _EXCERPT_NS)
         slots = {(window.start_ns + int(place * window.column_ns)) // length_ns for place in places}
         found = [
             self._excerpt(s * length_ns, (s + 1) * length_ns, column_ns) for s in sorted(slots)
@@ -167,7 +193,7 @@ class _MeterFitter:
         return [excerpt for excerpt in found if len(excerpt.readings.values)]
 
     def _excerpt(self, start_ns: int, end_ns: int, column_ns: int) -> Excerpt:
-        reach_ns = min(2 * self._interval_ns, _EXCERPT_COLUMNS * column_ns)
+        reach_ns = min(2 * self._interval_ns, max(_EXCERPT_COLUMNS * column_ns, _EXCERPT_NS))
         window = window_over(start_ns - reach_ns - MEMORY_NS, end_ns + reach_ns, column_ns)
         shares = self._occupancy.shares(self._device, window)
         samples = summed_samples(self._scope.timeline, self._gauge.metric_ids, start_ns, end_ns)
@@ -186,15 +212,15 @@ class _MeterFitter:
         return Excerpt(window, shares, chosen(readings, np.argsort(readings.end_ns)))
 
     def _bursts(self, start_ns: int, end_ns: int) -> Readings:
-        only, *others = self._gauge.metric_ids
-        return (
-            NO_READINGS if others else burst_readings(self._scope.timeline, only, start_ns, end_ns)
-        )
+        if not self._with_bursts:
+            return NO_READINGS
+        return burst_readings(self._scope.timeline, self._gauge.metric_ids[0], start_ns, end_ns)
 
     def _fit(
         self,
         seen_through: Callable[[Response], Floats],
         response: Response,
+        column_ns: int,
         readings: Readings,
         census: bool = False,
     ) -> Fit:
@@ -210,7 +236,7 @@ class _MeterFitter:
         )
         noise = (_SHARE_ERROR**2 * shares[:-1] * (1 - shares[:-1])).sum(1)
         noise += (np.minimum(lumps**2 / 4, lumps * shares[:-1]) * (shares[:-1] > 1e-6)).sum(1)
-        slips = seen_through(response.slipped()) - shares
+        slips = seen_through(response.slipped(column_ns)) - shares
         design = Design(shares, slips, np.append(np.maximum(noise, 0), 0), ceilings)
         return fit_levels(design, readings.values, census=census)
 

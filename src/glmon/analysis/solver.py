@@ -1,4 +1,4 @@
-"""Non-negative least squares, and how far to trust it."""
+"""Bounded least squares, and how far to trust it."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmon.analysis.costs import Estimate
 from glmon.analysis.readings import Floats
 
 #: Standard errors in a 95% interval.
-_COVERAGE = 2.0
+COVERAGE = 2.0
 #: With few readings their scatter says little, so one more is imagined, this far off the fit.
 _ASSUMED_SCATTER = 0.05
 _LEAST_SCATTER = 0.005
 _BLOCKS = 24
 _NOTHING = 1e-9
+_PATIENCE = 4
+_MOST_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -25,45 +28,45 @@ class Fit:
     #: Scaled so that the square root of a variance is the half-width of a 95% interval.
     covariance: Floats
 
+    def scaled(self, factor: float) -> Fit:
+        return Fit(self.levels * factor, self.covariance * factor**2)
 
-def nonnegative_solution(gram: Floats, moments: Floats) -> Floats:
-    """Minimises |Ax - b| for x >= 0, given A'A (positive definite) and A'b.
-
-    Lawson and Hanson's active-set method.
-    """
-    size = len(moments)
-    solution, free = np.zeros(size), np.zeros(size, bool)
-    tolerance = 1e-10 * np.abs(moments).max(initial=0)
-    for _ in range(3 * size):
-        gradient = np.where(free, 0, moments - gram @ solution)
-        if gradient.max() <= tolerance:
-            break
-        free[gradient.argmax()] = True
-        while free.any():
-            trial = np.zeros(size)
-            trial[free] = np.linalg.solve(gram[np.ix_(free, free)], moments[free])
-            blocked = np.flatnonzero(free & (trial < 0))
-            if not len(blocked):
-                solution = trial
-                break
-            steps = solution[blocked] / (solution[blocked] - trial[blocked])
-            solution = np.maximum(solution + steps.min() * (trial - solution), 0)
-            solution[blocked[steps.argmin()]] = 0
-            free &= solution > 0
-    return solution
+    def mean_over(self, times_ns: Floats) -> Estimate:
+        """What the sensor would read during so much of each row's time."""
+        weights = times_ns / times_ns.sum()
+        variance = abs(float(weights @ self.covariance @ weights))
+        return Estimate(float(weights @ self.levels), variance**0.5)
 
 
 def bounded_solution(gram: Floats, moments: Floats, ceilings: Floats) -> Floats:
-    """As `nonnegative_solution`, but what would pass its ceiling is held there."""
-    solution, free = ceilings.copy(), np.ones(len(moments), bool)
-    while free.any():
-        rest = moments[free] - gram[np.ix_(free, ~free)] @ ceilings[~free]
-        solution[free] = nonnegative_solution(gram[np.ix_(free, free)], rest)
-        worst = (solution / ceilings).argmax()
-        if solution[worst] <= ceilings[worst]:
+    """Minimises |Ax - b| for 0 <= x <= ceilings, given A'A (positive definite) and A'b.
+
+    Júdice and Pires's block principal pivoting, which needs few steps however many unknowns end on
+    a bound.
+    """
+    size = len(moments)
+    #: -1 for one that is held at zero, and 1 for one at its ceiling.
+    held = np.zeros(size, np.intp)
+    tolerance = 1e-10 * np.abs(moments).max(initial=0)
+    fewest, patience = size + 1, _PATIENCE
+    for _ in range(_MOST_STEPS * size):
+        free = held == 0
+        solution = np.where(held > 0, ceilings, 0.0)
+        solution[free] = np.linalg.solve(
+            gram[np.ix_(free, free)], (moments - gram @ solution)[free]
+        )
+        outside = np.where(solution < 0, -1, solution > ceilings)
+        pulled_inside = held * (gram @ solution - moments) > tolerance
+        wrong = np.flatnonzero((outside != 0) | pulled_inside)
+        if not len(wrong):
             break
-        solution[worst], free[worst] = ceilings[worst], False
-    return solution
+        fewest, patience = (
+            (len(wrong), _PATIENCE) if len(wrong) < fewest else (fewest, patience - 1)
+        )
+        # Changing all at once can go in circles. Changing only the last cannot.
+        changed = wrong if patience > 0 else wrong[-1:]
+        held[changed] = outside[changed]
+    return np.clip(solution, 0, ceilings)
 
 
 class Design(NamedTuple):
@@ -95,7 +98,7 @@ def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
     guess = np.minimum(ceilings, values.mean())
 
     # A faint pull towards the guess settles what the readings leave open, and nothing else.
-    pull = (_COVERAGE * _LEAST_SCATTER * scale / ceilings) ** 2 + 1e-12 * gram.trace()
+    pull = (COVERAGE * _LEAST_SCATTER * scale / ceilings) ** 2 + 1e-12 * gram.trace()
     # Unbounded, a kernel of microseconds that runs beside long ones could be given kilowatts.
     levels = bounded_solution(gram + np.diag(pull), moments + pull * guess, design.ceilings)
     residuals = values - levels @ shares
@@ -105,7 +108,7 @@ def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
 
     # Errors in the shares look like variety, and would yield sure figures for kernels that in
     # truth always run together. They count here as the ignorance that they are.
-    ignorance = share_noise + variance * (_COVERAGE / ceilings) ** 2
+    ignorance = share_noise + variance * (COVERAGE / ceilings) ** 2
     inverse = np.linalg.pinv(gram + np.diag(ignorance), hermitian=True).astype(np.float64)
     unseen = inverse * ignorance * ceilings
     # Kernels that alternate quickly and evenly can swap places under a slightly wrong lag. Squared,
@@ -125,7 +128,7 @@ def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
     # Each of the two can understate, in different cases: take the wider for each level.
     excess = np.maximum(by_block.diagonal() / np.maximum(plain.diagonal(), 1e-300), 1)
     widen = np.sqrt(np.minimum(excess, 100))
-    return Fit(levels, _COVERAGE**2 * plain * np.outer(widen, widen) + unseen @ unseen.T)
+    return Fit(levels, COVERAGE**2 * plain * np.outer(widen, widen) + unseen @ unseen.T)
 
 
 def lingering(residuals: Floats) -> float:

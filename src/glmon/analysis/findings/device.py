@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from glmon.analysis.costs import NEAR_LIMIT
 from glmon.analysis.findings.clues import Clues, Finding, extent
 from glmon.analysis.hardware import CPU, Hardware
 from glmon.analysis.lag import Excerpt, Response
@@ -23,8 +24,6 @@ from glmon.model.quantities import (
 )
 from glmon.model.timeline import Readings, chosen
 
-#: Real memory gives 80% to 90% of its rated bandwidth at best.
-_NEAR_PEAK = 0.7
 #: Clocks fall by design on a device that is less busy than this.
 _BUSY = 0.8
 _DROP = 0.92
@@ -41,7 +40,7 @@ def bandwidth_bound(clues: Clues) -> Iterator[Finding]:
         operation = kernel.operation
         rate = clues.attribution.of(operation).bytes_per_second
         gauge = scope.hardware_running(operation.id).bandwidth
-        if not rate or not gauge.maximum or rate.value < _NEAR_PEAK * gauge.maximum:
+        if not rate or not gauge.maximum or rate.value < NEAR_LIMIT * gauge.maximum:
             continue
         message = (
             f"{short(operation.name)} runs at {min(rate.value / gauge.maximum, 1):.0%} of the"

@@ -1,0 +1,163 @@
+"""Divides the fine readings of a GPU's counters among the operations that ran on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.counter_excerpts import CounterExcerpt
+from glmon.analysis.launch_parts import LaunchParts
+from glmon.analysis.readings import Floats
+from glmon.analysis.solver import COVERAGE, Fit, bounded_solution
+
+_MICROSECOND = 1000
+#: How far the counters' clock may be from that of the events.
+_SHIFTS_NS = [
+    way * us * _MICROSECOND for us in (0, 10, 20, 35, 60, 100, 170, 300, 500) for way in (-1, 1)
+][1:]
+_EXCERPTS_FOR_SHIFT = 4
+_FEWER_PARTS = 2
+#: How far it may be still, once fitted. Events are placed no better than this.
+_SLIP_NS = 15 * _MICROSECOND
+#: A part's level is taken to differ from its launch's by about this share of that, and this share
+#: of the highest reading.
+_UNEVENNESS, _LEAST_UNEVENNESS = 0.5, 0.05
+#: A brief kernel's level may well be this many times the highest reading, which is a mean.
+_HEADROOM = 6
+#: What is left over comes from the model, and is alike in readings that hold the same work. So no
+#: more than this many for each unknown add any certainty.
+_READINGS_AN_UNKNOWN = 6
+#: Of every figure: for launches that were not timed, and the stamps' own errors.
+_LEAST_ERROR = 0.01
+_LEAST_SCATTER = 0.003
+_BLOCKS = 64
+_FAINT = 1e-6
+
+
+@dataclass(frozen=True)
+class CounterFits:
+    #: One for each metric of the excerpts. Rows are those of the device's `Roster`.
+    fits: list[Fit]
+    period_ns: float
+
+
+def fit_counters(
+    excerpts: Sequence[CounterExcerpt], rows: int, maxima: Sequence[float | None]
+) -> CounterFits:
+    """`rows` counts those of the roster but for idle time. No level passes its metric's maximum."""
+    parts, shift_ns = LaunchParts(excerpts, rows), _best_shift(excerpts, rows)
+    values = np.hstack([excerpt.values for excerpt in excerpts])
+    shares = np.hstack([parts.shares(i, shift_ns).astype(np.float32) for i in range(len(excerpts))])
+    best = _Problem(excerpts, parts, shift_ns)
+    # How far these disagree shows how much the answer rests on the cutting and on the clock.
+    rivals = [
+        _Problem(excerpts, LaunchParts(excerpts, rows, _FEWER_PARTS), shift_ns),
+        *(_Problem(excerpts, parts, shift_ns + way * _SLIP_NS) for way in (-1, 1)),
+    ]
+    fits = []
+    for metric, maximum in enumerate(maxima):
+        prior = best.prior(metric, values[metric], maximum)
+        levels, covariance = best.solve(metric, prior)
+        residuals = values[metric] - levels.astype(np.float32) @ shares
+        # Stretches of the run disagree where a kernel's launches differ.
+        blocks = np.array_split(np.arange(len(residuals)), _BLOCKS)
+        pushes = np.array([shares[:, block] @ residuals[block] for block in blocks])
+        scatter = COVERAGE * best.means @ covariance @ pushes.T / prior.variance
+        means = best.means @ levels
+        disagreements = [rival.means @ rival.solve(metric, prior)[0] - means for rival in rivals]
+        errors = np.column_stack((scatter, *disagreements, _LEAST_ERROR * means))
+        spread = COVERAGE**2 * best.means @ covariance @ best.means.T
+        fits.append(Fit(means, spread + errors @ errors.T))
+    period_ns = float(np.median(np.concatenate([e.ends - e.starts for e in excerpts])))
+    return CounterFits(fits, period_ns)
+
+
+class _Prior(NamedTuple):
+    """What is assumed of one metric."""
+
+    #: Of a reading, widened for how little the readings are independent.
+    variance: float
+    #: What no level passes, and how far from its guess one may well be.
+    ceiling: float
+    reach: float
+    #: For each row: what the readings leave open is settled by this.
+    guesses: Floats
+    #: For each row, the standard deviation of its parts.
+    unevenness: Floats
+
+
+class _Problem:
+    """The least squares of every metric, for one way of cutting and placing launches."""
+
+    def __init__(
+        self, excerpts: Sequence[CounterExcerpt], parts: LaunchParts, shift_ns: float
+    ) -> None:
+        self._owners, self.means = parts.owners, parts.means
+        self._departures = np.eye(len(self._owners)) - self.means[self._owners]
+        self._gram = np.zeros((len(self._owners), len(self._owners)))
+        self._moments = np.zeros((len(excerpts[0].values), len(self._owners)))
+        self._squares = np.zeros(len(excerpts[0].values))
+        self._busy_readings = 0
+        for index, excerpt in enumerate(excerpts):
+            shares = parts.shares(index, shift_ns)
+            self._gram += shares @ shares.T
+            self._moments += excerpt.values @ shares.T
+            self._squares += (excerpt.values**2).sum(1)
+            self._busy_readings += int((shares[-1] < 1).sum())
+
+    @cached_property
+    def _rough_levels(self) -> Floats:
+        """Metrics by parts, with no bounds."""
+        gram = self._gram + _FAINT * np.eye(len(self._gram))
+        return np.linalg.solve(gram, self._moments.T).T.astype(np.float64)
+
+    def misfits(self) -> Floats:
+        """Each metric's sum of squared errors, at about the best."""
+        explained = (self._rough_levels * self._moments).sum(1)
+        misfits: Floats = np.maximum(self._squares - explained, 1e-9 * self._squares + 1e-300)
+        return misfits
+
+    def prior(self, metric: int, values: Floats, maximum: float | None) -> _Prior:
+        # A unit that was never used has readings of nothing but zero.
+        highest = max(float(values.max()), _LEAST_SCATTER * (maximum or 0), 1e-9)
+        ceiling = max(maximum or _HEADROOM**2 * highest, highest)
+        reach = min(ceiling, _HEADROOM * highest)
+        unknowns = np.count_nonzero(self._gram.diagonal())
+        freedom = self._busy_readings - unknowns
+        variance = self.misfits()[metric] / freedom if freedom > unknowns else (highest / 4) ** 2
+        variance = max(variance, (_LEAST_SCATTER * highest) ** 2)
+        variance *= max(self._busy_readings / unknowns / _READINGS_AN_UNKNOWN, 1)
+        guesses = np.full(len(self.means), float(values.sum()) / max(self._busy_readings, 1))
+        guesses[-1] = 0
+        unevenness = np.full(len(guesses), _LEAST_UNEVENNESS * highest)
+        even = _Prior(variance, ceiling, reach, guesses, unevenness)
+        levels = self.means @ self.solve(metric, even)[0]
+        return even._replace(unevenness=even.unevenness + _UNEVENNESS * levels)
+
+    def solve(self, metric: int, prior: _Prior) -> tuple[Floats, Floats]:
+        """The levels of the parts, and their covariance."""
+        departures = self._departures / prior.unevenness[self._owners, None]
+        pull = (COVERAGE / prior.reach) ** 2
+        precision = self._gram / prior.variance + departures.T @ departures
+        precision += pull * self.means.T @ self.means
+        moments = self._moments[metric] / prior.variance + pull * prior.guesses @ self.means
+        levels = bounded_solution(precision, moments, np.full(len(moments), prior.ceiling))
+        return levels, np.linalg.inv(precision).astype(np.float64)
+
+
+def _best_shift(excerpts: Sequence[CounterExcerpt], rows: int) -> float:
+    some = sorted(excerpts, key=lambda excerpt: -len(excerpt.starts))
+    some = sorted(some[: len(some) // 2 + 1], key=lambda e: -len(np.unique(e.rows)))
+    some = some[:_EXCERPTS_FOR_SHIFT]
+    whole = LaunchParts(some, rows, 1)
+
+    def misfit(shift_ns: float) -> float:
+        # Of shifts that fit equally, as all do under one long kernel, the least is taken.
+        return float(np.log(_Problem(some, whole, shift_ns).misfits()).sum()) + 1e-8 * abs(shift_ns)
+
+    rough_ns = min(_SHIFTS_NS, key=misfit)
+    return min((rough_ns * scale for scale in (0.75, 0.87, 1, 1.15, 1.3)), key=misfit)

@@ -1,0 +1,92 @@
+"""One device's power by row: as its sensor tells them apart, or else as its counters suggest."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.costs import Estimate
+from glmon.analysis.counted import BANDWIDTH, Counted
+from glmon.analysis.hardware import Hardware
+from glmon.analysis.metering import Metering
+from glmon.analysis.power_model import NEEDED, modelled_power
+from glmon.analysis.readings import Floats
+from glmon.analysis.sensed import SensedQuantity
+from glmon.analysis.solver import Fit
+
+#: The sensor's own figure needs no model if its uncertainty is within this share of it.
+_SURE = 0.1
+#: A modelled figure is given if its uncertainty is within this share of it.
+_USEFUL_MODELLED = 0.4
+
+
+class Draw(NamedTuple):
+    watts: Estimate | None
+    modelled: bool = False
+    why_none: str = ""
+
+
+class Energy:
+    def __init__(self, sensed: SensedQuantity, counted: Counted, hardware: Hardware) -> None:
+        self._sensed, self._counted = sensed, counted
+        self._model: Fit | None = None
+        activity = counted.levels()
+        if (metering := sensed.metering) and all(name in activity for name in NEEDED):
+            highest = float(metering.readings.values.max())
+            if highest > 0:
+                limit_w = max(hardware.power.maximum or 0, highest)
+                model = modelled_power(
+                    activity, metering.as_one_fit(), limit_w, hardware.device.name
+                )
+                self._model = _joined(model, metering)
+
+    @property
+    def is_modelled(self) -> bool:
+        return self._model is not None
+
+    def draw(self, times_ns: Floats) -> Draw:
+        """The mean over so much of each row's time."""
+        watts, why_none = self._sensed.figure(times_ns)
+        if self._model is None or not times_ns.any():
+            return Draw(watts, False, why_none)
+        modelled = self._model.mean_over(times_ns)
+        # Its value is the model's either way, so that rows add up. Where the sensor is sure, the
+        # model has kept to it.
+        sensed = watts and Estimate(modelled.value, watts.uncertainty)
+        if watts and _is_sure(watts):
+            return Draw(sensed)
+        bandwidth = self._counted.rate(BANDWIDTH, times_ns)
+        is_counted = bandwidth and bandwidth.estimate and self._counted.activity(times_ns)
+        if is_counted and modelled.uncertainty <= _USEFUL_MODELLED * modelled.value:
+            return Draw(modelled, True)
+        return Draw(sensed, False, why_none)
+
+    def rough_draw(self, times_ns: Floats) -> Estimate:
+        """However little is known of it. Only where there is a sensor."""
+        fit = self._model or self._sensed.metering
+        assert fit is not None
+        return fit.mean_over(times_ns)
+
+
+def _is_sure(watts: Estimate) -> bool:
+    return watts.uncertainty <= _SURE * watts.value
+
+
+def _joined(model: Fit, metering: Metering) -> Fit:
+    """The sensor's levels where it is sure of them, and the model's elsewhere, with its total."""
+    times_ns = metering.times_ns
+    sensed = [metering.mean_over(row) for row in np.eye(len(times_ns))]
+    sure = np.array([_is_sure(watts) for watts in sensed])
+    levels = np.where(sure, metering.levels, model.levels)
+    variances = np.where(
+        sure, [watts.uncertainty**2 for watts in sensed], model.covariance.diagonal()
+    )
+    # What is left over goes to those whose energy is least certain.
+    slack = np.abs(variances) * times_ns
+    if slack @ times_ns > 0:
+        levels += (metering.levels - levels) @ times_ns * slack / (slack @ times_ns)
+    levels = np.maximum(levels, 0)
+    if total := levels @ times_ns:
+        levels *= metering.levels @ times_ns / total
+    return Fit(levels, model.covariance)
