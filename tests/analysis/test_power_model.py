@@ -9,14 +9,27 @@ import numpy as np
 import pytest
 
 from glmon.analysis import power_model
-from glmon.analysis.power_model import AWAKE, TERMS, modelled_power
+from glmon.analysis.power_model import AWAKE, TERMS, modelled_power, term_levels
 from glmon.analysis.solver import Fit, bounded_solution
 
 LIMIT_W = 700
 with (Path(__file__).parent / "data/kernels_alone.csv").open() as file:
     KERNELS = list(csv.DictReader(file))
 WATTS = np.array([float(kernel["watts"]) for kernel in KERNELS])
-LEVELS = np.array([[1, *(float(kernel[name]) for name in TERMS)] for kernel in KERNELS])
+#: Each is alone in using its unit, so no term for that could be fitted without it.
+UNIQUE = ("doubles", "hash")
+
+
+def activity_of(kernels):
+    """With idle time last."""
+    levels = {name: [*(float(k[name]) for k in kernels), 0] for name in TERMS if name in kernels[0]}
+    certain = np.zeros((len(kernels) + 1,) * 2)
+    return {name: Fit(np.array(each), certain) for name, each in levels.items()}
+
+
+LEVELS = np.column_stack(
+    [np.ones(len(KERNELS)), *(fit.levels[:-1] for fit in term_levels(activity_of(KERNELS)).values())]
+)
 
 
 def fitted_to(kernels):
@@ -36,10 +49,7 @@ def split(group, shares, device, scale=1.0):
     mean = scale * WATTS[group] @ shares
     levels = np.append(np.full(len(group), mean), 120)
     measured = Fit(levels, 1e8 * unseen + np.outer(levels, levels) * 0.02**2)
-    activity = {
-        name: Fit(np.append(LEVELS[group, column], 0), np.zeros((rows, rows)))
-        for column, name in enumerate(TERMS, 1)
-    }
+    activity = activity_of([KERNELS[index] for index in group])
     fit = modelled_power(activity, measured, LIMIT_W, device)
     return np.array([fit.mean_over(row) for row in np.eye(rows)[:-1]]).T
 
@@ -56,8 +66,9 @@ def test_the_interval_holds_for_kernels_that_the_terms_were_not_fitted_to(
     monkeypatch, device, scale
 ):
     random, errors, widths, even = np.random.default_rng(0), [], [], []
+    pool = [index for index, kernel in enumerate(KERNELS) if kernel["kernel"] not in UNIQUE]
     for _ in range(200):
-        group = random.choice(len(KERNELS), random.integers(2, 7), replace=False)
+        group = random.choice(pool, random.integers(2, 7), replace=False)
         awake, *draws = fitted_to(np.setdiff1d(range(len(KERNELS)), group))
         monkeypatch.setattr(power_model, "AWAKE", awake)
         terms = {n: t._replace(draw=d) for (n, t), d in zip(TERMS.items(), draws, strict=True)}

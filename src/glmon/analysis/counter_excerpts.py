@@ -70,6 +70,7 @@ class _ExcerptReader:
         roster = occupancy.rosters[device]
         self._row_of = np.full(max(scope.timeline.operations) + 1, roster.others)
         self._row_of[roster.operations] = range(roster.others)
+        self._in_scope = np.union1d(scope.durations["operation"], roster.operations)
 
     def spread_over(self, window: Window) -> list[CounterExcerpt]:
         timeline, leader = self._scope.timeline, self._metric_ids[0]
@@ -101,15 +102,16 @@ class _ExcerptReader:
         if not len(events):
             return None
         readings = self._fine_readings(start_ns, end_ns)
-        readings = chosen(readings, ~_touching(readings, *self._unknown(events)))
+        readings = chosen(readings, ~_touching(*readings[:2], *self._unknown(events)))
         if not len(readings.values):
             return None
         values = np.array([self._values_at(i, readings.end_ns) for i in self._metric_ids])
         whole = (np.abs(values) < MOST_BELIEVED).all(0)
-        events = events[_is_exact(events)]
-        if not whole.any() or not len(events):
-            return None
         times = readings.start_ns[whole], readings.end_ns[whole]
+        events = events[_is_exact(events)]
+        events = events[_touching(events["start_ns"], events["end_ns"], *times)]
+        if not len(events):
+            return None
         starts, ends, event_starts, event_ends = (
             (column - start_ns).astype(np.float64)
             for column in (*times, events["start_ns"], events["end_ns"])
@@ -151,7 +153,7 @@ class _ExcerptReader:
         return np.where(found, np.append(values, 0)[places], np.nan)
 
     def _unknown(self, events: Rows) -> tuple[Integers, Integers]:
-        """The starts and ends of the times in which something with no exact event may have run."""
+        """The starts and ends of the times for which it is not known what ran."""
         scope = self._scope
         # The latest events may be still to come, and some may not have ended.
         running = scope.timeline.state().running
@@ -172,6 +174,10 @@ class _ExcerptReader:
             if flagged.any() or len(made_up):
                 starts.append(lefts[-1:])
                 ends.append(np.array([scope.last_ns]))
+        # In the time around the scope, what has no row would only add to the errors.
+        strangers = events[~np.isin(events["operation"], self._in_scope)]
+        starts.append(strangers["start_ns"])
+        ends.append(strangers["end_ns"])
         return np.concatenate(starts), np.concatenate(ends)
 
 
@@ -181,9 +187,10 @@ def _is_exact(events: Rows) -> NDArray[np.bool_]:
     return exact
 
 
-def _touching(readings: Readings, starts: Integers, ends: Integers) -> NDArray[np.bool_]:
-    """Whether each reading overlaps any of these ranges."""
-    ends = np.maximum(starts, ends)
-    begun = np.sort(starts).searchsorted(readings.end_ns)
-    over = np.sort(ends).searchsorted(readings.start_ns, "right")
+def _touching(
+    starts: Integers, ends: Integers, other_starts: Integers, other_ends: Integers
+) -> NDArray[np.bool_]:
+    """Whether each of the first ranges overlaps any of the others."""
+    begun = np.sort(other_starts).searchsorted(ends)
+    over = np.sort(np.maximum(other_starts, other_ends)).searchsorted(starts, "right")
     return begun > over

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.costs import Estimate
-from glmon.analysis.counted import BANDWIDTH, Counted
+from glmon.analysis.counted import Counted
 from glmon.analysis.hardware import Hardware
 from glmon.analysis.metering import Metering
 from glmon.analysis.power_model import NEEDED, modelled_power
@@ -18,7 +18,9 @@ from glmon.analysis.solver import Fit
 #: The sensor's own figure needs no model if its uncertainty is within this share of it.
 _SURE = 0.1
 #: A modelled figure is given if its uncertainty is within this share of it.
-_USEFUL_MODELLED = 0.4
+_USEFUL_MODELLED = 0.45
+#: And only if its counters are known to within this share of their full scale.
+_COUNTED = 0.1
 
 
 class Draw(NamedTuple):
@@ -29,10 +31,11 @@ class Draw(NamedTuple):
 
 class Energy:
     def __init__(self, sensed: SensedQuantity, counted: Counted, hardware: Hardware) -> None:
-        self._sensed, self._counted = sensed, counted
+        self._sensed = sensed
         self._model: Fit | None = None
         activity = counted.levels()
-        if (metering := sensed.metering) and all(name in activity for name in NEEDED):
+        self._needed = [activity[name] for name in NEEDED if name in activity]
+        if (metering := sensed.metering) and len(self._needed) == len(NEEDED):
             highest = float(metering.readings.values.max())
             if highest > 0:
                 limit_w = max(hardware.power.maximum or 0, highest)
@@ -56,8 +59,7 @@ class Energy:
         sensed = watts and Estimate(modelled.value, watts.uncertainty)
         if watts and _is_sure(watts):
             return Draw(sensed)
-        bandwidth = self._counted.rate(BANDWIDTH, times_ns)
-        is_counted = bandwidth and bandwidth.estimate and self._counted.activity(times_ns)
+        is_counted = all(fit.mean_over(times_ns).uncertainty <= _COUNTED for fit in self._needed)
         if is_counted and modelled.uncertainty <= _USEFUL_MODELLED * modelled.value:
             return Draw(modelled, True)
         return Draw(sensed, False, why_none)

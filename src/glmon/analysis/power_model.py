@@ -21,26 +21,28 @@ class Term(NamedTuple):
     spread: float
 
 
-#: By the last part of a metric's id. The full rate of both bandwidths is the memory's peak. They
-#: were fitted to the kernels in tests/analysis/data/kernels_alone.csv, on an H100.
+#: But for "scattered", by the last part of a metric's id. The full rate of each bandwidth is the
+#: memory's peak. They were fitted to tests/analysis/data/kernels_alone.csv.
 TERMS = {
-    "memory_bandwidth": Term(0.21, 0.6),
-    "l2_bandwidth": Term(0.24, 0.4),
-    "l1_active": Term(0.14, 0.5),
-    "issue_active": Term(0.42, 0.55),
-    "integer_active": Term(0.10, 0.5),
-    "fp64_active": Term(0.54, 0.4),
-    "tensor_active": Term(0.29, 0.6),
+    "memory_bandwidth": Term(0.15, 0.6),
+    "l2_bandwidth": Term(0.26, 0.3),
+    "scattered": Term(0.61, 0.5),
+    "l1_active": Term(0.12, 0.7),
+    "issue_active": Term(0.44, 0.7),
+    "integer_active": Term(0.10, 0.7),
+    "fp64_active": Term(0.53, 0.7),
+    "tensor_active": Term(0.28, 0.7),
 }
 #: What any kernel draws, however little it does.
-AWAKE = 0.26
+AWAKE = 0.25
 #: With these and no others, a model says too little.
 NEEDED = ("memory_bandwidth", "issue_active")
 #: Of a kernel's draw, for all that no counter shows.
-_UNSEEN = 0.15
-#: How far a device's terms may be from these, each one and all together. Two H100s differed by 8%.
+_UNSEEN = 0.12
+#: How far a device's terms may be from these. On one of the same design they differ all together,
+#: as they did by 8% between two cards. On any other, each may differ by itself too.
 _FITTED_ON = "H100"
-_SAME_DESIGN, _OTHER_DESIGN = 0.1, 0.3
+_OTHER_CARD, _OTHER_DESIGN = 0.08, 0.3
 #: The level of a counter that a device lacks is taken to be this, give or take as much.
 _UNKNOWN_LEVEL = 0.2
 _IDLE, _IDLE_SPREAD = 0.17, 0.17
@@ -49,9 +51,9 @@ _IDLE, _IDLE_SPREAD = 0.17, 0.17
 def modelled_power(activity: Mapping[str, Fit], measured: Fit, limit_w: float, device: str) -> Fit:
     """Each row's watts, by the model as far as `measured` leaves them open.
 
-    `activity` has the levels of the `TERMS`, from 0 to 1. Idle time is the last row.
+    `activity` has the levels of its counters, from 0 to 1. Idle time is the last row.
     """
-    doubt = _SAME_DESIGN if _FITTED_ON in device else _OTHER_DESIGN
+    doubt = 0 if _FITTED_ON in device else _OTHER_DESIGN
     expected = _expected(activity, len(measured.levels), doubt)
     levels, covariance = expected.levels * limit_w, expected.covariance * limit_w**2
     gain = covariance @ np.linalg.pinv(covariance + measured.covariance, hermitian=True)
@@ -59,20 +61,34 @@ def modelled_power(activity: Mapping[str, Fit], measured: Fit, limit_w: float, d
     return Fit(np.maximum(levels, 0), covariance - gain @ covariance)
 
 
+def term_levels(activity: Mapping[str, Fit]) -> dict[str, Fit]:
+    memory = activity["memory_bandwidth"]
+    rows = len(memory.levels)
+    unknown = Fit(np.full(rows, _UNKNOWN_LEVEL), np.eye(rows) * _UNKNOWN_LEVEL**2)
+    fits = {name: activity.get(name, unknown) for name in TERMS}
+    cache = fits["l2_bandwidth"]
+    # Scattered reads fetch more from memory than they ask for, and open a new row for each. A copy
+    # engine asks for nothing that is counted, yet its bytes pass through the cache all the same.
+    scattered = np.clip(memory.levels - cache.levels, 0, cache.levels)
+    fits["scattered"] = Fit(scattered, np.diag((scattered > 0) * cache.covariance.diagonal()))
+    fits["l2_bandwidth"] = Fit(np.maximum(cache.levels, memory.levels), cache.covariance)
+    return fits
+
+
 def _expected(activity: Mapping[str, Fit], rows: int, doubt: float) -> Fit:
     """Before any reading of power, and as shares of the limit."""
-    unknown = Fit(np.full(rows, _UNKNOWN_LEVEL), np.eye(rows) * _UNKNOWN_LEVEL**2)
+    fits = term_levels(activity)
     levels = np.full(rows, AWAKE)
     covariance = _shared(doubt * levels)
     for name, term in TERMS.items():
-        fit = activity.get(name, unknown)
+        fit = fits[name]
         draws = term.draw * fit.levels
         levels = levels + draws
         covariance += term.draw**2 * fit.covariance + _shared(doubt * draws)
         covariance += np.diag((term.spread * draws) ** 2)
     # A device slows down rather than pass its limit.
     levels = np.minimum(levels, 1)
-    covariance += np.diag((_UNSEEN * levels) ** 2) + _shared(doubt * levels)
+    covariance += np.diag((_UNSEEN * levels) ** 2) + _shared(max(doubt, _OTHER_CARD) * levels)
     levels[-1], covariance[-1], covariance[:, -1] = _IDLE, 0, 0
     covariance[-1, -1] = _IDLE_SPREAD**2
     return Fit(levels, covariance)
