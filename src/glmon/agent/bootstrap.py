@@ -30,7 +30,7 @@ class MemoryImporter:
     """A finder and a loader."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        self._files = files
+        self.files = files
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if (path := self._path_of(name)) is None:
@@ -50,15 +50,15 @@ class MemoryImporter:
         return self._text(str(self._path_of(name)))
 
     def layer_sources(self) -> dict[str, str]:
-        paths = (path for path in self._files if path.startswith(LAYER_FOLDER))
+        paths = (path for path in self.files if path.startswith(LAYER_FOLDER))
         return {path.removeprefix(LAYER_FOLDER): self._text(path) for path in paths}
 
     def _path_of(self, name: str) -> str | None:
         stem = name.replace(".", "/")
-        return next((p for p in (f"{stem}.py", f"{stem}/__init__.py") if p in self._files), None)
+        return next((p for p in (f"{stem}.py", f"{stem}/__init__.py") if p in self.files), None)
 
     def _text(self, path: str) -> str:
-        return zlib.decompress(self._files[path]).decode()
+        return zlib.decompress(self.files[path]).decode()
 
 
 def _compiled_apart(source: str, label: str) -> CodeType | None:

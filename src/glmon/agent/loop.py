@@ -46,14 +46,18 @@ class Agent:
         self._uplink = uplink
         self._samples, self._traces = SampleOutbox(), TraceOutbox()
         self._clock = Clock(settings.clock_offset_ns)
+        self._applying = threading.Lock()
         self._stopping = threading.Event()
         # The same news, for a thread that waits on descriptors.
         self._stop_heard, self._stop_told = os.pipe()
         self._why_untraced = ""
 
     def apply(self, settings: Settings) -> None:
-        self.settings = settings
         self._clock.offset_ns = settings.clock_offset_ns
+        with self._applying:
+            self.settings = settings
+            if self._sampler:
+                self._sampler.switch_counters(settings.counters)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -91,6 +95,8 @@ class Agent:
 
     def _sample(self) -> None:
         sampler = self._sampler = Sampler(self.settings, self._clock)
+        with self._applying:
+            sampler.switch_counters(self.settings.counters)
         if self._traced_devices:
             sampler.note_traced(self._traced_devices)
         if self.settings.sudo and sampler.sudo_failure:
@@ -98,7 +104,8 @@ class Agent:
         told_interval_ns = self.settings.interval_ns
         self._samples.put(replace(sampler.describe(), interval_ns=told_interval_ns))
         due_ns = sampled_ns = boot_ns()
-        while not self._stopping.is_set():
+        stopping = False
+        while not stopping:
             interval_ns = self.settings.interval_ns
             due_ns += interval_ns
             if due_ns < boot_ns() + interval_ns // 2:
@@ -106,8 +113,11 @@ class Agent:
                 # with samples that cover next to no time.
                 due_ns = boot_ns() + interval_ns
             stopping = self._wait_until(due_ns, sampler)
-            if stopping and boot_ns() - sampled_ns < _SHORTEST_LAST_SAMPLE_NS:
-                break
+            if stopping and (early_ns := sampled_ns + _SHORTEST_LAST_SAMPLE_NS - boot_ns()) > 0:
+                if not sampler.is_counting:
+                    break
+                # The counters' totals are to take in a program's last moments.
+                time.sleep(early_ns / SECOND)
             sampled_ns = boot_ns()
             batch = _without_backward_sample(sampler.sample(self.settings))
             if interval_ns != told_interval_ns:

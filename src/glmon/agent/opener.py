@@ -1,8 +1,9 @@
-"""The only code that `--sudo`, or the systemd unit, runs as root.
+"""The code that `--sudo`, or the systemd unit, runs as root.
 
 It opens a fixed list of counters read-only, hands the descriptors over a socket and exits. It takes
 no paths but that socket's, loads no plugins, and imports only the standard library, `perf_abi` and
 `perf_events`, which go with it.
+With `--counters` too, `--sudo` also has it leave `providers/gpu/counters/starter.py` running.
 
 Its arguments are the socket and the names of disabled providers. With none, its input is a
 connected socket, as systemd gives it.
@@ -26,9 +27,14 @@ CHUNK = 200
 END = b"end"
 
 
-def main() -> None:
+def main(starter: str | None = None) -> None:
+    """`starter` is a program, which only `--sudo --counters` gives. It adds to `descriptors`."""
+    descriptors: dict[str, int] = {}
+    if starter:
+        # First, so that the process which it leaves behind holds no counter.
+        exec(starter, {"descriptors": descriptors})
     allow_many_descriptors()
-    descriptors = open_counters(disabled=sys.argv[2:])
+    descriptors |= open_counters(disabled=sys.argv[2:])
     given = None if sys.argv[1:] else 0
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=given) as connection:
         connection.settimeout(30)

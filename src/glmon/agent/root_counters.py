@@ -30,7 +30,7 @@ for name, source in {modules!r}:
     module = sys.modules[name] = types.ModuleType(name)
     setattr(package, name.rpartition(".")[2], module)
     exec(compile(source, name, "exec"), vars(module))
-module.main()
+module.main({starter!r})
 """
 _PATIENCE_S = 20
 _LONGEST_SOCKET_FOLDER = 70
@@ -38,18 +38,22 @@ _LONGEST_SOCKET_FOLDER = 70
 _HIGH_DESCRIPTOR = 1024
 
 
-def run_opener(*, prompt: bool, disabled: Sequence[str] = ()) -> dict[str, int]:
+def run_opener(
+    *, prompt: bool, disabled: Sequence[str] = (), gpu_counters: bool = False
+) -> dict[str, int]:
     """The descriptors, by key, but for those of `disabled` providers. Raises GlmonError.
 
-    With `prompt`, sudo may ask for a password.
+    With `prompt`, sudo may ask for a password. With `gpu_counters`, where a GPU's driver may keep
+    them for root, one descriptor is the socket of a root process that starts their helpers.
     """
+    program = _program(disabled, gpu_counters)
     try:
-        return _run_opener("-n", _PATIENCE_S, disabled)
+        return _run_opener(program, "-n", _PATIENCE_S, disabled)
     except GlmonError:
         if not prompt:
             raise
     # With -k the password is not remembered, where a traced program could make use of it.
-    return _run_opener("-k", float("inf"), disabled)
+    return _run_opener(program, "-k", float("inf"), disabled)
 
 
 @contextmanager
@@ -78,8 +82,19 @@ def fetch(path: str) -> dict[str, int]:
             raise GlmonError(f"the counters were not handed over: {error}") from None
 
 
-def _run_opener(sudo_flag: str, patience_s: float, disabled: Sequence[str]) -> dict[str, int]:
+def _program(disabled: Sequence[str], gpu_counters: bool) -> bytes:
     modules = [(module.__name__, _source(module)) for module in (perf_abi, perf_events, opener)]
+    starter = None
+    if gpu_counters:
+        from glmon.agent.counter_process import starter_program
+
+        starter = starter_program(disabled)
+    return _PROGRAM.format(modules=modules, starter=starter).encode()
+
+
+def _run_opener(
+    program: bytes, sudo_flag: str, patience_s: float, disabled: Sequence[str]
+) -> dict[str, int]:
     command = ["sudo", sudo_flag, "--", sys.executable, "-I", "-S", "-c", _RUN_INPUT]
     with _private_listener() as listener, tempfile.TemporaryFile() as errors:
         try:
@@ -94,7 +109,7 @@ def _run_opener(sudo_flag: str, patience_s: float, disabled: Sequence[str]) -> d
         try:
             assert sudo.stdin is not None
             with suppress(BrokenPipeError), sudo.stdin:
-                sudo.stdin.write(_PROGRAM.format(modules=modules).encode())
+                sudo.stdin.write(program)
             return _await_opener(listener, sudo, errors, time.monotonic() + patience_s)
         finally:
             _reap(sudo)

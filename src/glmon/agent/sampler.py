@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from glmon.agent.catalogue import Catalogue, merge_processes
+from glmon.agent.counting import Counting
 from glmon.agent.runner import ProviderReport, Runner
 from glmon.agent.workers import PATIENCE_NS, PacingClock, SharedWorker, run_apart
 from glmon.model.batch import Batch, Settings
@@ -21,6 +22,7 @@ from glmon.model.metrics import Burst, Metric, Process, Sample
 from glmon.model.platform import Gpu, Platform
 from glmon.model.text import printable
 from glmon.providers.base import Provider
+from glmon.providers.gpu.counters.providers import GpuCounters
 from glmon.providers.machine import Machine
 from glmon.providers.perf_abi import allow_many_descriptors
 from glmon.providers.plugins import plugin_providers
@@ -29,6 +31,8 @@ from glmon.providers.sysroot import Sysroot
 
 #: How long the start waits for slow discoveries, such as NVML's. Later ones join when they end.
 START_PATIENCE_NS = 2 * SECOND
+#: The same for the GPUs' counters, where a program is waiting to be started under them.
+COUNTERS_PATIENCE_NS = 10 * SECOND
 #: How often to look for devices that came or went.
 WATCH_INTERVAL_NS = 3 * SECOND
 _LONGEST_PAUSE_NS = 2 * SECOND
@@ -55,6 +59,10 @@ class Sampler:
             for kind in providers
             if kind.name not in settings.disabled_providers
         ]
+        kinds = [r.kind for r in self._runners if issubclass(r.kind, GpuCounters)]
+        self._counting = Counting(self._machine, kinds, settings)
+        #: These never block, and run only once their helper has answered.
+        self._of_counters = [runner for runner in self._runners if runner.kind in kinds]
         self._catalogue = Catalogue(self._machine, settings.disabled_providers)
         self._sent_metrics: tuple[Metric, ...] | None = None
         self._sent_processes: list[tuple[Process, ...]] = []
@@ -65,11 +73,16 @@ class Sampler:
         for runner in self._runners:
             runner.configure(settings)
         slow = [runner for runner in self._runners if runner.slow]
-        unfinished = self._in_line([r for r in self._runners if not r.slow], Runner.run)
+        quick = [r for r in self._runners if not r.slow and r not in self._of_counters]
+        unfinished = self._in_line(quick, Runner.run)
         unfinished += map(self._apart, slow)
         deadline_ns = self._pacing.monotonic_ns() + START_PATIENCE_NS
         for done in unfinished:
             done.wait((deadline_ns - self._pacing.monotonic_ns()) / SECOND)
+        # Only now: NVML says which GPUs have counters, and may be all that knows of a GPU.
+        self._counting.switch(settings.counters)
+        patience_ns = COUNTERS_PATIENCE_NS if settings.run_tag else START_PATIENCE_NS
+        self._counting.wait_until_started(patience_ns / SECOND)
         self._gather()
         self._last_ns = clock.now_ns()
 
@@ -77,6 +90,15 @@ class Sampler:
     def sudo_failure(self) -> str | None:
         """Why `--sudo` opened nothing here, if it was asked for and failed."""
         return self._machine.sudo_failure
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether any GPU's counters were running at the last sample."""
+        return any(isinstance(offer, tuple) for offer in self._machine.counters.offers.values())
+
+    def switch_counters(self, wanted: bool) -> None:
+        """From any thread."""
+        self._counting.switch(wanted)
 
     def describe(self) -> Batch:
         """The platform and the catalogue alone."""
@@ -93,6 +115,7 @@ class Sampler:
             runner.configure(settings)
         due = self._due()
         start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
+        self._counting.ask(start_ns, self._last_ns)
         self._in_line([runner for runner in due if not runner.slow], Runner.run)
         if lagging := [runner for runner in due if runner.lag_ns and not runner.busy]:
             pause_ns = self._last_ns + max(r.lag_ns for r in lagging) - self._clock.now_ns()
@@ -133,6 +156,7 @@ class Sampler:
         return min(times_ns, default=math.inf) - self._clock.now_ns()
 
     def close(self) -> None:
+        self._counting.close()
         self._worker.close()
         run_apart(self._pacing, "closer", self._close_idle_providers).wait(PATIENCE_NS / SECOND)
 
@@ -155,12 +179,21 @@ class Sampler:
             runner
             for runner, redundant in zip(self._runners, self._catalogue.redundant)
             if runner.has_work
+            and runner not in self._of_counters
             and runner.ready(now_ns)
             and not runner.outdated
             and (not redundant or runner.lists_processes)
         ]
 
+    def _read_counters(self) -> None:
+        changed = self._counting.collect()
+        for runner in self._of_counters:
+            runner.outdated |= changed
+            if runner.outdated or runner.has_work:
+                runner.claim(Runner.run)()
+
     def _gather(self) -> list[ProviderReport]:
+        self._read_counters()
         now_ns = self._pacing.monotonic_ns()
         reports = [runner.report(now_ns) for runner in self._runners]
         was_redundant = self._catalogue.redundant
@@ -196,7 +229,8 @@ class Sampler:
             self._watched_ns = now_ns
             self._watch()
         for runner in self._runners:
-            if (runner.outdated or (runner.slow and runner in due)) and runner.ready(now_ns):
+            wanted = runner.outdated or (runner.slow and runner in due)
+            if wanted and runner.ready(now_ns) and runner not in self._of_counters:
                 self._apart(runner)
 
     def _watch(self) -> None:
@@ -242,5 +276,8 @@ def _privileged_descriptors(settings: Settings) -> dict[str, int] | None:
 
     if settings.counters_socket:
         return root_counters.fetch(settings.counters_socket)
-    disabled = settings.disabled_providers
-    return root_counters.run_opener(prompt=False, disabled=disabled) if os.geteuid() else None
+    if os.geteuid() == 0:
+        return None
+    return root_counters.run_opener(
+        prompt=False, disabled=settings.disabled_providers, gpu_counters=settings.counters
+    )

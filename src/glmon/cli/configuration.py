@@ -23,6 +23,7 @@ def apply_configuration(arguments: argparse.Namespace) -> None:
     # For each key, the argument that it sets and how to read it.
     settings: dict[str, tuple[str, Callable[[], object]]] = {
         "interval": ("interval", lambda: options.interval(str(file.entries["interval"]))),
+        "counters": ("counters", lambda: file.switch("counters")),
         "theme": ("theme", lambda: file.theme(_load_theme)),
         "glyphs": ("glyphs", lambda: file.glyphs(get_args(GlyphSet))),
         "panels": ("panels", lambda: file.panels(PANELS)),

@@ -38,9 +38,16 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
         help="read DIR/proc and DIR/sys instead of this machine",
     )
     group.add_argument(
+        "--counters",
+        action=argparse.BooleanOptionalAction,
+        help="read the counters inside NVIDIA's and Intel's GPUs, for memory reads and writes and"
+        " each kernel's costs; off by default, since it locks out other profilers",
+    )
+    group.add_argument(
         "--sudo",
         action="store_true",
-        help="open root-only counters once, through sudo; nothing else runs as root",
+        help="open root-only counters once, through sudo; nothing else runs as root, except the"
+        " helper of --counters where a GPU's driver lets only root profile",
     )
     group = parser.add_argument_group("other hosts")
     group.add_argument(
@@ -72,6 +79,7 @@ def feed_options(arguments: argparse.Namespace) -> FeedOptions:
     return FeedOptions(
         interval_ns=arguments.interval,
         sysroot=arguments.sysroot,
+        counters=bool(arguments.counters),
         sudo=arguments.sudo,
         opener_socket=getattr(arguments, "opener_socket", None),
         disabled_providers=tuple(arguments.disabled_providers or ()),

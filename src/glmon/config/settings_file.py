@@ -31,6 +31,9 @@ class SettingsFile(TomlFile):
             raise self.error("panels", 'panels must be a list, such as ["cpu", "kernels"]')
         return tuple(self._one_of("panels", "panel", name, known) for name in names)
 
+    def switch(self, key: str) -> bool:
+        return self._boolean(key, self.entries[key])
+
     def disabled_providers(self, names: Iterable[str]) -> tuple[str, ...]:
         if not isinstance(switches := self.entries["providers"], dict):
             raise self.error("providers", "write [providers], then a line such as: nvidia = false")
@@ -38,14 +41,18 @@ class SettingsFile(TomlFile):
         for name, enabled in switches.items():
             if name not in known:
                 raise self.unknown(name, "provider", name, known)
-            if not isinstance(enabled, bool):
-                raise self.error(name, f"{name} must be true or false, without quotes")
+            self._boolean(name, enabled)
         return tuple(known[name] for name, enabled in switches.items() if not enabled)
 
     def _one_of(self, key: str, what: str, value: object, known: Collection[str]) -> str:
         if (word := self._text(key, value).lower()) not in known:
             raise self.unknown(key, what, word, known)
         return word
+
+    def _boolean(self, key: str, value: object) -> bool:
+        if not isinstance(value, bool):
+            raise self.error(key, f"{key} must be true or false, without quotes")
+        return value
 
     def _text(self, key: str, value: object) -> str:
         if not isinstance(value, str):

@@ -130,6 +130,7 @@ class FeedOptions:
 
     interval_ns: int | None = None
     sysroot: str | None = None
+    counters: bool = False
     sudo: bool = False
     opener_socket: str | None = None
     disabled_providers: tuple[str, ...] = ()
@@ -153,6 +154,7 @@ def open_feed(
     settings = Settings(
         clock.offset_ns,
         interval_ns=options.interval_ns or SECOND,
+        counters=options.counters,
         disabled_providers=options.disabled_providers,
         trace=trace,
         run_tag=run_tag,
@@ -197,7 +199,9 @@ def _root_counters(options: FeedOptions) -> Iterator[str | None]:
     from glmon.agent import root_counters
 
     try:
-        descriptors = root_counters.run_opener(prompt=True, disabled=options.disabled_providers)
+        descriptors = root_counters.run_opener(
+            prompt=True, disabled=options.disabled_providers, gpu_counters=options.counters
+        )
     except GlmonError as error:
         raise GlmonError(
             f"--sudo failed: {error}\nWithout --sudo, glmon shows all that needs no root."

@@ -40,6 +40,8 @@ _LAST_EVENTS_NS = 750 * MILLISECOND
 _CANNOT_START, _FALSE_START_S = (126, 127), 1.0
 _M_ARENA_MAX = -8
 _TRIM_EVERY_S = 2.0
+_COUNTERS_ON = "GPU counters on. They lock out other profilers, and keep the GPU awake."
+_COUNTERS_OFF = "GPU counters off. Other profilers can use the GPU."
 
 
 class LiveMonitor:
@@ -135,6 +137,7 @@ class LiveMonitor:
         wanted = not self.reads_counters
         for source in self._feed.sources.values():
             source.read_counters(wanted)
+        self.notice(_COUNTERS_ON if wanted else _COUNTERS_OFF)
 
     def toggle_probe(self) -> None:
         if self.program:

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 _LAST_LINES = 10
 _START_PATIENCE_S = 5
+# An agent says nothing until the counters run or have failed, and gives them up to 10 s.
+_COUNTERS_PATIENCE_S = 15
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ def run_traced(run: RunOptions, sampling: FeedOptions) -> int:
             program = _prepare(run, feed, run_tag, monitor.notice)
             program.on_outcome = monitor.note_outcome
             # So that the program has metrics from its first instant.
-            monitor.wait_until_sampling(_START_PATIENCE_S)
+            monitor.wait_until_sampling(
+                _COUNTERS_PATIENCE_S if sampling.counters else _START_PATIENCE_S
+            )
             if run.screen:
                 remarks = _run_on_screen(program, monitor, run.screen, run.log_path)
             else:

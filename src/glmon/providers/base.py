@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar, Union
+from typing import TYPE_CHECKING, Any, ClassVar, Union
 
 from glmon.model.metrics import Burst, Metric, Process, Unavailable, Unit
-from glmon.providers.machine import Machine
+
+if TYPE_CHECKING:
+    from glmon.providers.machine import Machine
 
 #: A value, the reason for having none, or None for a passing gap such as a rate's first reading.
 Reading = Union[float, Unavailable, None]

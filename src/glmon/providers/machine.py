@@ -13,6 +13,7 @@ from glmon.model.platform import Platform
 from glmon.model.text import printable
 from glmon.providers.cgroups import Cgroup, find_cgroup
 from glmon.providers.cpu.identity import CPUS, Cpu, CpuNumbering, identify_cpu
+from glmon.providers.gpu.counters.state import CounterState
 from glmon.providers.gpu.inventory import GPU_FOLDERS, GpuInventory
 from glmon.providers.pci import pci_devices
 from glmon.providers.perf import NOT_OFFERED, Perf
@@ -36,6 +37,7 @@ class Machine:
         self.run_tag = run_tag
         self.sudo_worked = root_descriptors is not None
         self.sudo_failure: str | None = None
+        self.counters = CounterState()
         #: Saved files are Linux's, wherever they are read.
         self.linux = sys.platform == "linux" or not root.live
         self._online = root.file(f"{CPUS}/online")

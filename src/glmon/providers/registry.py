@@ -9,6 +9,7 @@ from glmon.providers.cpu.load import CpuLoad
 from glmon.providers.cpu.temperature import CpuTemperature
 from glmon.providers.cpu.throttle import Throttling
 from glmon.providers.gpu.amd import Amd
+from glmon.providers.gpu.counters.providers import IntelCounters, NvidiaCounters
 from glmon.providers.gpu.drm_clients import DrmClients, DrmMemory
 from glmon.providers.gpu.intel import IntelPmu, IntelSysfs
 from glmon.providers.gpu.kfd import RocmPrograms
@@ -46,6 +47,8 @@ def built_in_providers(linux: bool) -> list[type[Provider]]:
         CgroupMemory,
         # Ahead of the GPUs: an APU's own figures for main memory can wrap.
         MemoryController,
+        NvidiaCounters,
+        IntelCounters,
         Nvml,
         NvmlPcie,
         NvmlProcesses,

@@ -43,6 +43,8 @@ class Card:
     sleep: SleepState
     #: What each provider last offered, to be listed while it sleeps.
     offered: dict[str, tuple[Metric, ...]] = field(default_factory=dict)
+    #: A stream of its counters is open, or is being opened, which keeps it out of its sleep states.
+    held_awake: bool = False
 
     @property
     def number(self) -> int:

@@ -10,6 +10,7 @@ from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.providers.base import Checked, Provider, Spec
 from glmon.providers.gpu import families, pci_ids
 from glmon.providers.gpu.inventory import Card
+from glmon.providers.machine import Machine
 from glmon.providers.pci import HOST_BRIDGE
 
 INTEGRATED = Spec(
@@ -44,6 +45,11 @@ _NOT_OFFERED = Unavailable(
 )
 #: The generations before Haswell, and why their GPU's own memory traffic is missing.
 _NO_TRAFFIC = {"Sandy Bridge": _SANDY_BRIDGE, "Ivy Bridge": _IVY_BRIDGE, "Bay Trail": _NOT_OFFERED}
+#: These have the counters, but Intel's Level Zero driver never served them.
+_BEFORE_LEVEL_ZERO = (
+    *("Haswell", "Broadwell", "Cherryview", "Broxton", "Gemini Lake"),
+    *("Cannon Lake", "Elkhart Lake", "Jasper Lake"),
+)
 _WITHOUT_GRAPHICS = ("Core 2", "Nehalem", "Westmere", "Cannon Lake")
 # An F or a P after the model number means that the GPU is fused off. Only some Xeons have one.
 _SOLD_WITHOUT = re.compile(r"\dK?F\b|-[23]\d{3}P\b|2550K|Xeon")
@@ -101,6 +107,8 @@ class GpuAbsence(Provider):
         return None
 
     def _internal(self, card: Card, spec: Spec) -> Unavailable | None:
+        if has_level_zero_counters(self.machine, card):
+            return None
         if card.vendor == pci_ids.INTEL and (
             reason := self.machine.hidden_by_hypervisor(card.evidence)
             or _by_generation(card.gpu.generation, spec, card.evidence)
@@ -109,6 +117,8 @@ class GpuAbsence(Provider):
         if self._unreachable(card):
             return None
         summary = "glmon cannot read this GPU's counters yet"
+        if card.gpu.generation in _BEFORE_LEVEL_ZERO:
+            summary = "Intel's Level Zero does not serve this generation"
         return Unavailable(Reason.UNSUPPORTED, summary, (card.evidence,), detail=_lack(card))
 
     def _boot_options(self) -> tuple[str, ...]:
@@ -139,6 +149,14 @@ class GpuAbsence(Provider):
         )
 
 
+def has_level_zero_counters(machine: Machine, card: Card) -> bool:
+    """Whether `--counters` can read it. A generation that is not known yet is tried."""
+    too_old = card.gpu.generation in (*_NO_TRAFFIC, *_BEFORE_LEVEL_ZERO)
+    # A guest that is given a whole card can read it. One with a share of a GPU cannot.
+    shared = machine.hypervisor is not None and card.gpu.integrated
+    return card.gpu.driver in ("i915", "xe") and not (too_old or shared)
+
+
 def _listed(
     number: int, of_all: Unavailable | None, of_each: Mapping[Spec, Unavailable | None]
 ) -> Iterator[Metric]:
@@ -159,7 +177,8 @@ def _lack(card: Card) -> str:
     if card.vendor == pci_ids.INTEL:
         lack = (
             "The GPU has these counters (Intel calls them OA), but they must be programmed anew "
-            "for each model, which glmon does not do."
+            "for each model. glmon leaves that to Intel's Level Zero driver, which does not know "
+            "this one."
         )
         return f"{lack} {_NEAREST}." if card.gpu.integrated else lack
     lack = "Its driver does not publish these counters; they take the vendor's profiler."

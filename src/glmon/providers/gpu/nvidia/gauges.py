@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from glmon.model.metrics import Quality, Reason, Unavailable
+from glmon.model.metrics import Quality
 from glmon.providers.base import Reading
 from glmon.providers.gpu import families
 from glmon.providers.gpu.gauges import Gauge, KeepUp, gauge, missing, polled_gauge, throttle_gauge
@@ -29,6 +29,7 @@ class NvmlGauges:
         self._gpu, self._clock = gpu, machine.clock
         self.power_buffer = PowerBuffer(gpu, machine.clock)
         self._counters = GpmGauges(machine, self._gpu, self.power_buffer.note_use)
+        machine.counters.capable[gpu.card.number] = not gpu.counters_lack
         self._used_bytes: float | None = None
         self._memory_version, self._memory_size = _memory_layout(gpu.api, gpu.handle)
         # Where main memory is the GPU's, the driver calls it idle whatever happens.
@@ -72,7 +73,8 @@ class NvmlGauges:
         yield from self._clocks()
         yield from self._sensors()
         yield from self._memory()
-        yield self._no_reads_and_writes()
+        if lack := self._gpu.counters_lack:
+            yield missing(self._gpu.card, lack, *families.INTERNALS)
 
     def _find_means(self) -> UtilisationMeans | None:
         if self._gpu.is_mig_enabled:
@@ -146,17 +148,6 @@ class NvmlGauges:
             note = "it shares main memory: this is the sum over the programs visible here"
             metric = gpu.metric(families.MEMORY_USED, quality=Quality.ESTIMATED, note=note)
             yield gauge(metric, self._memory_of_programs)
-
-    def _no_reads_and_writes(self) -> Gauge:
-        split = Unavailable(
-            Reason.UNSUPPORTED,
-            "NVML does not tell reads from writes",
-            (self._gpu.card.evidence,),
-            detail="NVML counts memory reads and writes only together, from Hopper on: that is "
-            f"{families.MEMORY_BANDWIDTH.id_of(self._gpu.card.number)}. Apart, they take a "
-            "profiler such as Nsight Systems.",
-        )
-        return missing(self._gpu.card, split, families.MEMORY_READ, families.MEMORY_WRITE)
 
     def _utilisation(self) -> Any:
         rates = self._gpu.ask("UtilizationRates")

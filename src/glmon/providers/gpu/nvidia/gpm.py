@@ -89,9 +89,10 @@ class GpmGauges:
 
     def gauges(self, *, with_busy: bool) -> Iterator[Gauge]:
         if self._absence:
-            yield missing(
-                self._gpu.card, self._absence, families.MEMORY_BANDWIDTH, families.EU_ACTIVE
-            )
+            # Elsewhere the reason is that of the counters, which give both.
+            if self._gpu.is_mig_enabled:
+                lacking = families.MEMORY_BANDWIDTH, families.EU_ACTIVE
+                yield missing(self._gpu.card, self._absence, *lacking)
             return
         if self._gpu.instances:
             yield self._of_instances()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from glmon.model.metrics import Metric, Reason, Unavailable
 from glmon.model.quantities import counted
 from glmon.providers.base import Spec
+from glmon.providers.gpu.families import MEMORY_BUSY
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.gpu.soc_discovery import JETSON
 from glmon.providers.machine import Machine
@@ -53,6 +55,7 @@ _NOT_PASSED_IN = (
 )
 
 MEGAHERTZ = 1e6
+_TURING = 6
 
 
 class NvmlLibrary:
@@ -197,6 +200,30 @@ class NvmlDevice:
         now = NvmlDevice(self.api, self.handle, self.card)
         was, is_now = ([(i.number, i.profile) for i in gpu.instances] for gpu in (self, now))
         return (self.is_mig_enabled, was) != (now.is_mig_enabled, is_now)
+
+    @cached_property
+    def counters_lack(self) -> Unavailable | None:
+        """Why `--counters` would be of no use, where NVML knows that."""
+        evidence = (self.card.evidence,)
+        if self.is_mig_enabled:
+            return Unavailable(
+                Reason.DRIVER,
+                "not counted while the GPU is split by MIG",
+                ("MIG mode is on", *evidence),
+                detail="It takes the counters inside the GPU, which NVIDIA's driver samples only "
+                "for a whole GPU.",
+            )
+        if (self.fixed("Architecture") or _TURING) < _TURING:
+            return Unavailable(
+                Reason.HARDWARE,
+                "counted only from Turing on",
+                evidence,
+                detail="It takes the counters inside the GPU, which NVIDIA's driver samples only "
+                "from Turing (GeForce 16 and 20, T4) on. The nearest thing is "
+                f"{MEMORY_BUSY.id_of(self.card.number)}: the time that memory is in use, not how "
+                "much it moves.",
+            )
+        return None
 
     def mig_metric(self, spec: Spec, **fields: Any) -> Metric:
         """The whole GPU's metric, labelled as a figure of its visible instances alone."""

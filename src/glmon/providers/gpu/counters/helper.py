@@ -1,0 +1,164 @@
+"""The helper process: it holds one vendor's library, and answers the agent until that hangs up."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.model.metrics import Metric, Reason, Unavailable
+from glmon.model.platform import Gpu
+from glmon.providers.gpu.counters import messages
+from glmon.providers.gpu.counters.intervals import IntervalCutter
+from glmon.providers.gpu.counters.libraries import load_library
+from glmon.providers.gpu.counters.stream import CounterLibrary, CounterStream, ObstacleError
+
+# How long after a moment to read for it, and to try again while the readings end before it.
+_DELAYS_NS = tuple(count * MILLISECOND for count in (4, 12, 40, 120))
+# Between samples that are further apart, this bounds what a stream holds.
+_DRAIN_NS = 3 * SECOND
+_LONGEST_REQUEST = 1 << 16
+
+
+def serve(vendor: str, search_path: Sequence[str], channel: int, lifeline: int) -> NoReturn:
+    """`channel` is a socket. The process is killed when the other end of `lifeline` closes."""
+    try:
+        _die_with(lifeline)
+        with socket.socket(fileno=channel) as connection:
+            CounterServer(vendor, search_path).serve(connection)
+    finally:
+        # A vendor's exit handlers may hang.
+        os._exit(0)
+
+
+def _die_with(lifeline: int) -> None:
+    """Linux sends the signal, so it works on a process that is hung, stopped or another user's."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if _is_readable(lifeline, 0):
+        raise EOFError
+
+
+def _is_readable(descriptor: int, timeout_ns: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(max(0, timeout_ns) / MILLISECOND))
+
+
+class _OpenStream:
+    def __init__(self, gpu: Gpu, stream: CounterStream, interval_ns: int) -> None:
+        self.cutter = IntervalCutter(gpu.number, stream.metrics)
+        self.obstacle: Unavailable | None = None
+        self.interval_ns = interval_ns
+        self._stream = stream
+        self._keep_up_ns = self._drain_ns = 0
+
+    @property
+    def due_ns(self) -> int:
+        return min(self._keep_up_ns, self._drain_ns)
+
+    def keep_up(self) -> None:
+        with self._noting_obstacle():
+            if boot_ns() >= self._drain_ns:
+                self._read(last=False)
+            elif boot_ns() >= self._keep_up_ns:
+                self._keep_up()
+
+    def read_past(self, time_ns: int) -> None:
+        """An idle GPU's readings are not left held back: work may have begun in them."""
+        with self._noting_obstacle():
+            for delay_ns in _DELAYS_NS:
+                if self.obstacle or self.cutter.read_ns >= time_ns:
+                    return
+                time.sleep(max(0, min(delay_ns, time_ns + delay_ns - boot_ns())) / SECOND)
+                self._read(last=True)
+
+    def close(self) -> None:
+        with self._noting_obstacle():
+            self._stream.close()
+
+    def _read(self, *, last: bool) -> None:
+        self.cutter.add(self._stream.read(last=last), self.interval_ns)
+        self._drain_ns = boot_ns() + _DRAIN_NS
+        self._keep_up()
+
+    def _keep_up(self) -> None:
+        self._keep_up_ns = max(MILLISECOND, self._stream.keep_up()) + boot_ns()
+
+    @contextmanager
+    def _noting_obstacle(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
+            self.obstacle = self.obstacle or _explain(error)
+
+
+class CounterServer:
+    def __init__(self, vendor: str, search_path: Sequence[str]) -> None:
+        self._vendor, self._search_path = vendor, search_path
+        self._library: CounterLibrary | None = None
+        self._streams: dict[int, _OpenStream] = {}
+
+    def serve(self, channel: socket.socket) -> None:
+        # The agent waits for each answer, so no request is left unseen in this buffer.
+        with suppress(OSError), channel.makefile("rb") as lines:
+            while True:
+                self._await_request(channel)
+                if not (line := lines.readline(_LONGEST_REQUEST)):
+                    break
+                messages.send_answer(channel, self._answer(messages.parse_request(line)))
+        for stream in self._streams.values():
+            stream.close()
+
+    def _await_request(self, channel: socket.socket) -> None:
+        while True:
+            running = [stream for stream in self._streams.values() if not stream.obstacle]
+            wait_ns = min((stream.due_ns - boot_ns() for stream in running), default=_DRAIN_NS)
+            if _is_readable(channel.fileno(), wait_ns):
+                return
+            for stream in running:
+                stream.keep_up()
+
+    def _answer(self, request: messages.Request) -> messages.Answer:
+        if isinstance(request, messages.OpenStreams):
+            offers = {gpu.number: self._open(gpu, request.interval_ns) for gpu in request.gpus}
+            return messages.StreamsOpened(offers)
+        counted, obstacles = {}, {}
+        for number, stream in self._streams.items():
+            stream.read_past(request.end_ns)
+            counted[number] = stream.cutter.cut(*request)
+            if stream.obstacle:
+                obstacles[number] = stream.obstacle
+        return messages.IntervalRead(request.end_ns, counted, obstacles)
+
+    def _open(self, gpu: Gpu, interval_ns: int) -> tuple[Metric, ...] | Unavailable:
+        # Opening is slow, and the buffers of those that run must not fill meanwhile.
+        for running in self._streams.values():
+            running.keep_up()
+        try:
+            self._library = self._library or load_library(self._vendor, self._search_path)
+            stream = _OpenStream(gpu, self._library.open(gpu), interval_ns)
+        except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
+            return _explain(error)
+        # So that all of the time after the answer is counted.
+        stream.read_past(boot_ns())
+        if obstacle := stream.obstacle:
+            stream.close()
+            return obstacle
+        self._streams[gpu.number] = stream
+        return stream.cutter.metrics
+
+
+def _explain(error: Exception) -> Unavailable:
+    if isinstance(error, ObstacleError):
+        return error.reason
+    evidence = (f"{type(error).__name__}: {error}",)
+    return Unavailable(Reason.FAILED, "the counters could not be read", evidence)

@@ -1,0 +1,132 @@
+"""Turns one GPU's readings into each sample's means, and the fine readings that go with them."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import repeat
+from operator import add, mul, sub
+
+from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.metrics import Metric
+from glmon.providers.gpu import families
+from glmon.providers.gpu.counters.messages import CountedInterval
+from glmon.providers.gpu.counters.stream import CounterReading
+
+#: A burst's reading holds back to the one before it, if that is no more than 250 ms earlier. This
+#: is clear of that limit, though the monitor may nudge the clock between two samples.
+BREAK_NS = 255 * MILLISECOND
+_LONGEST_STEP_NS = 245 * MILLISECOND
+# A device's clock is mapped to ours anew at each read, which moves its stamps by less than this.
+_JITTER_NS = 100_000
+# No stream leaves its GPU unread for so long, so the machine was suspended.
+_LONGEST_READING_NS = 30 * SECOND
+# With less of it read, an interval has no mean: its fine readings tell of the part that was.
+_LEAST_COVERED = 0.99
+# Readings are joined to keep a sample's to about this many. At 1.5 ms, that is past 12 s.
+_MOST_READINGS = 8192
+# Veltkamp's splitting with this factor rounds to the nearest number of 12 significant bits.
+_SPLITTER = float(2 ** (53 - 12) + 1)
+
+
+class IntervalCutter:
+    def __init__(self, gpu_number: int, metrics: Sequence[Metric]) -> None:
+        available = {metric.id: metric for metric in metrics if not metric.unavailable}
+        both = families.MEMORY_BANDWIDTH.metric(gpu_number)
+        ways = [spec.id_of(gpu_number) for spec in (families.MEMORY_READ, families.MEMORY_WRITE)]
+        #: The columns to add up for `memory_bandwidth`, where the stream does not give that.
+        self._ways: list[int] = []
+        if both.id not in available and all(way in available for way in ways):
+            self._ways = [list(available).index(way) for way in ways]
+            available[both.id] = replace(available[ways[0]], id=both.id, label=both.label)
+        self.metrics = tuple({**{metric.id: metric for metric in metrics}, **available}.values())
+        #: The end of the newest reading.
+        self.read_ns = 0
+        self._ids = tuple(available)
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._rows: list[Sequence[float]] = []
+        #: How many of those have gone out as fine readings, and the stamp of the last that did.
+        self._sent, self._sent_ns = 0, -BREAK_NS
+
+    def add(self, readings: Iterable[CounterReading], interval_ns: int) -> None:
+        starts, ends, rows = self._starts, self._ends, self._rows
+        shortest_ns = interval_ns // _MOST_READINGS
+        for start_ns, end_ns, values in readings:
+            if follows := start_ns - self.read_ns <= _JITTER_NS:
+                start_ns = self.read_ns
+            if not 0 < end_ns - start_ns <= _LONGEST_READING_NS:
+                continue
+            self.read_ns = end_ns
+            if follows and len(rows) > self._sent and start_ns - starts[-1] < shortest_ns:
+                share = (end_ns - start_ns) / (end_ns - starts[-1])
+                rows[-1] = [old + (new - old) * share for old, new in zip(rows[-1], values)]
+                ends[-1] = end_ns
+            else:
+                starts.append(start_ns)
+                ends.append(end_ns)
+                rows.append(values)
+
+    def cut(self, start_ns: int, end_ns: int) -> CountedInterval:
+        """Forgets what lies before `end_ns`."""
+        columns = self._columns(self._rows)
+        means = self._means(columns, start_ns, end_ns)
+        sent, due = self._sent, max(self._sent, bisect_left(self._starts, end_ns))
+        times_ns, indices = self._steps(sent, due)
+        if indices == list(range(sent, due)):
+            values = [_rounded(column[sent:due]) for column in columns]
+        else:
+            values = [_rounded([column[index] for index in indices]) for column in columns]
+        past = bisect_right(self._ends, end_ns)
+        del self._starts[:past], self._ends[:past], self._rows[:past]
+        self._sent = due - past
+        return CountedInterval(self._ids, means, array("q", times_ns), values)
+
+    def _columns(self, rows: Sequence[Sequence[float]]) -> list[Sequence[float]]:
+        columns: list[Sequence[float]] = list(zip(*rows))
+        if columns and self._ways:
+            columns.append(list(map(add, *(columns[way] for way in self._ways))))
+        return columns
+
+    def _means(self, columns: Sequence[Sequence[float]], start_ns: int, end_ns: int) -> list[float]:
+        first, last = bisect_right(self._ends, start_ns), bisect_left(self._starts, end_ns)
+        if first >= last:
+            return []
+        lengths = list(map(float, map(sub, self._ends[first:last], self._starts[first:last])))
+        lengths[0] -= max(0, start_ns - self._starts[first])
+        lengths[-1] -= max(0, self._ends[last - 1] - end_ns)
+        covered_ns = sum(lengths)
+        if not covered_ns or covered_ns < _LEAST_COVERED * (end_ns - start_ns):
+            return []
+        return [sum(map(mul, column[first:last], lengths)) / covered_ns for column in columns]
+
+    def _steps(self, first: int, last: int) -> tuple[list[int], list[int]]:
+        """The stamps of a burst that holds over just the time of those rows, and each one's row."""
+        times_ns: list[int] = []
+        indices: list[int] = []
+        sent_ns = self._sent_ns
+        for index, start_ns, end_ns in zip(
+            range(first, last), self._starts[first:last], self._ends[first:last]
+        ):
+            if start_ns != sent_ns:
+                # Any sooner, a reading would be taken to hold over the time that was lost.
+                start_ns = max(start_ns, sent_ns + BREAK_NS)
+                if start_ns >= end_ns:
+                    continue
+                times_ns.append(start_ns)
+                indices.append(index)
+            if (length_ns := end_ns - start_ns) > _LONGEST_STEP_NS:
+                count = -(-length_ns // _LONGEST_STEP_NS)
+                times_ns += (start_ns + length_ns * step // count for step in range(1, count))
+                indices += repeat(index, count - 1)
+            times_ns.append(sent_ns := end_ns)
+            indices.append(index)
+        self._sent_ns = sent_ns
+        return times_ns, indices
+
+
+def _rounded(values: Sequence[float]) -> array[float]:
+    """The bits that are dropped are noise, which would not compress."""
+    return array("d", [(scaled := value * _SPLITTER) - (scaled - value) for value in values])
