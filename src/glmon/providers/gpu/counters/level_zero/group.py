@@ -18,7 +18,7 @@ _GROUP = "ComputeBasic"
 
 class _Wanted(NamedTuple):
     unit: str
-    #: As the generations have called it, the newest first.
+    #: As the generations have called it. The first that is offered counts.
     names: tuple[str, ...]
 
 
@@ -26,8 +26,8 @@ class _Wanted(NamedTuple):
 _NEEDED = (
     _Wanted("ns", ("QueryBeginTime",)),  # In a stream it is the report's end.
     _Wanted("ns", ("GpuTime",)),
-    _Wanted("bytes", ("L3_GPU_MEMORY_BYTE_READ", "GPU_MEMORY_BYTE_READ", "GtiReadThroughput")),
-    _Wanted("bytes", ("L3_GPU_MEMORY_BYTE_WRITE", "GPU_MEMORY_BYTE_WRITE", "GtiWriteThroughput")),
+    _Wanted("bytes", ("GPU_MEMORY_BYTE_READ", "L3_GPU_MEMORY_BYTE_READ", "GtiReadThroughput")),
+    _Wanted("bytes", ("GPU_MEMORY_BYTE_WRITE", "L3_GPU_MEMORY_BYTE_WRITE", "GtiWriteThroughput")),
     _Wanted("percent", ("XVE_ACTIVE", "XveActive", "EuActive")),
 )
 # Ponte Vecchio's group lacks it.

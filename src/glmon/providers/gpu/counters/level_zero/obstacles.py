@@ -46,7 +46,7 @@ def several_tiles(count: int) -> Unavailable:
         "glmon cannot join the counters of several tiles",
         (f"Level Zero lists {count} sub-devices",),
         detail="Each tile of this card streams counters of its own, and glmon does not add them "
-        "up. Memory reads and writes come from Sysman, where the card gives them.",
+        "up. Memory reads and writes come from Sysman, to root, where the card gives them.",
     )
 
 

@@ -66,7 +66,7 @@ class MetricStreamer:
             self._raw = ctypes.create_string_buffer(self._read_data(0, None))
             self._held = held.pop_all()
         self._joiner = _ReportJoiner()
-        self._drained_ns = self._usable_ns = boot_ns()
+        self._opened_ns = self._drained_ns = self._usable_ns = boot_ns()
 
     def keep_up(self) -> int:
         if (wait_ns := self._drained_ns + _DRAIN_NS - boot_ns()) > 0:
@@ -102,7 +102,9 @@ class MetricStreamer:
         for stamp_ns, length_ns, *values in reports:
             age_ns = (device_ns - stamp_ns + _JITTER_NS) % cycle_ns - _JITTER_NS
             end_ns = host_ns - round(age_ns)
-            if 0 < length_ns <= _LONGEST_NS and end_ns >= before_ns - _DELAY_NS:
+            # A stream's first report may be reckoned from the last of an earlier stream.
+            recent = end_ns >= before_ns - _DELAY_NS and end_ns - length_ns >= self._opened_ns
+            if recent and 0 < length_ns <= _LONGEST_NS:
                 self._joiner.add(end_ns, int(length_ns), values)
                 self._usable_ns = host_ns
         if host_ns - self._usable_ns >= _PATIENCE_NS:

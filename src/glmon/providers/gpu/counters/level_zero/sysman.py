@@ -15,6 +15,8 @@ from glmon.providers.gpu.counters.stream import CounterReading, ObstacleError
 
 # The shortest that Intel recommends.
 _PERIOD_NS = 100 * MILLISECOND
+# The totals grow in steps, so a reading that is cut short to end with a sample must not be tiny.
+_SHORTEST_NS = 30 * MILLISECOND
 # A total is a sum over channels, and in a longer time its growth could hide the wrap of one.
 _LONGEST_NS = 250 * MILLISECOND
 _NOTE = (
@@ -47,10 +49,8 @@ class SysmanTraffic:
         return _PERIOD_NS
 
     def read(self, *, last: bool = False) -> list[CounterReading]:
-        if last:
+        if boot_ns() - self._taken_ns >= (_SHORTEST_NS if last else _PERIOD_NS):
             self._advance()
-        else:
-            self.keep_up()
         readings, self._readings = self._readings, []
         return readings
 
