@@ -1,0 +1,1 @@
+"""NVIDIA's counters, through the PM sampling of its profiling library, CUPTI."""

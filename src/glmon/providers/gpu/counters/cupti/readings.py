@@ -1,0 +1,130 @@
+"""From CUPTI's raw samples to readings: their stamps checked and moved, their counts scaled."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from operator import mul
+
+from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.providers.gpu.counters.cupti.selection import ChosenCounter
+from glmon.providers.gpu.counters.cupti.session import RawSample
+from glmon.providers.gpu.counters.stream import CounterReading
+
+#: Counts were exact over pauses of this length. Over a longer one they might have wrapped.
+_LONGEST_NS = 3 * SECOND
+#: CUPTI fits the GPU's clock to the host's anew for each decoding, so the joins are not exact.
+_JOIN_NS = 100_000
+#: How far a stamp may lie outside the time in which it must have been taken.
+_SLACK_NS = 50 * MILLISECOND
+#: Counters in different parts of the chip are not read at quite the same moment. A share that is
+#: further past 100% than this is no rounding.
+_HIGHEST_SHARE = 125.0
+_MOST_STALE = 2000
+
+
+class ClockJumpError(Exception):
+    """The wall clock was set or the machine was suspended, so the samples cannot be placed."""
+
+
+def wall_offset_ns() -> int:
+    """What to add to a Unix time to get one of `boot_ns`."""
+    tries = [(boot_ns(), time.time_ns(), boot_ns()) for _ in range(3)]
+    before, wall, after = min(tries, key=lambda clocks: clocks[2] - clocks[0])
+    return (before + after) // 2 - wall
+
+
+def _suspended_ns() -> int:
+    return min(-time.monotonic_ns() + boot_ns() for _ in range(3))
+
+
+class ReadingMaker:
+    """For the samples of one session. It is made before the session starts."""
+
+    def __init__(self, period_ns: int | None, first_offset_ns: int) -> None:
+        """`period_ns` is None where it varies. `first_offset_ns` held when CUPTI started."""
+        self._period_ns = period_ns
+        self._first_offset_ns = first_offset_ns
+        self._offset_ns = wall_offset_ns()
+        self._suspended_ns = _suspended_ns()
+        self._began_ns = boot_ns()
+        self._end_ns = 0
+        self._is_first = True
+        self._stale: list[list[float]] = []
+        self._to_bytes_a_second: list[float] = []
+        self._to_percent: list[float] = []
+
+    def set_scales(self, counters: Sequence[ChosenCounter], peaks: Sequence[float]) -> None:
+        self._to_bytes_a_second = [c.wanted.bytes_each * 1e9 for c in counters if not c.is_share]
+        self._to_percent = [100 / peak for c, peak in zip(counters, peaks) if c.is_share]
+
+    def make(self, samples: list[RawSample]) -> list[CounterReading]:
+        """Those that cannot be trusted are left out. Raises `ClockJumpError`."""
+        now_ns = boot_ns()
+        offset_ns = self._offset_for(samples, now_ns)
+        if self._is_first and samples:
+            # It starts at some time before the session, and its counts do not.
+            samples, self._is_first = samples[1:], False
+        readings = []
+        rates, to_bytes, to_percent = (
+            len(self._to_bytes_a_second),
+            self._to_bytes_a_second,
+            self._to_percent,
+        )
+        for start_ns, end_ns, counts in self._placed(samples, offset_ns, now_ns + _SLACK_NS):
+            # False for a NaN too, which CUPTI gives for a counter that it did not get.
+            if not sum(counts) >= 0:
+                continue
+            length_ns, cycles = end_ns - start_ns, counts[-1] or 1.0
+            values = [count / length_ns for count in map(mul, counts, to_bytes)]
+            shares = [count / cycles for count in map(mul, counts[rates:], to_percent)]
+            if shares and (highest := max(shares)) > 100:
+                if highest > _HIGHEST_SHARE:
+                    continue
+                shares = [min(share, 100.0) for share in shares]
+            readings.append(CounterReading(start_ns, end_ns, values + shares))
+        return readings
+
+    def _offset_for(self, samples: Sequence[RawSample], now_ns: int) -> int:
+        offset_ns = wall_offset_ns()
+        jumps = (offset_ns - self._offset_ns, _suspended_ns() - self._suspended_ns)
+        if max(map(abs, jumps)) > MILLISECOND:
+            raise ClockJumpError("the clock was set, or the machine suspended")
+        newest_ns = next((end for start, end, _ in reversed(samples) if end > start), 0)
+        # NVIDIA does not say whether the stamps follow a wall clock that has been set.
+        return min(offset_ns, self._first_offset_ns, key=lambda by: abs(newest_ns + by - now_ns))
+
+    def _placed(
+        self, samples: Sequence[RawSample], offset_ns: int, latest_ns: int
+    ) -> Iterator[RawSample]:
+        earliest_ns = self._began_ns - _SLACK_NS
+        for start_ns, end_ns, counts in samples:
+            if start_ns == end_ns:
+                # Under load the counts may come with an old stamp, or none.
+                if len(self._stale) < _MOST_STALE:
+                    self._stale.append(counts)
+                continue
+            start_ns += offset_ns
+            end_ns += offset_ns
+            if self._stale:
+                yield from self._restamped(start_ns)
+            length_ns = end_ns - start_ns
+            if abs(start_ns - self._end_ns) <= _JOIN_NS:
+                start_ns = self._end_ns
+            if (
+                0 < length_ns <= _LONGEST_NS
+                and max(self._end_ns, earliest_ns) <= start_ns < end_ns <= latest_ns
+            ):
+                self._end_ns = end_ns
+                yield start_ns, end_ns, counts
+
+    def _restamped(self, until_ns: int) -> Iterator[RawSample]:
+        """The stale samples, if at one a period they just fill the time up to the next good one."""
+        stale, self._stale = self._stale, []
+        if (
+            self._period_ns
+            and abs(until_ns - self._end_ns - len(stale) * self._period_ns) <= _JOIN_NS
+        ):
+            for counts in stale:
+                start_ns, self._end_ns = self._end_ns, self._end_ns + self._period_ns
+                yield start_ns, self._end_ns, counts
