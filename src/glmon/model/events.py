@@ -49,7 +49,9 @@ class Flag(IntFlag):
     INFERRED = 4
     #: A global size is past 32 bits. `bytes` holds 21 more bits of each, the lowest for x.
     WIDE = 8
-    #: Its queue ran commands that have no event between the event before and this one.
+    #: Its queue may have run commands that have no exact event, between the end of the exact event
+    #: before and the end of this one. An event is exact if it is aligned, and neither a summary nor
+    #: inferred. Before an exact event without this flag, the queue ran only what such events show.
     AFTER_UNTIMED = 16
 
 

@@ -66,6 +66,8 @@ class Collector:
         bookmarks: Mapping[str, bytes] | None = None,
     ) -> None:
         self.poll_interval_s = _IDLE_INTERVAL_S
+        #: Whether each poll asks programs to time unbroken runs of launches, as counters need.
+        self.wants_timed_runs = False
         #: Whether the last poll left rings unread, for one that should follow at once.
         self.has_more = False
         #: Of the last trace. It grows, from one collector to the next too.
@@ -271,6 +273,8 @@ class Collector:
         alive = ring.is_alive()
         before = len(news.tallies), len(news.events), len(news.queues), news.lost
         follower.read(news, alive)
+        if self.wants_timed_runs and alive and self._claimed.folder:
+            ring.renew_lease(self._claimed.folder)
         self._notices.observe(follower, alive)
         if ring.header.facts & Fact.UNCOUNTED:
             self._gaps.open(file, gaps.NO_ROOM)

@@ -113,6 +113,11 @@ class RingFolder:
     def open(self, file: str) -> int:
         return os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.descriptor)
 
+    def write(self, file: str, offset: int, data: bytes) -> None:
+        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(file, flags, dir_fd=self.descriptor), "wb") as opened:
+            os.pwrite(opened.fileno(), data, offset)
+
     def create(self, file: str) -> int:
         return os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self.descriptor)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -28,11 +28,14 @@ from glmon.model.program_names import program_name
 from glmon.trace.folder import RingName
 from glmon.trace.ring.clocks import DeviceClock
 from glmon.trace.ring.columns import Vector, column
+from glmon.trace.ring.continuity import Continuity
 from glmon.trace.ring.placement import place_events, rename
-from glmon.trace.ring.reader import DamagedRingError, Ring
+from glmon.trace.ring.reader import LEASE_TICKS, DamagedRingError, Ring
 
 #: A shorter command will have ended before anyone sees that it is running.
 _LEAST_RUNNING_NS = 50 * MILLISECOND
+#: Timed runs come up to 5 s apart, so the share that is timed is then a mean over this long.
+_RUNS_MEAN_NS = 10 * SECOND
 _DAY_NS = 86_400 * SECOND
 #: Of the events that stand in for lost ones: for one operation, and for one read.
 _MAX_SLICES, _MAX_ROWS = 64, 4096
@@ -113,6 +116,9 @@ class RingFollower:
         self._clocks: list[DeviceClock] = []
         #: The ids of those operations that run on a device.
         self._device_work: set[int] = set()
+        self._continuity = Continuity()
+        #: For each recent read: its time, its launches by weight, and its events.
+        self._recent_reads: deque[tuple[int, int, int]] = deque()
         self._joined_ns = 0
         self._read_at_ns = name.created_ns + clock.offset_ns
 
@@ -197,6 +203,7 @@ class RingFollower:
         blocks = []
         for block in self.ring.new_events():
             place_events(block, self._clocks, life_ns, self._clock.offset_ns)
+            self._continuity.mark(block, len(queue_ids))
             rename(block.events, "operation", self._operations)
             rename(block.events, "queue", queue_ids)
             if self._joined_ns:
@@ -204,7 +211,7 @@ class RingFollower:
             blocks.append(block.events)
         if blocks:
             news.events += blocks
-            self._update_sampling(blocks[-1])
+            self._update_sampling(blocks)
             self._update_clock_labels(news)
         return blocks
 
@@ -223,12 +230,19 @@ class RingFollower:
                 moved = min(event.weight * event.moved, 1 << 62)
                 news.tallies.append(Tally(event.operation, event.queue, event.weight, moved))
 
-    def _update_sampling(self, events: bytearray) -> None:
+    def _update_sampling(self, blocks: list[bytearray]) -> None:
+        has_runs = self.ring.header.lease_age < LEASE_TICKS
+        events = b"".join(blocks) if has_runs else blocks[-1]
         on_device = map(self._device_work.__contains__, column(events, "operation"))
         weights = list(compress(column(events, "weight"), on_device))
         if not weights:
             return
-        one_in = sum(weights) / len(weights)
+        reads = self._recent_reads
+        while reads and (not has_runs or reads[0][0] < self._read_at_ns - _RUNS_MEAN_NS):
+            reads.popleft()
+        reads.append((self._read_at_ns, sum(weights), len(weights)))
+        _, launches, timed = map(sum, zip(*reads))
+        one_in = launches / timed
         if one_in > 4:  # Rounded, or the figure would flicker.
             one_in = 2 ** round(math.log2(one_in))
         self.program = replace(self.program, timing_one_in=math.ceil(one_in))

@@ -23,6 +23,7 @@ _FEWEST_TO_SAMPLE = 24
 _LONGEST_TO_SAMPLE_NS = 400 * MILLISECOND
 _MAX_INFERRED_WEIGHT = 1 << 30
 _FAILED, _INFERRED = Flag.FAILED.value, Flag.INFERRED.value
+_WITHOUT_AFTER_UNTIMED = bytes(flags & ~Flag.AFTER_UNTIMED.value for flags in range(256))
 
 
 def place_events(
@@ -71,7 +72,8 @@ class _Times:
         self._queued, self._untimed = bounds[0::3], bounds[2::3]
         self._starts, self._ends = column(events, "start_ns"), column(events, "end_ns")
         self._lanes = byte_column(events, "queue")
-        self._timings, self._flags = byte_column(events, "timing"), byte_column(events, "flags")
+        self._timings = byte_column(events, "timing")
+        self._flags = byte_column(events, "flags").translate(_WITHOUT_AFTER_UNTIMED)
         self.earliest, self._latest = Vector.of(self._enqueued), Vector.of(self._seen)
 
     def check(self, life_ns: range, lane_count: int) -> None:

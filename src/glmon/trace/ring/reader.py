@@ -9,9 +9,11 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
+from glmon.model.clock import boot_ns
 from glmon.model.events import EVENT, Device, Kind, Operation
 from glmon.model.text import printable
 from glmon.trace.folder import RingFolder, writer_lives
@@ -23,14 +25,17 @@ MAX_DEFINITION_BYTES = 9 << 18
 MAX_EVENTS = 1 << 18
 MAX_WEIGHT = 4096
 HOST_LANE = 0
+LEASE_SHIFT, LEASE_TICKS = 26, 45
 
-HEADER = struct.Struct("<8sQQQIIIII4x")
+HEADER = struct.Struct("<8sQQQIIIIII")
+LEASE = struct.Struct("<I")
 LANE = struct.Struct("<qqII")
 DEFINITION = struct.Struct("<IHH")
 DEVICE = struct.Struct("<QQIHH4I16s")
 TALLY = struct.Struct("<QQIIQQ")
 BOUNDS = struct.Struct("<qqq")
 
+LEASE_AT = HEADER.size - LEASE.size
 LANES_AT = HEADER.size
 TALLIES_AT = 8192
 DEFINITIONS_AT = TALLIES_AT + MAX_TALLIES * TALLY.size
@@ -80,6 +85,12 @@ class RingHeader(NamedTuple):
     definition_bytes: int = 0
     pending: int = 0
     facts: int = 0
+    lease: int = 0
+
+    @property
+    def lease_age(self) -> int:
+        """In ticks. The process times runs while this is below `LEASE_TICKS`."""
+        return (_lease_now() - self.lease) % (1 << 32) if self.lease else LEASE_TICKS
 
 
 class Block(NamedTuple):
@@ -87,6 +98,8 @@ class Block(NamedTuple):
 
     events: bytearray
     bounds: bytes
+    #: This reader has not had the events just before these.
+    follows_gap: bool = False
 
 
 class Definitions:
@@ -140,6 +153,7 @@ class Ring:
         self._file, self._descriptor = file, folder.open(file)
         self.header, self.definitions = RingHeader(), Definitions()
         self._cursor = self._dropped = self._overrun = 0
+        self._read_to = 0
         self._tallies = self._earlier_tallies = b""
 
     @property
@@ -160,6 +174,12 @@ class Ring:
     def is_blank(self) -> bool:
         """Its process has found no room for a header yet."""
         return not any(os.pread(self._descriptor, len(MAGIC), 0))
+
+    def renew_lease(self, folder: RingFolder) -> None:
+        """Asks the process for timed runs, for the next few seconds."""
+        if self.header.lease_age >= LEASE_TICKS // 3:
+            with suppress(OSError):  # A ring that has lost its name can still be read.
+                folder.write(self._file, LEASE_AT, LEASE.pack(_lease_now()))
 
     def bookmark(self) -> bytes:
         return _BOOKMARK.pack(self._cursor, self._dropped) + self._tallies
@@ -236,8 +256,10 @@ class Ring:
             self._pass_over(min(end, self._oldest_intact()))
             torn = self._cursor - first
             if torn < count:
-                self._cursor = first + count
-                yield Block(bytearray(events[torn * EVENT.size :]), bounds[torn * BOUNDS.size :])
+                follows_gap = self._cursor != self._read_to
+                self._cursor = self._read_to = first + count
+                whole = bytearray(events[torn * EVENT.size :])
+                yield Block(whole, bounds[torn * BOUNDS.size :], follows_gap)
 
     def new_losses(self) -> int:
         """Timed events that were overwritten before they were read, or never written."""
@@ -286,6 +308,10 @@ class Ring:
         if len(data) < size:
             raise DamagedRingError("it has been cut short")
         return data
+
+
+def _lease_now() -> int:
+    return (boot_ns() >> LEASE_SHIFT) % (1 << 32)
 
 
 def _device(name: bytes, fields: bytes) -> Device:

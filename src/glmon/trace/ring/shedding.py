@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import compress, count
 from operator import mul, sub
 
-from glmon.model.events import EVENT, MAX_EVENT_WEIGHT, Event, Flag, Trace
-from glmon.trace.ring.columns import column
+from glmon.model.events import EVENT, MAX_EVENT_WEIGHT, Event, Flag, Timing, Trace
+from glmon.trace.ring.columns import column, set_column
 
 _MAX_SLICES = 64
 
@@ -19,21 +19,27 @@ def shed(trace: Trace, max_events: int) -> Trace:
     """Keeps the longest events, and puts `Flag.SUMMARY` rows in place of the rest.
 
     A summary stands for a run of one operation's events on one queue, and keeps their total time
-    to within half a nanosecond a launch. Each such pair needs a row, so a trace with more pairs
-    than `max_events` stays larger than that.
+    to within half a nanosecond a launch. Each such pair needs a row, and so does each queue's last
+    exact event, so a trace with more of those than `max_events` stays larger than that.
+
+    On a queue that loses events, those that stay get `Flag.AFTER_UNTIMED`. Its last stays because
+    the next trace's first event may count on it.
     """
     if len(trace.events) <= max_events * EVENT.size:
         return trace
     events = _Events(trace.events)
     groups = events.groups()
-    room = max(0, max_events - len(groups))
+    lasts = events.last_exact()
+    room = max(0, max_events - len(groups) - len(lasts))
     longest = events.longest(room // 2)
     slices = min(_MAX_SLICES, 1 + (room - len(longest)) // len(groups))
 
-    rows = [events.record(index) for index in sorted(longest)]
+    kept = longest | lasts
+    rows = [events.record(index) for index in sorted(kept)]
+    thinned: set[int] = set()
     replaced = 0
     for group in groups:
-        rest = [index for index in group if index not in longest]
+        rest = [index for index in group if index not in kept]
         size = max(1, -(-len(rest) // slices))
         for run in (rest[at : at + size] for at in range(0, len(rest), size)):
             if len(run) == 1:
@@ -41,24 +47,47 @@ def shed(trace: Trace, max_events: int) -> Trace:
             else:
                 rows += events.summarise(run)
                 replaced += events.count_raw(run)
-    return replace(trace, events=b"".join(rows), shed=trace.shed + replaced)
+                thinned.add(events.queues[run[0]])
+    return replace(trace, events=_flagged(b"".join(rows), thinned), shed=trace.shed + replaced)
+
+
+def _exact(packed: bytes) -> Iterator[bool]:
+    """For each event, whether it is at its command's true place."""
+    made_up, aligned = (Flag.SUMMARY | Flag.INFERRED).value, Timing.ALIGNED.value
+    pairs = zip(column(packed, "timing"), column(packed, "flags"))
+    return (timing == aligned and not flags & made_up for timing, flags in pairs)
+
+
+def _flagged(packed: bytes, queues: set[int]) -> bytes:
+    flags, events = column(packed, "flags"), bytearray(packed)
+    for index, queue in compress(enumerate(column(packed, "queue")), _exact(packed)):
+        if queue in queues:
+            flags[index] |= Flag.AFTER_UNTIMED.value
+    set_column(events, "flags", flags)
+    return bytes(events)
 
 
 class _Events:
     def __init__(self, packed: bytes) -> None:
         self._packed = packed
         self._durations = list(map(sub, column(packed, "end_ns"), column(packed, "start_ns")))
+        self.queues = column(packed, "queue")
         self._weights = column(packed, "weight").tolist()
         self._flags = column(packed, "flags").tobytes()
 
     def groups(self) -> list[list[int]]:
         """Indexes by operation and queue. Failed commands are kept apart: they have no duration."""
         failed = self._flags.translate(bytes(flags & Flag.FAILED for flags in range(256)))
-        keys = zip(column(self._packed, "operation"), column(self._packed, "queue"), failed)
+        keys = zip(column(self._packed, "operation"), self.queues, failed)
         groups = defaultdict(list)
         for index, key in enumerate(keys):
             groups[key].append(index)
         return list(groups.values())
+
+    def last_exact(self) -> set[int]:
+        exact = compress(count(), _exact(self._packed))
+        by_end = sorted(exact, key=column(self._packed, "end_ns").__getitem__)
+        return set(dict(zip(map(self.queues.__getitem__, by_end), by_end)).values())
 
     def longest(self, number: int) -> set[int]:
         if number == 0:

@@ -21,7 +21,7 @@ static Lane *add(const Device *device)
     *lane = (Lane){
         .index = lane_count,
         .device = device->handle,
-        .timing_cost_ns = device->details.is_cpu ? CPU_TIMING_COST_NS : GPU_TIMING_COST_NS,
+        .is_cpu = device->details.is_cpu,
         .shared = shared,
         .account = {.lane = lane_count, .traits.timed_gap_ns = CPU_TIMING_COST_NS},
         .added.end = &lane->added.first,

@@ -12,7 +12,7 @@ typedef struct {
 struct Lane {
     uint32_t index;
     const void *device;
-    int64_t timing_cost_ns;
+    bool is_cpu;
     RingLane *shared;
     atomic_bool polling_wanted; // By a thread of the program's that may not do it itself.
     atomic_uint pending_count;  // Changed only under the lock.
@@ -28,6 +28,10 @@ struct Lane {
     uint64_t command_count, settled_count, drained_count;
     void *last_event;          // The program's for the latest command. No reference to it is held.
     uint32_t callers, waiters; // Threads that are in an enqueue call, and in a wait.
+    uint32_t timed_callers;
+    // Untimed commands may have run since its last event. The count is of the times that was set.
+    bool after_untimed;
+    uint32_t break_count;
     uint32_t probe_count;
     bool refuses_probes;
     int64_t unflushed_ns, flushed_ns;
@@ -48,6 +52,13 @@ static inline void lanes_count_command(Lane *lane, int64_t enqueued_ns)
     lane->batch_size++;
     if (!lane->unflushed_ns)
         lane->unflushed_ns = enqueued_ns;
+}
+
+// It has commands that will have no event.
+static inline void lanes_note_break(Lane *lane)
+{
+    lane->after_untimed = true;
+    lane->break_count++;
 }
 
 // Whether a wait or a probe could tell something of commands that were not timed.

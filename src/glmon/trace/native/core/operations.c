@@ -134,15 +134,16 @@ Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool m
     return tally_on(find_or_add(kind, name, may_add), lane, may_add);
 }
 
-void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds)
+bool operations_record(Tally *tally, const RingEvent *event, RingBounds bounds)
 {
-    ring_add_event(event, bounds);
+    bool kept = ring_add_event(event, bounds);
     if (event->flags & FLAG_FAILED)
-        return;
+        return kept;
     uint64_t duration_ns = (uint64_t)event->end - event->start;
     duration_ns = MIN(duration_ns, (uint64_t)(bounds.seen_ns - event->enqueued_ns));
     RING_STORE(tally->shared->total_ns, tally->total_ns += duration_ns * event->weight);
     RING_STORE(tally->shared->weight, tally->weight += event->weight);
+    return kept;
 }
 
 void operations_forget_kernel(void *kernel)

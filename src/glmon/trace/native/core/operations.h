@@ -66,7 +66,8 @@ Tally *operations_kernel_tally(void *kernel, uint32_t lane);
 // For a name that is made on the spot. It notes nothing.
 Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add);
 
-void operations_record(Tally *tally, const RingEvent *event, RingBounds bounds);
+// False if the ring dropped the event. The totals have it all the same.
+bool operations_record(Tally *tally, const RingEvent *event, RingBounds bounds);
 void operations_forget_kernel(void *kernel);
 void operations_forget(void);
 

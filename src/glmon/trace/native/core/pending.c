@@ -14,6 +14,9 @@ typedef struct Pending {
     Mark mark;
     int64_t running_since_ns;
     Progress progress;
+    // As a timed command was added: the lane's count, and whether all its untimed ones had ended.
+    uint32_t break_count;
+    bool follows_untimed_ends;
 } Pending;
 
 // The system gives the pool memory only as it is used.
@@ -70,6 +73,34 @@ static bool has_ended(Pending *pending)
     return pending->progress == FAILED;
 }
 
+static bool has_untimed_caller(const Lane *lane)
+{
+    return lane->callers > lane->timed_callers;
+}
+
+// Where threads enqueue at once, the driver may have their commands in another order than the lane.
+// So the flag is set on each command until one has been enqueued alone.
+static void flag_when_added(Lane *lane, Pending *pending, const Command *command)
+{
+    bool alone = !lane->callers && lane->command_count == command->earlier_commands + 1;
+    if (lane->after_untimed || has_untimed_caller(lane))
+        pending->mark.record.flags |= FLAG_AFTER_UNTIMED;
+    if (alone && !lane->account.out_of_order)
+        lane->after_untimed = false;
+    pending->break_count = lane->break_count;
+    pending->follows_untimed_ends = alone && !lane->outstanding.tally && !lane->probe_count;
+}
+
+// Out of order, untimed commands from before or after a command can run beside it. So the flag is
+// set on each command until one has run from start to end with none about.
+static void flag_when_ended(Lane *lane, Pending *pending)
+{
+    if (lane->open.count || has_untimed_caller(lane) || lane->break_count != pending->break_count)
+        pending->mark.record.flags |= FLAG_AFTER_UNTIMED;
+    else if (pending->follows_untimed_ends)
+        lane->after_untimed = false;
+}
+
 static void settle(Lane *lane, Pending **ended, int count)
 {
     int64_t seen_ns = system_now_ns();
@@ -82,6 +113,8 @@ static void settle(Lane *lane, Pending **ended, int count)
         Pending *pending = ended[index];
         count_settled(lane, &pending->mark);
         lane->probe_count -= pending->event && !pending->mark.tally;
+        if (pending->mark.tally && lane->account.out_of_order)
+            flag_when_ended(lane, pending);
         weights_settle(&lane->account, &pending->mark, seen_ns);
         pending->next = spare;
         spare = pending;
@@ -263,6 +296,13 @@ void pending_poll_in_background(Lane *lane, bool thorough)
     poll_marks(lane, thorough ? MAX_PENDING : BATCH);
 }
 
+static UntimedSequence close_sequence(Lane *lane)
+{
+    if (lane->open.count)
+        lanes_note_break(lane);
+    return untimed_close(&lane->open);
+}
+
 static Pending *add_mark(Lane *lane, void *event, Tally *tally, const RingEvent *record)
 {
     Pending *pending = spare;
@@ -276,7 +316,7 @@ static Pending *add_mark(Lane *lane, void *event, Tally *tally, const RingEvent 
     pending->event = event;
     pending->running_since_ns = 0;
     Mark *mark = &pending->mark;
-    mark->before = untimed_close(&lane->open);
+    mark->before = close_sequence(lane);
     mark->tally = tally;
     mark->record = *record;
     mark->queued = NO_STAMP;
@@ -310,8 +350,11 @@ void pending_add(const Command *command)
     if (unfinished_on(lane) == 1)
         lanes_show_oldest(lane, record->operation, record->enqueued_ns);
     pending_count_command();
-    if (command->event && add_mark(lane, command->event, command->tally, record))
+    Pending *added = command->event ? add_mark(lane, command->event, command->tally, record) : NULL;
+    if (added) {
+        flag_when_added(lane, added, command);
         return;
+    }
     if (record->weight)
         ring_count_drop();
     untimed_add(&lane->open, command->tally, record);
@@ -345,7 +388,7 @@ void pending_give_up(Lane *lane)
 {
     if (lane->pending_count || lane->waiters || !lane->open.count)
         return;
-    Mark mark = {.before = untimed_close(&lane->open), .record.flags = FLAG_FAILED};
+    Mark mark = {.before = close_sequence(lane), .record.flags = FLAG_FAILED};
     count_settled(lane, &mark);
     weights_settle(&lane->account, &mark, system_now_ns());
     lanes_show_oldest(lane, 0, 0);

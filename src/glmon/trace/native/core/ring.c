@@ -380,7 +380,7 @@ RingTally *ring_add_tally(uint32_t operation, uint32_t lane)
     return added;
 }
 
-void ring_add_event(const RingEvent *event, RingBounds bounds)
+bool ring_add_event(const RingEvent *event, RingBounds bounds)
 {
     if (!state.attached && system_now_ns() >= state.attach_due_ns)
         attach();
@@ -389,13 +389,14 @@ void ring_add_event(const RingEvent *event, RingBounds bounds)
     // A reader could not name an event whose operation is only in the view.
     if (!state.attached || state.capacity == 0) {
         ring_count_drop();
-        return;
+        return false;
     }
     if (state.position == state.capacity)
         state.position = 0;
     state.file->events[state.position] = *event;
     state.file->bounds[state.position++] = bounds;
     RING_STORE(state.file->header.event_count, ++state.event_count);
+    return true;
 }
 
 void ring_count_drop(void)
@@ -406,6 +407,12 @@ void ring_count_drop(void)
 void ring_set_pending(uint32_t count)
 {
     RING_STORE(state.view->header.pending, count);
+}
+
+bool ring_wants_runs(int64_t time_ns)
+{
+    uint32_t lease = __atomic_load_n(&state.view->header.lease, __ATOMIC_RELAXED);
+    return lease && (uint32_t)((time_ns >> LEASE_SHIFT) - lease) < LEASE_TICKS;
 }
 
 void ring_set_fact(Fact fact)

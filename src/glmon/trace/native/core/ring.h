@@ -1,9 +1,9 @@
 // The ring: a file in shared memory for each tracer in a process. trace/ring/reader.py reads it.
 //
 // The file is sparse, and each area below is backed by memory only as it fills. The process holds
-// a lock on it for life, which is how readers tell that it lives. It acts on nothing in it, so no
-// damage to the file can mislead it, and it never waits for a reader. A count is stored after what
-// it counts. Host times are system_now_ns.
+// a lock on it for life, which is how readers tell that it lives. It acts on nothing in it but the
+// lease, which can only switch on a bounded budget, so no damage to the file can harm it, and it
+// never waits for a reader. A count is stored after what it counts. Host times are system_now_ns.
 //
 // All functions but ring_leave and ring_forget need the lock.
 #pragma once
@@ -38,8 +38,16 @@ static inline bool kind_is_command(Kind kind)
 
 // FACT_UNCOUNTED is taken back if the counts were only waiting for room.
 typedef enum { FACT_NO_ROOM = 1, FACT_UNCOUNTED = 2 } Fact;
-enum { TIMING_HOST = 2, FLAG_FAILED = 1, FLAG_SUMMARY = 2, FLAG_INFERRED = 4, FLAG_WIDE = 8 };
-enum { WIDE_BITS = 21 };
+enum {
+    FLAG_FAILED = 1,
+    FLAG_SUMMARY = 2,
+    FLAG_INFERRED = 4,
+    FLAG_WIDE = 8,
+    FLAG_AFTER_UNTIMED = 16
+};
+enum { TIMING_HOST = 2, WIDE_BITS = 21 };
+// A lease is a host time without its lowest bits, so in ticks of 67 ms. It lasts for 3 s.
+enum { LEASE_SHIFT = 26, LEASE_TICKS = 45 };
 
 typedef struct {
     char magic[8];
@@ -51,7 +59,7 @@ typedef struct {
     uint32_t definition_bytes;
     uint32_t pending; // Commands that have not been seen to end.
     uint32_t facts;
-    uint32_t unused; // Without it, i386 would put the lanes 4 bytes earlier.
+    uint32_t lease; // When a monitor last asked for timed runs, or 0. Only monitors write it.
 } RingHeader;
 
 // What is said once is a definition: this, then its text, then its type's fields, with no padding
@@ -179,7 +187,9 @@ bool ring_add_operation(Kind kind, const char *name);
 RingLane *ring_add_lane(const char *device_name, const RingDevice *device);
 RingTally *ring_add_tally(uint32_t operation, uint32_t lane);
 
-void ring_add_event(const RingEvent *event, RingBounds bounds);
+// False if it was dropped.
+bool ring_add_event(const RingEvent *event, RingBounds bounds);
 void ring_count_drop(void);
 void ring_set_pending(uint32_t count);
 void ring_set_fact(Fact fact);
+bool ring_wants_runs(int64_t time_ns);

@@ -49,7 +49,12 @@ bool sampling_times_all(void)
     return state.time_all;
 }
 
-static uint32_t random_below(uint32_t limit)
+bool sampling_is_over_budget(void)
+{
+    return state.exceeded;
+}
+
+uint32_t sampling_random_below(uint32_t limit)
 {
     state.random = state.random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
     return (state.random >> 32) * limit >> 32;
@@ -74,7 +79,7 @@ static void start_period(int64_t time_ns)
     state.demand_ns = 0;
 }
 
-static void account(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
+void sampling_count(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
 {
     if (time_ns - state.period_start_ns >= PERIOD_NS)
         start_period(time_ns);
@@ -103,7 +108,7 @@ static void start_block(Sampler *sampler, int64_t cost_ns, double expected_ns, i
     sampler->block_size = size < 1 ? 1 : size + 0.5;
     sampler->block_start_ns = time_ns;
     sampler->position = 0;
-    sampler->drawn = random_below(sampler->block_size);
+    sampler->drawn = sampling_random_below(sampler->block_size);
 }
 
 static bool can_afford_wanted(int64_t cost_ns, int64_t time_ns)
@@ -130,7 +135,7 @@ uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, 
 {
     if (state.time_all)
         return 1;
-    account(sampler, cost_ns, time_ns);
+    sampling_count(sampler, cost_ns, time_ns);
     if (!state.exceeded || expected_ns * state.budget >= cost_ns ||
         (wanted && can_afford_wanted(cost_ns, time_ns)))
         return 1;

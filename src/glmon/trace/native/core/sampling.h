@@ -24,11 +24,15 @@ typedef struct {
 
 void sampling_start(void);
 bool sampling_times_all(void);
+bool sampling_is_over_budget(void);
+uint32_t sampling_random_below(uint32_t limit);
 
 // How many launches this one stands for, or 0 if it is not to be timed. One that is `wanted` is
 // timed outside the sample, from a quarter of the budget.
 uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, int64_t time_ns,
                          bool wanted);
+// In place of sampling_weight, for a launch that is timed from another budget.
+void sampling_count(Sampler *sampler, int64_t cost_ns, int64_t time_ns);
 // Passes over a launch if it is within a block and not the one drawn.
 static inline bool sampling_skip(Sampler *sampler)
 {

@@ -1,5 +1,6 @@
 // What a client calls: for its start, its queues, the host's builds and waits, and each command.
 #include "pending.h"
+#include "runs.h"
 #include "watcher.h"
 
 #include <stdlib.h>
@@ -42,12 +43,14 @@ static void start_afresh_in_child(void)
     watcher_forget();
     starvation.read_at_ns = 0;
     sampling_start();
+    runs_reset();
 }
 
 void tracer_start(const Client *its_client)
 {
     client = *its_client;
     sampling_start();
+    runs_reset();
     system_on_fork(start_afresh_in_child);
     atexit(ring_leave);
     ring_open();
@@ -233,10 +236,21 @@ static uint32_t choose_weight(const Command *command)
     if (sampling_times_all())
         return 1;
     Sampler *sampler = &command->tally->sampler;
-    int64_t cost_ns = command->lane->timing_cost_ns, time_ns = command->record.enqueued_ns;
+    const Lane *lane = command->lane;
+    int64_t cost_ns = lane->is_cpu ? CPU_TIMING_COST_NS : GPU_TIMING_COST_NS;
+    int64_t time_ns = command->record.enqueued_ns;
     double expected_ns = sampling_expect(sampler, ring_event_work(&command->record));
-    return sampling_weight(sampler, cost_ns, expected_ns, time_ns,
-                           would_close_well(command->lane, time_ns));
+    if (runs_under_way && !lane->is_cpu) {
+        sampling_count(sampler, cost_ns, time_ns);
+        runs_count(expected_ns, time_ns);
+        return 1;
+    }
+    uint32_t weight =
+        sampling_weight(sampler, cost_ns, expected_ns, time_ns, would_close_well(lane, time_ns));
+    // This command's mark will end all repeats, so the short way need not know of runs.
+    if (weight && !lane->is_cpu && sampling_is_over_budget() && ring_wants_runs(time_ns))
+        runs_consider(time_ns, pending_commands_ever());
+    return weight;
 }
 
 void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count, void *const *wait_list)
@@ -246,8 +260,10 @@ void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count, voi
     command->lane = lane;
     command->tally = command->label ? operations_tally(command->kind, command->label, lane->index)
                                     : operations_kernel_tally(command->kernel, lane->index);
-    if (!command->tally)
+    if (!command->tally) {
+        lanes_note_break(lane);
         return;
+    }
     lane->callers++;
     if (wait_count)
         lanes_note_wait_list(lane, wait_count, wait_list);
@@ -256,6 +272,10 @@ void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count, voi
     record->lane = lane->index;
     record->weight = choose_weight(command);
     command->timed = record->weight && pending_has_room();
+    if (command->timed) {
+        lane->timed_callers++;
+        command->earlier_commands = lane->command_count;
+    }
     if (command->blocking)
         begin_wait(&command->wait, lane, lane->command_count + 1, !command->timed,
                    record->enqueued_ns);
@@ -303,6 +323,7 @@ void tracer_end_command(Command *command, bool taken, void *programs_event)
     int64_t returned_ns = command->blocking ? system_now_ns() : 0;
     tracer_lock();
     lane->callers--;
+    lane->timed_callers -= command->timed;
     if (taken)
         count(command, programs_event);
     if (taken && command->blocking)

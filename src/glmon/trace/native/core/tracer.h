@@ -96,6 +96,7 @@ typedef struct {
     Lane *lane;
     struct Tally *tally; // NULL if it cannot be traced.
     Wait wait;
+    uint64_t earlier_commands; // The lane's count as a timed command's call began.
     uint64_t repeat_era;
     double work;
     int64_t usual_ns;

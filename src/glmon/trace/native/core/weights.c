@@ -219,7 +219,9 @@ static void record_command(TimeAccount *account, Mark *mark, double duration_ns,
     account->room_ns -= bounded ? duration_ns * record->weight : 0;
     mark->tally->baseline.settled += record->flags & FLAG_FAILED ? 0 : 1;
     mark->tally->baseline.has_run = true;
-    operations_record(mark->tally, record, (RingBounds){mark->queued, seen_ns, mark->before.count});
+    record->flags |= account->dropped_last ? FLAG_AFTER_UNTIMED : 0;
+    RingBounds bounds = {mark->queued, seen_ns, mark->before.count};
+    account->dropped_last = !operations_record(mark->tally, record, bounds);
 }
 
 static void revalue_all(TimeAccount *account, const Mark *mark)

@@ -34,8 +34,9 @@ typedef struct {
     bool out_of_order;
     QueueTraits traits;
     DeviceClock clock;
-    bool lost_track; // The last mark could not be placed.
-    int64_t free_ns; // When the last mark ended.
+    bool lost_track;   // The last mark could not be placed.
+    bool dropped_last; // The ring had no room for the last timed command's event.
+    int64_t free_ns;   // When the last mark ended.
 
     double claimed_ns; // By all of its events.
     double to_come_ns; // The sum of its baselines'.
