@@ -5,6 +5,7 @@
 
 Variants run interleaved in shuffled order, with a collector reading glmon's rings, and medians
 are compared. It exits with 1 if a target is missed. The targets for a device are for a GPU.
+The variant "counters" is "auto" with the timed runs that --counters asks for, and no sampler.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -39,8 +41,11 @@ class Bench:
         """The program's own report, and what glmon saw of it."""
         command = [self.program, "launch", *map(str, words)]
         variables |= self.variables
-        if variant in ("auto", "all"):
-            seen = tracing.run_traced(command, variables, timing=variant, live=True)
+        if variant in ("auto", "counters", "all"):
+            timing, timed_runs = variant.replace("counters", "auto"), variant == "counters"
+            seen = tracing.run_traced(
+                command, variables, timing=timing, timed_runs=timed_runs, live=True
+            )
             assert seen.launches["spin_0"] == words[0], (seen.launches, seen.notice)
             return json.loads(seen.stdout), seen
         if variant != "untraced":
@@ -73,17 +78,17 @@ class Bench:
 
     def accuracy(self, words):
         totals = defaultdict(list)
-        for timing in self.interleave(["auto", "all"]):
+        for timing in self.interleave(["auto", "counters", "all"]):
             _, seen = self.run(timing, words)
             for name in seen.kernels:
                 totals[name, timing].append((seen.total_ns(name), len(seen.events[name])))
         print(f"\nA mix of kernels, {words[0]:,} launches of each")
-        for name in seen.kernels:
+        for name, timing in product(seen.kernels, ("auto", "counters")):
             exact_ns = median(total for total, _ in totals[name, "all"])
-            errors = [abs(total / exact_ns - 1) for total, _ in totals[name, "auto"]]
-            timed = median(count for _, count in totals[name, "auto"])
+            errors = [abs(total / exact_ns - 1) for total, _ in totals[name, timing]]
+            timed = median(count for _, count in totals[name, timing])
             length = f"{exact_ns / words[0] / 1e3:.1f} us, {timed:,.0f} timed"
-            what = f"the error of auto's total for {name} ({length}; worst {max(errors):.3f})"
+            what = f"the error of {name}'s total with {timing} ({length}; worst {max(errors):.3f})"
             self.judge(what, median(errors), 0.05)
 
     def loops_per_microsecond(self):
@@ -92,7 +97,7 @@ class Bench:
 
 
 def on_fake_driver(bench):
-    variants = ["untraced", "auto", "all", "cliloader -d", "cliloader -cdt"]
+    variants = ["untraced", "auto", "counters", "all", "cliloader -d", "cliloader -cdt"]
     # The first 262,144 events also pay for the ring's memory.
     for count in 200_000, 1_000_000:
         ns = bench.compare(f"{count:,} launches", [count + 1, 1000, 0], variants, clock="cpu_s")
@@ -103,7 +108,7 @@ def on_fake_driver(bench):
 
 
 def on_device(bench):
-    variants = ["untraced", "auto", "all", "cliloader -d"]
+    variants = ["untraced", "auto", "counters", "all", "cliloader -d"]
     ns = bench.compare("100,000 tiny launches", [100_001, 1000, 0], variants)
     bench.judge("auto over untraced", ns["auto"] / ns["untraced"], 1.05)
     if bench.cliloader:
@@ -111,9 +116,12 @@ def on_device(bench):
     bench.compare("30,000, each with an event", [30_001, 1000, 0], variants, WANT_EVENTS=1)
 
     loops = bench.loops_per_microsecond()
-    ns = bench.compare("300 launches of 1 ms", [301, 1000, round(1000 * loops)], variants[:3])
-    for timing in "auto", "all":
+    ns = bench.compare("300 launches of 1 ms", [301, 1000, round(1000 * loops)], variants[:4])
+    for timing in "auto", "counters", "all":
         bench.judge(f"{timing} over untraced", ns[timing] / ns["untraced"], 1.02)
+    lengths = [round(length_us * loops) for length_us in (0, 0, 0, 900)]
+    ns = bench.compare("2,000 rounds of 900 us and 3 tiny", [2001, 14, *lengths], variants[:4])
+    bench.judge("counters over untraced", ns["counters"] / ns["untraced"], 1.02)
     bench.accuracy([10_000, 100, *(round(length_us * loops) for length_us in (0, 20, 200))])
 
 

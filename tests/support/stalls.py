@@ -54,9 +54,9 @@ def seeded_mix(seed):
     )
 
 
-def run_mix(program, variables, mix, timing="auto"):
+def run_mix(program, variables, mix, timing="auto", **options):
     """What was seen, and the stalls that the program says it made."""
-    seen = run_traced([program, "stalls", *mix], variables, timing=timing, live=True)
+    seen = run_traced([program, "stalls", *mix], variables, timing=timing, live=True, **options)
     stalls, unfinished = [], []
     for word, *numbers in map(str.split, seen.stdout.splitlines()):
         *which, time_ns = map(int, numbers)

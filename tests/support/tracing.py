@@ -129,12 +129,21 @@ def start_traced(command, variables=None, *, timing="all", **options):
     return subprocess.Popen(command, env=environ, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
 
 
-def run_traced(command, variables=None, *, status=0, live=False, **options):
-    """Runs a program to its end. Its ring is read then, and if `live` all along too."""
+def run_traced(command, variables=None, *, status=0, live=False, timed_runs=False, **options):
+    """Runs a program to its end. Its ring is read then, and if `live` all along too.
+
+    `timed_runs` is for the test program, which then waits for its lease before it starts.
+    """
+    variables = {**(variables or {}), "START_PAUSED": timed_runs or None}
     tag = uuid.uuid4().hex
     with closing(Seen(tag)) as seen:
         process = start_traced(command, variables, run_tag=tag, **options)
         try:
+            if timed_runs:
+                assert process.stdout.readline() == "paused\n", process.stderr.read()
+                seen.collector.wants_timed_runs = True
+                seen.poll()
+                print(file=process.stdin, flush=True)
             while live and process.poll() is None:
                 time.sleep(seen.poll().collector.poll_interval_s)
             seen.stdout, seen.stderr = process.communicate(timeout=200)

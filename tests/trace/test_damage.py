@@ -40,7 +40,7 @@ def the_ring():
 
 def event_count(trace):
     """Without those that stand in for lost ones."""
-    return column(trace.events, "flags").count(0)
+    return sum(not flags & Flag.SUMMARY for flags in column(trace.events, "flags"))
 
 
 def test_a_full_ring_keeps_the_newest_and_counts_the_rest(program, fake, watch):
@@ -138,7 +138,8 @@ def assert_sound(trace):
             event = event._replace(queued_ns=event.start_ns, flags=0)
         assert 0 < event.queued_ns <= event.start_ns <= event.end_ns <= Clock().now_ns() + 10**9
         assert (event.operation in operations, event.queue in queues) == (True, True)
-        assert (event.weight > 0, event.flags & ~Flag.FAILED, event.timing < 3) == (True, 0, True)
+        made_up = event.flags & ~(Flag.FAILED | Flag.AFTER_UNTIMED)
+        assert (event.weight > 0, made_up, event.timing < 3) == (True, 0, True)
     for tally in trace.tallies:
         assert (tally.operation in operations, tally.queue in queues) == (True, True)
 

@@ -13,6 +13,8 @@ from tests.support.tracing import build_fake_driver, build_program, build_toy_tr
 SCENARIOS = [
     ("launch 6000 5000 0 1000", 12_000),
     ("threads", 10_000),
+    ("training 60 1 3 2 0", 9720),
+    ("training 100 1 2 1 1", 10_800),
     ("two_devices", 8),
     ("out_of_order 200", 300),
     ("failed_dependency", 1),
@@ -86,6 +88,7 @@ def run_scenarios(sources, tmp_path, layerless, sanitizer):
                 [*prefix, *scenario.split()],
                 variables | forking | {"LD_LIBRARY_PATH": loader},
                 timing=timing,
+                timed_runs=True,
                 library_folder=os.fspath(tmp_path),
             )
             # A finding has already failed the run, by its exit status.

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from glmon.model.events import EVENT, Event, Flag, Tally, Trace
 from glmon.trace.ring.shedding import shed
+from tests.support.timed_runs import Command, hidden_commands, is_exact
 
 
 def trace_of(events, **fields):
@@ -39,7 +40,7 @@ def test_totals_survive(events, limit):
     after = shed(before, limit)
     kept = events_of(after)
     launches = totals(events, lambda event: 1)
-    assert len(kept) <= max(limit, len(launches))
+    assert len(kept) <= max(limit, len(launches) + len({event.queue for event in events}))
     assert (after.tallies, totals(kept, lambda event: 1)) == (before.tallies, launches)
     old, new = (
         totals(each, lambda event: event.end_ns - event.start_ns) for each in (events, kept)
@@ -47,6 +48,21 @@ def test_totals_survive(events, limit):
     assert all(abs(new[key] - old[key]) <= launches[key] / 2 for key in launches)
     raw = [sum(not event.flags & Flag.SUMMARY for event in each) for each in (events, kept)]
     assert after.shed - 7 == raw[0] - raw[1]
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(1, 99)), min_size=20),
+    st.integers(0, 19),
+)
+def test_no_shed_event_passes_for_idle_time(launches, limit):
+    next_trace = [(queue, 1, 5) for queue in (1, 2)]
+    events = [
+        Event(100 * at, 100 * at + length, operation=operation, queue=queue)
+        for at, (queue, operation, length) in enumerate(launches + next_trace)
+    ]
+    kept = events_of(shed(shed(trace_of(events[:-2]), limit), limit // 2)) + events[-2:]
+    matched = {Command(event.queue, *event[:2]): event for event in kept if is_exact(event)}
+    assert hidden_commands([Command(event.queue, *event[:2]) for event in events], matched) == []
 
 
 def test_a_small_trace_is_left_alone():
@@ -58,7 +74,7 @@ def test_the_longest_stay_raw_and_summaries_keep_their_place_in_time():
     events = [Event(at * 1000, at * 1000 + 10, operation=1) for at in range(10_000)]
     spike = Event(5_000_500, 5_900_000, global_x=77, operation=1)
     kept = events_of(shed(trace_of([*events, spike]), 40))
-    assert spike in kept
+    assert spike._replace(flags=Flag.AFTER_UNTIMED) in kept
     tenths = {event.start_ns // 1_000_000 for event in kept if event.flags & Flag.SUMMARY}
     assert tenths == set(range(10))
 

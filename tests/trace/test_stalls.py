@@ -62,7 +62,9 @@ def test_no_estimate_exceeds_the_time_that_the_queue_had(program, fake):
     for seed in range(3):
         mix = Mix(seed, 15_000, 10_000, 800_000, every=60, at_random=1, batch=15_000)
         seen, stalls = run_mix(program, fake, mix)
-        events = [event for each in seen.events.values() for event in each if event.flags]
+        events = [
+            event for each in seen.events.values() for event in each if event.flags & Flag.INFERRED
+        ]
         events += seen.events["spin_0"]
         had_ns = max(event.end_ns for event in events) - min(event.start_ns for event in events)
         assert 0.88 * truth_ns(mix, stalls) < device_time_ns(seen) <= 1.001 * had_ns

@@ -3,7 +3,9 @@
 // A kernel takes as many nanoseconds as its second argument says; no thread runs it, and it has
 // ended when that time has come. It is named by clCreateKernel, whatever the source holds.
 // $FAKE_ICD_PLATFORM is its name, and $FAKE_ICD_NO_PROFILING makes it refuse profiling queues.
+// $FAKE_ICD_CPU makes its devices say that they are CPUs.
 // $FAKE_ICD_TRUTH names a file that gets each stamped command's true start and end.
+// $FAKE_ICD_LOG names one that gets every kernel's queue, start and end, stamped or not.
 // $FAKE_ICD_SERIAL runs an out-of-order queue's commands in order, as a chain of events would.
 // $FAKE_ICD_NO_MARKERS leaves that call's slot empty. $FAKE_ICD_LAZY holds commands back until a
 // flush. As on Intel's driver, an event's callback runs on the thread that first asks about it.
@@ -20,6 +22,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -78,7 +81,7 @@ struct _cl_event {
 
 // A context's callback, which is called once, by the first thread to ask about any event.
 static _Atomic(void (*)(const char *, const void *, size_t, void *)) report_error;
-static FILE *truth_file;
+static FILE *truth_file, *log_file;
 static bool lazy, serial;
 static _Thread_local bool marking;
 static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER;
@@ -159,7 +162,8 @@ static cl_int device_info(cl_device_id device, INFO)
     case CL_DEVICE_EXTENSIONS:
         return TEXT("");
     case CL_DEVICE_TYPE:
-        return VALUE(cl_device_type, CL_DEVICE_TYPE_GPU);
+        return VALUE(cl_device_type,
+                     getenv("FAKE_ICD_CPU") ? CL_DEVICE_TYPE_CPU : CL_DEVICE_TYPE_GPU);
     case CL_DEVICE_PLATFORM:
         return VALUE(cl_platform_id, &platform);
     case CL_DEVICE_PARENT_DEVICE:
@@ -329,6 +333,8 @@ static cl_int enqueue(cl_command_queue queue, uint64_t duration_ns, EVENTS)
     Stamps truth = {queued_ns, queued_ns, start_ns, start_ns + duration_ns};
     if (duration_ns && truth.end > busy_until_ns)
         queue->busy_until_ns = truth.end;
+    if (log_file && duration_ns)
+        fprintf(log_file, "%lu %lu %lu\n", (uintptr_t)queue, truth.start, truth.end);
     if (!event)
         return CL_SUCCESS;
     bool stamped = queue->properties & CL_QUEUE_PROFILING_ENABLE;
@@ -352,7 +358,15 @@ static cl_int enqueue_kernel(cl_command_queue queue, cl_kernel kernel, cl_uint d
 {
     if (!kernel || !global || dimensions < 1 || dimensions > 3)
         return CL_INVALID_VALUE;
-    return enqueue(queue, kernel->duration_ns, wait_count, wait_list, event);
+    if (!log_file)
+        return enqueue(queue, kernel->duration_ns, wait_count, wait_list, event);
+    // Threads take turns, as in a real driver, and may return in another order.
+    flockfile(log_file);
+    enqueue(queue, kernel->duration_ns, wait_count, wait_list, event);
+    funlockfile(log_file);
+    if (kernel->duration_ns % 50 == 0)
+        usleep(1);
+    return CL_SUCCESS;
 }
 
 static cl_int enqueue_marker(cl_command_queue queue, cl_event *event)
@@ -591,4 +605,6 @@ __attribute__((constructor)) static void start(void)
     fake_clock_choose(getenv("FAKE_ICD_CLOCK"));
     if (getenv("FAKE_ICD_TRUTH"))
         truth_file = fopen(getenv("FAKE_ICD_TRUTH"), "w");
+    if (getenv("FAKE_ICD_LOG"))
+        log_file = fopen(getenv("FAKE_ICD_LOG"), "w");
 }

@@ -94,6 +94,8 @@ int main(int count, char **words)
     check(!scenario, name);
     arguments = words + 2;
     set_up();
+    if (getenv("START_PAUSED"))
+        pause_for_test();
     scenario();
     return 0;
 }

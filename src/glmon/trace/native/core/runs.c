@@ -1,12 +1,13 @@
 #include "runs.h"
 
 #define BUDGET 0.02
-// A program starts with this much, and can save no more.
-#define MAX_CREDIT_NS (BUDGET * SECOND)
+#define FIRST_CREDIT_NS (BUDGET * SECOND)
+// It may owe as much as it may save, since a batch is enqueued before its time is earned.
+#define MAX_CREDIT_NS (BUDGET * 2 * SECOND)
 // A run loses a reading of 1.5 ms at each end.
 #define LEAST_LENGTH_NS (20 * MILLISECOND)
 enum { LEAST_COMMANDS = 256, MAX_COMMANDS = 4096 };
-// The rest after a run, as a multiple of the time that earns its cost: with much credit and little.
+// The rest after a run, as a multiple of the time that earns its cost: in credit, and in debt.
 #define SHORT_REST 0.6
 #define LONG_REST 1.1
 #define PACE_MEMORY_NS (4.0 * SECOND)
@@ -27,7 +28,7 @@ static struct {
 void runs_reset(void)
 {
     runs_under_way = false;
-    state = (__typeof__(state)){.credit_ns = MAX_CREDIT_NS};
+    state = (__typeof__(state)){.credit_ns = FIRST_CREDIT_NS};
 }
 
 // A rest passes by commands, at the program's mean pace. By the clock it would mostly end during a
@@ -48,7 +49,7 @@ static void pass_time(int64_t time_ns, uint64_t commands)
 void runs_consider(int64_t time_ns, uint64_t commands)
 {
     pass_time(time_ns, commands);
-    if (state.rest_ns > 0 || state.credit_ns <= 0)
+    if (state.rest_ns > 0 || state.credit_ns < -MAX_CREDIT_NS)
         return;
     runs_under_way = true;
     state.start_ns = time_ns;
@@ -68,6 +69,6 @@ void runs_count(double expected_ns, int64_t time_ns)
     double cost_ns = (double)state.commands * GPU_TIMING_COST_NS;
     state.credit_ns -= cost_ns;
     double jitter = 0.5 + sampling_random_below(1024) / 1024.0;
-    double rest = state.credit_ns > MAX_CREDIT_NS / 2 ? SHORT_REST : LONG_REST;
+    double rest = state.credit_ns > 0 ? SHORT_REST : LONG_REST;
     state.rest_ns = jitter * rest * cost_ns / BUDGET;
 }

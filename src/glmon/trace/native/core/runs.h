@@ -12,8 +12,9 @@
 INTERNAL bool runs_under_way;
 
 void runs_reset(void);
-// Call at a launch that the sample has timed. A run may begin with the next, so that it never takes
-// the place of a launch that was drawn. `commands` is how many the process has enqueued.
+// Call at a launch that is drawn to stand for others. A run may begin with the next, so that it
+// never takes the place of a launch that was drawn. `commands` is how many the process has
+// enqueued.
 void runs_consider(int64_t time_ns, uint64_t commands);
 // Call for each command of a run.
 void runs_count(double expected_ns, int64_t time_ns);

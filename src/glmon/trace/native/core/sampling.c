@@ -49,11 +49,6 @@ bool sampling_times_all(void)
     return state.time_all;
 }
 
-bool sampling_is_over_budget(void)
-{
-    return state.exceeded;
-}
-
 uint32_t sampling_random_below(uint32_t limit)
 {
     state.random = state.random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);

@@ -24,7 +24,6 @@ typedef struct {
 
 void sampling_start(void);
 bool sampling_times_all(void);
-bool sampling_is_over_budget(void);
 uint32_t sampling_random_below(uint32_t limit);
 
 // How many launches this one stands for, or 0 if it is not to be timed. One that is `wanted` is

@@ -248,7 +248,7 @@ static uint32_t choose_weight(const Command *command)
     uint32_t weight =
         sampling_weight(sampler, cost_ns, expected_ns, time_ns, would_close_well(lane, time_ns));
     // This command's mark will end all repeats, so the short way need not know of runs.
-    if (weight && !lane->is_cpu && sampling_is_over_budget() && ring_wants_runs(time_ns))
+    if (weight > 1 && !lane->is_cpu && ring_wants_runs(time_ns))
         runs_consider(time_ns, pending_commands_ever());
     return weight;
 }
