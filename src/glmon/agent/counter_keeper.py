@@ -24,6 +24,11 @@ OPEN_PATIENCE_S, READ_PATIENCE_S = 30.0, 5.0
 FIRST_RETRY_S, LAST_RETRY_S = 0.5, 30.0
 # Each try takes half a second of CPU.
 _LASTING_RETRY_S = 300.0
+# Another profiler is among these.
+_MAY_PASS = (Reason.FAILED, Reason.DRIVER)
+# A library may not recover from a breakdown in the same process. But only there can it learn to ask
+# less of the hardware, so a new process gets this many tries.
+_TRIES_IN_ONE_PROCESS = 3
 _STARTING = Unavailable(
     Reason.FAILED, "still starting", ("the counters are being opened",), starting=True
 )
@@ -55,6 +60,7 @@ class HelperKeeper:
         self._served: tuple[Gpu, ...] = ()
         self._streaming: set[int] = set()
         self._as_root = False
+        self._breakdowns = 0
         self._due_s = self._opened_s = self._quiet_until_s = 0.0
         self._pause_s = FIRST_RETRY_S
         self._thread = threading.Thread(target=self._run, name=f"{vendor} counters", daemon=True)
@@ -152,7 +158,7 @@ class HelperKeeper:
             self._opened_s = time.monotonic()
         self._publish(answer.offers)
         if obstacles:
-            self._plan_retry(passing=any(each.reason is Reason.FAILED for each in obstacles))
+            self._plan_retry(passing=any(each.reason in _MAY_PASS for each in obstacles))
         if not self._streaming:
             self._end_helper()
 
@@ -167,8 +173,10 @@ class HelperKeeper:
             self._request = None
             self._publish(obstacles)
         if obstacles:
-            # A vendor's library may not recover in the same process.
-            self._end_helper()
+            self._streaming -= obstacles.keys()
+            if self._breakdowns % _TRIES_IN_ONE_PROCESS == 0:
+                self._end_helper()
+            self._breakdowns += 1
             self._plan_retry(passing=True)
 
     def _are_all_streaming(self) -> bool:

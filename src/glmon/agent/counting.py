@@ -26,7 +26,7 @@ ANSWER_PATIENCE_S = 1.0
 
 
 class Counting:
-    """Keeps the machine's `counters` up to date. Only `switch` is for other threads."""
+    """Keeps the machine's `counters` up to date. Other threads may `switch` it."""
 
     def __init__(
         self, machine: Machine, kinds: Sequence[type[GpuCounters]], settings: Settings
@@ -41,6 +41,11 @@ class Counting:
         self._asked: list[HelperKeeper] = []
         self._end_ns = self._offset_ns = 0
         self._basis: object = None
+
+    @property
+    def is_under_way(self) -> bool:
+        offers = (o for keeper in list(self._keepers.values()) for o in keeper.offers.values())
+        return any(isinstance(offer, tuple) or offer.starting for offer in offers)
 
     def switch(self, wanted: bool) -> None:
         """Takes effect at once, however far off the next sample is."""

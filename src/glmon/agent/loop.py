@@ -160,6 +160,9 @@ class Agent:
         self._traces.close()
 
     def _poll(self, collector: Collector, changes: BookmarkChanges, last: bool) -> None:
+        # Timing more launches costs the program, so not where the counters have failed.
+        counting = self._sampler is None or self._sampler.is_counting
+        collector.wants_timed_runs = self.settings.counters and counting
         trace = collector.poll(last)
         if trace and trace.queues:
             self._note_devices(trace)

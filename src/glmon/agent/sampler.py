@@ -93,8 +93,8 @@ class Sampler:
 
     @property
     def is_counting(self) -> bool:
-        """Whether any GPU's counters were running at the last sample."""
-        return any(isinstance(offer, tuple) for offer in self._machine.counters.offers.values())
+        """Whether any GPU's counters are running, or about to. For any thread."""
+        return self._counting.is_under_way
 
     def switch_counters(self, wanted: bool) -> None:
         """From any thread."""

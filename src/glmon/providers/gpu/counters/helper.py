@@ -40,7 +40,9 @@ def serve(vendor: str, search_path: Sequence[str], channel: int, lifeline: int) 
 
 def _die_with(lifeline: int) -> None:
     """Linux sends the signal, so it works on a process that is hung, stopped or another user's."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    # A group, to take in what a library has forked.
+    os.setpgid(0, 0)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     if _is_readable(lifeline, 0):
@@ -132,11 +134,12 @@ class CounterServer:
             offers = {gpu.number: self._open(gpu, request.interval_ns) for gpu in request.gpus}
             return messages.StreamsOpened(offers)
         counted, obstacles = {}, {}
-        for number, stream in self._streams.items():
+        for number, stream in list(self._streams.items()):
             stream.read_past(request.end_ns)
             counted[number] = stream.cutter.cut(*request)
             if stream.obstacle:
                 obstacles[number] = stream.obstacle
+                self._streams.pop(number).close()
         return messages.IntervalRead(request.end_ns, counted, obstacles)
 
     def _open(self, gpu: Gpu, interval_ns: int) -> tuple[Metric, ...] | Unavailable:

@@ -53,8 +53,10 @@ class GpuCounters(Provider):
                 offer = replace(offer, evidence=(*offer.evidence, card.evidence))
                 # Those that are about to come get their columns in a CSV stream.
                 specs = self.specs if offer.starting else families.INTERNALS
-                yield from (spec.metric(card.number, unavailable=offer) for spec in specs)
-            else:
+                listed = (*(s.metric(card.number) for s in specs), *card.offered.get(self.name, ()))
+                yield from {m.id: replace(m, unavailable=offer) for m in listed}.values()
+            elif offer:
+                card.offered[self.name] = tuple(m for m in offer if not m.unavailable)
                 yield from (_with_warning(card, metric) for metric in offer)
 
     def sample(self) -> Readings:
