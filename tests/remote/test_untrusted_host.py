@@ -13,6 +13,7 @@ from glmon.model.clock import SECOND, Clock
 from glmon.model.events import Program, Running, Trace, Uncounted
 from glmon.model.metrics import Burst, Metric, Unit
 from glmon.wire.frames import WireError
+from tests.support.fine_readings import counter_batch
 from tests.support.scenes import EPOCH, event, history_of, sample_batch, trace_batch
 from tests.support.sshd import link_becomes, open_ssh_feed, python39, until
 from tests.support.tools import glmon
@@ -149,6 +150,22 @@ def test_a_flood_is_slowed_and_a_burst_is_not():
     delays = [watch.delay_s(100) for _ in range(10 * guard.MESSAGES_PER_SECOND)]
     assert delays[4 * guard.MESSAGES_PER_SECOND] == 0
     assert delays[-1] == pytest.approx(5, abs=0.1)
+
+
+@pytest.mark.parametrize(("times_over", "slowed"), [(1, False), (30, True)])
+def test_the_counters_of_eight_gpus_pass_and_a_flood_of_readings_is_slowed(times_over, slowed):
+    clock = StillClock()
+    watch, batch = BatchGuard(clock), counter_batch(EPOCH, EPOCH + SECOND, gpus=8)
+    for _ in range(3):
+        clock.time_ns += SECOND
+        for _ in range(times_over):
+            assert watch.admit(batch).bursts == batch.bursts
+    assert (watch.delay_s(100) > 0) == slowed
+
+
+def test_a_reading_at_a_wild_time_costs_only_itself():
+    batch = Batch(EPOCH, bursts=(Burst("a", (1, EPOCH), (1.0, 2.0)),))
+    assert BatchGuard(StillClock()).admit(batch).bursts == (Burst("a", (EPOCH,), (2.0,)),)
 
 
 def test_uncounted_launches_are_kept_whatever_their_times():

@@ -21,7 +21,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import Burst, Unit
 from glmon.model.quantities import format_value
 from glmon.model.timeline import Window
-from glmon.recording import format_1, schema
+from glmon.recording import burst_chunks, chunks, format_1, schema
 from glmon.recording.writer import Writer
 from glmon.report.as_json import report_json
 from glmon.report.html import html_page
@@ -134,14 +134,21 @@ def figures(summary):
     return summary and (summary.minimum, summary.mean, summary.maximum)
 
 
+def a_record_for_each_reading(block):
+    (metric,), times, (values,) = block
+    records = [(at, at, metric, value) for at, value in zip(times, values, strict=True)]
+    return chunks.pack(levels.Shape.BURSTS, np.array(records, chunks.layout(levels.Shape.BURSTS)))
+
+
 def as_format_1(path, batches):
     """That format stores bursts, and nothing of what they add."""
     digester, writer = Digester(), Writer(f"{path}.new", ["box"], ["glmon"])
     digests = [digester.digest(batch) for batch in hosted(batches)]
     for digest in digests:
         digest.rows = {k: v for k, v in digest.rows.items() if k.shape.value != "refinements"}
-    for at in range(0, len(digests), 40):
-        writer.write(digests[at : at + 40])
+    with mock.patch.object(burst_chunks, "pack", a_record_for_each_reading):
+        for at in range(0, len(digests), 40):
+            writer.write(digests[at : at + 40])
     writer.close("closed")
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(
@@ -288,7 +295,8 @@ def test_the_pages_lines_end_where_any_range_does(scene):
 def test_they_outlast_the_readings_and_samples_that_they_came_from(tmp_path):
     scene = Scene(4, 6000)
     history = history_of(scene.batches, share=0.002)
-    assert not any(history.holds(k, EPOCH, ns(900_000)) for k in (levels.BURSTS, levels.SAMPLES))
+    assert not history.holds(levels.SAMPLES, EPOCH, ns(900_000))
+    assert not history.holds_bursts(history.metric_columns[POWER], EPOCH, ns(900_000))
     writer = Writer(str(tmp_path / "late.glmon"), ["box"], ["glmon"])
     writer.write_backlogs({"box": history.backlog()})
     writer.close("closed")

@@ -53,7 +53,7 @@ def test_a_sample_like_the_last_is_little_more_than_its_values():
     batch = sample_batch(EPOCH, {f"a.long.metric.id.{n}": 1.0 for n in range(30)})
     encoder = BatchEncoder()
     encoder.encode(batch)
-    assert len(encoder.encode(batch)) == 32 + 30 * 8
+    assert len(encoder.encode(batch)) == 36 + 30 * 8
 
 
 def test_text_from_an_agent_cannot_drive_the_terminal():

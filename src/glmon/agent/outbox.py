@@ -1,6 +1,7 @@
 """Batches waiting to be sent, bounded however slowly the monitor reads.
 
-Samples and traces wait apart, so that a backlog of events never makes a sample late.
+Samples and traces wait apart, so that a backlog of events never makes a sample late. Bursts
+wait apart too, and go with a sample or after it, as far as the link has room.
 """
 
 from __future__ import annotations
@@ -10,10 +11,13 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from glmon.agent.burst_queue import BurstQueue
 from glmon.model.batch import Batch
+from glmon.model.clock import SECOND
 from glmon.model.events import EVENT, Tally, Trace
 from glmon.trace.ring.shedding import shed
 from glmon.wire.bookmarks import Pages, Place, progress_messages
+from glmon.wire.bursts import MAX_READINGS
 from glmon.wire.messages import Progress
 
 MAX_SAMPLE_VALUES = 100_000
@@ -21,6 +25,8 @@ MAX_RAW_EVENTS = 250_000
 MAX_TRACES = 2000
 _EVENTS_AFTER_SHEDDING = 64
 _EVENTS_PER_BATCH = 65_536
+#: Bursts are thinned each time that a slow link has been behind with them for this long.
+_BEHIND_NS = 2 * SECOND
 
 
 class _Outbox:
@@ -37,38 +43,78 @@ class _Outbox:
     def wait(self) -> bool:
         """Until there is something to take. False once it is closed and empty."""
         with self._changed:
-            self._changed.wait_for(lambda: self._batches or self._closed)
-            return bool(self._batches)
+            self._changed.wait_for(lambda: self._has_news() or self._closed)
+            return self._has_news()
+
+    def _has_news(self) -> bool:
+        return bool(self._batches)
 
 
 class SampleOutbox(_Outbox):
-    """Under overload samples give way to a count of them."""
+    """Under overload bursts give way to longer means, and samples to a count of them."""
 
     def __init__(self) -> None:
         super().__init__()
         self._values = 0
+        self._bursts = BurstQueue()
+        self._latest_ns = 0
+        # Since bursts last caught up or were thinned: when that was, how many readings have been
+        # taken, and whether the link has held any back.
+        self._behind_from_ns = self._taken = 0
+        self._held_back = False
 
     def put(self, batch: Batch) -> None:
+        """A batch may hold only bursts, and any number of them."""
         with self._changed:
-            if self._values > MAX_SAMPLE_VALUES:
-                dropped = self._batches.pop()
-                self._values -= _size_in_values(dropped)
-                batch = replace(
-                    batch,
-                    platform=batch.platform or dropped.platform,
-                    catalogue=batch.catalogue or dropped.catalogue,
-                    interval_ns=batch.interval_ns or dropped.interval_ns,
-                    dropped_samples=dropped.dropped_samples + 1,
-                )
-            self._batches.append(batch)
-            self._values += _size_in_values(batch)
+            self._latest_ns = batch.time_ns
+            self._keep_bursts_timely()
+            self._bursts.put(batch.bursts)
+            if (rest := replace(batch, bursts=())) != Batch(batch.time_ns):
+                self._put_sample(rest)
             self._changed.notify()
 
-    def take(self) -> Batch:
+    def wait_for_sample(self, timeout_s: float) -> bool:
         with self._changed:
-            batch = self._batches.popleft()
-            self._values -= _size_in_values(batch)
-            return batch
+            self._held_back = True
+            return bool(self._changed.wait_for(lambda: self._batches, timeout_s))
+
+    def take(self, max_readings: int = MAX_READINGS) -> Batch:
+        """The next sample, if any waits. Bursts go only once no other sample would be behind."""
+        with self._changed:
+            batch = Batch(self._latest_ns)
+            if self._batches:
+                batch = self._batches.popleft()
+                self._values -= _size_in_values(batch)
+            if self._batches or not (self._bursts and max_readings):
+                return batch
+            bursts = self._bursts.take(max_readings)
+            self._taken += sum(len(burst.values) for burst in bursts)
+            return replace(batch, bursts=bursts)
+
+    def _has_news(self) -> bool:
+        return bool(self._batches or self._bursts)
+
+    def _put_sample(self, batch: Batch) -> None:
+        if self._values > MAX_SAMPLE_VALUES:
+            dropped = self._batches.pop()
+            self._values -= _size_in_values(dropped)
+            batch = replace(
+                batch,
+                platform=batch.platform or dropped.platform,
+                catalogue=batch.catalogue or dropped.catalogue,
+                interval_ns=batch.interval_ns or dropped.interval_ns,
+                dropped_samples=dropped.dropped_samples + 1,
+            )
+        self._batches.append(batch)
+        self._values += _size_in_values(batch)
+
+    def _keep_bursts_timely(self) -> None:
+        """What waits is thinned to what the link would take in half the time."""
+        if self._bursts:
+            if not self._held_back or self._latest_ns - self._behind_from_ns < _BEHIND_NS:
+                return
+            self._bursts.thin(self._taken // 2)
+        self._behind_from_ns, self._taken, self._held_back = self._latest_ns, 0, False
 
 
 class TraceOutbox(_Outbox):

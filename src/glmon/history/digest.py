@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmon.history import folding, levels, rows
+from glmon.history.bursts import BurstBlock, blocks_of
 from glmon.history.levels import Level
 from glmon.history.names import Names
 from glmon.history.refining import Refiner
@@ -17,7 +18,7 @@ from glmon.history.rows import Rows
 from glmon.model.batch import Batch, LinkState
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace, Uncounted
-from glmon.model.metrics import Burst, Sample
+from glmon.model.metrics import Sample
 
 # An event outside these bounds of its batch has a broken clock behind it. Drawn, it would stretch
 # the timeline until nothing else showed, so it counts as lost.
@@ -54,6 +55,9 @@ class Digest:
     #: Not yet merged to each level's width, and shared between levels: never change them.
     #: Rollups are left to whoever wants them, since a recorder folds a hundred samples at once.
     rows: dict[Level, Rows] = field(default_factory=dict)
+    bursts: Sequence[BurstBlock] = ()
+    #: The first and last times of bursts that a recorder has given up.
+    unkept_bursts: tuple[int, int] | None = None
     #: With lasting ids. None is no news.
     running: tuple[Running, ...] | None = None
 
@@ -83,11 +87,10 @@ class Digester:
         if batch.sample:
             digest.put([levels.SAMPLES], self._sample(batch.sample))
             digest.span = widened(digest.span, (batch.sample.start_ns, batch.sample.end_ns))
-        if batch.bursts:
-            digest.put([levels.BURSTS], rows.join([self._burst(item) for item in batch.bursts]))
+        digest.bursts = blocks_of(batch.bursts, self.names.metrics)
         self._refiner = self._refiner or Refiner(batch.time_ns)
-        taken = digest.rows.get(levels.SAMPLES), digest.rows.get(levels.BURSTS)
-        digest.put(levels.REFINEMENTS, self._refiner.add(*taken))
+        refinements = self._refiner.add(digest.rows.get(levels.SAMPLES), digest.bursts)
+        digest.put(levels.REFINEMENTS, refinements)
         lost, shed = 0, 0
         if batch.trace:
             lost = batch.trace.lost + self._add_trace(digest, batch.trace)
@@ -137,11 +140,6 @@ class Digester:
     def _sample(self, sample: Sample) -> Rows:
         values = [sample.values.get(name, math.nan) for name in self.names.metrics]
         return np.array([(sample.start_ns, sample.end_ns, values)], rows.sample_layout(len(values)))
-
-    def _burst(self, burst: Burst) -> Rows:
-        column = self.names.metrics.get(burst.metric)
-        readings = zip(burst.times_ns, burst.values, strict=False) if column is not None else ()
-        return np.array([(time, time, column, value) for time, value in readings], rows.BURST)
 
     def _add_trace(self, digest: Digest, trace: Trace) -> int:
         """Returns how many of its events were unusable."""

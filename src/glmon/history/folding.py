@@ -85,8 +85,8 @@ def rollups_of_line(line: Readings) -> Rows:
     return rollups
 
 
-def cut_down(rollup: np.void, start_ns: int, end_ns: int, lines: Mapping[int, Readings]) -> None:
-    """To this part of its time. `lines` has what is known of that part, by metric column."""
+def cut_down(rollup: np.void, start_ns: int, end_ns: int, lines: Mapping[int, Rows]) -> None:
+    """To this part of its time. `lines` has rollups of that part, by metric column."""
     share = (end_ns - start_ns) / (rollup["end_ns"] - rollup["start_ns"])
     rollup["integral"] *= share
     rollup["covered_ns"] *= share
@@ -96,11 +96,10 @@ def cut_down(rollup: np.void, start_ns: int, end_ns: int, lines: Mapping[int, Re
     )
     rollup["start_ns"], rollup["end_ns"] = start_ns, end_ns
     for column, line in lines.items():
-        lengths_ns = line.end_ns - line.start_ns
-        rollup["minimum"][column] = np.fmin.reduce(line.values, initial=np.nan)
-        rollup["maximum"][column] = np.fmax.reduce(line.values, initial=np.nan)
-        rollup["integral"][column] = line.values @ lengths_ns
-        rollup["covered_ns"][column] = lengths_ns.sum()
+        rollup["minimum"][column] = np.fmin.reduce(line["minimum"][:, 0], initial=np.nan)
+        rollup["maximum"][column] = np.fmax.reduce(line["maximum"][:, 0], initial=np.nan)
+        rollup["integral"][column] = line["integral"].sum()
+        rollup["covered_ns"][column] = line["covered_ns"].sum()
 
 
 def means_of(rollups: Rows) -> NDArray[np.float64]:

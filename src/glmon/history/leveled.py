@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from glmon.history import columns, folding, levels, refining, rows
+from glmon.history import columns, folding, levels, refining, rows, steps
+from glmon.history.bursts import BurstBlock, Times, joined
 from glmon.history.digest import widened
 from glmon.history.levels import FOREVER, Level
 from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
 from glmon.model.clock import SECOND
 from glmon.model.events import Queue
-from glmon.model.metrics import Sample
+from glmon.model.metrics import LONGEST_STEP_NS, Sample
 from glmon.model.timeline import Activity, HostState, Losses, Readings, Series, Summary, Window
 
 _METRIC_LADDER = (levels.SAMPLES, *levels.ROLLUPS)
@@ -29,7 +30,7 @@ _REFINEMENTS_OF = dict(zip(_METRIC_LADDER, levels.REFINEMENTS, strict=True))
 _NEAR_BUCKETS = 100
 #: Up to this many are quicker to sum one by one than to find in wider levels.
 _FEW_SAMPLES = 512
-#: Of a step line with bursts in it, which have some 50 readings a second.
+#: Of a step line with bursts in it, which have up to a thousand readings a second.
 _LONGEST_LINE_NS = 600 * SECOND
 
 
@@ -41,6 +42,14 @@ class LeveledTimeline(ABC):
     @abstractmethod
     def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
         """Whether the level still has all that happened in the range."""
+
+    @abstractmethod
+    def burst_blocks(self, metric: int, start_ns: int, end_ns: int) -> Iterable[BurstBlock]:
+        """At least that column's readings in the range, in blocks of that metric alone."""
+
+    @abstractmethod
+    def holds_bursts(self, metric: int, start_ns: int, end_ns: int) -> bool:
+        """Whether it still has all of that column's readings in the range."""
 
     @property
     @abstractmethod
@@ -85,8 +94,9 @@ class LeveledTimeline(ABC):
             rollups = self._trimmed(level, metric_ids, rollups, refined, *within)
         series = dict(zip(metric_ids, columns.series_in(rollups, window), strict=True))
         if refined and window.column_ns < self.latest_state().interval_ns:
-            for name, line in self._lines(refined, *limits).items():
-                (series[name],) = columns.series_in(folding.rollups_of_line(line), window)
+            edges = window.start_ns + window.column_ns * np.arange(window.columns + 1)
+            for name, line in self._lines(refined, *limits, edges).items():
+                (series[name],) = columns.series_in(line.rollups(), window)
         return series
 
     def summaries(
@@ -123,9 +133,12 @@ class LeveledTimeline(ABC):
         if not self._holds_whole(levels.SAMPLES, start_ns, end_ns):
             return None
         rollups, refined = self._refined(levels.SAMPLES, [metric_id], start_ns, end_ns)
-        if refined:
-            return self._lines(refined, start_ns, end_ns).get(metric_id)
-        return refining.step_line(_taken(rollups, 0), np.zeros(0, rows.BURST), start_ns, end_ns)
+        found = self._steps(metric_id, start_ns, end_ns) if refined else steps.NO_STEPS
+        if found is None:
+            return None
+        return refining.step_line(
+            refined.get(metric_id, _taken(rollups, 0)), found, start_ns, end_ns
+        ).readings
 
     def readings(
         self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
@@ -140,8 +153,9 @@ class LeveledTimeline(ABC):
         self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
     ) -> tuple[np.typing.NDArray[np.int64], np.typing.NDArray[np.float64]]:
         found = self._bursts(metric_id, *_limits(start_ns, end_ns))
-        found = found.take(np.argsort(found["start_ns"], kind="stable"))
-        return found["start_ns"], found["value"]
+        if found is None:
+            return np.zeros(0, np.int64), np.zeros(0)
+        return found.times_ns.copy(), found.values[0].astype(np.float64)
 
     def values_at(self, at_ns: int) -> tuple[dict[str, float], int | None]:
         """The values of the sample that covers an instant, and when that sample ended."""
@@ -295,32 +309,43 @@ class LeveledTimeline(ABC):
                 finer_parts.append(self._trimmed(finer, metric_ids, inner, inner_refined, *part))
                 kept[index] = False
                 continue
-            lines = self._lines(refined, *part)
-            folding.cut_down(row, *part, {metric_ids.index(n): line for n, line in lines.items()})
+            lines = self._lines(refined, *part, np.array(part)).items()
+            folding.cut_down(row, *part, {metric_ids.index(n): line.rollups() for n, line in lines})
         if not finer_parts:
             return rollups
         found = rows.join([rollups.compress(kept), *finer_parts])
         return found.take(np.argsort(found["start_ns"], kind="stable"))
 
     def _lines(
-        self, samples: Mapping[str, Readings], start_ns: int, end_ns: int
-    ) -> dict[str, Readings]:
-        """The step line of each, or none if their bursts are forgotten or too many."""
-        # Whether a reading holds into the range depends on the one before it.
-        reach = start_ns - 2 * refining.LONGEST_STEP_NS, end_ns + refining.LONGEST_STEP_NS + 1
-        if end_ns - start_ns > _LONGEST_LINE_NS or not self.holds(levels.BURSTS, *reach):
-            return {}
-        return {
-            name: refining.step_line(taken, self._bursts(name, *reach), start_ns, end_ns)
-            for name, taken in samples.items()
-        }
+        self, samples: Mapping[str, Readings], start_ns: int, end_ns: int, edges_ns: Times
+    ) -> dict[str, refining.StepLine]:
+        """The step line of each that has one, in no more detail than tells these edges apart."""
+        lines = {}
+        for name, taken in samples.items():
+            if (found := self._steps(name, start_ns, end_ns)) is not None:
+                edges = np.concatenate((edges_ns, taken.start_ns, taken.end_ns, [start_ns, end_ns]))
+                fewer = steps.merged(found, np.unique(edges))
+                lines[name] = refining.step_line(taken, fewer, start_ns, end_ns)
+        return lines
 
-    def _bursts(self, metric_id: str, start_ns: int, end_ns: int) -> Rows:
-        column = self.metric_columns.get(metric_id, -1)
-        chunks = self._overlapping(levels.BURSTS, start_ns, end_ns)
-        return rows.join(
-            [c.compress(c["metric"].astype(int) == column) for c in chunks], rows.BURST
-        )
+    def _steps(self, metric_id: str, start_ns: int, end_ns: int) -> steps.Steps | None:
+        """Those in and near the range, or None if they are forgotten or too many."""
+        # Whether a reading holds into the range depends on the one before it.
+        reach = start_ns - 2 * LONGEST_STEP_NS, end_ns + LONGEST_STEP_NS + 1
+        column = self.metric_columns[metric_id]
+        if end_ns - start_ns > _LONGEST_LINE_NS or not self.holds_bursts(column, *reach):
+            return None
+        found = self._bursts(metric_id, *reach)
+        return next(steps.steps_of(found, {}), steps.NO_STEPS) if found else steps.NO_STEPS
+
+    def _bursts(self, metric_id: str, start_ns: int, end_ns: int) -> BurstBlock | None:
+        column = self.metric_columns.get(metric_id)
+        blocks = [] if column is None else list(self.burst_blocks(column, start_ns, end_ns))
+        if not blocks:
+            return None
+        whole = joined(blocks)
+        first, last = whole.times_ns.searchsorted([start_ns, end_ns])
+        return whole.part(slice(first, last)) if first < last else None
 
     def _level_for(self, ladder: Sequence[Level], window: Window) -> Level:
         """The widest level whose buckets are narrow enough to draw these columns unchanged."""

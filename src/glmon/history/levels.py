@@ -39,6 +39,7 @@ def _ladder(shape: Shape, *widths_ns: int) -> tuple[Level, ...]:
 
 EVENTS = Level(Shape.EVENTS)
 SAMPLES = Level(Shape.SAMPLES)
+#: Kept as `bursts.BurstBlock`s and not as rows, so it is not among `ALL`.
 BURSTS = Level(Shape.BURSTS)
 
 # Each ladder runs from the finest level to the widest.
@@ -50,4 +51,4 @@ ROLLUPS = _ladder(Shape.ROLLUPS, *_WIDE, FOREVER)
 REFINEMENTS = _ladder(Shape.REFINEMENTS, 0, *_WIDE, FOREVER)
 LOSSES = _ladder(Shape.LOSSES, 0, *_WIDE, FOREVER)
 
-ALL = (EVENTS, SAMPLES, BURSTS, *SPANS, *LAUNCHES, *DURATIONS, *ROLLUPS, *REFINEMENTS, *LOSSES)
+ALL = (EVENTS, SAMPLES, *SPANS, *LAUNCHES, *DURATIONS, *ROLLUPS, *REFINEMENTS, *LOSSES)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from glmon.history import folding, levels
+from glmon.history.bursts import BurstBlock, BurstStore
 from glmon.history.digest import REMEMBERED, Digest, Digester, StateChange, widened
 from glmon.history.level_store import LevelStore
 from glmon.history.leveled import LeveledTimeline
@@ -33,6 +34,8 @@ _KEEP_BYTES = {
     Shape.REFINEMENTS: 16 * _MIB,
 }
 _KEEP_BYTES_OTHERWISE = 4 * _MIB
+#: Nine minutes of one GPU's counters beside an hour of its power readings; a minute for eight GPUs.
+_KEEP_BURST_BYTES = 48 * _MIB
 _MAX_MARKERS = 10_000
 #: For each field whose earlier values are kept.
 _MAX_CHANGES = 256
@@ -51,6 +54,7 @@ class Backlog(NamedTuple):
     rows: Mapping[Level, Sequence[Rows]]
     #: Each level has forgotten what came before this.
     complete_from_ns: Mapping[Level, int]
+    bursts: Sequence[BurstBlock] = ()
 
 
 class History(LeveledTimeline):
@@ -71,6 +75,7 @@ class History(LeveledTimeline):
             )
             for level in levels.ALL
         }
+        self._burst_store = BurstStore(_HOUR, int(share * _KEEP_BURST_BYTES))
         self._span: tuple[int, int] | None = None
         self._state = HostState()
         self._changes: dict[str, deque[StateChange]] = {
@@ -84,6 +89,8 @@ class History(LeveledTimeline):
         with self._lock:
             for level, new_rows in digest.rows.items():
                 self._tables[level].append(new_rows)
+            for block in digest.bursts:
+                self._burst_store.append(block)
             if batch.sample:
                 rollups = folding.rollups_of(digest.rows[levels.SAMPLES])
                 for level in levels.ROLLUPS:
@@ -114,7 +121,7 @@ class History(LeveledTimeline):
     @property
     def nbytes(self) -> int:
         with self._lock:
-            return sum(table.nbytes for table in self._tables.values())
+            return sum(table.nbytes for table in (*self._tables.values(), self._burst_store))
 
     def markers(self) -> Sequence[Marker]:
         return self._markers
@@ -143,6 +150,13 @@ class History(LeveledTimeline):
     def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
         return max(start_ns, 0) >= self._tables[level].complete_from_ns
 
+    def burst_blocks(self, metric: int, start_ns: int, end_ns: int) -> Iterable[BurstBlock]:
+        with self._lock:
+            return self._burst_store.blocks(metric, start_ns, end_ns)
+
+    def holds_bursts(self, metric: int, start_ns: int, end_ns: int) -> bool:
+        return max(start_ns, 0) >= self._burst_store.complete_from_ns(metric)
+
     def backlog(self) -> Backlog:
         """Costs no copying. Call it between one `add` and the next."""
         with self._lock:
@@ -155,7 +169,9 @@ class History(LeveledTimeline):
                 self.span(),
                 self._state.running,
                 {level: table.chunks(0, FOREVER) for level, table in self._tables.items()},
-                {level: table.complete_from_ns for level, table in self._tables.items()},
+                {level: table.complete_from_ns for level, table in self._tables.items()}
+                | {levels.BURSTS: self._burst_store.complete_from_ns()},
+                self._burst_store.all_blocks(),
             )
 
     def _update_state(self, digest: Digest) -> None:

@@ -9,29 +9,44 @@ Readings count during samples, and in the lead-in to one that follows no other.
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from itertools import pairwise
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glmon.history import folding, rows
+from glmon.history.bursts import BurstBlock, Times
 from glmon.history.rows import Rows
-from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.timeline import MOST_BELIEVED, Readings, chosen
+from glmon.history.steps import Steps, chained, merged, overlaps, steps_of
+from glmon.model.clock import SECOND
+from glmon.model.metrics import LONGEST_STEP_NS
+from glmon.model.timeline import Readings, chosen
 
-#: After a longer silence than this, a reading tells only of its own instant.
-LONGEST_STEP_NS = 250 * MILLISECOND
 #: A device's record goes back about this far, so it covers the time that an agent takes to start.
 _LEAD_IN_NS = 3 * SECOND
 #: How long a sample stays open to readings that come after it.
 _LATEST_NS = 30 * SECOND
 _MOST_OPEN_SAMPLES = 4096
-_MOST_WAITING = 1 << 16
+#: Of readings that wait for their sample. Past it they are merged, which keeps their figures.
+_MOST_WAITING = 1 << 18
+#: What a piece costs apart from its readings, in readings.
+_PIECE_READINGS = 256
 
-Indices = NDArray[np.intp]
-Integers = NDArray[np.int64]
+
+class StepLine(NamedTuple):
+    """One metric through time. Steps that have been merged have extremes apart from their mean."""
+
+    readings: Readings
+    minimum: NDArray[np.float64]
+    maximum: NDArray[np.float64]
+
+    def rollups(self) -> Rows:
+        rollups = folding.rollups_of_line(self.readings)
+        rollups["minimum"][:, 0], rollups["maximum"][:, 0] = self.minimum, self.maximum
+        return rollups
 
 
 class Refiner:
@@ -41,41 +56,63 @@ class Refiner:
         self._sampled_ns = since_ns
         self._open: deque[tuple[int, Rows]] = deque(maxlen=_MOST_OPEN_SAMPLES)
         #: Steps that reach past the last sample.
-        self._waiting = np.zeros(0, rows.BURST)
+        self._waiting: list[Steps] = []
+        self._waiting_size = 0
         self._last_read_ns: dict[int, int] = {}
 
-    def add(self, samples: Rows | None, bursts: Rows | None) -> Rows:
+    def add(self, samples: Rows | None, bursts: Sequence[BurstBlock]) -> Rows:
         """What they add to the rollups of samples, this one's and earlier ones'."""
         found = []
         if samples is not None:
             samples = _with_lead_ins(samples, self._sampled_ns)
             self._sampled_ns = int(samples["end_ns"][-1])
-            if len(self._waiting):
-                found.append(_refinements(samples, self._waiting))
+            for steps in self._take_waiting():
+                found.append(_refinements(samples, steps))
+                self._wait(steps)
             while self._open and self._open[0][0] < samples["start_ns"][0] - _LATEST_NS:
                 self._open.popleft()
             self._open.append((self._sampled_ns, samples))
-        if bursts is not None:
-            steps = _steps_of(bursts, self._last_read_ns)
-            since_ns = int(steps["start_ns"].min(initial=np.iinfo(np.int64).max))
-            if reached := [each for end_ns, each in self._open if end_ns > since_ns]:
-                found.append(_refinements(rows.join(reached), steps))
-            self._waiting = rows.join([self._waiting, steps])[-_MOST_WAITING:]
-        if len(self._waiting):
-            self._waiting = self._waiting.compress(self._waiting["end_ns"] > self._sampled_ns)
+        if self._waiting_size > _MOST_WAITING:
+            self._merge_waiting()
+        for block in bursts:
+            for steps in steps_of(block, self._last_read_ns):
+                if reached := self._open_after(int(steps.start_ns[0])):
+                    found.append(_refinements(rows.join(reached), steps))
+                self._wait(steps)
         return rows.join(found, rows.REFINEMENT)
+
+    def _open_after(self, time_ns: int) -> list[Rows]:
+        later = takewhile(lambda each: each[0] > time_ns, reversed(self._open))
+        return [samples for _, samples in later][::-1]
+
+    def _wait(self, steps: Steps) -> None:
+        if steps.end_ns[-1] > self._sampled_ns:
+            self._waiting.append(steps.chosen(steps.end_ns > self._sampled_ns))
+            self._waiting_size += _size(self._waiting[-1])
+
+    def _take_waiting(self) -> list[Steps]:
+        alike = defaultdict(list)
+        for steps in self._waiting:
+            alike[steps.metrics].append(steps)
+        self._waiting, self._waiting_size = [], 0
+        return list(map(chained, alike.values()))
+
+    def _merge_waiting(self) -> None:
+        """They are all for one long sample. What is still too much is given up."""
+        for steps in self._take_waiting():
+            fewer = merged(steps, np.array([self._sampled_ns]))
+            if self._waiting_size + _size(fewer) <= _MOST_WAITING // 2:
+                self._wait(fewer)
 
 
 def refinements_of(
-    bursts: Iterable[Rows], samples_in: Callable[[int, int], Iterable[Rows]], since_ns: int
+    bursts: Iterable[BurstBlock], samples_in: Callable[[int, int], Iterable[Rows]], since_ns: int
 ) -> Rows:
     """What a `Refiner` would have given for these bursts, which are in the order that they came."""
     found: list[Rows] = []
     last_read_ns: dict[int, int] = {}
-    for piece in bursts:
-        if not len(steps := _steps_of(piece, last_read_ns)):
-            continue
-        (first_ns, last_ns), sampled_ns = rows.extent(steps), since_ns
+    for steps in (steps for block in bursts for steps in steps_of(block, last_read_ns)):
+        first_ns, last_ns, sampled_ns = int(steps.start_ns[0]), int(steps.end_ns[-1]), since_ns
         for samples in samples_in(first_ns - _LEAD_IN_NS, last_ns + _LEAD_IN_NS):
             found.append(_refinements(_with_lead_ins(samples, sampled_ns), steps))
             sampled_ns = int(samples["end_ns"][-1])
@@ -102,16 +139,15 @@ def refine(rollups: Rows, refinements: Rows, metrics: Mapping[int, int]) -> None
             how.at(rollups[name][:, column], owners[mine], refinements[name][mine])
 
 
-def step_line(samples: Readings, bursts: Rows, start_ns: int, end_ns: int) -> Readings:
+def step_line(samples: Readings, steps: Steps, start_ns: int, end_ns: int) -> StepLine:
     """One metric's, within the range. `samples` are in time order, with NaN for no value."""
-    steps = _steps_of(bursts, {})
     starts, ends = np.maximum(samples.start_ns, start_ns), np.minimum(samples.end_ns, end_ns)
-    step, sample, lefts, rights = _overlaps(steps, starts, ends)
-    values = steps["value"][step]
+    step, sample, lefts, rights = overlaps(steps, starts, ends)
+    figures = [figure[0, step].astype(np.float64) for figure in steps[3:]]
 
     lowest, highest = np.full((2, len(starts)), np.nan)
-    np.fmin.at(lowest, sample, values)
-    np.fmax.at(highest, sample, values)
+    np.fmin.at(lowest, sample, figures[1])
+    np.fmax.at(highest, sample, figures[2])
     whole = (starts == samples.start_ns) & (ends == samples.end_ns)
     # A sample that is a glance may have seen what the readings missed. It keeps its last instant.
     beyond = whole & ((samples.values < lowest) | (samples.values > highest))
@@ -123,28 +159,31 @@ def step_line(samples: Readings, bursts: Rows, start_ns: int, end_ns: int) -> Re
     left_over = closes > opens
     opens, closes, owners = opens[left_over], closes[left_over], np.sort(owners)[left_over]
     standing = _standing(steps, chosen(samples, owners), opens)
-    line = Readings(
-        np.concatenate((lefts, opens, ends[beyond] - 1)),
-        np.concatenate((rights, closes, ends[beyond])),
-        np.concatenate((values, standing, samples.values[beyond])),
+    line_starts = np.concatenate((lefts, opens, ends[beyond] - 1))
+    line_ends = np.concatenate((rights, closes, ends[beyond]))
+    values, minimum, maximum = (
+        np.concatenate((figure, standing, samples.values[beyond])) for figure in figures
     )
-    order = np.lexsort((line.start_ns, line.end_ns))
-    return chosen(line, order[~np.isnan(line.values[order])])
+    order = np.lexsort((line_starts, line_ends))
+    order = order[~np.isnan(values[order])]
+    line = chosen(Readings(line_starts, line_ends, values), order)
+    return StepLine(line, minimum[order], maximum[order])
 
 
-def _standing(steps: Rows, samples: Readings, from_ns: Integers) -> NDArray[np.float64]:
+def _standing(steps: Steps, samples: Readings, from_ns: Times) -> NDArray[np.float64]:
     """The value of each sample from a time in it for which there is no reading.
 
     Its last moments may only be waiting for the next reading. Its mean would show there as a spike
     that never was, so the reading before stays. A whole sample's rollup does without this.
     """
-    if not len(steps):
+    if not len(steps.end_ns):
         return samples.values
-    before = steps[steps["end_ns"].searchsorted(from_ns, "right") - 1]
-    read_ns = before["end_ns"]
-    stays = (samples.start_ns < read_ns) & (read_ns <= from_ns) & (read_ns - before["start_ns"] > 1)
+    before = steps.end_ns.searchsorted(from_ns, "right") - 1
+    read_ns = steps.end_ns[before]
+    stays = (samples.start_ns < read_ns) & (read_ns <= from_ns)
+    stays &= read_ns - steps.start_ns[before] > 1
     stays &= (samples.end_ns - read_ns <= LONGEST_STEP_NS) & ~np.isnan(samples.values)
-    return np.where(stays, before["value"], samples.values)
+    return np.where(stays, steps.mean[0, before], samples.values)
 
 
 def _with_lead_ins(samples: Rows, sampled_ns: int) -> Rows:
@@ -157,59 +196,37 @@ def _with_lead_ins(samples: Rows, sampled_ns: int) -> Rows:
     return np.insert(samples, late, _blanks(froms[late], starts[late], samples))
 
 
-def _blanks(starts: Integers, ends: Integers, like: Rows) -> Rows:
+def _blanks(starts: Times, ends: Times, like: Rows) -> Rows:
     blanks = np.empty(len(starts), rows.sample_layout(rows.metric_count(like)))
     blanks["start_ns"], blanks["end_ns"], blanks["values"] = starts, ends, np.nan
     return blanks
 
 
-def _steps_of(bursts: Rows, last_read_ns: dict[int, int]) -> Rows:
-    """Each reading with the time that it holds for. Brings `last_read_ns` up to date."""
-    believed = bursts.compress(np.abs(bursts["value"]) < MOST_BELIEVED)
-    steps = believed.take(np.lexsort((believed["end_ns"], believed["metric"])))
-    times, metrics = steps["end_ns"], steps["metric"]
-    before = np.empty_like(times)
-    bounds = [0, *((metrics[1:] != metrics[:-1]).nonzero()[0] + 1).tolist(), len(steps)]
-    for first, last in pairwise(bounds if len(steps) else ()):
-        metric = int(metrics[first])
-        before[first] = known_ns = last_read_ns.get(metric, -LONGEST_STEP_NS - 1)
-        before[first + 1 : last] = np.maximum(times[first : last - 1], known_ns)
-        last_read_ns[metric] = max(int(times[last - 1]), known_ns)
-    follows = (before < times) & (times - before <= LONGEST_STEP_NS)
-    steps["start_ns"] = np.where(follows, before, times - 1)
-    return steps
+def _size(steps: Steps) -> int:
+    return steps.mean.size + _PIECE_READINGS
 
 
-def _overlaps(
-    steps: Rows, starts: Integers, ends: Integers
-) -> tuple[Indices, Indices, Integers, Integers]:
-    """For each time that a step and an interval share: which two, and its start and end."""
-    firsts = ends.searchsorted(steps["start_ns"], "right")
-    counts = np.maximum(starts.searchsorted(steps["end_ns"]) - firsts, 0)
-    step = np.repeat(np.arange(len(steps)), counts)
-    interval = np.arange(len(step)) + np.repeat(firsts - (counts.cumsum() - counts), counts)
-    lefts = np.maximum(steps["start_ns"][step], starts[interval])
-    rights = np.minimum(steps["end_ns"][step], ends[interval])
-    shared = rights > lefts
-    return step[shared], interval[shared], lefts[shared], rights[shared]
-
-
-def _refinements(samples: Rows, steps: Rows) -> Rows:
-    step, sample, lefts, rights = _overlaps(steps, samples["start_ns"], samples["end_ns"])
-    metrics, values = steps["metric"][step], steps["value"][step]
-    sampled = np.full(len(step), np.nan)
-    listed = metrics < rows.metric_count(samples)
-    sampled[listed] = samples["values"][sample[listed], metrics[listed]]
+def _refinements(samples: Rows, steps: Steps) -> Rows:
+    step, sample, lefts, rights = overlaps(steps, samples["start_ns"], samples["end_ns"])
+    if not len(step):
+        return np.zeros(0, rows.REFINEMENT)
+    firsts = np.append(0, (sample[1:] != sample[:-1]).nonzero()[0] + 1)
+    reached, metrics = samples[sample[firsts]], np.array(steps.metrics)
+    # Each of these has a row for each metric, and a column for each sample that is reached.
+    sampled = rows.with_metrics(reached, steps.metrics)["values"].T
     missing = np.isnan(sampled)
+    lengths_ns = (rights - lefts).astype(np.float64)
     # An instant takes no time from a sample.
-    lengths_ns = np.where(missing | (rights - lefts > 1), rights - lefts, 0)
-    columns = {
-        "start_ns": samples["start_ns"][sample],
-        "end_ns": samples["end_ns"][sample],
-        "metric": metrics,
-        "minimum": values,
-        "maximum": values,
-        "integral": (values - np.where(missing, 0, sampled)) * lengths_ns,
-        "covered_ns": lengths_ns * missing,
-    }
-    return rows.group(columns, rows.REFINEMENT, 1)
+    held_ns = np.where(lengths_ns > 1, lengths_ns, 0)
+    means = steps.mean.take(step, axis=1)
+    changes = means - np.repeat(np.nan_to_num(sampled), np.diff(firsts, append=len(step)), axis=1)
+    found = np.empty(sampled.shape, rows.REFINEMENT)
+    found["start_ns"], found["end_ns"] = reached["start_ns"], reached["end_ns"]
+    found["metric"] = metrics[:, None]
+    found["minimum"] = np.minimum.reduceat(steps.minimum.take(step, axis=1), firsts, axis=1)
+    found["maximum"] = np.maximum.reduceat(steps.maximum.take(step, axis=1), firsts, axis=1)
+    found["integral"] = np.add.reduceat(changes * held_ns, firsts, axis=1)
+    if missing.any():
+        found["integral"] += missing * np.add.reduceat(means * (lengths_ns - held_ns), firsts, 1)
+    found["covered_ns"] = missing * np.add.reduceat(lengths_ns, firsts)
+    return found.T.reshape(-1)

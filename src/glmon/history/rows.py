@@ -34,7 +34,6 @@ DURATION = np.dtype(
         *[(name, "<f8") for name in ("total_ns", "delay_ns")],
     ]
 )
-BURST = np.dtype([*_TIMES, ("metric", "<u4"), ("value", "<f8")])
 #: How each figure of a refinement joins that of a rollup.
 REFINED: dict[str, np.ufunc] = {
     "minimum": np.fmin,

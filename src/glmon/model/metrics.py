@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Optional
 
+from glmon.model.clock import MILLISECOND
 from glmon.model.text import capitalised
 
 
@@ -121,6 +123,26 @@ class Burst:
     metric: str
     times_ns: tuple[int, ...]
     values: tuple[float, ...]
+
+
+#: A reading of a burst holds back to the one before it. After a longer silence than this, it tells
+#: only of its own instant.
+LONGEST_STEP_NS = 250 * MILLISECOND
+#: Leaves room to add or subtract two times in 64 bits.
+LATEST_READING_NS = (1 << 62) - 1
+
+
+def bundles_of(bursts: Iterable[Burst]) -> list[list[Burst]]:
+    """Neighbours that have the same times go together. A time or value with no pair is left out."""
+    bundles: list[list[Burst]] = []
+    for burst in bursts:
+        count = min(len(burst.times_ns), len(burst.values))
+        paired = Burst(burst.metric, tuple(burst.times_ns[:count]), tuple(burst.values[:count]))
+        if bundles and bundles[-1][0].times_ns == paired.times_ns:
+            bundles[-1].append(paired)
+        else:
+            bundles.append([paired])
+    return bundles
 
 
 @dataclass(frozen=True)

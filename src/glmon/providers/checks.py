@@ -15,7 +15,16 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from glmon.model.metrics import Burst, Metric, Process, Quality, Reason, Unavailable, Unit
+from glmon.model.metrics import (
+    LATEST_READING_NS,
+    Burst,
+    Metric,
+    Process,
+    Quality,
+    Reason,
+    Unavailable,
+    Unit,
+)
 from glmon.model.text import printable
 
 _ID = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
@@ -63,12 +72,24 @@ def _checked_reason(reason: Unavailable) -> Unavailable:
 
 
 def checked_burst(burst: Burst, metric: Metric) -> Burst:
-    kept = [
-        (time_ns, value)
-        for time_ns, value in zip(burst.times_ns, burst.values)
-        if math.isfinite(value) and is_possible(value, metric.unit, metric.maximum)
-    ]
-    return Burst(burst.metric, tuple(int(t) for t, _ in kept), tuple(float(v) for _, v in kept))
+    def is_sound(time_ns: int, value: float) -> bool:
+        in_time = 0 <= time_ns <= LATEST_READING_NS
+        return in_time and math.isfinite(value) and is_possible(value, metric.unit, metric.maximum)
+
+    times, values = tuple(burst.times_ns), tuple(burst.values)
+    # There may be thousands. Usually their extremes speak for them all.
+    if not (
+        len(times) == len(values) > 0
+        and metric.unit not in _FROM_REGISTERS
+        and math.isfinite(total := sum(values))
+        and type(total) is float
+        and type(sum(times)) is int
+        and is_sound(min(times), min(values))
+        and is_sound(max(times), max(values))
+    ):
+        kept = [pair for pair in zip(times, values) if is_sound(*pair)]
+        times, values = tuple(int(t) for t, _ in kept), tuple(float(v) for _, v in kept)
+    return Burst(burst.metric, times, values)
 
 
 def checked_process(process: Process) -> Process:

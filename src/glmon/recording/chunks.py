@@ -41,7 +41,6 @@ IN_MEMORY = {
     Shape.SPANS: rows.SPAN,
     Shape.LAUNCHES: rows.LAUNCH,
     Shape.DURATIONS: rows.DURATION,
-    Shape.BURSTS: rows.BURST,
     Shape.REFINEMENTS: rows.REFINEMENT,
     Shape.LOSSES: rows.LOSS,
 }
@@ -112,7 +111,9 @@ def unpack(stored: Sequence[Row]) -> Rows:
         _check(found, min(c.start_ns for c in stored), max(c.end_ns for c in stored))
     except (ValueError, KeyError, struct.error, zlib.error) as error:
         raise DamageError(f"chunk {stored[0].id} cannot be read: {error}") from None
-    return _converted(found, IN_MEMORY.get(shape, rows.rollup_layout(metrics)))
+    if shape is Shape.ROLLUPS:
+        return _converted(found, rows.rollup_layout(metrics))
+    return _converted(found, IN_MEMORY.get(shape, found.dtype))
 
 
 def _expand(chunk: Row, shape: Shape, metrics: int) -> NDArray[np.uint8]:

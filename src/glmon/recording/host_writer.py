@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmon.history import folding, levels, rows
+from glmon.history.bursts import BurstBlock, gathered, stacked
 from glmon.history.digest import Digest, StateChange, widened
 from glmon.history.levels import FOREVER, Level
 from glmon.history.live import Backlog
@@ -19,7 +20,7 @@ from glmon.model.batch import Marker
 from glmon.model.clock import SECOND
 from glmon.model.events import Flag, Operation, Queue, Running
 from glmon.model.metrics import Metric
-from glmon.recording import chunks, documents, schema
+from glmon.recording import burst_chunks, chunks, documents, schema
 from glmon.recording.schema import BASES, FINE_SPANS, SECOND_SPANS
 from glmon.recording.shortlist import OVERFLOW_NOTE, Shortlist
 from glmon.recording.store import Store
@@ -32,8 +33,11 @@ _SECOND_ROW = np.dtype(
 )
 
 
-def without_events(digest: Digest) -> None:
-    """Gives up a digest's raw events for their summaries, and counts them as shed."""
+def without_detail(digest: Digest) -> None:
+    """Gives up a digest's raw events and bursts for their summaries. The events count as shed."""
+    for block in digest.bursts:
+        digest.unkept_bursts = widened(digest.unkept_bursts, block.extent)
+    digest.bursts = ()
     events = digest.rows.pop(levels.EVENTS, None)
     if events is not None:
         raw = np.count_nonzero(events["flags"] & Flag.SUMMARY.value == 0)
@@ -51,7 +55,7 @@ class HostWriter:
         self._queues: dict[int, Queue] = {}
         self._latest: dict[str, StateChange] = {}
         self._catalogue_rows: dict[str, tuple[Metric, int]] = {}
-        self._hole: tuple[int, int] | None = None
+        self._holes: dict[Level, tuple[int, int]] = {}
         self._shortlist = Shortlist()
         self._sampled_from_ns = FOREVER
         self._write_host()
@@ -71,6 +75,7 @@ class HostWriter:
                 self._write_samples(level_rows, feeds_ns=0)
             else:
                 self._write_chunks(level, level_rows, feeds_ns=0)
+        self._write_bursts(stacked(backlog.bursts))
         for level, complete_from_ns in backlog.complete_from_ns.items():
             if complete_from_ns:
                 self._write_hole(level, 0, complete_from_ns)
@@ -79,8 +84,8 @@ class HostWriter:
         self._write_host()
 
     def write(self, digests: Sequence[Digest], *, events_over: bool) -> None:
-        """`events_over` says that no more raw events will be stored, and few kernels' seconds."""
-        gathered: dict[Level, list[Rows]] = defaultdict(list)
+        """`events_over` says to store no more raw events or bursts, and few kernels' seconds."""
+        new: dict[Level, list[Rows]] = defaultdict(list)
         unkept: list[Rows] = []
         for digest in digests:
             self._write_names(digest.metrics, digest.operations, digest.queues)
@@ -88,23 +93,26 @@ class HostWriter:
             self._span = widened(self._span, digest.span)
             self._running = self._running if digest.running is None else digest.running
             if events_over:
-                without_events(digest)
+                without_detail(digest)
             for level, new_rows in digest.rows.items():
-                gathered[level].append(new_rows)
+                new[level].append(new_rows)
             if levels.EVENTS not in digest.rows and SECOND_SPANS in digest.rows:
                 unkept.append(digest.rows[SECOND_SPANS])
-        if levels.SAMPLES in gathered:
-            samples = rows.join(gathered.pop(levels.SAMPLES))
+        if levels.SAMPLES in new:
+            samples = rows.join(new.pop(levels.SAMPLES))
             self._write_samples(samples, FOREVER)
             self._store.feed_outlines(self._number, levels.SAMPLES.shape, samples)
-        if refinements := gathered.pop(levels.REFINEMENTS[0], None):
-            own = self._own_refinements(rows.join(refinements))
-            gathered |= {levels.REFINEMENTS[0]: [own]} if len(own) else {}
-        if gathered:
-            self._write_trace(gathered, shortlisted=events_over)
+        if refinements := new.pop(levels.REFINEMENTS[0], None):
+            own = self._own_refinements(rows.merge(rows.join(refinements), 1))
+            new |= {levels.REFINEMENTS[0]: [own]} if len(own) else {}
+        if new:
+            self._write_trace(new, shortlisted=events_over)
+        self._write_bursts(gathered(block for digest in digests for block in digest.bursts))
         if unkept:
             first, last = rows.extent(rows.join(unkept))
-            self._note_missing_events(first, FOREVER if events_over else last + 1)
+            self._note_missing((levels.EVENTS, *FINE_SPANS), first, last, for_good=events_over)
+        if times := [time_ns for digest in digests for time_ns in digest.unkept_bursts or ()]:
+            self._note_missing((levels.BURSTS,), min(times), max(times), for_good=events_over)
         self._write_host()
 
     def _own_refinements(self, refinements: Rows) -> Rows:
@@ -112,16 +120,14 @@ class HostWriter:
         found = rows.starting_in(refinements, *(self._span or (0, 0)))
         return found[(found["start_ns"] >= self._sampled_from_ns) | (found["covered_ns"] > 0)]
 
-    def _write_trace(self, gathered: Mapping[Level, Sequence[Rows]], *, shortlisted: bool) -> None:
-        if levels.EVENTS in gathered:
-            self._write_events(rows.join(gathered[levels.EVENTS]), gathered.get(FINE_SPANS[0], []))
-        bases = {level: _merged(gathered[level], level) for level in BASES if level in gathered}
+    def _write_trace(self, new: Mapping[Level, Sequence[Rows]], *, shortlisted: bool) -> None:
+        if levels.EVENTS in new:
+            self._write_events(rows.join(new[levels.EVENTS]), new.get(FINE_SPANS[0], []))
+        bases = {level: _merged(new[level], level) for level in BASES if level in new}
         stored = self._shortlisted(bases) if shortlisted else bases
         for level, base in stored.items():
-            outlined = level != levels.BURSTS
-            self._write_chunks(level, base, FOREVER if outlined else 0)
-            if outlined:
-                self._store.feed_outlines(self._number, level.shape, base, bases[level])
+            self._write_chunks(level, base, FOREVER)
+            self._store.feed_outlines(self._number, level.shape, base, bases[level])
         self._write_seconds(stored)
 
     def _shortlisted(self, bases: Mapping[Level, Rows]) -> Mapping[Level, Rows]:
@@ -150,6 +156,11 @@ class HostWriter:
                 first = int(spans["start_ns"].min(initial=first))
             place = (self._number, level.shape.value, level.width_ns, first, last)
             self._store.add(schema.CHUNKS, *place, feeds_ns, *chunks.pack(level.shape, piece))
+
+    def _write_bursts(self, blocks: Iterable[BurstBlock]) -> None:
+        for piece in (piece for block in blocks for piece in burst_chunks.pieces(block)):
+            place = (self._number, levels.BURSTS.shape.value, 0, *piece.extent)
+            self._store.add(schema.CHUNKS, *place, 0, *burst_chunks.pack(piece))
 
     def _write_samples(self, samples: Rows, feeds_ns: int) -> None:
         for start_ns, end_ns, values in samples.tolist():
@@ -180,11 +191,15 @@ class HostWriter:
                 ),
             )
 
-    def _note_missing_events(self, start_ns: int, end_ns: int) -> None:
-        if self._hole is None or not self._hole[0] <= start_ns <= end_ns <= self._hole[1]:
-            self._hole = start_ns, end_ns
-            for level in (levels.EVENTS, *FINE_SPANS):
-                self._write_hole(level, start_ns, end_ns)
+    def _note_missing(
+        self, unkept: Sequence[Level], first_ns: int, last_ns: int, *, for_good: bool
+    ) -> None:
+        end_ns = FOREVER if for_good else last_ns + 1
+        known = self._holes.get(unkept[0])
+        if known is None or not known[0] <= first_ns <= end_ns <= known[1]:
+            self._holes[unkept[0]] = first_ns, end_ns
+            for level in unkept:
+                self._write_hole(level, first_ns, end_ns)
 
     def _write_hole(self, level: Level, start_ns: int, end_ns: int) -> None:
         place = (self._number, level.shape.value, level.width_ns, start_ns, end_ns)

@@ -18,15 +18,15 @@ from glmon.history.live import Backlog
 from glmon.model.errors import GlmonError
 from glmon.recording import files
 from glmon.recording.files import Plan
-from glmon.recording.host_writer import without_events
+from glmon.recording.host_writer import without_detail
 from glmon.recording.new_file import NewFile
 from glmon.recording.rotation import Rotation
-from glmon.recording.writer import NoRoomError, event_bytes
+from glmon.recording.writer import NoRoomError, detail_bytes
 
 # Under the usual interval, so that each sample is written as it comes, with no second wake-up.
 _COMMIT_EVERY_S = 0.8
-# While the disk stalls, raw events give way to their summaries at the first limit, which is four
-# seconds at half a million a second. At the second, the recording stops.
+# While the disk stalls, raw events and bursts give way to their summaries at the first limit, which
+# is four seconds at half a million events a second. At the second, the recording stops.
 _MAX_WAITING_EVENT_BYTES = 128 << 20
 _MAX_WAITING_DIGESTS = 50_000
 
@@ -101,12 +101,12 @@ class Recorder:
             if not self.active:
                 return
             if self._waiting_bytes >= _MAX_WAITING_EVENT_BYTES:
-                without_events(digest)
+                without_detail(digest)
             # The rows hold all that is stored of these, and the batch would double their memory.
-            if digest.batch.trace or digest.batch.processes:
-                digest.batch = replace(digest.batch, trace=None, processes=None)
+            if digest.batch.trace or digest.batch.processes or digest.batch.bursts:
+                digest.batch = replace(digest.batch, trace=None, processes=None, bursts=())
             self._waiting.append(digest)
-            self._waiting_bytes += event_bytes(digest)
+            self._waiting_bytes += detail_bytes(digest)
             if len(self._waiting) >= _MAX_WAITING_DIGESTS:
                 self._stalled = True
                 self._finishing.set()
@@ -178,7 +178,9 @@ class Recorder:
     def _would_pass_the_limit(self, digests: Sequence[Digest]) -> bool:
         return (
             self._plan.max_bytes is not None
-            and any(levels.EVENTS in d.rows or levels.LAUNCHES[0] in d.rows for d in digests)
+            and any(
+                d.bursts or levels.EVENTS in d.rows or levels.LAUNCHES[0] in d.rows for d in digests
+            )
             and self._file.writer.size_after(digests) > self._plan.max_bytes
         )
 

@@ -27,7 +27,6 @@ BASES = (
     Level(Shape.LAUNCHES),
     Level(Shape.DURATIONS, SECOND),
     Level(Shape.LOSSES),
-    Level(Shape.BURSTS),
     Level(Shape.REFINEMENTS),
 )
 #: Kept in `outlines`, and computed from the bases and the samples. Finest first.

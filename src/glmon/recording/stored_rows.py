@@ -8,15 +8,17 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, groupby
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from glmon.history import folding, levels, refining, rows
+from glmon.history.bursts import BurstBlock, gathered
 from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
 from glmon.model.clock import SECOND
-from glmon.recording import chunks, documents, schema
+from glmon.recording import burst_chunks, chunks, documents, schema
 from glmon.recording.database import Database
 from glmon.recording.tables import DamageError, Row, Table
 
@@ -29,6 +31,7 @@ _JOIN_BYTES = 256 * 1024
 _GROUP_IDS = 256
 # What an array and its place in a cache cost, apart from the rows.
 _ENTRY_BYTES = 600
+_METRIC_BYTES = 40
 _NOTHING = np.zeros(0, rows.SPAN)
 _OF_LEVEL = "host = ? AND shape = ? AND width_ns = ?"
 
@@ -43,26 +46,38 @@ class Moment:
     unsealed: Sequence[Row]
 
 
-class Cache:
+class _BurstChunk(NamedTuple):
+    """`blocks` has one for each metric. Until the chunk has been decoded, they are None."""
+
+    blocks: dict[int, BurstBlock | None]
+    nbytes: int
+
+
+_Cached = TypeVar("_Cached", Rows, _BurstChunk)
+
+
+class Cache(Generic[_Cached]):
     """Decoded rows, within a budget. Forgets what was used longest ago. Safe from any thread."""
 
     def __init__(self, budget_bytes: int) -> None:
         self._room = budget_bytes
-        self._entries: OrderedDict[Hashable, Rows] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Cached] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> Rows | None:
+    def get(self, key: Hashable) -> _Cached | None:
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
             return self._entries.get(key)
 
-    def put(self, key: Hashable, value: Rows) -> Rows:
-        value.flags.writeable = False
+    def put(self, key: Hashable, value: _Cached) -> _Cached:
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
         with self._lock:
-            if key not in self._entries:
-                self._entries[key] = value
-                self._room -= value.nbytes + _ENTRY_BYTES
+            if key in self._entries:
+                self._room += self._entries.pop(key).nbytes + _ENTRY_BYTES
+            self._entries[key] = value
+            self._room -= value.nbytes + _ENTRY_BYTES
             while self._room < 0:
                 self._room += self._entries.popitem(last=False)[1].nbytes + _ENTRY_BYTES
         return value
@@ -72,10 +87,12 @@ class Caches:
     """Apart, so that a pass over every event does not push out what each frame draws from."""
 
     def __init__(self, metrics: int) -> None:
-        self.events = Cache(8 * _MIB)
-        self.summaries = Cache(16 * _MIB)
+        self.events = Cache[Rows](8 * _MIB)
+        # Fifteen minutes of one GPU's counters.
+        self.bursts = Cache[_BurstChunk](40 * _MIB)
+        self.summaries = Cache[Rows](16 * _MIB)
         # The widest view that is drawn from single samples has a few thousand.
-        self.samples = Cache(min(max(8 * _MIB, 5000 * 8 * metrics), 64 * _MIB))
+        self.samples = Cache[Rows](min(max(8 * _MIB, 5000 * 8 * metrics), 64 * _MIB))
 
 
 class StoredRows:
@@ -108,6 +125,28 @@ class StoredRows:
             return _joined(chain(found, self._outlines(level, start_ns, end_ns)))
         return _joined(found)
 
+    def burst_blocks(self, metric: int, start_ns: int, end_ns: int) -> Iterator[BurstBlock]:
+        """A chunk is decoded once for all of its metrics, and only when one of them is wanted."""
+        cache = self._caches.bursts
+        for group in _grouped(self._chunk_ids(levels.BURSTS, start_ns, min(end_ns, FOREVER))):
+            found = {number: cache.get(number) for number in group}
+            wanted = [n for n, c in found.items() if not c or c.blocks.get(metric, c) is None]
+            for row in self._stored(schema.CHUNKS, Shape.BURSTS, wanted) if wanted else ():
+                found[row.id] = cache.put(row.id, self._burst_chunk(row, metric))
+            yield from filter(None, (chunk.blocks.get(metric) for chunk in found.values() if chunk))
+
+    def _burst_chunk(self, row: Row, metric: int) -> _BurstChunk:
+        metrics = burst_chunks.metrics_in(row)
+        if metrics and metric not in metrics:
+            return _BurstChunk(dict.fromkeys(metrics), _METRIC_BYTES * len(metrics))
+        blocks = self._decoded_bursts([row])
+        apart = gathered(single for block in blocks for single in block.apart())
+        nbytes = sum(block.nbytes for block in blocks) + _ENTRY_BYTES * len(apart) // 2
+        return _BurstChunk({single.metrics[0]: single for single in apart}, nbytes)
+
+    def _decoded_bursts(self, stored: Sequence[Row]) -> list[BurstBlock]:
+        return list(chain.from_iterable(self._database.each(burst_chunks.unpack, stored)))
+
     @cached_property
     def last_sample(self) -> Rows:
         clauses = "WHERE host = ? AND +id <= ? ORDER BY end_ns DESC LIMIT 1"
@@ -122,11 +161,13 @@ class StoredRows:
         last_id = self._moment.last_ids[schema.CHUNKS.name]
         if self._database.integers(stored, self._host, Shape.REFINEMENTS.value, 0, last_id):
             return {}
-        bursts, samples_in = (
-            self.chunks(levels.BURSTS, 0, FOREVER),
-            partial(self.chunks, levels.SAMPLES),
+        # Until its first sample, a file may have an hour of bursts and nothing for them to refine.
+        numbers = self._chunk_ids(levels.BURSTS, 0, FOREVER) if len(self.last_sample) else []
+        chunk_rows = (self._stored(schema.CHUNKS, Shape.BURSTS, ids) for ids in _grouped(numbers))
+        bursts = (block for some in chunk_rows for block in gathered(self._decoded_bursts(some)))
+        found = refining.refinements_of(
+            bursts, partial(self.chunks, levels.SAMPLES), self._first_ns
         )
-        found = refining.refinements_of(bursts, samples_in, self._first_ns)
         return {level: rows.merge(found, level.width_ns or 1) for level in levels.REFINEMENTS}
 
     def _chunk_ids(self, level: Level, start_ns: int, end_ns: int, feeds_ns: int = 0) -> list[int]:
@@ -180,21 +221,26 @@ class StoredRows:
     def _cached(
         self, table: Table, level: Level, group: tuple[int, ...], stored: Sequence[Row] = ()
     ) -> Rows:
-        raw = level in (levels.EVENTS, levels.BURSTS)
-        cache = self._caches.events if raw else self._caches.summaries
+        cache = self._caches.events if level == levels.EVENTS else self._caches.summaries
         found = cache.get((table, group))
         if found is None:
             found = cache.put((table, group), self._read(table, level.shape, group, stored))
         return found
 
+    def _stored(
+        self, table: Table, shape: Shape, group: Sequence[int], stored: Sequence[Row] = ()
+    ) -> list[Row]:
+        """The chunks with these ids, which may have been fetched already."""
+        stored = stored or self._database.rows(table, f"WHERE id IN ({str(list(group))[1:-1]})")
+        own = [row for row in stored if (row.host, row.shape) == (self._host, shape.value)]
+        if len(own) < len(group):
+            self._database.damaged(f"rows of {table.name} are missing")
+        return own
+
     def _read(
         self, table: Table, shape: Shape, group: Sequence[int], stored: Sequence[Row] = ()
     ) -> Rows:
-        """The rows of the chunks with these ids, which may have been fetched already."""
-        stored = stored or self._database.rows(table, f"WHERE id IN ({str(list(group))[1:-1]})")
-        stored = [row for row in stored if (row.host, row.shape) == (self._host, shape.value)]
-        if len(stored) < len(group):
-            self._database.damaged(f"rows of {table.name} are missing")
+        stored = self._stored(table, shape, group, stored)
         try:
             found = chunks.unpack(stored) if stored else _NOTHING
         except DamageError:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from glmon.history import levels
+from glmon.history.bursts import BurstBlock
 from glmon.history.digest import REMEMBERED
 from glmon.history.leveled import LeveledTimeline, samples_in
 from glmon.history.levels import FOREVER, Level, Shape
@@ -108,6 +110,12 @@ class RecordedTimeline(LeveledTimeline):
     def holds(self, level: Level, start_ns: int, end_ns: int) -> bool:
         holes = self._holes.get((level.shape.value, level.width_ns), ())
         return not any(max(start_ns, 0) < last and first < end_ns for first, last in holes)
+
+    def burst_blocks(self, metric: int, start_ns: int, end_ns: int) -> Iterable[BurstBlock]:
+        return self._rows.burst_blocks(metric, start_ns, end_ns)
+
+    def holds_bursts(self, metric: int, start_ns: int, end_ns: int) -> bool:
+        return self.holds(levels.BURSTS, start_ns, end_ns)
 
     @property
     def sampled_from_ns(self) -> int:

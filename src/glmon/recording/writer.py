@@ -30,6 +30,8 @@ _STORED_SHARE = 0.5
 # What is stored of each byte in memory, at most: of events; of a second's summaries; of those again
 # in all the outlines together. And what an operation's definition takes beside its name.
 _EVENT_SHARE, _SUMMARY_SHARE, _OUTLINE_SHARE, _NAME_BYTES = 0.25, 0.6, 0.75, 96
+# Of bursts, whose values may be noise in all their bits.
+_BURST_SHARE = 1.0
 _PATIENCE_WITH_READERS_MS, _RETRY_MS = 2000, 20
 
 
@@ -69,6 +71,7 @@ class Writer:
         return self.size + int(
             sum(len(item.name.encode()) + _NAME_BYTES for d in digests for item in d.operations)
             + sum(map(event_bytes, digests)) * _EVENT_SHARE
+            + sum(map(burst_bytes, digests)) * _BURST_SHARE
             + summaries * _SUMMARY_SHARE
             + (summaries + self._store.waiting_bytes) * _OUTLINE_SHARE
         )
@@ -102,7 +105,7 @@ class Writer:
         by_host = defaultdict(list)
         for digest in digests:
             by_host[digest.batch.host].append(digest)
-        self._require_room(0 if events_over else sum(map(event_bytes, digests)))
+        self._require_room(0 if events_over else sum(map(detail_bytes, digests)))
         self._connection.execute("BEGIN")
         for name, own in by_host.items():
             self._hosts[name].write(own, events_over=events_over)
@@ -169,3 +172,12 @@ class NoRoomError(OSError):
 def event_bytes(digest: Digest) -> int:
     events = digest.rows.get(levels.EVENTS)
     return 0 if events is None else events.nbytes
+
+
+def burst_bytes(digest: Digest) -> int:
+    return sum(block.nbytes for block in digest.bursts)
+
+
+def detail_bytes(digest: Digest) -> int:
+    """Of what a recording can do without."""
+    return event_bytes(digest) + burst_bytes(digest)

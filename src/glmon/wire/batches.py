@@ -1,11 +1,12 @@
 """A batch as a frame's payload.
 
-After `_HEADER` come four parts:
+After `_HEADER` come five parts:
 
-1. the batch as JSON, less its sample and events, or nothing if that leaves only its time;
+1. the batch as JSON, less its sample, bursts and events, or nothing if only its time is left;
 2. the ids of the sample's values as JSON, or nothing if they are those of the last sample;
 3. the values, as doubles;
-4. the packed events, to the end.
+4. the bursts, as `bursts` packs them;
+5. the packed events, to the end.
 
 So the usual batch, a sample like the last, is the header and eight bytes a value.
 """
@@ -19,11 +20,11 @@ from dataclasses import replace
 from glmon.model.batch import Batch
 from glmon.model.events import EVENT
 from glmon.model.metrics import Sample
-from glmon.wire import plain
+from glmon.wire import bursts, plain
 from glmon.wire.frames import WireError
 
-#: The batch's time, the sample's start and end (both 0 for none), the sizes of parts 1 and 2.
-_HEADER = struct.Struct("<qqqII")
+#: The batch's time, the sample's start and end (both 0 for none), the sizes of parts 1, 2, 4.
+_HEADER = struct.Struct("<qqqIII")
 _MAX_TIME_NS = 1 << 62
 
 
@@ -35,7 +36,7 @@ class BatchEncoder:
 
     def encode(self, batch: Batch) -> bytes:
         sample, trace = batch.sample, batch.trace
-        rest = replace(batch, sample=None, trace=trace and replace(trace, events=b""))
+        rest = replace(batch, sample=None, bursts=(), trace=trace and replace(trace, events=b""))
         details = b"" if rest == Batch(batch.time_ns) else plain.dumps(rest)
         times, ids, values = (0, 0), b"", b""
         if sample:
@@ -43,8 +44,9 @@ class BatchEncoder:
             if (sampled := tuple(sample.values)) != self._ids:
                 self._ids, ids = sampled, plain.dumps(sampled)
             values = struct.pack(f"<{len(sampled)}d", *sample.values.values())
-        header = _HEADER.pack(batch.time_ns, *times, len(details), len(ids))
-        return b"".join((header, details, ids, values, trace.events if trace else b""))
+        fine = bursts.pack(batch.bursts)
+        header = _HEADER.pack(batch.time_ns, *times, len(details), len(ids), len(fine))
+        return b"".join((header, details, ids, values, fine, trace.events if trace else b""))
 
 
 class BatchDecoder:
@@ -58,7 +60,9 @@ class BatchDecoder:
             raise WireError("a batch is cut short") from None
 
     def _decode(self, payload: bytes) -> Batch:
-        time_ns, start_ns, end_ns, details_size, ids_size = _HEADER.unpack_from(payload)
+        time_ns, start_ns, end_ns, details_size, ids_size, bursts_size = _HEADER.unpack_from(
+            payload
+        )
         if not (0 <= time_ns < _MAX_TIME_NS and 0 <= start_ns <= end_ns < _MAX_TIME_NS):
             raise WireError("a batch has impossible times")
         ids_at = _HEADER.size + details_size
@@ -72,8 +76,10 @@ class BatchDecoder:
             values = zip(self._ids, struct.unpack_from(f"<{len(self._ids)}d", payload, position))
             sample = Sample(start_ns, end_ns, {n: v for n, v in values if math.isfinite(v)})
             position += 8 * len(self._ids)
+        fine = bursts.unpack(payload[position : position + bursts_size])
+        position += bursts_size
         events = payload[position:]
         if len(events) % EVENT.size or position > len(payload) or (events and not trace):
             raise WireError("a batch's parts do not add up to its size")
         trace = trace and replace(trace, events=events)
-        return replace(batch, time_ns=time_ns, sample=sample, trace=trace)
+        return replace(batch, time_ns=time_ns, sample=sample, bursts=fine, trace=trace)

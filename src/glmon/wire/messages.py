@@ -15,6 +15,7 @@ from glmon.model.batch import Batch, Settings
 from glmon.model.events import EVENT
 from glmon.wire import frames, plain
 from glmon.wire.batches import BatchDecoder, BatchEncoder
+from glmon.wire.bursts import from_planes, to_planes
 
 #: How much of a stream may be on its way, so that one that is not read holds up nothing else.
 STREAM_WINDOW_BYTES = 1 << 20
@@ -171,8 +172,7 @@ class Encoder:
         kind = type(message)
         if kind is Batch:
             if self.compress and message.trace:
-                events = message.trace.events
-                planes = b"".join(events[byte :: EVENT.size] for byte in range(EVENT.size))
+                planes = to_planes(message.trace.events, EVENT.size)
                 kind, message = _PlanarBatch, _with_events(message, planes)
             return bytes([_KINDS.index(kind)]) + self._batches.encode(message)
         data = getattr(message, "data", b"")
@@ -191,7 +191,7 @@ class Decoder:
         if kind in (Batch, _PlanarBatch):
             batch = self._batches.decode(payload[1:])
             if kind is _PlanarBatch and batch.trace:
-                return _with_events(batch, _interleave(batch.trace.events))
+                return _with_events(batch, from_planes(batch.trace.events, EVENT.size))
             return batch
         end = _HEADER.size + _HEADER.unpack_from(payload)[1]
         message: Any = plain.loads(kind, payload[_HEADER.size : end])
@@ -201,10 +201,3 @@ class Decoder:
 def _with_events(batch: Batch, events: bytes) -> Batch:
     assert batch.trace
     return replace(batch, trace=replace(batch.trace, events=events))
-
-
-def _interleave(planes: bytes) -> bytes:
-    events, count = bytearray(len(planes)), len(planes) // EVENT.size
-    for byte in range(EVENT.size):
-        events[byte :: EVENT.size] = planes[byte * count : (byte + 1) * count]
-    return bytes(events)

@@ -8,21 +8,20 @@ from __future__ import annotations
 import struct
 from collections import deque
 from dataclasses import replace
+from itertools import compress
 
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND, Clock
 from glmon.model.events import EVENT, Trace, Uncounted
-from glmon.model.metrics import Burst, Metric, Sample
+from glmon.model.metrics import Burst, Metric, Sample, bundles_of
 from glmon.wire import plain
 from glmon.wire.frames import WireError
 
 #: A host with 1,024 CPUs and 16 GPUs has about 2,500.
 MAX_METRICS = 8192
 MAX_METRIC_ID_LENGTH = 200
-MAX_LIST_ITEMS = 1024
 MAX_PROCESSES = 32_768
 MAX_RUNNING = 4096
-MAX_BURST_VALUES = 65_536
 MAX_CAUSE_LENGTH = 300
 #: History remembers this many changes of the catalogue, the platform and the list of programs.
 _REMEMBERED = 256
@@ -33,6 +32,10 @@ MAX_STATE_BYTES = 64 << 10
 MESSAGES_PER_SECOND = 2000
 BYTES_PER_SECOND = 64 << 20
 _BURST_S = 5
+#: Of bursts. The counters of sixteen GPUs give about a tenth of this.
+READINGS_PER_SECOND = 1_000_000
+#: What a burst costs the monitor apart from its readings, in readings.
+_READINGS_A_BURST = 100
 _AHEAD_NS = 2 * SECOND
 _BEFORE_START_NS = 5 * SECOND
 # A kernel may have been running for a while when the watch began.
@@ -53,14 +56,14 @@ class BatchGuard:
 
     def delay_s(self, size: int) -> float:
         """How long to leave the host unread after a message, so that it cannot flood."""
-        now_ns = self._clock.now_ns()
-        cost_ns = SECOND // MESSAGES_PER_SECOND + SECOND * size // BYTES_PER_SECOND
-        self._paid_until_ns = max(self._paid_until_ns, now_ns - _BURST_S * SECOND) + cost_ns
-        return max(self._paid_until_ns - now_ns, 0) / SECOND
+        self._charge(SECOND // MESSAGES_PER_SECOND + SECOND * size // BYTES_PER_SECOND)
+        return max(self._paid_until_ns - self._clock.now_ns(), 0) / SECOND
 
     def admit(self, batch: Batch) -> Batch:
         """Less what has impossible times, which counts as lost. Raises WireError for excess."""
         self._check_sizes(batch)
+        readings = sum(len(burst.values) + _READINGS_A_BURST for burst in batch.bursts)
+        self._charge(SECOND * readings // READINGS_PER_SECOND)
         now_ns = self._clock.now_ns()
         times = range(self._started_ns - _BEFORE_START_NS, now_ns + _AHEAD_NS)
         sample = batch.sample and self._in_order(batch.sample, times)
@@ -70,9 +73,13 @@ class BatchGuard:
             interval_ns=batch.interval_ns if 0 < (batch.interval_ns or 0) < 1 << 42 else None,
             sample=sample,
             dropped_samples=_count(batch.dropped_samples) + bool(batch.sample and not sample),
-            bursts=tuple(burst for burst in batch.bursts if _is_within(burst, times)),
+            bursts=tuple(b for bundle in bundles_of(batch.bursts) for b in _within(bundle, times)),
             trace=batch.trace and self._possible(batch.trace, times),
         )
+
+    def _charge(self, cost_ns: int) -> None:
+        earliest_ns = self._clock.now_ns() - _BURST_S * SECOND
+        self._paid_until_ns = max(self._paid_until_ns, earliest_ns) + cost_ns
 
     def _check_sizes(self, batch: Batch) -> None:
         ids = {metric.id for metric in batch.catalogue or ()}
@@ -86,8 +93,6 @@ class BatchGuard:
             ("bytes of catalogue", self._catalogue_bytes(batch.catalogue), MAX_CATALOGUE_BYTES),
             ("bytes of platform or programs", max(map(_json_size, state)), MAX_STATE_BYTES),
             ("processes", len(batch.processes or ()), MAX_PROCESSES),
-            ("bursts", len(batch.bursts), MAX_LIST_ITEMS),
-            ("readings", sum(len(burst.values) for burst in batch.bursts), MAX_BURST_VALUES),
         ):
             if size > limit:
                 raise WireError(f"it sent {size} {what}, and the limit is {limit}")
@@ -148,8 +153,13 @@ def _count(claimed: int) -> int:
     return min(max(claimed, 0), 1 << 40)
 
 
-def _is_within(burst: Burst, times: range) -> bool:
-    return len(burst.times_ns) == len(burst.values) and all(t in times for t in burst.times_ns)
+def _within(bundle: list[Burst], times: range) -> list[Burst]:
+    claimed = bundle[0].times_ns
+    if claimed and min(claimed) in times and max(claimed) in times:
+        return bundle
+    possible = [time_ns in times for time_ns in claimed]
+    kept = tuple(compress(claimed, possible))
+    return [Burst(b.metric, kept, tuple(compress(b.values, possible))) for b in bundle if kept]
 
 
 def _all_within(events: bytes, field: int, times: range) -> bool:
