@@ -14,9 +14,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pynvml
 
 from glmon import open_recording
 from glmon.analysis.study import Study
+from tests.analysis.energy_counter import next_reading, watts_over
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = ["python3", "examples/alternate.py"]
@@ -27,31 +29,19 @@ _SETTLE_S, _ALONE_S = 1.0, 3.0
 
 def measure(path, seconds=20):
     """Returns the truth, having made the recording."""
-    import pynvml
-
     pynvml.nvmlInit()
     handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-
-    def counter():
-        """When the energy counter next moves, and its joules then."""
-        before = pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)
-        while (now := pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)) == before:
-            time.sleep(0.002)
-        return time.time(), now / 1000
 
     def watts_alone(kernel):
         command = [*PROGRAM, "--only", kernel, "--seconds", str(_SETTLE_S + _ALONE_S + 0.5)]
         with subprocess.Popen(command, cwd=ROOT, env=_ENVIRON, stdout=subprocess.PIPE) as program:
             assert program.stdout.readline().startswith(b"Running on NVIDIA")
-            time.sleep(_SETTLE_S)
-            start = counter()
-            time.sleep(_ALONE_S)
-            seconds, joules = np.subtract(counter(), start)
+            watts = watts_over(_ALONE_S, _SETTLE_S)
             program.communicate()
-        return float(joules / seconds)
+        return watts
 
     alone = {kernel: watts_alone(kernel) for kernel in ("compute", "copy")}
-    output, readings = _record(Path(path), seconds, counter)
+    output, readings = _record(Path(path), seconds)
     with open_recording(path) as recording:
         span_s = np.divide(recording.timelines[0].span(), 1e9)
     return {
@@ -75,18 +65,18 @@ def errors(path, truth):
     }
 
 
-def _record(path, seconds, counter):
+def _record(path, seconds):
     # A recording keeps its command line, so it is made under a name with no folder in it.
     scratch = ROOT / path.name
     command = [sys.executable, "-m", "glmon", "run", "--no-tui", "--record", scratch.name, "--"]
     command += [*PROGRAM, "--seconds", str(seconds)]
-    readings = [counter()]
+    readings = [next_reading()]
     with subprocess.Popen(
         command, cwd=ROOT, env=_ENVIRON, stdout=subprocess.PIPE, text=True
     ) as glmon:
         while glmon.poll() is None:
             time.sleep(0.25)
-            readings.append(counter())
+            readings.append(next_reading())
         output = glmon.stdout.read()
     assert glmon.returncode == 0
     path.write_bytes(scratch.read_bytes())
