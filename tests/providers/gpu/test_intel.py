@@ -4,6 +4,7 @@ import pytest
 
 from glmon.model.metrics import Quality, Reason
 from glmon.providers.gpu import pci_ids
+from glmon.providers.gpu.inventory import Card
 from glmon.providers.pci import PciDevice
 from tests.support.gpus import DEVICES, old_intel_laptop
 from tests.support.machines import Watch
@@ -25,6 +26,16 @@ def arc(tree):
     return tree.folder(f"{ARC}/tile0/gt0/freq0", act_freq=2850)
 
 
+@pytest.fixture
+def hold_awake(monkeypatch):
+    """Says whether a stream of counters is open, over the word of the sampler, which has none."""
+
+    def hold(held):
+        monkeypatch.setattr(Card, "held_awake", property(lambda _: held, lambda *_: None))
+
+    return hold
+
+
 def with_i915_pmu(tree, name="i915"):
     events = {"rcs0-busy": "config=0x0", "rcs0-wait": "config=0x1", "rcs0-busy.unit": "ns"}
     events |= {"vcs0-busy": "config=0x2000", "vcs1-busy": "config=0x2010"}
@@ -44,6 +55,18 @@ def test_a_residency_that_restarts_gives_a_gap(laptop):
     assert "gpu.0.busy" not in watch.step()
     laptop.add(f"{POWER}/rc6_residency_ms", 1003)
     assert watch.step()["gpu.0.busy"] == 0
+
+
+def test_time_awake_gives_way_while_the_gpu_is_held_awake(laptop, hold_awake):
+    watch = Watch(laptop)
+    hold_awake(True)
+    assert "gpu.0.busy" not in watch.step()
+    assert "--counters" in watch.why("gpu.0.busy").summary
+    hold_awake(False)
+    laptop.add(f"{POWER}/rc6_residency_ms", 10)
+    assert "gpu.0.busy" not in watch.step()
+    laptop.add(f"{POWER}/rc6_residency_ms", 900)
+    assert watch.step()["gpu.0.busy"] == pytest.approx(10)
 
 
 def test_with_rc6_off_the_gpu_is_not_called_busy(laptop):
@@ -87,14 +110,29 @@ def test_without_perf_rights_time_awake_stands_in(laptop, counters):
     assert watch.step()["gpu.0.busy"] == pytest.approx(10)
 
 
-def test_xe_counters_are_open_only_while_the_gpu_works(arc, counters):
+def with_xe_pmu(arc):
     events = {"engine-active-ticks": "event=0x02", "engine-total-ticks": "event=0x03"}
     formats = {"event": "config:0-11", "engine_instance": "config:12-19"}
     formats |= {"engine_class": "config:20-27", "gt": "config:60-63"}
-    arc.pmu("xe_0000_03_00.0", XE, cpumask=0, events=events, formats=formats)
+    return arc.pmu("xe_0000_03_00.0", XE, cpumask=0, events=events, formats=formats)
+
+
+def test_xe_counters_stay_open_while_the_gpu_is_held_awake(arc, counters, hold_awake):
+    counters.rate(XE, 2, 0).rate(XE, 3, 20e6)
+    watch = Watch(with_xe_pmu(arc), counters=counters)
+    hold_awake(True)
+    assert [watch.step().get("gpu.0.busy") for _ in range(12)] == [None] + [0] * 11
+    hold_awake(False)
+    for _ in range(6):
+        arc.add(IDLE, 1000)
+        assert watch.step()["gpu.0.busy"] == 0
+    assert counters.opened == []
+
+
+def test_xe_counters_are_open_only_while_the_gpu_works(arc, counters):
     compute = 4 << 20
     counters.rate(XE, compute | 2, 8e6).rate(XE, compute | 3, 20e6)
-    watch = Watch(arc, counters=counters)
+    watch = Watch(with_xe_pmu(arc), counters=counters)
 
     def step(idle_ms):
         arc.add(IDLE, idle_ms)

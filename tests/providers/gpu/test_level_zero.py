@@ -4,16 +4,25 @@ import ctypes
 import os
 import re
 import subprocess
+import time
+from contextlib import closing
 from functools import partial
 from itertools import pairwise
+from statistics import median
 
 import pytest
 
-from glmon.model.clock import MILLISECOND, SECOND
+from glmon.agent.sampler import Sampler
+from glmon.model.batch import Settings
+from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.metrics import Reason
 from glmon.model.platform import Gpu
 from glmon.providers.gpu.counters.level_zero import api, obstacles
+from glmon.providers.gpu.counters.providers import IntelCounters
+from glmon.providers.gpu.intel import IntelSysfs
+from glmon.providers.machine import Machine
 from glmon.providers.sysroot import Sysroot
+from tests.providers.gpu.conftest import LiveTree
 from tests.support import level_zero
 from tests.support.level_zero import ADDRESS, START_NS
 from tests.support.tools import REPOSITORY
@@ -308,3 +317,29 @@ def test_intels_own_driver(watch, settings, libraries, summary, evidence):
     obstacle = watch(environment=environment | settings, libraries=libraries).obstacle
     assert summary in obstacle.summary
     assert evidence in obstacle.evidence[0]
+
+
+@pytest.mark.parametrize("has_busy", [True, False])
+def test_from_the_driver_to_a_sample(built, tree, monkeypatch, has_busy):
+    """Through the real helper, on a GPU whose idle time stands still as it does under a stream."""
+    tree.pci(ADDRESS, "8086:56a0", driver="i915", card=0)
+    tree.folder("sys/class/drm/card0", gt_act_freq_mhz=650, **{"power/rc6_residency_ms": 9})
+    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", str(built / "driver.so"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(built))
+    monkeypatch.setenv("FAKE_BUSY", "GpuBusy" if has_busy else "XVE_STALL")
+    settings, clock = Settings(SECOND, counters=True), Clock()
+    machine = Machine(LiveTree(str(tree)), clock)
+    providers = [IntelCounters, IntelSysfs]
+    busy, fine = [], []
+    with closing(Sampler(settings, clock, machine=machine, providers=providers)) as sampler:
+        deadline_s = time.monotonic() + 60
+        while len(fine) < 300 and time.monotonic() < deadline_s:
+            time.sleep(0.3)
+            batch = sampler.sample(settings)
+            busy.append(batch.sample.values.get("gpu.0.busy"))
+            bursts = (burst for burst in batch.bursts if burst.metric == "gpu.0.memory_read")
+            fine += [value for burst in bursts for value in burst.values if value]
+    assert median(fine) == pytest.approx(AT_WORK[0], rel=0.01)
+    given = [percent for percent in busy if percent is not None]
+    assert bool(given) == has_busy
+    assert all(percent < 81 for percent in given)

@@ -54,6 +54,14 @@ _CLOSED = Unavailable(
     "are open only while it is at work.",
 )
 
+_HELD_AWAKE = Unavailable(
+    Reason.UNSUPPORTED,
+    "time awake says nothing while --counters runs",
+    remedy="Turn the counters off: leave out --counters, or press C on the screen.",
+    detail="Without perf rights, busy is estimated from the time that the GPU is out of its sleep "
+    "states. A stream of its counters keeps it out of them.",
+)
+
 #: An xe engine's kind, and its events for active and for total ticks.
 _Ticks = tuple[str, PerfEvent, PerfEvent]
 
@@ -100,8 +108,9 @@ def _i915_gt(root: Sysroot, clocks: str, folder: str) -> GtFiles:
 class TimeAwake:
     """The share of time that the least idle of some graphics units was out of its sleep states."""
 
-    def __init__(self, machine: Machine, gts: Sequence[GtFiles]) -> None:
+    def __init__(self, machine: Machine, card: Card, gts: Sequence[GtFiles]) -> None:
         root, self._clock = machine.root, machine.clock
+        self._card, self._was_held = card, card.held_awake
         self._counters = [
             [(root.file(path), Rate(MILLISECOND / SECOND)) for path in gt.idle_ms]
             for gt in gts
@@ -117,10 +126,14 @@ class TimeAwake:
             for file, rate in gt:
                 rate.follow(file.number(), self._clock.now_ns())
 
-    def read(self) -> float | None:
+    def read(self) -> Reading:
         now_ns = self._clock.now_ns()
         idle = [[rate.update(file.number(), now_ns) for file, rate in gt] for gt in self._counters]
-        if not idle or any(None in states for states in idle):
+        was_held, self._was_held = self._was_held, self._card.held_awake
+        if self._card.held_awake:
+            return _HELD_AWAKE
+        # A stream that closed within the interval held it awake for a part.
+        if was_held or not idle or any(None in states for states in idle):
             return None
         return percent(1 - min(sum(filter(None, states)) for states in idle), 1)
 
@@ -160,7 +173,7 @@ class IntelSysfs(GpuProvider):
                 "of its RC6 sleep. RC6 is off here, most likely by a firmware setting.",
             )
             yield missing(card, never_sleeps, families.BUSY)
-        elif awake := TimeAwake(self.machine, gts):
+        elif awake := TimeAwake(self.machine, card, gts):
             note = "time awake, an upper bound"
             if card.gpu.driver == "i915":
                 note += "; --sudo measures the engines"
@@ -251,12 +264,13 @@ class IntelPmu(GpuProvider):
                     if error.errno != errno.ENOENT:
                         raise
         if engines:
-            counters = _XeCounters(self.machine, engines, cpu, TimeAwake(self.machine, gts))
+            awake = TimeAwake(self.machine, card, gts)
+            counters = _XeCounters(self.machine, engines, cpu, awake)
             yield Gauge(_metrics(card, counters.kinds, "the busiest engine"), counters.read)
 
 
 class _XeCounters:
-    """Open only while the GPU is at work. In between, time awake stands in for them."""
+    """Open only while the GPU is at work, or held awake. In between, time awake stands in."""
 
     def __init__(
         self, machine: Machine, engines: Sequence[_Ticks], cpu: int, awake: TimeAwake
@@ -268,12 +282,14 @@ class _XeCounters:
 
     def read(self) -> Sequence[Reading]:
         now_ns, awake = self._machine.clock.now_ns(), self._awake.read()
+        held = awake is _HELD_AWAKE
         if not self._open:
-            if (awake or 0) >= _OPEN_AT_PERCENT and now_ns >= self._not_before_ns:
+            works = isinstance(awake, (int, float)) and awake >= _OPEN_AT_PERCENT
+            if held or (works and now_ns >= self._not_before_ns):
                 self._start(now_ns)
             return [_CLOSED] * (1 + len(self.kinds))
         readings = self._shares()
-        if isinstance(readings[0], float) and readings[0] >= _IDLE_PERCENT:
+        if held or (isinstance(readings[0], float) and readings[0] >= _IDLE_PERCENT):
             self._busy_ns = now_ns
         elif now_ns - self._busy_ns >= _IDLE_NS:
             self._open, self._not_before_ns = [], now_ns + _IDLE_NS

@@ -1,8 +1,8 @@
 /* A Level Zero driver with one GPU, for the real loader. It behaves as Intel's source does.
  *
- * Its clock is `fake_now_ns`, which the test moves. FAKE_* variables shape it. In even tenths of a
- * second the GPU reads 100 bytes a nanosecond and writes 25, with its units 40% active and itself
- * 80% busy. In odd tenths it idles.
+ * Its clock is the host's, until a test sets `fake_now_ns`. FAKE_* variables shape it. In even
+ * tenths of a second the GPU reads 100 bytes a nanosecond and writes 25, with its units 40% active
+ * and itself 80% busy. In odd tenths it idles.
  */
 #include <level_zero/ze_ddi.h>
 #include <level_zero/zes_ddi.h>
@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -41,6 +42,13 @@ static uint64_t number(const char *name, uint64_t usual)
 #define MAY_FAIL                                                                                   \
     if (!strcmp(text("FAKE_FAIL", ""), __func__))                                                  \
     return number("FAKE_CODE", ZE_RESULT_ERROR_UNKNOWN)
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return fake_now_ns ? fake_now_ns : now.tv_sec * 1000000000ull + now.tv_nsec;
+}
 
 static uint64_t worked_ns(uint64_t time_ns)
 {
@@ -74,6 +82,18 @@ static ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers)
     return list(count, drivers, 1, DRIVER);
 }
 
+/* Newer loaders ask for these two. */
+static ze_result_t describe_driver(ze_driver_handle_t driver, ze_driver_properties_t *out)
+{
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t get_extensions(ze_driver_handle_t driver, uint32_t *count,
+                                  ze_driver_extension_properties_t *out)
+{
+    return list(count, out, 0, OTHER);
+}
+
 static ze_result_t get_devices(ze_driver_handle_t driver, uint32_t *count, ze_device_handle_t *out)
 {
     return list(count, out, !getenv("ZE_AFFINITY_MASK"), DEVICE);
@@ -100,7 +120,7 @@ static ze_result_t locate(ze_device_handle_t device, ze_pci_ext_properties_t *ou
 static ze_result_t read_clocks(ze_device_handle_t device, uint64_t *host, uint64_t *own)
 {
     *host = 1;
-    *own = ticks(fake_now_ns + number("FAKE_SKEW_NS", 0), 19200000) % (1ull << 36);
+    *own = ticks(now_ns() + number("FAKE_SKEW_NS", 0), 19200000) % (1ull << 36);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -180,7 +200,7 @@ static ze_result_t open_streamer(zet_context_handle_t context, zet_device_handle
         period_ns *= 2;
     period_ns = number("FAKE_PERIOD_NS", period_ns);
     capacity = number("FAKE_CAPACITY", 2 * wish->notifyEveryNReports);
-    reported_ns = fake_now_ns;
+    reported_ns = now_ns();
     *streamer = HANDLE(OTHER);
     fake_held++;
     return ZE_RESULT_SUCCESS;
@@ -201,7 +221,7 @@ static ze_result_t read_data(zet_metric_streamer_handle_t streamer, uint32_t mos
         return ZE_RESULT_SUCCESS;
     }
     MAY_FAIL;
-    uint64_t waiting = (fake_now_ns - reported_ns) / period_ns, count = *size / REPORT_SIZE;
+    uint64_t waiting = (now_ns() - reported_ns) / period_ns, count = *size / REPORT_SIZE;
     if (waiting > capacity) {
         reported_ns += waiting * period_ns;
         memset(raw, 0xff, *size);
@@ -271,7 +291,7 @@ static ze_result_t get_modules(zes_device_handle_t device, uint32_t *count, zes_
 static ze_result_t read_totals(zes_mem_handle_t module, zes_mem_bandwidth_t *out)
 {
     MAY_FAIL;
-    uint64_t worked = worked_ns(fake_now_ns), wrap = number("FAKE_WRAP", UINT64_MAX);
+    uint64_t worked = worked_ns(now_ns()), wrap = number("FAKE_WRAP", UINT64_MAX);
     *out = (zes_mem_bandwidth_t){100 * worked % wrap, 25 * worked % wrap, 0, 0};
     return ZE_RESULT_SUCCESS;
 }
@@ -308,7 +328,8 @@ ze_result_t get_sysman_devices(zes_driver_handle_t driver, uint32_t *count,
     }
 
 TABLE(zeGetGlobal, ze_global, .pfnInit = init)
-TABLE(zeGetDriver, ze_driver, .pfnGet = get_drivers)
+TABLE(zeGetDriver, ze_driver, .pfnGet = get_drivers, .pfnGetProperties = describe_driver,
+      .pfnGetExtensionProperties = get_extensions)
 TABLE(zeGetDevice, ze_device, .pfnGet = get_devices, .pfnGetSubDevices = get_tiles,
       .pfnGetProperties = describe_device, .pfnPciGetPropertiesExt = locate,
       .pfnGetGlobalTimestamps = read_clocks)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes import (
     Structure,
     byref,
@@ -15,7 +15,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 LOADER = "libze_loader.so.1"
 
@@ -34,13 +34,14 @@ ZET_VALUE_TYPE_FLOAT32 = 2
 ZET_VALUE_TYPE_FLOAT64 = 3
 
 _Text = c_char * 256
+_Fields = Sequence[tuple[str, Any]]
 
 
 class Tagged(Structure):
     """A structure that starts by saying which it is."""
 
     STYPE: ClassVar[int]
-    _fields_ = (("stype", c_uint32), ("pNext", c_void_p))
+    _fields_: ClassVar[_Fields] = (("stype", c_uint32), ("pNext", c_void_p))
 
     def __init__(self, **fields: int) -> None:
         super().__init__(stype=self.STYPE, **fields)
@@ -83,7 +84,7 @@ class ZePciSpeedExt(Structure):
 class ZePciExtProperties(Tagged):
     STYPE = 0x10008
     #: The address is a domain, a bus, a device and a function.
-    _fields_ = (("address", c_uint32 * 4), ("maxSpeed", ZePciSpeedExt))
+    _fields_: ClassVar[_Fields] = (("address", c_uint32 * 4), ("maxSpeed", ZePciSpeedExt))
 
 
 class ZesPciProperties(ZePciExtProperties):

@@ -89,6 +89,8 @@ def not_listed(root: Sysroot, gpu: Gpu, error: LevelZeroError | None) -> Unavail
         "no Level Zero driver here serves this GPU",
         evidence,
         f"Install Intel's (github.com/intel/compute-runtime), in {release}.",
+        "Level Zero started no driver for this GPU. If one is installed, it may be too old for the "
+        "GPU, or unable to use the libraries for metrics that are installed beside it.",
     )
 
 
