@@ -55,11 +55,11 @@ _CLOSED = Unavailable(
 )
 
 _HELD_AWAKE = Unavailable(
-    Reason.UNSUPPORTED,
+    Reason.DRIVER,
     "time awake says nothing while --counters runs",
     remedy="Turn the counters off: leave out --counters, or press C on the screen.",
     detail="Without perf rights, busy is estimated from the time that the GPU is out of its sleep "
-    "states. A stream of its counters keeps it out of them.",
+    "states. The driver keeps it out of them while its counters are streamed.",
 )
 
 #: An xe engine's kind, and its events for active and for total ticks.
