@@ -54,10 +54,13 @@ class CudaDriver:
             self._attribute(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
         )
 
+    def memory_bytes_a_cycle(self, device: int) -> float:
+        """At its peak, with two transfers a cycle."""
+        return self._attribute(DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device) / 8 * 2
+
     def peak_bandwidth(self, device: int) -> float | None:
         kilohertz = self._attribute(DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device)
-        bits = self._attribute(DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device)
-        return bits / 8 * 2 * kilohertz * 1e3 or None  # Two transfers a cycle.
+        return self.memory_bytes_a_cycle(device) * kilohertz * 1e3 or None
 
     def _attribute(self, attribute: int, device: int) -> int:
         return self._ask("cuDeviceGetAttribute", attribute, device)

@@ -6,9 +6,10 @@ import os
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
-from glmon.model.metrics import Metric, Reason, Unavailable
+from glmon.model.metrics import Metric, Quality, Reason, Unavailable
 from glmon.model.platform import Gpu
 from glmon.providers.gpu import families
 from glmon.providers.gpu.counters.cupti import api, obstacles
@@ -115,13 +116,28 @@ class CuptiLibrary:
             evidence = tuple(fact for why in counters.lacking.values() for fact in why.evidence)
             raise ObstacleError(Unavailable(Reason.HARDWARE, summary, evidence[:1]))
         return CuptiStream(
-            _metrics(gpu, counters, self._cuda.peak_bandwidth(device)),
+            list(self._metrics(gpu, device, counters)),
             counters,
+            self._cuda.memory_bytes_a_cycle(device),
             partial(SamplingSession, self._cupti, device, counters),
             WorkDetector(nvml, [counter.wanted.spec for counter in counters.counters]),
             self._first_offset_ns,
             partial(self._ask_for_fewer, device),
         )
+
+    def _metrics(self, gpu: Gpu, device: int, counters: CounterSet) -> Iterator[Metric]:
+        for counter in counters.counters:
+            spec = counter.wanted.spec
+            metric = spec.metric(gpu.number, source=SOURCE)
+            if spec in (families.MEMORY_READ, families.MEMORY_WRITE):
+                metric = replace(metric, maximum=self._cuda.peak_bandwidth(device))
+            if counter.is_of_memory_peak:
+                note = "from its share of the peak; CUPTI 12.9 and later count the bytes"
+                metric = replace(metric, quality=Quality.ESTIMATED, note=note)
+            yield metric
+        for spec, reason in counters.lacking.items():
+            why = obstacles.fuller_in_newer_cupti(reason, self._copy)
+            yield spec.metric(gpu.number, source=SOURCE, unavailable=why)
 
     def _ask_for_fewer(self, device: int) -> bool:
         """Returns whether there is a smaller set."""
@@ -146,14 +162,3 @@ class CuptiLibrary:
 def _chip_of(cupti: CuptiApi, device: int) -> str:
     name: bytes = cupti.call("DeviceGetChipName", deviceIndex=device).pChipName
     return name.decode()
-
-
-def _metrics(gpu: Gpu, counters: CounterSet, peak_bandwidth: float | None) -> list[Metric]:
-    metrics = []
-    for spec in (counter.wanted.spec for counter in counters.counters):
-        is_memory = spec in (families.MEMORY_READ, families.MEMORY_WRITE)
-        limit = {"maximum": peak_bandwidth} if is_memory else {}
-        metrics.append(spec.metric(gpu.number, source=SOURCE, **limit))
-    for spec, reason in counters.lacking.items():
-        metrics.append(spec.metric(gpu.number, source=SOURCE, unavailable=reason))
-    return metrics

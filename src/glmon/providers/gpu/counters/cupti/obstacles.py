@@ -54,8 +54,9 @@ _WSL = Unavailable(
     detail="Profiling under WSL takes WSL 2, Windows 11 and a recent driver, and NVIDIA does not "
     "offer every kind of it there.",
 )
+# As a failure, it is soon tried again.
 _BUSY = Unavailable(
-    Reason.DRIVER,
+    Reason.FAILED,
     "another profiler has the counters",
     remedy="End the other profiler: Nsight, or another glmon with --counters. For DCGM, run "
     "dcgmi profile --pause.",
@@ -152,6 +153,15 @@ def unknown_chip(copy: CuptiCopy, *evidence: object) -> Unavailable:
     remedy = "Install a newer one: pip install --upgrade nvidia-cuda-cupti"
     reason = Unavailable(Reason.DEPENDENCY, "this CUPTI is older than the GPU", remedy=remedy)
     return with_evidence(reason, *evidence, copy)
+
+
+def fuller_in_newer_cupti(reason: Unavailable, copy: CuptiCopy) -> Unavailable:
+    """Until 12.9, CUPTI offered few counters for sampling."""
+    if reason.reason is not Reason.UNSUPPORTED or (copy.version or OLDEST) >= (12, 9):
+        return reason
+    remedy = "Install a newer one: pip install --upgrade nvidia-cuda-cupti-cu12"
+    summary = "needs CUPTI 12.9 or later"
+    return Unavailable(Reason.DEPENDENCY, summary, (*reason.evidence, str(copy)), remedy)
 
 
 def of_support(support: Any, copy: CuptiCopy) -> Unavailable | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from operator import mul
+from typing import NamedTuple
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 from glmon.providers.gpu.counters.cupti.selection import ChosenCounter
@@ -38,6 +39,29 @@ def _suspended_ns() -> int:
     return min(-time.monotonic_ns() + boot_ns() for _ in range(3))
 
 
+class CountScales(NamedTuple):
+    """What turns a sample's counts into values."""
+
+    #: For each rate, to be divided by the nanoseconds.
+    of_rates: list[float]
+    #: For each share, to be divided by the cycles.
+    of_shares: list[float]
+    #: The rates that must first be multiplied by the memory's cycles.
+    by_memory_cycles: list[int]
+
+
+def scales_for(
+    counters: Sequence[ChosenCounter], share_peaks: Sequence[float], memory_bytes_a_cycle: float
+) -> CountScales:
+    rates = [counter for counter in counters if not counter.is_share]
+    of_peak = memory_bytes_a_cycle / 100
+    return CountScales(
+        [1e9 * (of_peak if rate.is_of_memory_peak else rate.wanted.bytes_each) for rate in rates],
+        [100 / peak for peak in share_peaks],
+        [column for column, rate in enumerate(rates) if rate.is_of_memory_peak],
+    )
+
+
 class ReadingMaker:
     """For the samples of one session. It is made before the session starts."""
 
@@ -51,14 +75,8 @@ class ReadingMaker:
         self._end_ns = 0
         self._is_first = True
         self._stale: list[list[float]] = []
-        self._to_bytes_a_second: list[float] = []
-        self._to_percent: list[float] = []
 
-    def set_scales(self, counters: Sequence[ChosenCounter], peaks: Sequence[float]) -> None:
-        self._to_bytes_a_second = [c.wanted.bytes_each * 1e9 for c in counters if not c.is_share]
-        self._to_percent = [100 / peak for c, peak in zip(counters, peaks) if c.is_share]
-
-    def make(self, samples: list[RawSample]) -> list[CounterReading]:
+    def make(self, samples: list[RawSample], scales: CountScales) -> list[CounterReading]:
         """Those that cannot be trusted are left out. Raises `ClockJumpError`."""
         now_ns = boot_ns()
         offset_ns = self._offset_for(samples, now_ns)
@@ -66,18 +84,17 @@ class ReadingMaker:
             # It starts at some time before the session, and its counts do not.
             samples, self._is_first = samples[1:], False
         readings = []
-        rates, to_bytes, to_percent = (
-            len(self._to_bytes_a_second),
-            self._to_bytes_a_second,
-            self._to_percent,
-        )
+        of_rates, of_shares, by_memory_cycles = scales
+        rates = len(of_rates)
         for start_ns, end_ns, counts in self._placed(samples, offset_ns, now_ns + _SLACK_NS):
             # False for a NaN too, which CUPTI gives for a counter that it did not get.
             if not sum(counts) >= 0:
                 continue
+            for column in by_memory_cycles:
+                counts[column] *= counts[-2]
             length_ns, cycles = end_ns - start_ns, counts[-1] or 1.0
-            values = [count / length_ns for count in map(mul, counts, to_bytes)]
-            shares = [count / cycles for count in map(mul, counts[rates:], to_percent)]
+            values = [count / length_ns for count in map(mul, counts, of_rates)]
+            shares = [count / cycles for count in map(mul, counts[rates:], of_shares)]
             if shares and (highest := max(shares)) > 100:
                 if highest > _HIGHEST_SHARE:
                     continue

@@ -11,7 +11,7 @@ from glmon.model.metrics import Metric
 from glmon.providers.gpu.counters.cupti import obstacles
 from glmon.providers.gpu.counters.cupti.activity import WorkDetector
 from glmon.providers.gpu.counters.cupti.api import CuptiError
-from glmon.providers.gpu.counters.cupti.readings import ClockJumpError, ReadingMaker
+from glmon.providers.gpu.counters.cupti.readings import ClockJumpError, ReadingMaker, scales_for
 from glmon.providers.gpu.counters.cupti.selection import CounterSet
 from glmon.providers.gpu.counters.cupti.session import (
     PERIOD_NS,
@@ -27,7 +27,7 @@ _IDLE_READING_NS = 900 * MILLISECOND
 _WATCH_EVERY_NS = 50 * MILLISECOND
 #: A second failure this soon after one will not be the last.
 _QUICKLY_NS = 30 * SECOND
-#: Decodings in a row that may give no reading.
+#: For so long, decodings may give no reading.
 _MOST_EMPTY_NS = 5 * SECOND
 _TRIES_FOR_FIRST_SAMPLE = 50
 
@@ -43,6 +43,7 @@ class CuptiStream:
         self,
         metrics: Sequence[Metric],
         counters: CounterSet,
+        memory_bytes_a_cycle: float,
         open_session: Callable[[], SamplingSession],
         work: WorkDetector,
         first_offset_ns: int,
@@ -51,6 +52,7 @@ class CuptiStream:
         """Raises `HardwareOverflowError` for a set that overflows at once."""
         self.metrics = metrics
         self._counters = counters
+        self._memory_bytes_a_cycle = memory_bytes_a_cycle
         self._open_session = open_session
         self._work = work
         self._first_offset_ns = first_offset_ns
@@ -93,8 +95,9 @@ class CuptiStream:
             else:
                 raise NoSamplesError("CUPTI started sampling, and gave no sample")
             counters = self._counters.counters
-            self._maker.set_scales(counters, session.peaks([counter.name for counter in counters]))
-            self._readings += self._maker.make(samples)
+            peaks = session.peaks([counter.name for counter in counters if counter.is_share])
+            self._scales = scales_for(counters, peaks, self._memory_bytes_a_cycle)
+            self._readings += self._maker.make(samples, self._scales)
         except BaseException:
             session.close()
             raise
@@ -120,7 +123,7 @@ class CuptiStream:
 
     def _decode(self) -> None:
         before_ns, self._decoded_ns = self._decoded_ns, boot_ns()
-        readings = self._maker.make(self._session.decode())
+        readings = self._maker.make(self._session.decode(), self._scales)
         self._readings += readings
         if readings:
             self._last_reading_ns = self._decoded_ns

@@ -16,6 +16,9 @@ from glmon.providers.gpu.counters.cupti.api import CuptiApi
 #: Shares are counts over these cycles. CUPTI's own percentages count the cycles of every SM, which
 #: gives the same figure and takes a third longer to decode.
 CYCLES = "gpc__cycles_elapsed.avg"
+MEMORY_CYCLES = "dram__cycles_elapsed.avg"
+_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
+_WITHOUT_TENSOR_CORES = ("TU116", "TU117")
 
 
 class Wanted(NamedTuple):
@@ -30,10 +33,16 @@ def _any_group(*names: str) -> tuple[str, ...]:
     return tuple(prefix + name for name in names for prefix in ("*.", ""))
 
 
+def _memory(way: str) -> tuple[str, ...]:
+    """Before 12.9, CUPTI gives no count of bytes, only their share of the peak."""
+    shares = (f"dram__{way}_throughput", f"*.dramc__{way}_throughput")
+    return (f"dram__bytes_{way}", f"dram__bytes_op_{way}", *shares)
+
+
 #: The most needed first. A "realtime" counter is one for each SM, where the others are four.
 WANTED = (
-    Wanted(families.MEMORY_READ, ("dram__bytes_read", "dram__bytes_op_read")),
-    Wanted(families.MEMORY_WRITE, ("dram__bytes_write", "dram__bytes_op_write")),
+    Wanted(families.MEMORY_READ, _memory("read")),
+    Wanted(families.MEMORY_WRITE, _memory("write")),
     # On an H100, the grouped forms of these two overflow the hardware when beside the rest.
     Wanted(families.EU_ACTIVE, ("sm__cycles_active", "*.sm__cycles_active")),
     Wanted(
@@ -80,6 +89,11 @@ class ChosenCounter(NamedTuple):
     def is_share(self) -> bool:
         return self.wanted.spec.unit is Unit.PERCENT
 
+    @property
+    def is_of_memory_peak(self) -> bool:
+        """A rate that CUPTI gives as a percentage of the most that `MEMORY_CYCLES` could move."""
+        return self.name.endswith(_OF_PEAK)
+
 
 class CounterSet(NamedTuple):
     """Counters that a chip can count all at once."""
@@ -114,15 +128,15 @@ def host_object(cupti: CuptiApi, chip: str) -> Iterator[int]:
 
 
 def choose_counters(cupti: CuptiApi, chip: str, most: int = len(WANTED)) -> CounterSet:
-    with host_object(cupti, chip) as host:
-        found = cupti.call(
-            "ProfilerHostGetBaseMetrics", pHostObject=host, metricType=api.METRIC_TYPE_COUNTER
-        )
-        offered = [name.decode() for name in found.ppMetricNames[: found.numMetrics]]
+    offered = _offered(cupti, chip)
     chosen: list[ChosenCounter] = []
     lacking = dict.fromkeys((wanted.spec for wanted in WANTED[most:]), _TOO_MANY)
     configuration = b""
     for wanted in WANTED[:most]:
+        if wanted.spec is families.TENSOR_ACTIVE and chip in _WITHOUT_TENSOR_CORES:
+            summary = "this GPU has no tensor cores"
+            lacking[wanted.spec] = Unavailable(Reason.HARDWARE, summary, (f"its chip is {chip}",))
+            continue
         candidates = list(_candidates(wanted, offered))
         for candidate in candidates:
             if image := _in_one_pass(cupti, chip, _names([*chosen, candidate])):
@@ -136,15 +150,26 @@ def choose_counters(cupti: CuptiApi, chip: str, most: int = len(WANTED)) -> Coun
 
 
 def _names(counters: Sequence[ChosenCounter]) -> list[str]:
-    return [*(counter.name for counter in counters), CYCLES]
+    of_memory = [MEMORY_CYCLES] if any(counter.is_of_memory_peak for counter in counters) else []
+    return [*(counter.name for counter in counters), *of_memory, CYCLES]
+
+
+def _offered(cupti: CuptiApi, chip: str) -> list[str]:
+    names: list[str] = []
+    with host_object(cupti, chip) as host:
+        for kind in api.METRIC_TYPE_COUNTER, api.METRIC_TYPE_THROUGHPUT:
+            found = cupti.call("ProfilerHostGetBaseMetrics", pHostObject=host, metricType=kind)
+            names += (name.decode() for name in found.ppMetricNames[: found.numMetrics])
+    return names
 
 
 def _candidates(wanted: Wanted, offered: Sequence[str]) -> Iterator[ChosenCounter]:
     rollup = ".avg" if wanted.spec.unit is Unit.PERCENT else ".sum"
     for pattern in wanted.candidates:
+        suffix = _OF_PEAK if pattern.endswith("_throughput") else rollup
         for name in offered:
             if name.endswith(pattern[1:]) if pattern.startswith("*") else name == pattern:
-                yield ChosenCounter(wanted, name + rollup)
+                yield ChosenCounter(wanted, name + suffix)
 
 
 def _in_one_pass(cupti: CuptiApi, chip: str, names: Sequence[str]) -> bytes | None:
@@ -175,7 +200,6 @@ def _why_lacking(chip: str, wanted: Wanted, candidates: Sequence[ChosenCounter])
     if candidates:
         evidence = f"on {chip}, {candidates[0].name} would need a second pass"
         summary = "this GPU cannot count it together with the rest"
-    else:
-        evidence = f"CUPTI lists no {wanted.candidates[-1].lstrip('*.')} for {chip}"
-        summary = "this GPU has no such counter"
-    return Unavailable(Reason.HARDWARE, summary, (evidence,))
+        return Unavailable(Reason.HARDWARE, summary, (evidence,))
+    evidence = f"CUPTI lists no {wanted.candidates[0].lstrip('*.')} or the like for {chip}"
+    return Unavailable(Reason.UNSUPPORTED, "not offered by this CUPTI for this GPU", (evidence,))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -50,8 +49,8 @@ class SamplingSession:
         #: Since when it has been taking samples that are not in `_backlog_ns`; None while stopped.
         self._since_ns: int | None = None
         self._backlog_ns = 0
-        self._capacity = 0
-        self._was_roomy = False
+        self._capacity = self._filled = 0
+        self._memory = ctypes.create_string_buffer(0)
         self._image: dict[str, int] = {}
         with ExitStack() as stack:
             self._host = stack.enter_context(host_object(cupti, counters.chip))
@@ -84,7 +83,7 @@ class SamplingSession:
     def decode(self) -> list[RawSample]:
         """All since the last call. What does not fit into the image is lost."""
         self._add_to_backlog()
-        self._clear_image(min(self._backlog_ns, _LONGEST_BACKLOG_NS) + _SPARE_NS)
+        self._make_room(min(self._backlog_ns, _LONGEST_BACKLOG_NS) + _SPARE_NS)
         self._backlog_ns = 0
         try:
             overflowed = self._call("PmSamplingDecodeData", **self._image).overflow
@@ -94,14 +93,16 @@ class SamplingSession:
             overflowed = True
         if overflowed:
             raise HardwareOverflowError("CUPTI reports that the GPU's sampling overflowed")
-        count = self._cupti.call("PmSamplingGetCounterDataInfo", **self._image).numCompletedSamples
-        return self._evaluate(self._names, count)
+        info = self._cupti.call("PmSamplingGetCounterDataInfo", **self._image)
+        before, self._filled = self._filled, info.numCompletedSamples
+        return self._evaluate(self._names, range(before, self._filled))
 
     def peaks(self, names: Sequence[str]) -> list[float]:
         """The most that each can count in a cycle. A sample must just have been decoded."""
-        return self._evaluate(api.c_strings([f"{name}.peak_sustained" for name in names]), 1)[0][2]
+        of_peaks = api.c_strings([f"{name}.peak_sustained" for name in names])
+        return self._evaluate(of_peaks, range(1))[0][2] if names else []
 
-    def _evaluate(self, names: ctypes.Array[ctypes.c_char_p], count: int) -> list[RawSample]:
+    def _evaluate(self, names: ctypes.Array[ctypes.c_char_p], indices: range) -> list[RawSample]:
         """This runs for every sample, so it fills in the parameters once."""
         get_stamps = self._cupti.function("PmSamplingCounterDataGetSampleInfo")
         evaluate = self._cupti.function("ProfilerHostEvaluateToGpuValues")
@@ -119,7 +120,7 @@ class SamplingSession:
         )
         to_stamps, to_request = ctypes.byref(stamps), ctypes.byref(request)
         samples = []
-        for index in range(count):
+        for index in indices:
             stamps.sampleIndex = request.rangeIndex = index
             if code := get_stamps(to_stamps):
                 raise self._cupti.error("PmSamplingCounterDataGetSampleInfo", code)
@@ -134,14 +135,16 @@ class SamplingSession:
             self._backlog_ns += now_ns - self._since_ns
             self._since_ns = now_ns
 
-    def _clear_image(self, span_ns: int) -> None:
-        """Clearing costs by the image's size, and a new size costs 3 ms: so it follows slowly."""
+    def _make_room(self, span_ns: int) -> None:
+        """Decoding appends to the image. Clearing it costs by its size, used or not, so it is
+        fitted to a decoding that would leave much of it unused. That costs 3 ms."""
         needed = span_ns // self._shortest_ns + 2
-        is_roomy = self._capacity > needed * 1.3 + 8
-        if needed > self._capacity or (is_roomy and self._was_roomy):
-            self._resize(int(needed * 1.05) + 4)
-            is_roomy = False
-        self._was_roomy = is_roomy
+        if self._filled + needed <= self._capacity:
+            return
+        fitted = int(needed * 1.02) + 4
+        if needed > self._capacity or fitted * 1.15 < self._capacity < 2 * needed:
+            self._resize(fitted)
+        self._filled = 0
         self._call(
             "PmSamplingCounterDataImageInitialize",
             counterDataSize=self._image["counterDataImageSize"],
@@ -155,8 +158,8 @@ class SamplingSession:
             numMetrics=len(self._names),
             maxSamples=capacity,
         ).counterDataSize
-        # Mapped, so that a large one goes back to the system when the GPU turns idle.
-        self._memory = ctypes.c_char.from_buffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+        if size > len(self._memory):
+            self._memory = ctypes.create_string_buffer(size)
         address = ctypes.addressof(self._memory)
         self._image = {"pCounterDataImage": address, "counterDataImageSize": size}
         self._capacity = capacity
