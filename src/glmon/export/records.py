@@ -28,12 +28,17 @@ _WHAT = ("type", "host", "kind", "name", "pid", "program", "queue", "device")
 _WHEN = ("start_ns", "end_ns", "duration_ns", "queued_ns")
 _HOW = ("timing", "weight", "failed", "bytes", "global_size", "local_size", "inferred")
 EVENT_COLUMNS = (*_WHAT, *_WHEN, *_HOW)
+READING_COLUMNS = ("type", "host", "metric", "start_ns", "end_ns", "value")
 
 
 def write_json_lines(selection: Selection, output: TextIO) -> None:
     def members(keys: Sequence[str], values: Sequence[Any]) -> str:
         return json.dumps(dict(zip(keys, values, strict=True)))[1:-1]
 
+    if selection.rows == "readings":
+        layout = "{%s, " + ", ".join(f'"{key}": %r' for key in READING_COLUMNS[3:]) + "}\n"
+        output.writelines(_reading_lines(selection, layout, members))
+        return
     layout = "{%s, " + "".join(f'"{key}": %s, ' for key in _WHEN) + "%s}\n"
     for timeline in selection.timelines:
         output.writelines(json.dumps(line) + "\n" for line in _notes(selection, timeline))
@@ -46,6 +51,10 @@ def write_csv(selection: Selection, output: TextIO) -> None:
         csv.writer(line, lineterminator="").writerow(map(_cell, values))
         return line.getvalue()
 
+    if selection.rows == "readings":
+        output.write(",".join(READING_COLUMNS) + "\n")
+        output.writelines(_reading_lines(selection, "%s,%r,%r,%r\n", cells))
+        return
     if selection.rows == "events":
         output.write(",".join(EVENT_COLUMNS) + "\n")
         layout = "%s," + "%s," * len(_WHEN) + "%s\n"
@@ -68,6 +77,16 @@ def _notes(selection: Selection, timeline: Recorded) -> Iterator[dict[str, Any]]
         yield {"type": "sample", **sample_json(host, sample, metric_ids), **times}
     for marker in selection.markers(timeline):
         yield {"type": "marker", "time": marker.time_ns / SECOND, "host": host, "note": marker.note}
+
+
+def _reading_lines(
+    selection: Selection, layout: str, spell: Callable[[Sequence[str], Sequence[Any]], str]
+) -> Iterator[str]:
+    for timeline in selection.timelines:
+        for name, readings in selection.readings(timeline):
+            what = spell(READING_COLUMNS[:3], ("reading", timeline.host, name))
+            for reading in zip(*(column.tolist() for column in readings), strict=True):
+                yield layout % (what, *reading)
 
 
 def _event_lines(

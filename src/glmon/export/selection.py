@@ -1,4 +1,4 @@
-"""The samples and events that an export is to hold, a few at a time."""
+"""The samples, fine readings and events that an export is to hold, a few at a time."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from typing import Protocol
 
 from glmon.analysis.scope import HOST_CALLS, Scope
 from glmon.model.batch import Marker
+from glmon.model.clock import SECOND
 from glmon.model.events import NEVER_NS, Event, Flag, Kind, Queue, Timing, Uncounted
 from glmon.model.metrics import Sample
 from glmon.model.quantities import counted_were
-from glmon.model.timeline import Timeline
+from glmon.model.timeline import Readings, Timeline
 
 TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
 
 _EVENTS_AT_ONCE = 1024
+_READINGS_AT_ONCE_NS = 20 * SECOND
+#: A device's record may begin this long before the recording, or end so long after it.
+_OVERHANG_NS = 60 * SECOND
 # As plain integers, which are ten times quicker to test.
 _SUMMARY, _FAILED, _INFERRED = Flag.SUMMARY.value, Flag.FAILED.value, Flag.INFERRED.value
 
@@ -25,9 +29,15 @@ class Recorded(Timeline, Protocol):
         self, start_ns: int | None = None, end_ns: int | None = None
     ) -> Iterator[Sample]: ...
 
+    def fine_readings(
+        self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Readings: ...
+
+    def holds_all_bursts(self, start_ns: int | None = None, end_ns: int | None = None) -> bool: ...
+
 
 class Selection:
-    """What starts in a range, as in a report. `rows` narrows it to "samples" or "events"."""
+    """What starts in a range, as in a report. `rows` is "samples", "readings" or "events"."""
 
     def __init__(
         self,
@@ -41,13 +51,14 @@ class Selection:
         self.first_ns = min((span[0] for t in timelines if (span := t.span())), default=0)
         self._range = range(start_ns or 0, NEVER_NS if end_ns is None else end_ns)
         self._progress = progress
+        self._has_events = rows in (None, "events")
         self._expected: Counter[str] = Counter()
         self._given: Counter[str] = Counter()
         for timeline in timelines:
             if rows != "events":
                 summaries = timeline.summaries(start_ns, end_ns).values()
                 self._expected["samples"] += max((item.samples for item in summaries), default=0)
-            if rows != "samples":
+            if self._has_events:
                 self._expected["events"] += int(timeline.durations(start_ns, end_ns)["timed"].sum())
 
     def metric_ids(self, timeline: Recorded) -> list[str]:
@@ -61,8 +72,23 @@ class Selection:
                     yield sample
                     self._count("samples", 1)
 
+    def fine_metrics(self, timeline: Recorded) -> list[str]:
+        return timeline.burst_metrics() if self.rows in (None, "readings") else []
+
+    def readings(self, timeline: Recorded) -> Iterator[tuple[str, Readings]]:
+        """The fine readings that end in the range, a stretch of time and a metric at once."""
+        metric_ids, (first_ns, last_ns) = self.fine_metrics(timeline), timeline.span() or (0, 0)
+        end_ns = min(self._range.stop, last_ns + _OVERHANG_NS)
+        starts = range(
+            max(self._range.start, first_ns - _OVERHANG_NS), end_ns, _READINGS_AT_ONCE_NS
+        )
+        for done, start_ns in enumerate(starts if metric_ids else ()):
+            limits = start_ns, min(start_ns + _READINGS_AT_ONCE_NS, end_ns)
+            yield from ((name, timeline.fine_readings(name, *limits)) for name in metric_ids)
+            self._progress(self._expected.total() * done // len(starts), self._expected.total())
+
     def events(self, timeline: Recorded) -> Iterator[list[Event]]:
-        if self.rows != "samples":
+        if self._has_events:
             for chunk in timeline.events(self.start_ns, self.end_ns):
                 chunk = chunk.compress(chunk["start_ns"] >= self._range.start)
                 for at in range(0, len(chunk), _EVENTS_AT_ONCE):
@@ -74,7 +100,7 @@ class Selection:
         return [] if self.rows else Scope(timeline, self.start_ns, self.end_ns).markers
 
     def uncounted(self, timeline: Recorded) -> list[Uncounted]:
-        if self.rows == "samples":
+        if not self._has_events:
             return []
         gaps = []
         _, last_ns = timeline.span() or (0, 0)
@@ -90,15 +116,27 @@ class Selection:
         notes = [
             f"{missing} {name} are not in the export: the recording holds only their summaries."
             for name, missing in (self._expected - self._given).items()
+            if self.rows != "readings"
         ]
+        if self.rows == "readings":
+            notes += self._missing_readings()
         losses = [timeline.losses(self.start_ns, self.end_ns) for timeline in self.timelines]
-        if self.rows != "samples" and (lost := sum(item.lost_events for item in losses)):
+        if self._has_events and (lost := sum(item.lost_events for item in losses)):
             notes.append(f"{counted_were(lost, 'event')} lost before being recorded.")
         if self.rows != "events" and (dropped := sum(item.dropped_samples for item in losses)):
             notes.append(f"{counted_were(dropped, 'sample')} dropped before being recorded.")
         for timeline in self.timelines:
             notes += [f"Counts are incomplete: {gap.cause}." for gap in self.uncounted(timeline)]
         return notes
+
+    def _missing_readings(self) -> list[str]:
+        if not any(map(self.fine_metrics, self.timelines)):
+            return ["The recording has no fine readings. --counters gives a GPU's."]
+        if all(t.holds_all_bursts(self.start_ns, self.end_ns) for t in self.timelines):
+            return []
+        return [
+            "Some fine readings are not in the export: the recording holds only their summaries."
+        ]
 
     def _count(self, name: str, amount: int) -> None:
         self._given[name] += amount

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from glmon.export.selection import (
@@ -17,10 +17,14 @@ from glmon.export.selection import (
     queue_of,
     work_sizes,
 )
+from glmon.model.clock import SECOND
 from glmon.model.events import Event, Queue
 from glmon.model.metrics import Sample
 
 Details = Mapping[str, int | str]
+
+#: Fine readings are fetched for about this much time at once.
+_STRETCH_NS = 20 * SECOND
 
 
 class TraceWriter(Protocol):
@@ -44,7 +48,7 @@ class TraceWriter(Protocol):
 def draw(selection: Selection, writer: TraceWriter) -> None:
     for timeline in selection.timelines:
         group = writer.group(timeline.host)
-        counters = _Counters(timeline, writer, group)
+        counters = _Counters(timeline, writer, group, selection.fine_metrics(timeline))
         for sample in selection.samples(timeline):
             counters.add(sample)
         counters.finish()
@@ -63,12 +67,21 @@ def draw(selection: Selection, writer: TraceWriter) -> None:
 
 
 class _Counters:
-    """A viewer holds a counter's value until the next, so gaps are marked on a track."""
+    """A viewer holds a counter's value until the next, so gaps are marked on a track.
 
-    def __init__(self, timeline: Recorded, writer: TraceWriter, group: int) -> None:
-        self._catalogue = timeline.state().catalogue
+    Those of `fine_metrics` follow the readings that a device took between samples.
+    """
+
+    def __init__(
+        self, timeline: Recorded, writer: TraceWriter, group: int, fine_metrics: Sequence[str]
+    ) -> None:
+        self._timeline, self._catalogue = timeline, timeline.state().catalogue
+        self._fine_metrics = dict.fromkeys(fine_metrics)
+        #: Those whose fine metrics have yet to be drawn.
+        self._stretch: list[Sample] = []
         self._writer, self._group = writer, group
         self._counters: dict[str, int] = {}
+        self._values: dict[str, float] = {}
         self._gaps: int | None = None
         self._previous: Sample | None = None
 
@@ -81,19 +94,49 @@ class _Counters:
             for name in sorted(previous.values.keys() - sample.values.keys()):
                 self._writer.instant(self._gap_track(), sample.start_ns, f"{name} stops", {})
         # A value is a mean over its interval, so it holds from the start of that.
-        self._set(sample, sample.start_ns)
+        for name, value in sample.values.items():
+            if name not in self._fine_metrics:
+                self._set(name, sample.start_ns, value)
+        if self._stretch and sample.end_ns - self._stretch[0].start_ns > _STRETCH_NS:
+            self._draw_stretch()
+        self._stretch.append(sample)
         self._previous = sample
 
     def finish(self) -> None:
         if self._previous:
-            self._set(self._previous, self._previous.end_ns)
+            self._draw_stretch()
+            for name, value in self._previous.values.items():
+                self._set(name, self._previous.end_ns, self._values.get(name, value))
 
-    def _set(self, sample: Sample, time_ns: int) -> None:
-        for name, value in sample.values.items():
-            if name not in self._counters:
-                unit = self._catalogue[name].unit.value if name in self._catalogue else ""
-                self._counters[name] = self._writer.counter(self._group, name, unit)
-            self._writer.value(self._counters[name], time_ns, value)
+    def _draw_stretch(self) -> None:
+        first_ns, last_ns = self._stretch[0].start_ns, self._stretch[-1].end_ns
+        for start_ns in range(first_ns, last_ns, _STRETCH_NS):
+            for name in self._fine_metrics:
+                self._draw_line(name, start_ns, min(start_ns + _STRETCH_NS, last_ns))
+        self._stretch = []
+
+    def _draw_line(self, name: str, start_ns: int, end_ns: int) -> None:
+        line = self._timeline.step_line(name, start_ns, end_ns)
+        if line is not None and len(line.values):
+            for time_ns, value in zip(line.start_ns.tolist(), line.values.tolist(), strict=True):
+                if value != self._values.get(name):
+                    self._set(name, time_ns, value)
+        elif end_ns - start_ns > SECOND and len(self._timeline.bursts(name, start_ns, end_ns)[0]):
+            # The recording holds the readings of only a part of this time.
+            middle_ns = (start_ns + end_ns) // 2
+            self._draw_line(name, start_ns, middle_ns)
+            self._draw_line(name, middle_ns, end_ns)
+        else:
+            for sample in self._stretch:
+                if name in sample.values and sample.start_ns < end_ns and sample.end_ns > start_ns:
+                    self._set(name, max(sample.start_ns, start_ns), sample.values[name])
+
+    def _set(self, name: str, time_ns: int, value: float) -> None:
+        if name not in self._counters:
+            unit = self._catalogue[name].unit.value if name in self._catalogue else ""
+            self._counters[name] = self._writer.counter(self._group, name, unit)
+        self._writer.value(self._counters[name], time_ns, value)
+        self._values[name] = value
 
     def _gap_track(self) -> int:
         if self._gaps is None:

@@ -21,7 +21,16 @@ from glmon.history.rows import Rows
 from glmon.model.clock import SECOND
 from glmon.model.events import Queue
 from glmon.model.metrics import LONGEST_STEP_NS, Sample
-from glmon.model.timeline import Activity, HostState, Losses, Readings, Series, Summary, Window
+from glmon.model.timeline import (
+    Activity,
+    HostState,
+    Losses,
+    Readings,
+    Series,
+    Summary,
+    Window,
+    chosen,
+)
 
 _METRIC_LADDER = (levels.SAMPLES, *levels.ROLLUPS)
 _ACTIVITY_LADDER = (levels.EVENTS, *levels.SPANS)
@@ -129,11 +138,13 @@ class LeveledTimeline(ABC):
         summaries = zip(names, map(Summary, *figures), strict=True)
         return {name: summary for name, summary in summaries if summary.covered_ns}
 
-    def step_line(self, metric_id: str, start_ns: int, end_ns: int) -> Readings | None:
+    def step_line(
+        self, metric_id: str, start_ns: int, end_ns: int, most: int | None = None
+    ) -> Readings | None:
         if not self._holds_whole(levels.SAMPLES, start_ns, end_ns):
             return None
         rollups, refined = self._refined(levels.SAMPLES, [metric_id], start_ns, end_ns)
-        found = self._steps(metric_id, start_ns, end_ns) if refined else steps.NO_STEPS
+        found = self._steps(metric_id, start_ns, end_ns, most) if refined else steps.NO_STEPS
         if found is None:
             return None
         return refining.step_line(
@@ -152,10 +163,31 @@ class LeveledTimeline(ABC):
     def bursts(
         self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
     ) -> tuple[np.typing.NDArray[np.int64], np.typing.NDArray[np.float64]]:
-        found = self._bursts(metric_id, *_limits(start_ns, end_ns))
+        start_ns, end_ns = _limits(start_ns, end_ns)
+        column = self.metric_columns.get(metric_id, -1)
+        found = _within(list(self.burst_blocks(column, start_ns, end_ns)), start_ns, end_ns)
         if found is None:
             return np.zeros(0, np.int64), np.zeros(0)
         return found.times_ns.copy(), found.values[0].astype(np.float64)
+
+    def fine_readings(
+        self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Readings:
+        """Those of `bursts`, each from the one before. One that follows none has no length."""
+        start_ns, end_ns = _limits(start_ns, end_ns)
+        ends, values = self.bursts(metric_id, start_ns - LONGEST_STEP_NS, end_ns)
+        starts = np.concatenate((ends[:1], ends[:-1]))
+        starts = np.where(ends - starts > LONGEST_STEP_NS, ends, starts)
+        return chosen(Readings(starts, ends, values), ends >= start_ns)
+
+    def burst_metrics(self) -> list[str]:
+        totals = self.chunks(levels.REFINEMENTS[-1], 0, FOREVER)
+        refined = set(rows.join(list(totals), rows.REFINEMENT)["metric"].tolist())
+        return [name for name, column in self.metric_columns.items() if column in refined]
+
+    def holds_all_bursts(self, start_ns: int | None = None, end_ns: int | None = None) -> bool:
+        limits = _limits(start_ns, end_ns)
+        return all(self.holds_bursts(column, *limits) for column in self.metric_columns.values())
 
     def values_at(self, at_ns: int) -> tuple[dict[str, float], int | None]:
         """The values of the sample that covers an instant, and when that sample ended."""
@@ -328,24 +360,24 @@ class LeveledTimeline(ABC):
                 lines[name] = refining.step_line(taken, fewer, start_ns, end_ns)
         return lines
 
-    def _steps(self, metric_id: str, start_ns: int, end_ns: int) -> steps.Steps | None:
+    def _steps(
+        self, metric_id: str, start_ns: int, end_ns: int, most: int | None = None
+    ) -> steps.Steps | None:
         """Those in and near the range, or None if they are forgotten or too many."""
         # Whether a reading holds into the range depends on the one before it.
         reach = start_ns - 2 * LONGEST_STEP_NS, end_ns + LONGEST_STEP_NS + 1
         column = self.metric_columns[metric_id]
         if end_ns - start_ns > _LONGEST_LINE_NS or not self.holds_bursts(column, *reach):
             return None
-        found = self._bursts(metric_id, *reach)
+        blocks, count = [], 0
+        for block in self.burst_blocks(column, *reach):
+            blocks.append(block)
+            if most is not None:
+                count += np.count_nonzero((block.times_ns >= start_ns) & (block.times_ns < end_ns))
+                if count > most:
+                    return None
+        found = _within(blocks, *reach)
         return next(steps.steps_of(found, {}), steps.NO_STEPS) if found else steps.NO_STEPS
-
-    def _bursts(self, metric_id: str, start_ns: int, end_ns: int) -> BurstBlock | None:
-        column = self.metric_columns.get(metric_id)
-        blocks = [] if column is None else list(self.burst_blocks(column, start_ns, end_ns))
-        if not blocks:
-            return None
-        whole = joined(blocks)
-        first, last = whole.times_ns.searchsorted([start_ns, end_ns])
-        return whole.part(slice(first, last)) if first < last else None
 
     def _level_for(self, ladder: Sequence[Level], window: Window) -> Level:
         """The widest level whose buckets are narrow enough to draw these columns unchanged."""
@@ -400,6 +432,14 @@ class LeveledTimeline(ABC):
                 yield from self._cover(finer, start, end)
             else:
                 yield level, start, end
+
+
+def _within(blocks: Sequence[BurstBlock], start_ns: int, end_ns: int) -> BurstBlock | None:
+    if not blocks:
+        return None
+    whole = joined(blocks)
+    first, last = whole.times_ns.searchsorted([start_ns, end_ns])
+    return whole.part(slice(first, last)) if first < last else None
 
 
 def _taken(rollups: Rows, column: int) -> Readings:

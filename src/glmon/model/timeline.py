@@ -163,10 +163,13 @@ class Timeline(Protocol):
         Every minimum, mean and maximum that is shown comes from here.
         """
 
-    def step_line(self, metric_id: str, start_ns: int, end_ns: int) -> Readings | None:
+    def step_line(
+        self, metric_id: str, start_ns: int, end_ns: int, most: int | None = None
+    ) -> Readings | None:
         """What the summary is of: bursts, and samples where there are none, cut to the range.
 
-        None where they are not all kept, or are too many to draw one by one.
+        None where they are not all kept, or are too many to draw one by one: more than `most`
+        readings of bursts, or more than ten minutes of them.
         """
 
     def readings(
@@ -177,6 +180,9 @@ class Timeline(Protocol):
         self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
     ) -> tuple[Integers, Floats]:
         """Times and values that the device itself took between samples, in time order."""
+
+    def burst_metrics(self) -> list[str]:
+        """Those whose samples have had bursts at any time."""
 
     def activity(self, window: Window) -> Activity:
         """Ended commands and, up to the last instant known, those still running."""

@@ -119,6 +119,17 @@ class Recording:
         timeline = self._timeline_with(metric, host)
         return timeline.readings(metric, max(start_ns or 0, timeline.sampled_from_ns), end_ns)
 
+    def fine_series(
+        self,
+        metric: str,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        *,
+        host: str | None = None,
+    ) -> Readings:
+        """As `series`, of the readings that a device took between samples, by when they ended."""
+        return self._timeline_with(metric, host).fine_readings(metric, start_ns, end_ns)
+
     def summary(
         self,
         metric: str,

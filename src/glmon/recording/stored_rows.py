@@ -88,8 +88,8 @@ class Caches:
 
     def __init__(self, metrics: int) -> None:
         self.events = Cache[Rows](8 * _MIB)
-        # Fifteen minutes of one GPU's counters.
-        self.bursts = Cache[_BurstChunk](40 * _MIB)
+        # Three minutes of the counters of eight GPUs.
+        self.bursts = Cache[_BurstChunk](64 * _MIB)
         self.summaries = Cache[Rows](16 * _MIB)
         # The widest view that is drawn from single samples has a few thousand.
         self.samples = Cache[Rows](min(max(8 * _MIB, 5000 * 8 * metrics), 64 * _MIB))

@@ -27,6 +27,8 @@ _SHARED_LANES = {
 _COLOURS = 12
 _MOST_SPANS = 60_000
 _MOST_POINTS = 2_000
+#: Of the readings that devices took between samples: for one chart, and for one host's together.
+_MOST_READINGS, _MOST_READINGS_IN_ALL = 64_000, 300_000
 _MOST_METRICS = 96
 _MOST_MARKERS = 200
 _BINS = 40
@@ -36,7 +38,9 @@ _MAIN = [
     re.compile(pattern)
     for pattern in (
         r"gpu\.\d+\.power",
+        r"gpu\.\d+\.memory_(read|write)",
         r"gpu\.\d+\.memory_bandwidth",
+        r"gpu\.\d+\.issue_active",
         r"gpu\.\d+\.busy",
         r"gpu\.\d+\.frequency",
         r"cpu\.load",
@@ -122,6 +126,11 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
 
 def _metrics(view: RunView) -> list[dict[str, Any]]:
     def rank(metric: Metric) -> int:
+        if (
+            metric.id.endswith("_bandwidth")
+            and metric.id.replace("_bandwidth", "_read") in view.summaries
+        ):
+            return len(_MAIN)
         return next((i for i, main in enumerate(_MAIN) if main.fullmatch(metric.id)), len(_MAIN))
 
     listed = (r.metric for r in view.metrics if r.summary and not ONE_CPU.match(r.metric.id))
@@ -129,12 +138,9 @@ def _metrics(view: RunView) -> list[dict[str, Any]]:
     metrics = metrics[:_MOST_METRICS]
     window = view.window(_MOST_POINTS)
     limits = view.start_ns, view.end_ns
-    lines = {
-        m.id: view.timeline.step_line(m.id, *limits)
-        for m in metrics
-        if view.summaries[m.id].samples <= 2 * _MOST_POINTS
-    }
-    merged = [m.id for m in metrics if lines.get(m.id) is None]
+    lines = _lines(view, metrics)
+    # In order of id, so that each GPU's readings are decoded once.
+    merged = sorted(m.id for m in metrics if m.id not in lines)
     columns = view.timeline.series(merged, window, limits) if merged else {}
     edges_ns = window.start_ns + np.arange(window.columns) * window.column_ns
     charts = []
@@ -161,6 +167,26 @@ def _metrics(view: RunView) -> list[dict[str, Any]]:
             }
         )
     return charts
+
+
+def _lines(view: RunView, metrics: list[Metric]) -> dict[str, Readings]:
+    """Those that are drawn reading by reading. The first get the room."""
+    lines, room = {}, _MOST_READINGS_IN_ALL
+    for metric in metrics:
+        if (samples := view.summaries[metric.id].samples) <= 2 * _MOST_POINTS:
+            most = min(room, _MOST_READINGS)
+            if line := view.timeline.step_line(metric.id, view.start_ns, view.end_ns, most):
+                lines[metric.id] = line = _without_repeats(line)
+                room -= max(len(line.values) - samples, 0)
+    return lines
+
+
+def _without_repeats(line: Readings) -> Readings:
+    starts, ends, values = line
+    repeats = (values[1:] == values[:-1]) & (starts[1:] == ends[:-1])
+    firsts, lasts = np.ones((2, len(values)), bool)
+    firsts[1:] = lasts[:-1] = ~repeats
+    return Readings(starts[firsts], ends[lasts], values[lasts])
 
 
 def _steps(view: RunView, readings: Readings) -> dict[str, Any]:

@@ -34,6 +34,9 @@ _RANKS = {
     "cpu.cgroup.load": Rank.MAIN,
     "cpu.cgroup.throttled": Rank.THIRD,
     "gpu.N.busy": Rank.MAIN,
+    "gpu.N.memory_read": Rank.MAIN,
+    "gpu.N.memory_write": Rank.MAIN,
+    "gpu.N.issue_active": Rank.SECOND,
     "gpu.N.power": Rank.MAIN,
     "power.package.N": Rank.SECOND,
     "gpu.N.memory_bandwidth": Rank.SECOND,
@@ -46,14 +49,21 @@ _RANKS = {
     "gpu.N.frequency": Rank.THIRD,
     "cpu.cache_misses": Rank.THIRD,
     "gpu.N.eu_active": Rank.THIRD,
-    "gpu.N.memory_read": Rank.THIRD,
-    "gpu.N.memory_write": Rank.THIRD,
+    "gpu.N.tensor_active": Rank.THIRD,
     "disk.read": Rank.THIRD,
     "disk.write": Rank.THIRD,
     "network.receive": Rank.THIRD,
     "network.transmit": Rank.THIRD,
     "cpu.temperature": Rank.MINOR,
     "gpu.N.temperature": Rank.MINOR,
+}
+#: Each of these makes way where its GPU has the metric named, which comes from its counters.
+_MAKING_WAY = {
+    "gpu.N.busy": ("issue_active", Rank.MINOR),
+    "gpu.N.power": ("memory_read", Rank.SECOND),
+    "gpu.N.memory_bandwidth": ("memory_read", Rank.MINOR),
+    "gpu.N.memory_used": ("issue_active", Rank.MINOR),
+    "gpu.N.frequency": ("issue_active", Rank.MINOR),
 }
 _ORDER = {pattern: index for index, pattern in enumerate(_RANKS)}
 _PANELS = {"cpu": "cpu", "power": "power", "battery": "power", "memory": "memory", "gpu": "gpus"}
@@ -118,6 +128,10 @@ def sections_of(state: HostState, arrangement: Arrangement) -> list[Section]:
         panel = panel_of(metric.id)
         gpu = number if pattern.startswith("gpu.N.") else None
         rank = _rank(metric, pattern, panel, picked)
+        if pattern in _MAKING_WAY and not picked:
+            name, lower = _MAKING_WAY[pattern]
+            if (other := state.catalogue.get(f"gpu.{gpu}.{name}")) and not other.unavailable:
+                rank = max(rank, lower)
         if rank is not Rank.DETAIL:
             tracks = sections[panel].tracks if gpu is None else by_gpu.setdefault(gpu, [])
             tracks.append(Track(metric, rank, gpu))
@@ -191,6 +205,8 @@ _GROWTH = {
     Rank.THIRD: (((7, 2), (13, 3)), 1),
     Rank.MINOR: (((_SPARE_ROUND, 2),), 0),
 }
+#: For a GPU's reads and writes, which are tall enough to compare before lesser charts appear.
+_GPU_TRAFFIC = (((0, 1), (2, 2), (5, 3), (6, 4), (11, 6), (13, 9), (17, 13)), 3)
 _GPU_ROW = (((0, 1),), 0)
 _GPU_ROWS_TOGETHER = ((8, 2), (13, 3), (15, 4))
 #: With room to spare, each CPU gets a chart instead of a meter.
@@ -287,6 +303,8 @@ def _growth(
         return _EXPANDED_MINOR if arrangement.expanded else _GROWTH[Rank.MINOR]
     if panel in OPTIONAL_PANELS and track.rank is not Rank.MAIN:
         return _ASKED_FOR
+    if pattern_of(track.metric.id) in ("gpu.N.memory_read", "gpu.N.memory_write"):
+        return _GPU_TRAFFIC
     if index == 0 and track.rank is not Rank.MAIN:
         return _LEADER_STEPS, _GROWTH[track.rank][1]
     return _GROWTH[track.rank]
