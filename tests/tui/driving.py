@@ -44,6 +44,7 @@ class StandInMonitor:
     def __init__(self, timelines, program=None):
         self.timelines, self.program, self.remote = timelines, program, len(timelines) > 1
         self.probing, self.recording_path, self.watched = False, None, set()
+        self.reads_counters = False
 
     def now_ns(self):
         return max(span[1] for each in self.timelines if (span := each.span() or (0, 10**18)))
@@ -56,6 +57,9 @@ class StandInMonitor:
 
     def toggle_probe(self):
         self.probing = not self.probing
+
+    def toggle_counters(self):
+        self.reads_counters = not self.reads_counters
 
     def toggle_recording(self):
         self.recording_path = None if self.recording_path else "run.glmon"

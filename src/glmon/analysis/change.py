@@ -173,7 +173,7 @@ def _spread_of(values: Sequence[float]) -> float:
 
 
 def estimated_change(a: Iterable[Estimate | None], b: Iterable[Estimate | None]) -> Change:
-    first, second = _pooled(a), _pooled(b)
+    first, second = pooled(a), pooled(b)
     noise = math.hypot(first.uncertainty, second.uncertainty) if first and second else 0
     return Change(first.value if first else None, second.value if second else None, noise)
 
@@ -182,7 +182,7 @@ def exact_change(a: Iterable[float | None], b: Iterable[float | None]) -> Change
     return Change(_mean(a), _mean(b))
 
 
-def _pooled(estimates: Iterable[Estimate | None]) -> Estimate | None:
+def pooled(estimates: Iterable[Estimate | None]) -> Estimate | None:
     known = [estimate for estimate in estimates if estimate]
     if not known:
         return None

@@ -23,6 +23,7 @@ from glmon.analysis.change import (
     usual_ratio,
     worst_slowdown,
 )
+from glmon.analysis.cost_change import CostChange, cost_change
 from glmon.analysis.profile import Contention, Key, OperationProfile, Profile
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
@@ -69,6 +70,7 @@ class OperationChange:
     contention: tuple[Contention | None, Contention | None]
     thinly_sampled: bool
     energy_j: Change
+    cost: CostChange
     #: Of the device's time: the largest on either side, at best or in all.
     share: float
 
@@ -241,6 +243,7 @@ def _operation_change(key: Key, a: _Side, b: _Side) -> OperationChange:
         (first, second),
         any(timing.thinly_sampled for timing in (*ours, *theirs)),
         estimated_change(*([p.energy_j for p in side] for side in both)),
+        cost_change(*([p.cost for p in side] for side in both)),
         max(a.share(key), b.share(key)),
     )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glmon.analysis.costs import Estimate
+from glmon.analysis.costs import Bound, Cost, Estimate
 from glmon.analysis.detail import local_keys
 from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import Launches, reading_of, work_items
@@ -48,6 +48,8 @@ _CPU_KERNEL = _BetweenRuns(0.04, 0.02)
 _TRANSFER = _BetweenRuns(0.15, 0.05, alone=0.5)
 #: It takes in the driver's own gaps.
 _UNEXPLAINED = _BetweenRuns(0.15, 0.05)
+#: What caches spare a kernel depends on where its memory landed.
+_BYTES_BETWEEN_RUNS = 0.02
 _MOST_LUCK = 0.3
 _THIN_SAMPLE = 0.05
 _TIMER_NS = 1000
@@ -94,6 +96,18 @@ class Contention(NamedTuple):
     mean: float
 
 
+class LaunchCost(NamedTuple):
+    """Of one launch. Each interval takes in what differs between identical runs."""
+
+    energy_j: Estimate | None
+    modelled: bool
+    read_bytes: Estimate | None
+    written_bytes: Estimate | None
+    memory_share: Estimate | None
+    compute_share: Estimate | None
+    bound: Bound | None
+
+
 @dataclass(frozen=True)
 class OperationProfile:
     stats: OperationStats
@@ -101,7 +115,9 @@ class OperationProfile:
     timing: LaunchTime | None
     #: While it ran. None where the host does not tell.
     contention: Contention | None
+    #: Over all of its launches.
     energy_j: Estimate | None
+    cost: LaunchCost
 
 
 class MetricProfile(NamedTuple):
@@ -165,11 +181,13 @@ def profile_of(study: Study, path: str = "") -> Profile:
             queue = study.timeline.queues.get(homes[number])
             bounded = queue is not None and queue.timing is Timing.HOST
             timing = _timing(item, launches, devices[number], bounded=bounded)
-        energy = study.attribution.of(item.operation).energy_j
-        if energy and timing:
-            energy = _widened(energy, timing.mean.above / timing.mean.value)
+        cost = study.attribution.of(item.operation)
+        slack = timing.mean.above / timing.mean.value if timing else 0
+        energy = cost.energy_j and _widened(cost.energy_j, slack)
         contention = _contention(study, launches) if len(launches.events) else overall
-        operations[_key(item.operation)] = OperationProfile(item, timing, contention, energy)
+        operations[_key(item.operation)] = OperationProfile(
+            item, timing, contention, energy, _launch_cost(cost, item.launches, slack)
+        )
     wholes = [device.whole for device in study.attribution.devices]
     return Profile(
         path,
@@ -203,6 +221,23 @@ def _home_queues(durations: Rows) -> dict[int, int]:
 
 def _widened(estimate: Estimate, share: float) -> Estimate:
     return Estimate(estimate.value, math.hypot(estimate.uncertainty, share * estimate.value))
+
+
+def _launch_cost(cost: Cost, launches: int, slack: float) -> LaunchCost:
+    """`slack` is the share by which another run's launches could take longer or less long."""
+
+    def each(total: Estimate | None, share: float) -> Estimate | None:
+        return total and _widened(total.scaled(1 / launches), share)
+
+    return LaunchCost(
+        each(cost.energy_j, slack),
+        cost.modelled,
+        each(cost.read_bytes, _BYTES_BETWEEN_RUNS),
+        each(cost.written_bytes, _BYTES_BETWEEN_RUNS),
+        cost.memory_share and _widened(cost.memory_share, slack),
+        cost.compute_share and _widened(cost.compute_share, slack),
+        cost.verdict.bound if cost.verdict else None,
+    )
 
 
 def _timing(

@@ -11,6 +11,8 @@ from glmon.model.metrics import Unit
 UNKNOWN = "-"
 
 _LONGEST_NAME = 60
+#: An interval wider than this share of its figure tells a reader no more than a bound does.
+_ROUGH = 0.4
 _DECIMAL = ("", "k", "M", "G", "T", "P")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
 _SYMBOLS = {
@@ -127,10 +129,15 @@ def times(ratio: float) -> str:
     return f"{ratio:.1f} times" if ratio < 9.95 else f"{ratio:,.0f} times"
 
 
+def is_rough(estimate: tuple[float, float]) -> bool:
+    value, uncertainty = estimate
+    return uncertainty > _ROUGH * value
+
+
 def with_uncertainty(
-    estimate: tuple[float, float] | None, spell: Callable[[float], str], mark: str = ""
+    estimate: tuple[float, float] | None, spell: Callable[[float], str], mark: str | None = None
 ) -> str:
-    """As in "412 W ±3%"; or "<20 GB/s" for a figure that cannot be told from nothing.
+    """As in "412 W ±3%"; or "<20 GB/s" for a figure that is known only roughly.
 
     A `mark` takes the place of the interval: "≈412 W".
     """
@@ -139,11 +146,21 @@ def with_uncertainty(
     value, uncertainty = estimate
     if not uncertainty:
         return spell(value)
-    if uncertainty >= value:
+    if is_rough(estimate):
         return f"<{spell(value + uncertainty)}"
-    if mark:
+    if mark is not None:
         return mark + spell(value)
     return f"{spell(value)} ±{max(uncertainty / value, 0.01):.0%}"
+
+
+def format_share(estimate: tuple[float, float] | None, mark: str | None = None) -> str:
+    """A share from 0 to 1, with its interval in points: "95±2%". A `mark` takes its place."""
+    if estimate is None:
+        return UNKNOWN
+    value, uncertainty = estimate
+    if mark is not None:
+        return f"{mark}{value:.0%}"
+    return f"{100 * value:.0f}±{max(uncertainty, 0.01):.0%}"
 
 
 def parse_duration(text: str) -> int:

@@ -110,6 +110,8 @@ def _kernel(row: KernelRow) -> dict[str, Any]:
         "estimated": row.estimated,
         **_times(row, "total", "mean", "p50", "p95", "max"),
         **_cost(row.cost),
+        **_a_launch(row.cost, row.launches),
+        **_verdict(row.cost),
         "by_work_size": [_size(size) for size in row.work_sizes],
     }
 
@@ -130,16 +132,45 @@ def _call(row: OperationStats) -> dict[str, Any]:
     return {"name": row.operation.name, **counts, **_times(row, "total")}
 
 
-def _cost(cost: Cost) -> dict[str, Any]:
-    def pair(key: str, uncertainty_key: str, estimate: Estimate | None) -> dict[str, Any]:
-        return dict(zip((key, uncertainty_key), estimate or (None, None), strict=True))
+def _pair(name: str, unit: str, estimate: Estimate | None) -> dict[str, Any]:
+    """As in "energy_j" and "energy_uncertainty_j"."""
+    value, uncertainty = estimate or (None, None)
+    return {f"{name}{unit}": value, f"{name}_uncertainty{unit}": uncertainty}
 
+
+def _cost(cost: Cost) -> dict[str, Any]:
     return {
-        **pair("energy_j", "energy_uncertainty_j", cost.energy_j),
-        **pair("power_w", "power_uncertainty_w", cost.watts),
+        **_pair("energy", "_j", cost.energy_j),
+        **_pair("power", "_w", cost.watts),
+        "energy_modelled": cost.modelled if cost.energy_j else None,
         "why_no_energy": None if cost.energy_j else cost.why_no_energy,
-        **pair("bandwidth_bytes_per_s", "bandwidth_uncertainty_bytes_per_s", cost.bytes_per_second),
+        **_pair("bandwidth", "_bytes_per_s", cost.bytes_per_second),
         "why_no_bandwidth": cost.why_no_bandwidth or None,
+        **_pair("read", "_bytes", cost.read_bytes),
+        **_pair("written", "_bytes", cost.written_bytes),
+        "why_no_bytes": cost.why_no_bytes or None,
+        **_pair("memory_share", "", cost.memory_share),
+        **_pair("compute_share", "", cost.compute_share),
+        "compute_unit": cost.compute_unit or None,
+    }
+
+
+def _a_launch(cost: Cost, launches: int) -> dict[str, Any]:
+    totals = {
+        "energy_j": cost.energy_j,
+        "read_bytes": cost.read_bytes,
+        "written_bytes": cost.written_bytes,
+    }
+    return {f"{key}_per_launch": total and total.value / launches for key, total in totals.items()}
+
+
+def _verdict(cost: Cost) -> dict[str, Any]:
+    verdict = cost.verdict
+    return {
+        "bound": verdict.bound.value if verdict else None,
+        "bound_evidence": list(verdict.evidence) if verdict else [],
+        "why_no_bound": cost.why_no_verdict or None,
+        "counted_in": cost.counted_in or None,
     }
 
 
@@ -150,6 +181,7 @@ def _device(device: DeviceCosts) -> dict[str, Any]:
         "bandwidth_metrics": list(device.hardware.bandwidth.metric_ids),
         "sensor_period_s": _seconds(device.period_ns),
         "sensor_lag_s": _seconds(device.lag_ns),
+        "counters_period_s": _seconds(device.counters_period_ns),
         **_cost(device.whole),
         "rows": [
             {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -13,17 +13,19 @@ from glmon.model.quantities import (
     format_duration,
     format_energy,
     format_rate,
+    format_share,
     format_value,
+    is_rough,
     listed,
     with_uncertainty,
 )
 
 if TYPE_CHECKING:
-    from glmon.analysis.costs import Cost, DeviceCosts, Estimate
+    from glmon.analysis.costs import Estimate
     from glmon.analysis.detail import WorkSize
     from glmon.analysis.kernels import OperationStats
     from glmon.analysis.launches import Stall
-    from glmon.report.view import KernelRow
+    from glmon.report.breakdown import CostRow
 
 Row = TypeVar("Row")
 Row_contra = TypeVar("Row_contra", contravariant=True)
@@ -39,8 +41,15 @@ class Notation(NamedTuple):
     #: Whether there is room for "±3%". If not, the mark stands for it.
     uncertainty: bool = True
 
+    @property
+    def for_interval(self) -> str | None:
+        """What takes the place of an interval, if anything does."""
+        return None if self.uncertainty else self.mark
 
-_PLAIN = Notation()
+
+PLAIN = Notation()
+#: Goes before a figure that is a share, by a model, of what was measured.
+MODELLED = "*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +69,48 @@ def marked(row: OperationStats, time_ns: float | None, mark: str) -> str:
 
 def cells(columns: Sequence[ReportColumn[Row]], rows: Iterable[Row]) -> list[list[str]]:
     """The headings, and then each row, in the notation of plain text."""
-    body = ([column.text(row, _PLAIN) for column in columns] for row in rows)
+    body = ([column.text(row, PLAIN) for column in columns] for row in rows)
     return [[column.heading for column in columns], *body]
 
 
-def measured_costs(*costs: Cost) -> list[ReportColumn[Cost]]:
-    """The columns in which any of these has a figure."""
-    return [c for c in COST_COLUMNS if any(c.number(cost) is not None for cost in costs)]
+def with_figures(
+    columns: Iterable[ReportColumn[CostRow]], rows: Sequence[CostRow]
+) -> list[ReportColumn[CostRow]]:
+    """The columns in which any of these rows has a figure."""
+    return [column for column in columns if any(column.number(row) is not None for row in rows)]
 
 
-def energy_cells(device: DeviceCosts) -> list[list[str]]:
-    """The headings, each of the device's rows, and the whole."""
-    names = [device.whole.name, *(cost.name for cost in device.rows), "(whole)"]
-    figures = cells((BUSY, *COST_COLUMNS), (*device.rows, device.whole))
-    return [[name, *row] for name, row in zip(names, figures, strict=True)]
+def of_launches(column: ReportColumn[OperationStats]) -> ReportColumn[CostRow]:
+    """For a table in which some rows have no launches. Those have only their time."""
+
+    def text(row: CostRow, notation: Notation) -> str:
+        if row.stats:
+            return column.text(row.stats, notation)
+        return format_duration(row.cost.busy_ns or None) if column is TOTAL else ""
+
+    return ReportColumn(
+        column.heading, text, lambda row: column.number(row.stats) if row.stats else None
+    )
+
+
+def size_launches(kernel: OperationStats) -> ReportColumn[WorkSize]:
+    """Only timed launches show their size, so the counts are estimates unless all were timed."""
+    return ReportColumn(
+        LAUNCHES.heading,
+        lambda size, n: n.mark * kernel.estimated + n.whole_number(size.launches),
+    )
+
+
+def size_columns(kernel: OperationStats) -> list[ReportColumn[WorkSize]]:
+    return [
+        ReportColumn("Work-group", lambda size, _: size.label),
+        size_launches(kernel),
+        SIZE_MEDIAN,
+        ReportColumn("Relative", lambda s, _: f"{s.relative:.1f}" if s.relative else UNKNOWN),
+        _duration("p5", lambda size: size.p5_ns),
+        SIZE_P95,
+        SIZE_MAX,
+    ]
 
 
 def _time(
@@ -86,7 +123,7 @@ def _duration(heading: str, read: Callable[[Row], float | None]) -> ReportColumn
     return ReportColumn(heading, lambda row, _: format_duration(read(row)))
 
 
-def _count(heading: str) -> ReportColumn[OperationStats | WorkSize]:
+def _count(heading: str) -> ReportColumn[OperationStats]:
     return ReportColumn(
         heading, lambda row, n: n.whole_number(row.launches), lambda row: row.launches
     )
@@ -94,19 +131,70 @@ def _count(heading: str) -> ReportColumn[OperationStats | WorkSize]:
 
 def _cost(
     heading: str,
-    read: Callable[[Cost], Estimate | None],
-    spell: Callable[[float], str],
-    why_none: Callable[[Cost], str],
-) -> ReportColumn[Cost]:
+    read: Callable[[CostRow], Estimate | None],
+    spell: Callable[[CostRow, Estimate, Notation], str],
+    why_none: Callable[[CostRow], str],
+) -> ReportColumn[CostRow]:
+    def text(row: CostRow, notation: Notation) -> str:
+        if estimate := read(row):
+            return spell(row, estimate, notation)
+        if row.group and read(row.group):
+            return ("in " if notation.uncertainty else "") + row.group.name.strip("()")
+        return UNKNOWN
+
     return ReportColumn(
         heading,
-        lambda cost, n: with_uncertainty(read(cost), spell, "" if n.uncertainty else n.mark),
-        lambda cost: estimate.value if (estimate := read(cost)) else None,
-        why_none,
+        text,
+        lambda row: estimate.value if (estimate := read(row)) else None,
+        lambda row: "" if read(row) else why_none(row),
+    )
+
+
+def _drawn(
+    heading: str, read: Callable[[CostRow], Estimate | None], spell: Callable[[float], str]
+) -> ReportColumn[CostRow]:
+    """Energy or power. A device always draws some, so a bound on it would say nothing."""
+
+    def useful(row: CostRow) -> Estimate | None:
+        return estimate if (estimate := read(row)) and not is_rough(estimate) else None
+
+    def text(row: CostRow, estimate: Estimate, notation: Notation) -> str:
+        if not row.cost.modelled:
+            return with_uncertainty(estimate, spell, notation.for_interval)
+        return MODELLED + with_uncertainty(estimate, spell, None if notation.uncertainty else "")
+
+    return _cost(
+        heading, useful, text, lambda row: row.cost.why_no_energy or "it is known too roughly"
+    )
+
+
+def _moved(heading: str, read: Callable[[CostRow], Estimate | None]) -> ReportColumn[CostRow]:
+    return _cost(
+        heading,
+        read,
+        lambda _, estimate, n: with_uncertainty(estimate, format_bytes, n.for_interval),
+        lambda row: row.cost.why_no_bytes,
+    )
+
+
+def _each(column: ReportColumn[CostRow]) -> ReportColumn[CostRow]:
+    """Blank for what is not one operation, where a mean over launches would mean little."""
+    return replace(column, text=lambda row, n: column.text(row, n) if row.operation else "")
+
+
+def _of_limit(heading: str, read: Callable[[CostRow], Estimate | None]) -> ReportColumn[CostRow]:
+    return _cost(
+        heading,
+        read,
+        lambda _, estimate, notation: format_share(estimate, notation.for_interval),
+        lambda row: row.cost.why_no_verdict,
     )
 
 
 _watts = partial(format_value, unit=Unit.WATTS)
+format_bytes = partial(format_value, unit=Unit.BYTES)
+#: Verdicts sort in this order.
+_BOUNDS = {"memory": 3, "compute": 2, "neither": 1}
 
 LAUNCHES, COUNT = _count("Launches"), _count("Count")
 TOTAL = _time("Total", lambda row: row.total_ns)
@@ -129,11 +217,31 @@ PLACE: ReportColumn[OperationStats] = ReportColumn(
     "On", lambda row, _: "device" if row.operation.kind.on_device else "host"
 )
 
-BUSY: ReportColumn[Cost] = _duration("Time", lambda cost: cost.busy_ns or None)
-ENERGY = _cost("Energy", lambda c: c.energy_j, format_energy, lambda c: c.why_no_energy)
-POWER = _cost("Power", lambda c: c.watts, _watts, lambda c: c.why_no_energy)
+ENERGY = _drawn("Energy", lambda row: row.cost.energy_j, format_energy)
+ENERGY_EACH = _each(_drawn("Energy/launch", lambda r: r.a_launch(r.cost.energy_j), format_energy))
+POWER = _drawn("Power", lambda row: row.cost.watts, _watts)
 BANDWIDTH = _cost(
-    "Bandwidth", lambda c: c.bytes_per_second, format_rate, lambda c: c.why_no_bandwidth
+    "Bandwidth",
+    lambda row: row.cost.bytes_per_second,
+    lambda _, estimate, n: with_uncertainty(estimate, format_rate, n.for_interval),
+    lambda row: row.cost.why_no_bandwidth,
+)
+READ = _moved("Read", lambda row: row.cost.read_bytes)
+WRITTEN = _moved("Written", lambda row: row.cost.written_bytes)
+READ_EACH = _each(_moved("Read/launch", lambda row: row.a_launch(row.cost.read_bytes)))
+WRITTEN_EACH = _each(_moved("Written/launch", lambda row: row.a_launch(row.cost.written_bytes)))
+MEMORY = _of_limit("Memory", lambda row: row.cost.memory_share)
+COMPUTE = _of_limit("Compute", lambda row: row.cost.compute_share)
+UNIT: ReportColumn[CostRow] = _each(
+    ReportColumn("Busiest unit", lambda row, _: row.cost.compute_unit or UNKNOWN, COMPUTE.number)
+)
+BOUND: ReportColumn[CostRow] = _each(
+    ReportColumn(
+        "Bound by",
+        lambda row, _: row.bound.value if row.bound else UNKNOWN,
+        lambda row: _BOUNDS[row.bound.value] if row.bound else None,
+        lambda row: "" if row.bound else row.cost.why_no_verdict,
+    )
 )
 
 SIZE_MEDIAN: ReportColumn[WorkSize] = _duration("Median", lambda size: size.p50_ns)
@@ -141,19 +249,12 @@ SIZE_P95: ReportColumn[WorkSize] = _duration("p95", lambda size: size.p95_ns)
 SIZE_MAX: ReportColumn[WorkSize] = _duration("Max", lambda size: size.max_ns)
 
 #: After the kernel's name, which each output shortens and colours in its own way.
-KERNEL_COLUMNS: tuple[ReportColumn[KernelRow], ...] = LAUNCHES, TOTAL, SHARE, MEAN, MEDIAN, P95, MAX
+KERNEL_COLUMNS = LAUNCHES, TOTAL, SHARE, MEAN, MEDIAN, P95, MAX
 TRANSFER_COLUMNS = COUNT, TOTAL, BYTES, RATE
-#: Of what a sensor measured, for a kernel or for a row of a device's energy.
-COST_COLUMNS = ENERGY, POWER, BANDWIDTH
-SIZE_COLUMNS: tuple[ReportColumn[WorkSize], ...] = (
-    ReportColumn("Work-group", lambda size, _: size.label),
-    LAUNCHES,
-    SIZE_MEDIAN,
-    ReportColumn("Relative", lambda size, _: f"{size.relative:.1f}" if size.relative else UNKNOWN),
-    _duration("p5", lambda size: size.p5_ns),
-    SIZE_P95,
-    SIZE_MAX,
-)
+COST_COLUMNS = ENERGY, POWER, BANDWIDTH, BOUND
+#: What only counters tell, and the table that any of it earns.
+COUNTED_COLUMNS = READ, WRITTEN, COMPUTE
+TRAFFIC_COLUMNS = READ, WRITTEN, READ_EACH, WRITTEN_EACH, MEMORY, COMPUTE, UNIT
 STALL_COLUMNS: tuple[ReportColumn[Stall], ...] = (
     ReportColumn("Could be", lambda stall, _: listed(stall.operation.suspects, 6, "or")),
     ReportColumn(

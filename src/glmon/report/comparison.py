@@ -3,33 +3,47 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from glmon.analysis.change import Change
 from glmon.analysis.comparison import Comparison, OperationChange
+from glmon.analysis.cost_change import CostChange, Estimates
 from glmon.analysis.gate import LEAST_SHARE, Doubt, GateFailure, Judgement
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import ALWAYS_LISTED, ONE_CPU, Unit
 from glmon.model.quantities import (
     UNKNOWN,
+    counted,
     format_duration,
     format_energy,
+    format_share,
     format_value,
+    is_rough,
     listed,
     short,
+    with_uncertainty,
 )
+from glmon.report.answer import MODELLED_NOTE
+from glmon.report.breakdown import how_many_matter
+from glmon.report.columns import MODELLED, format_bytes
 from glmon.report.tables import spaced, table
 
-_MOST_ROWS = 30
+#: Past this many rows of costs, kernels whose costs did not change are only counted.
+_FEW_COST_ROWS = 24
 _MOST_REASONS = 5
 _MAIN_METRICS = {metric.id for metric in ALWAYS_LISTED}
 
 
-def comparison_lines(comparison: Comparison, judgement: Judgement | None) -> list[str]:
+def comparison_lines(
+    comparison: Comparison, judgement: Judgement | None, *, all_kernels: bool = False
+) -> list[str]:
     operations = comparison.operations
+    kernels = [item for item in operations if item.kind is Kind.KERNEL]
+    transfers = [item for item in operations if item.kind is not Kind.KERNEL]
+    shown = kernels if all_kernels else _that_matter(kernels, judgement)
     length = "Run's length", *_figures(comparison.length_ns, format_duration), ""
     whole: list[tuple[str, ...]] = [length]
     if operations:
@@ -40,19 +54,15 @@ def comparison_lines(comparison: Comparison, judgement: Judgement | None) -> lis
     whole += [
         _row(f"Energy of {short(n)}", c, format_energy) for n, c in comparison.energy_j.items()
     ]
-    whole += [
-        _row(f"  {short(item.name)}", item.energy_j, format_energy)
-        for item in operations[:_MOST_ROWS]
-        if item.energy_j.relative is not None
-    ]
     metrics = [
         _row(metric_id, change, partial(format_value, unit=unit or Unit.RATIO))
         for metric_id, (unit, change) in comparison.metrics.items()
         if metric_id in _MAIN_METRICS or (change.real and not ONE_CPU.match(metric_id))
     ]
     blocks = [
-        _operation_table("Kernel", [item for item in operations if item.kind is Kind.KERNEL]),
-        _operation_table("Transfer", [item for item in operations if item.kind is not Kind.KERNEL]),
+        _operation_table("Kernel", shown) + _folded(kernels, shown),
+        _cost_table(shown, all_kernels),
+        _operation_table("Transfer", transfers),
         table([("Whole", "A", "B", "Change", ""), *whole]),
         table([("Metric (mean)", "A", "B", "Change", ""), *metrics]) if metrics else [],
         [*comparison.notes, *_conclusion(comparison, judgement)],
@@ -121,8 +131,81 @@ def _reasons(doubts: Sequence[Doubt]) -> list[str]:
     return [f"  {line}" for line in reasons] + [f"To decide it: {remedy}" for remedy in remedies]
 
 
-def _operation_table(heading: str, items: list[OperationChange]) -> list[str]:
-    shown = items[:_MOST_ROWS] + [item for item in items[_MOST_ROWS:] if item.share >= LEAST_SHARE]
+def _that_matter(
+    kernels: Sequence[OperationChange], judgement: Judgement | None
+) -> list[OperationChange]:
+    """Those that matter on either side, and all that the gate judges or names."""
+    names = {item.name for item in kernels if item.share >= LEAST_SHARE}
+    for side in 0, 1:
+        times = sorted(((item.total_ns[side] or 0, item.name) for item in kernels), reverse=True)
+        if total_ns := sum(time_ns for time_ns, _ in times):
+            count = how_many_matter([time_ns / total_ns for time_ns, _ in times])
+            names.update(name for _, name in times[:count])
+    if judgement:
+        names.update(item.name for item in (*judgement.failures, *judgement.spared))
+        names.update(doubt.name for doubt in judgement.doubts)
+        # A failure for unexplained time names all of its suspects as one.
+        names.update(item.name for item in kernels if judgement.failures and item.suspected_ns.b)
+    return [item for item in kernels if item.name in names]
+
+
+def _folded(kernels: Sequence[OperationChange], shown: Sequence[OperationChange]) -> list[str]:
+    names = {item.name for item in shown}
+    if not (rest := [item for item in kernels if item.name not in names]):
+        return []
+    a, b = (format_duration(sum(item.total_ns[side] or 0 for item in rest)) for side in (0, 1))
+    others = counted(len(rest), "other kernel")
+    return [f"{others} took {a} in A and {b} in B. --all-kernels lists them."]
+
+
+def _cost_table(kernels: Sequence[OperationChange], unchanged_too: bool) -> list[str]:
+    blocks = {item.name: rows for item in kernels if (rows := list(_cost_rows(item.cost)))}
+    listing = blocks
+    if not unchanged_too and sum(map(len, blocks.values())) > _FEW_COST_ROWS:
+        listing = {name: rows for name, rows in blocks.items() if any(row[-1] for row in rows)}
+    rows = [
+        ("" if index else short(name), *row)
+        for name, block in listing.items()
+        for index, row in enumerate(block)
+    ]
+    lines = table([("Cost of a launch", "", "A", "B", "Change", ""), *rows], 2) if rows else []
+    if any(cell.startswith(MODELLED) for row in rows for cell in row[2:4]):
+        lines.append(MODELLED_NOTE)
+    if same := [rows for name, rows in blocks.items() if name not in listing]:
+        figures = listed(list(dict.fromkeys(row[0] for rows in same for row in rows)), 4, "or")
+        which = counted(len(same), "other kernel" if rows else "kernel")
+        lines.append(f"For {which}, nothing beyond noise changed in a launch's {figures}.")
+    return lines
+
+
+def _cost_rows(cost: CostChange) -> Iterator[tuple[str, ...]]:
+    """What both sides have. The last cell is empty unless it changed beyond noise."""
+    if all(estimate and not is_rough(estimate) for estimate in cost.energy_j):
+        name, a, b, *rest = _estimates_row("energy", cost.energy_j, format_energy)
+        yield name, MODELLED * cost.modelled[0] + a, MODELLED * cost.modelled[1] + b, *rest
+    for name, estimates in ("bytes read", cost.read_bytes), ("bytes written", cost.written_bytes):
+        if all(estimates):
+            yield _estimates_row(name, estimates, format_bytes)
+    first, second = cost.bounds
+    if first and second:
+        doubt = "unclear" if first is not second and not cost.bound_changed else ""
+        yield "bound", first.value, second.value, doubt, "changed" if cost.bound_changed else ""
+    if first and second and first is not second:
+        for name, shares in ("memory", cost.memory_share), ("compute", cost.compute_share):
+            yield f"  {name} share", *map(format_share, shares), "", ""
+
+
+def _estimates_row(
+    name: str, estimates: Estimates, spell: Callable[[float], str]
+) -> tuple[str, ...]:
+    change = estimates.change
+    # A ratio to what cannot be told from nothing would be nonsense.
+    rough = estimates.a is None or is_rough(estimates.a)
+    a, b = (with_uncertainty(estimate, spell, "") for estimate in estimates)
+    return name, a, b, "" if rough else _change_text(change), _direction(change)
+
+
+def _operation_table(heading: str, shown: Sequence[OperationChange]) -> list[str]:
     rows = [
         (
             short(item.name),
@@ -136,14 +219,16 @@ def _operation_table(heading: str, items: list[OperationChange]) -> list[str]:
     ]
     best, mean = ((f"{name} A", f"{name} B", "Change") for name in ("Best", "Mean"))
     lines = table([(heading, "Verdict", "Launches", *best, *mean, "At most"), *rows], 2)
-    if len(shown) < len(items):
-        lines.append(f"and {len(items) - len(shown):,} smaller; --json has them all")
     return lines if rows else []
 
 
 def _row(name: str, change: Change, spell: Callable[[float | None], str]) -> tuple[str, ...]:
+    return name, *_figures(change, spell), _direction(change)
+
+
+def _direction(change: Change) -> str:
     direction = "higher" if (change.b or 0) > (change.a or 0) else "lower"
-    return name, *_figures(change, spell), direction if change.real else ""
+    return direction if change.real else ""
 
 
 def _figures(change: Change, spell: Callable[[float | None], str]) -> tuple[str, str, str]:
@@ -211,7 +296,26 @@ def _operation_json(item: OperationChange) -> dict[str, Any]:
         "mean_s": _change_json(item.mean.change, SECOND),
         "at_most": item.worst if _known(item.worst) else None,
         "energy_j": _change_json(item.energy_j),
+        **_cost_json(item.cost),
     }
+
+
+def _cost_json(cost: CostChange) -> dict[str, Any]:
+    modelled = {"modelled": any(cost.modelled)}
+    a, b = (bound.value if bound else None for bound in cost.bounds)
+    return {
+        "energy_j_per_launch": _estimates_json(cost.energy_j) | modelled,
+        "read_bytes_per_launch": _estimates_json(cost.read_bytes),
+        "written_bytes_per_launch": _estimates_json(cost.written_bytes),
+        "memory_share": _estimates_json(cost.memory_share),
+        "compute_share": _estimates_json(cost.compute_share),
+        "bound": {"a": a, "b": b, "changed": cost.bound_changed if a and b else None},
+    }
+
+
+def _estimates_json(estimates: Estimates) -> dict[str, Any]:
+    a, b = (estimate and estimate.uncertainty for estimate in estimates)
+    return {**_change_json(estimates.change), "a_uncertainty": a, "b_uncertainty": b}
 
 
 def _plain_json(change: Change, unit: float = 1) -> dict[str, Any]:

@@ -1,48 +1,89 @@
-"""What the traced programs did, as text: the end of a report, and the summary of `glmon run`."""
+"""What the traced programs did, as text: the start of a report, and the summary of `glmon run`."""
 
 from __future__ import annotations
 
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from glmon.analysis.kernels import OperationStats
 from glmon.model.quantities import short
 from glmon.model.timeline import Timeline
 from glmon.report import columns
-from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells
+from glmon.report.answer import SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
+from glmon.report.breakdown import Breakdown, CostRow
+from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells, with_figures
 from glmon.report.tables import spaced, table
 from glmon.report.view import RunView
 
 Row = TypeVar("Row", bound=OperationStats)
 
 WIDTH = 96
+_TABLE_WIDTH = 100
 
 _BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[^\W\d]{1,3}\b)")
 _MOST_STALLS = 10
 _MOST_SWEPT_KERNELS = 5
-_KERNELS = [column for column in columns.KERNEL_COLUMNS if column is not columns.MEDIAN]
+_NAME: ReportColumn[CostRow] = ReportColumn("Kernel", lambda row, _: row.name)
+_LAUNCHES, _TOTAL, _SHARE, _MEAN, _, _P95, _MAX = map(columns.of_launches, columns.KERNEL_COLUMNS)
+#: What a table that is too wide gives up, from the first.
+_SPARE = _MAX, _P95, columns.UNIT, _MEAN, columns.BANDWIDTH
 
 
-def summary_lines(timeline: Timeline) -> list[str]:
-    return traced_lines(RunView(timeline))
+def summary_lines(timeline: Timeline, *, all_kernels: bool = False) -> list[str]:
+    return traced_lines(RunView(timeline), all_kernels=all_kernels)
 
 
-def traced_lines(view: RunView) -> list[str]:
-    """Blocks of lines, with an empty one before each."""
+def traced_lines(view: RunView, *, all_kernels: bool = False, evidence: bool = False) -> list[str]:
+    """Blocks of lines, with an empty one before each. `evidence` adds that of each verdict."""
+    breakdown = Breakdown(view, all_kernels=True) if all_kernels else view.breakdown
     return spaced(
         [
-            _operations("Kernel", _KERNELS, view.kernels),
+            _paragraphs(answer(view, breakdown)),
+            *_kernels(view, breakdown),
             _unexplained(view) if view.unexplained_ns else [],
             _operations("Transfer", columns.TRANSFER_COLUMNS, view.transfers),
             _operations("Other", (PLACE, COUNT, TOTAL), view.other_calls, text_columns=2),
-            view.caveats,
-            *_energy(view),
-            *_work_sizes(view),
+            *_work_sizes(view, breakdown),
             _findings(view),
+            _evidence(breakdown) if evidence else [],
         ]
     )
+
+
+def _kernels(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
+    """Their times and energy; what the counters tell of them, if anything; and the notes."""
+    kernels = breakdown.kernels
+    rows = [*kernels, *breakdown.totals(kernels)]
+    notes = [*view.caveats, *cost_notes(breakdown, kernels)]
+    counted = with_figures(columns.COUNTED_COLUMNS, rows)
+    if kernels:
+        # Beside the share of the memory's limit, bandwidth would say the same again.
+        costs = [c for c in columns.COST_COLUMNS if not (counted and c is columns.BANDWIDTH)]
+        times = _LAUNCHES, _TOTAL, _SHARE, _MEAN, _P95, _MAX
+        yield _fitted([_NAME, *times, *with_figures(costs, rows)], rows)
+    if kernels and counted:
+        shown = with_figures(columns.TRAFFIC_COLUMNS, rows)
+        shown += [] if columns.MEMORY in shown else with_figures([columns.BANDWIDTH], rows)
+        yield _fitted([replace(_NAME, heading="Memory and compute"), *shown], rows)
+        notes += [SHARES_NOTE] if columns.COMPUTE in shown else []
+    if kernels and (remedy := counters_remedy(breakdown.devices, view.catalogue)):
+        notes.append(remedy)
+    if breakdown.folded:
+        notes.append("--all-kernels lists every kernel.")
+    yield _paragraphs(notes)
+
+
+def _fitted(shown: Sequence[ReportColumn[CostRow]], rows: Sequence[CostRow]) -> list[str]:
+    """Without the spare columns that it has no room for. If that is not enough, it keeps all."""
+    lines = whole = table(cells(shown, rows))
+    for spare in _SPARE:
+        if spare in shown and max(map(len, lines)) > _TABLE_WIDTH:
+            shown = [column for column in shown if column is not spare]
+            lines = table(cells(shown, rows))
+    return lines if max(map(len, lines)) <= _TABLE_WIDTH else whole
 
 
 def _operations(
@@ -57,19 +98,22 @@ def _unexplained(view: RunView) -> list[str]:
     return [sentence, *table(cells(columns.STALL_COLUMNS, stalls), 2)] if stalls else [sentence]
 
 
-def _energy(view: RunView) -> Iterator[list[str]]:
-    for device in view.attribution.devices:
-        rows = [(short(name), *figures) for name, *figures in columns.energy_cells(device)]
-        notes = [line for note in view.energy_notes(device) for line in _wrapped(note, "", "  ")]
-        yield table(rows) + notes if device.rows else notes
-
-
-def _work_sizes(view: RunView) -> Iterator[list[str]]:
+def _work_sizes(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
     # Id 0 is many kernels under one name.
-    swept = [row for row in view.kernels if row.operation.id and len(row.work_sizes) > 1]
-    for row in swept[:_MOST_SWEPT_KERNELS]:
-        title = f"{short(row.operation.name)} by work-group size"
-        yield [title, *table(cells(columns.SIZE_COLUMNS, row.work_sizes))]
+    large = [row.stats for row in breakdown.large if row.stats and row.stats.operation.id]
+    sized = ((stats, view.work_sizes.get(stats.operation.id, [])) for stats in large)
+    for stats, sizes in [pair for pair in sized if len(pair[1]) > 1][:_MOST_SWEPT_KERNELS]:
+        title = f"{short(stats.operation.name)} by work-group size"
+        yield [title, *table(cells(columns.size_columns(stats), sizes))]
+
+
+def _evidence(breakdown: Breakdown) -> list[str]:
+    lines = []
+    for row in breakdown.kernels:
+        if verdict := row.cost.verdict:
+            lines.append(f"{short(row.name)}: {VERDICTS[verdict.bound].lower()}")
+            lines += _wrapped(" ".join(verdict.evidence), "   ", "   ")
+    return ["Evidence for the verdicts", *lines] if lines else []
 
 
 def _findings(view: RunView) -> list[str]:
@@ -78,6 +122,10 @@ def _findings(view: RunView) -> list[str]:
         lines += _wrapped(f"{finding.message} [{view.time_range(finding)}]", f"{number}. ", "   ")
         lines += [line for fact in finding.evidence for line in _wrapped(fact, "   - ", "     ")]
     return ["Findings", *lines] if lines else []
+
+
+def _paragraphs(texts: Sequence[str]) -> list[str]:
+    return [line for text in texts for line in _wrapped(text, "", "  ")]
 
 
 def _wrapped(text: str, first: str, later: str) -> list[str]:

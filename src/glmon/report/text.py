@@ -23,11 +23,14 @@ _ENDINGS = {
 }
 
 
-def report_lines(origin: Origin, views: Sequence[RunView]) -> list[str]:
+def report_lines(
+    origin: Origin, views: Sequence[RunView], *, all_kernels: bool = False
+) -> list[str]:
     lines = []
     for view in views:
-        lines += spaced([titled(view.heading), _metrics(view), _missing(view), _markers(view)])
-        lines += traced_lines(view)
+        lines += spaced([titled(view.heading)])
+        lines += traced_lines(view, all_kernels=all_kernels, evidence=True)
+        lines += spaced([_metrics(view), _missing(view), _markers(view)])
     ending = _ENDINGS.get(origin.ending, f"It stopped early: {origin.ending}.")
     facts = (
         ("Recording", printable(origin.path)),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from glmon.analysis.costs import Cost, DeviceCosts
+from glmon.analysis.costs import Cost
 from glmon.analysis.detail import WorkSize
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
@@ -19,11 +19,10 @@ from glmon.model.clock import SECOND
 from glmon.model.endings import describe_outcome
 from glmon.model.events import Kind, Queue, Timing
 from glmon.model.metrics import Metric, Quality, Unit
-from glmon.model.quantities import counted, counted_were, format_duration, format_value, short
-from glmon.model.text import capitalised
+from glmon.model.quantities import counted, counted_were, format_duration, format_value
 from glmon.model.timeline import Summary, Timeline
+from glmon.report.breakdown import Breakdown
 
-_MOST_ENERGY_NOTES = 4
 _TIMING_WORDS = {
     Timing.ANCHORED: "each event is placed from its own enqueue time",
     Timing.HOST: "times are bounds seen from the host",
@@ -135,6 +134,10 @@ class RunView(Study):
         ]
 
     @cached_property
+    def breakdown(self) -> Breakdown:
+        return Breakdown(self)
+
+    @cached_property
     def calls(self) -> list[OperationStats]:
         """Transfers, the device's other commands, and the host's builds and waits."""
         return self.of_kind(Kind.TRANSFER, Kind.OTHER, *HOST_CALLS)
@@ -190,27 +193,6 @@ class RunView(Study):
             f" {counted(count, 'stretch', 'stretches')} that '--timing all' would explain."
         )
         return f"{sentence} The longest:" if len(stalls) < count else sentence, stalls
-
-    def energy_notes(self, device: DeviceCosts) -> list[str]:
-        """What the figures are, and why any are missing for the device or for its main kernels."""
-        whole, notes = device.whole, []
-        if whole.energy_j:
-            sensors = " + ".join(device.hardware.power.metric_ids)
-            notes.append(f"Energy is all of {sensors} during a row's time; ± is a 95% interval.")
-        else:
-            on = f" on {whole.name}" if len(self.attribution.devices) > 1 else ""
-            notes.append(f"No energy figures{on}. {capitalised(whole.why_no_energy)}.")
-        if whole.why_no_bandwidth and device.rows:
-            notes.append(f"No bandwidth figures. {capitalised(whole.why_no_bandwidth)}.")
-        unclear = [
-            f"No energy for {short(cost.name)} alone: {cost.why_no_energy}."
-            for operation_id, cost in self.attribution.costs.items()
-            if whole.energy_j
-            and not cost.energy_j
-            and cost.busy_ns > whole.busy_ns / 100
-            and self.hardware_running(operation_id) is device.hardware
-        ]
-        return notes + unclear[:_MOST_ENERGY_NOTES]
 
     def time_range(self, finding: Finding) -> str:
         """As --from and --to take it."""

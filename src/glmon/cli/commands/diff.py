@@ -31,6 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("b", metavar="B", help="what to compare with it")
     parser.add_argument("--json", action="store_true", help="print JSON, in base units")
     parser.add_argument(
+        "--all-kernels",
+        action="store_true",
+        help="list every kernel, however little time it took, and costs that did not change",
+    )
+    parser.add_argument(
         "--fail-over",
         type=_share,
         metavar="PERCENT",
@@ -61,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(comparison_json(comparison, judgement), indent=2))
     else:
-        print("\n".join(comparison_lines(comparison, judgement)))
+        print("\n".join(comparison_lines(comparison, judgement, all_kernels=arguments.all_kernels)))
     sys.stdout.flush()
     if judgement is None:
         for fault in faults:

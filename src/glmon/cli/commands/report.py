@@ -11,6 +11,9 @@ from glmon.cli import ranges, recording
 def configure(parser: argparse.ArgumentParser) -> None:
     recording.add_reading_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--all-kernels", action="store_true", help="list every kernel, however little time it took"
+    )
     ranges.add_range_options(parser)
 
 
@@ -26,5 +29,5 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.json:
             print(json.dumps(report_json(opened, views), indent=2))
         else:
-            print(*report_lines(opened, views), sep="\n")
+            print(*report_lines(opened, views, all_kernels=arguments.all_kernels), sep="\n")
     return 0

@@ -11,6 +11,7 @@ from string import Template
 
 from glmon import __version__
 from glmon.model.errors import GlmonError
+from glmon.report.html.bounds import bounds_chart
 from glmon.report.html.charts import host_charts
 from glmon.report.html.markup import text
 from glmon.report.html.sections import host_section
@@ -19,7 +20,8 @@ from glmon.report.view import RunView
 
 def html_page(views: Sequence[RunView], title: str = "glmon") -> str:
     library, script = _chart_library(), _asset("page.js")
-    data = json.dumps(list(map(host_charts, views)), separators=(",", ":"), allow_nan=False)
+    charts = [host_charts(view) | {"bounds": bounds_chart(view)} for view in views]
+    data = json.dumps(charts, separators=(",", ":"), allow_nan=False)
     return Template(_asset("page.html")).substitute(
         title=text(title),
         version=__version__,

@@ -42,13 +42,18 @@ def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     return Markup(f"<{name}{spelled}>{inside}")
 
 
-def table(rows: Sequence[Sequence[str | Cell]], kind: str = "") -> Markup:
-    """The first row holds the headings."""
+def table(
+    rows: Sequence[Sequence[str | Cell]], kind: str = "", foot: Sequence[Sequence[str | Cell]] = ()
+) -> Markup:
+    """The first row holds the headings. Those of `foot` stay last, however it is sorted."""
 
     def cell(content: str | Cell) -> Markup:
         content = content if isinstance(content, Cell) else Cell(content)
         return tag("td", content.content, data_number=content.number, title=content.hint)
 
+    def part(name: str, its: Sequence[Sequence[str | Cell]]) -> Markup:
+        return tag(name, *(tag("tr", *map(cell, row)) for row in its))
+
     head = tag("thead", tag("tr", *(tag("th", str(name), scope="col") for name in rows[0])))
-    body = tag("tbody", *(tag("tr", *map(cell, row)) for row in rows[1:]))
-    return tag("div", tag("table", head, body, class_=kind), class_="scroll")
+    parts = head, part("tbody", rows[1:]), part("tfoot", foot) if foot else ""
+    return tag("div", tag("table", *parts, class_=kind), class_="scroll")

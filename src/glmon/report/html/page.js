@@ -1,9 +1,10 @@
-// Draws the charts of charts.py into the places that sections.py leaves for them.
+// Draws the charts of charts.py and bounds.py into the places that sections.py leaves for them.
 "use strict";
 
 const LANE_HEIGHT = 20;
 const CHART_HEIGHT = 96;
 const CHART_GAP = 30;
+const LONGEST_LABEL = 28;
 const MARGIN = { l: 150, r: 12, t: 28, b: 30 };
 const CONFIG = {
   responsive: true,
@@ -297,6 +298,74 @@ function drawTimings(element, detail, host) {
   }, { ...CONFIG, displayModeBar: false });
 }
 
+// Where each point's name goes: the first side with room, the busiest kernel choosing first.
+// The places are in pixels. A name with no room is left to the legend and to hovering.
+function labelSides(places, width, height) {
+  const taken = places.map(({ x, y, radius }) => [x - radius, y - radius, x + radius, y + radius]);
+  const free = ([left, top, right, bottom]) => left >= 0 && right <= width && top >= 0 && bottom <= height
+    && !taken.some((box) => left < box[2] && right > box[0] && top < box[3] && bottom > box[1]);
+  return places.map(({ x, y, radius, length }) => {
+    const [wide, high, reach] = [6.8 * length, 14, radius + 2];
+    const sides = {
+      "middle right": [x + reach, y - high / 2, x + reach + wide, y + high / 2],
+      "middle left": [x - reach - wide, y - high / 2, x - reach, y + high / 2],
+      "top center": [x - wide / 2, y - reach - high, x + wide / 2, y - reach],
+      "bottom center": [x - wide / 2, y + reach, x + wide / 2, y + reach + high],
+    };
+    const side = Object.keys(sides).find((name) => free(sides[name]));
+    if (side) taken.push(sides[side]);
+    return side;
+  });
+}
+
+// A point for each kernel: its share of the compute limit across, and of the memory's upwards.
+function drawBounds(element, { limit, points }) {
+  const wide = element.clientWidth >= 700;
+  const margin = { l: 64, r: wide ? 250 : 12, t: 12, b: 48, autoexpand: false };
+  const [width, height] = [element.clientWidth - margin.l - margin.r, element.clientHeight - margin.t - margin.b];
+  const range = [-0.04, Math.max(1, ...points.flatMap((point) => [point.memory[0], point.compute[0]])) + 0.04];
+  const along = (share) => (share - range[0]) / (range[1] - range[0]);
+  const places = points.map((point) => ({
+    x: along(point.compute[0]) * width, y: (1 - along(point.memory[0])) * height,
+    radius: Math.max(24 * Math.sqrt(point.share), 4), length: Math.min(point.name.length, LONGEST_LABEL),
+  }));
+  const sides = labelSides(places, width, height);
+  const traces = points.map((point, index) => {
+    const color = colourOf(point.colour);
+    const bar = ([, uncertainty]) => ({ type: "data", array: [uncertainty], color, thickness: 1.2, width: 3 });
+    const name = literal(point.name, LONGEST_LABEL);
+    return {
+      name, x: [point.compute[0]], y: [point.memory[0]], error_x: bar(point.compute), error_y: bar(point.memory),
+      mode: sides[index] ? "markers+text" : "markers", text: [name], textposition: sides[index] ?? "middle right",
+      textfont: { color: paint("ink") }, cliponaxis: false,
+      marker: { size: 2 * places[index].radius, color, opacity: 0.8, line: { color: paint("paper"), width: 1 } },
+      hovertext: [[`<b>${literal(point.name)}</b>`, ...point.facts.map((fact) => literal(fact))].join("<br>")],
+      hovertemplate: "%{hovertext}<extra></extra>",
+    };
+  });
+  const shares = (text) => axis({ range, title: { text }, tickformat: ".0%", dtick: wide ? 0.1 : 0.2, showline: true });
+  const dashed = { type: "line", layer: "below", line: { color: paint("muted"), width: 1, dash: "dash" } };
+  const region = (text, x, y, xanchor, yanchor) => ({ text: `<i>${text}</i>`, x, y, xanchor, yanchor, showarrow: false });
+  const layout = baseLayout(element.clientHeight, margin);
+  return Plotly.react(element, traces, {
+    ...layout,
+    hoverlabel: { ...layout.hoverlabel, align: "left" },
+    showlegend: wide,
+    legend: { itemsizing: "constant" },
+    xaxis: shares("Share of the compute limit"),
+    yaxis: shares("Share of the memory's bandwidth"),
+    shapes: [
+      { ...dashed, x0: limit, x1: limit, yref: "paper", y0: 0, y1: 1 },
+      { ...dashed, y0: limit, y1: limit, xref: "paper", x0: 0, x1: 1 },
+    ],
+    annotations: [
+      region("bound by memory", limit, limit, "right", "bottom"),
+      region(wide ? "bound by compute" : "compute", limit, limit, "left", "top"),
+      region("neither", limit, limit, "right", "top"),
+    ],
+  }, CONFIG);
+}
+
 function makeSortable(table) {
   const headings = Array.from(table.tHead.rows[0].cells);
   const sort = (chosen, column) => {
@@ -332,6 +401,7 @@ JSON.parse(document.getElementById("data").textContent).forEach((host, index) =>
   const timeline = new TimelineChart(section, host);
   // One at a time, so that the page answers meanwhile.
   const drawDetails = async () => {
+    for (const element of section.querySelectorAll(".bounds")) await drawBounds(element, host.bounds);
     for (const [at, element] of section.querySelectorAll(".timings").entries()) {
       await new Promise((resume) => setTimeout(resume));
       await drawTimings(element, host.details[at], host);

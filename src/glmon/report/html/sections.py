@@ -9,7 +9,9 @@ from glmon.analysis.findings import Finding
 from glmon.model.events import Operation
 from glmon.model.quantities import counted, format_duration
 from glmon.report import columns
-from glmon.report.columns import Notation, ReportColumn, Row, cells
+from glmon.report.answer import ADVICE, SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
+from glmon.report.breakdown import CostRow
+from glmon.report.columns import Notation, ReportColumn, Row, cells, with_figures
 from glmon.report.html.charts import coloured, details_of
 from glmon.report.html.markup import Cell, Markup, table, tag, together
 from glmon.report.missing import Same, group_missing
@@ -30,6 +32,9 @@ def host_section(view: RunView) -> Markup:
     facts = (tag("div", tag("dt", title), tag("dd", fact)) for title, fact in view.heading)
     findings = [_finding(view, finding) for finding in view.findings]
     colours = coloured(view)
+    lead = (tag("p", line, class_="answer") for line in answer(view, view.breakdown))
+    kernels = [view.breakdown.row(row.operation) for row in view.kernels[:_MOST_ROWS]]
+    large = {row.operation for row in view.breakdown.large}
     parts = {
         "Findings": [tag("ol", *findings)] if findings else [],
         "Timeline": [
@@ -37,16 +42,16 @@ def host_section(view: RunView) -> Markup:
             tag("div", class_="timeline"),
             tag("div", class_="chooser", role="group", aria_label="Metrics to chart"),
         ],
-        "Kernels": [*_kernels(view, colours), *map(_note, view.caveats)],
+        "Kernels": list(_kernels(view, kernels, colours)),
+        "Memory and compute": list(_bounds(view, kernels, colours)),
         "Unexplained time": list(_unexplained(view)),
-        "Energy": list(_energy(view, colours)),
-        "Timings": [_detail(detail, colours) for detail in details_of(view)],
+        "Timings": [_detail(d, colours, d.stats.operation in large) for d in details_of(view)],
         "Transfers and host calls": list(_calls(view, colours)),
         "Metrics": list(_metrics(view)),
         "Missing metrics": list(_missing(view)),
     }
     sections = (tag("section", tag("h2", name), *body) for name, body in parts.items() if body)
-    return tag("article", tag("dl", *facts), *sections, class_="host")
+    return tag("article", tag("dl", *facts), *lead, *sections, class_="host")
 
 
 def _finding(view: RunView, finding: Finding) -> Markup:
@@ -57,19 +62,55 @@ def _finding(view: RunView, finding: Finding) -> Markup:
     return tag("li", tag("p", finding.message, " ", zoom), evidence, class_="finding")
 
 
-def _kernels(view: RunView, colours: Colours) -> Iterator[Markup]:
-    costs = columns.COST_COLUMNS if any(device.rows for device in view.attribution.devices) else ()
-    heading = ["Kernel", *(c.heading for c in columns.KERNEL_COLUMNS), *(c.heading for c in costs)]
-    rows: list[list[str | Cell]] = [
-        [_name(r.operation, colours), *_cells(columns.KERNEL_COLUMNS, r), *_cells(costs, r.cost)]
-        for r in view.kernels[:_MOST_ROWS]
-    ]
-    if len(rows) >= _FILTER_FROM_ROWS:
-        yield tag("input", type="search", placeholder="Filter by name", aria_label="Filter by name")
-    if rows:
-        yield table([heading, *rows], "sortable kernels")
-    if left_out := len(view.kernels) - len(rows):
+def _kernels(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iterator[Markup]:
+    breakdown = view.breakdown
+    if kernels:
+        costs = with_figures(columns.COST_COLUMNS, [*kernels, *breakdown.totals(kernels)])
+        shown = [*map(columns.of_launches, columns.KERNEL_COLUMNS), *costs]
+        yield from _cost_table(view, shown, kernels, colours, "kernels")
+    if left_out := len(view.kernels) - len(kernels):
         yield _note(f"The {left_out:,} with the least time are left out.")
+    remedy = counters_remedy(breakdown.devices, view.catalogue) if kernels else ""
+    yield from map(_note, filter(None, (*view.caveats, *cost_notes(breakdown, kernels), remedy)))
+
+
+def _bounds(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iterator[Markup]:
+    breakdown = view.breakdown
+    if breakdown.points():
+        yield _note(f"{SHARES_NOTE} A point's area is its kernel's time.")
+        yield tag("div", class_="bounds")
+    rows = [*kernels, *breakdown.totals(kernels)]
+    if kernels and with_figures(columns.COUNTED_COLUMNS, rows):
+        shown = with_figures(columns.TRAFFIC_COLUMNS, rows)
+        yield from _cost_table(view, shown, kernels, colours, "traffic")
+    verdicts = [
+        tag(
+            "li",
+            tag("p", _label(row, colours), f": {VERDICTS[verdict.bound].lower()}"),
+            tag("ul", *(tag("li", fact) for fact in (*verdict.evidence, ADVICE[verdict.bound]))),
+            class_="verdict",
+        )
+        for row in breakdown.main
+        if (verdict := row.cost.verdict)
+    ]
+    if verdicts:
+        yield tag("ol", *verdicts, class_="verdicts")
+
+
+def _cost_table(
+    view: RunView,
+    shown: Sequence[ReportColumn[CostRow]],
+    kernels: Sequence[CostRow],
+    colours: Colours,
+    kind: str,
+) -> Iterator[Markup]:
+    body, foot = (
+        [(_label(row, colours), *_cells(shown, row)) for row in rows]
+        for rows in (kernels, view.breakdown.totals(kernels))
+    )
+    if len(body) >= _FILTER_FROM_ROWS:
+        yield tag("input", type="search", placeholder="Filter by name", aria_label="Filter by name")
+    yield table([("Kernel", *(c.heading for c in shown)), *body], f"sortable {kind}", foot)
 
 
 def _unexplained(view: RunView) -> Iterator[Markup]:
@@ -79,18 +120,7 @@ def _unexplained(view: RunView) -> Iterator[Markup]:
         yield table(cells(columns.STALL_COLUMNS, stalls))
 
 
-def _energy(view: RunView, colours: Colours) -> Iterator[Markup]:
-    for device in view.attribution.devices:
-        rows = columns.energy_cells(device)
-        for row, cost in zip(rows[1:-1], device.rows, strict=True):
-            if len(cost.operations) == 1:
-                row[0] = _name(cost.operations[0], colours)
-        if device.rows:
-            yield table(rows, "totalled")
-        yield from map(_note, view.energy_notes(device))
-
-
-def _detail(detail: Detail, colours: Colours) -> Markup:
+def _detail(detail: Detail, colours: Colours, large: bool) -> Markup:
     summary = (
         f"{counted(detail.stats.timed, 'timed launch', 'timed launches')} on {detail.device.name}."
     )
@@ -98,12 +128,13 @@ def _detail(detail: Detail, colours: Colours) -> Markup:
         summary += f" Each waited {format_duration(delay.mean_ns)} in its queue, on average."
     if not detail.launches.complete:
         summary += " The dots are excerpts."
+    sizes = cells(columns.size_columns(detail.stats), detail.work_sizes)
     return tag(
         "div",
         tag("h3", _name(detail.stats.operation, colours)),
         _note(summary),
         tag("div", class_="timings"),
-        table(cells(columns.SIZE_COLUMNS, detail.work_sizes)) if len(detail.work_sizes) > 1 else "",
+        table(sizes) if large and len(detail.work_sizes) > 1 else "",
         class_="detail",
     )
 
@@ -144,6 +175,10 @@ def _missing(view: RunView) -> Iterator[Markup]:
 def _cells(shown: Sequence[ReportColumn[Row]], row: Row) -> list[Cell]:
     """For a table that can be sorted."""
     return [Cell(c.text(row, _NOTATION), c.number(row), c.why_none(row)) for c in shown]
+
+
+def _label(row: CostRow, colours: Colours) -> str:
+    return _name(row.operation, colours) if row.operation else row.name
 
 
 def _name(operation: Operation, colours: Colours) -> Markup:

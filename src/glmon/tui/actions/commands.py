@@ -139,6 +139,12 @@ def open_findings(screen: ScreenState) -> None:
     screen.dialog = Findings(screen)
 
 
+def open_bounds(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.bounds import BoundsPlot
+
+    screen.dialog = BoundsPlot(screen)
+
+
 def open_picker(screen: ScreenState) -> None:
     from glmon.tui.dialogs.picker import Picker
 

@@ -134,6 +134,7 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
                               ("pageup", "Ten rows up"), ("pagedown", "Ten rows down")))),
         _one("enter", "open the chosen kernel or host", commands.open_row, written="Enter"),
         _one("f", "findings, and where the energy went", commands.open_findings, _on_host),
+        _one("b", "plot memory against compute, by kernel", commands.open_bounds, _on_host),
         _pair("n N", "zoom to its next or previous launch", travel.go_to_launch,
               ("N", "Previous launch of the kernel"), ("n", "Next launch of the kernel"), _on_host),
         _pair("s S", "sort by the next column; reverse",

@@ -10,9 +10,12 @@ import numpy as np
 
 from glmon.analysis.kernels import OperationStats
 from glmon.model.metrics import Unit
-from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value
+from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value, listed
+from glmon.model.text import capitalised
 from glmon.model.timeline import BINS_PER_OCTAVE
 from glmon.report import columns as shared
+from glmon.report.answer import MODELLED_NOTE, group_note
+from glmon.tui.dialogs.costs import verdict_lines
 from glmon.tui.dialogs.dialog import CLOSE, Page, PageContent, heading, paragraph
 from glmon.tui.dialogs.findings import finding_lines
 from glmon.tui.draw import ink as inks
@@ -27,8 +30,8 @@ from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.kernel_columns import NOTATION, fitted
 
 if TYPE_CHECKING:
-    from glmon.analysis.costs import Cost
     from glmon.analysis.detail import Detail, WorkSize
+    from glmon.report.breakdown import CostRow
 
 _LEAD = 11
 _WAITING = [[("Analysing…", inks.MUTED)]]
@@ -39,6 +42,19 @@ _FEWEST_BINS = 16
 _BIN_RATIO = 2 ** (1 / BINS_PER_OCTAVE)
 #: One slow first launch must not flatten all the others.
 _HEADROOM = 2
+_COSTS = {
+    "Cost": (shared.ENERGY, shared.POWER, shared.ENERGY_EACH),
+    "Memory": (
+        shared.READ,
+        shared.WRITTEN,
+        shared.BANDWIDTH,
+        shared.READ_EACH,
+        shared.WRITTEN_EACH,
+    ),
+    "Of limits": (shared.MEMORY, shared.COMPUTE, shared.UNIT),
+}
+_LACKED = {"energy": shared.ENERGY, "bandwidth": shared.BANDWIDTH, "bytes": shared.READ}
+_OF_GROUPS = shared.ENERGY, shared.POWER, shared.READ, shared.WRITTEN, shared.MEMORY, shared.COMPUTE
 
 
 class KernelDetail(Page):
@@ -72,8 +88,8 @@ class KernelDetail(Page):
         colour, glyphs = screen.legend.colour(operation), screen.appearance.glyphs
 
         lines = paragraph(operation.name, width) if short_name != operation.name else []
-        cost = costs.of(operation) if costs else None
-        lines += _figures(detail, cost, width)
+        lines += _figures(detail, width)
+        lines += _costs(costs.row(operation), width) if costs else ()
         sizes = detail.device.memories(timeline.state().platform).items()
         facts = [(name, format_value(size, Unit.BYTES)) for name, size in sizes]
         lines += _row("Device", [("", detail.device.name), *facts], width)
@@ -81,14 +97,14 @@ class KernelDetail(Page):
         lines += [[], *duration_charts(detail, width, chart_rows, colour, glyphs)]
         if detail.work_sizes:
             lines += [[], *heading("Timings by work-group size", width)]
-            lines += work_size_table(detail.work_sizes, width, colour)
+            lines += work_size_table(detail, width, colour)
         for finding in inspection.findings(timeline, ranking.stretch) or ():
             if finding.operation and finding.operation.id == operation.id:
                 lines += [[], *finding_lines(finding, width, "▶ ")]
         return PageContent(title, lines, self.hints)
 
 
-def _figures(detail: Detail, cost: Cost | None, width: int) -> Iterator[Line]:
+def _figures(detail: Detail, width: int) -> Iterator[Line]:
     stats, delay = detail.stats, detail.delay
     yield from _row("Ran", _amounts(stats), width)
     spread = shared.MEAN, shared.MEDIAN, shared.P95, shared.MAX
@@ -100,13 +116,28 @@ def _figures(detail: Detail, cost: Cost | None, width: int) -> Iterator[Line]:
             (name, shared.marked(stats, ns, mark)) for name, ns in waits.items() if ns is not None
         ]
         yield from _row("Queued for", known, width)
-    if cost:
-        known = [_named(column, cost) for column in shared.measured_costs(cost)]
-        reasons = {"energy": cost.why_no_energy, "bandwidth": cost.why_no_bandwidth}
-        yield from _row("Cost", known, width)
-        for index, (name, why) in enumerate(item for item in reasons.items() if item[1]):
-            lead = ("" if known or index else "Cost").ljust(_LEAD)
-            yield from paragraph(f"no {name}: {why}", width, inks.MUTED, lead, inks.ACCENT)
+
+
+def _costs(row: CostRow, width: int) -> Iterator[Line]:
+    """A figure that it has only as a part of a group is followed by the group's."""
+    cost, group = row.cost, row.group
+    for label, its in _COSTS.items():
+        yield from _row(label, (_named(c, row) for c in shared.with_figures(its, [row])), width)
+    yield from verdict_lines(row, width, "Verdict".ljust(_LEAD))
+    notes = [MODELLED_NOTE] if cost.modelled else []
+    reasons: dict[str, list[str]] = {}
+    for word, column in _LACKED.items():
+        if why := column.why_none(row):
+            reasons.setdefault(why, []).append(word)
+    notes += [f"no {listed(words, 3, 'or')}: {why}" for why, words in reasons.items()]
+    if group:
+        lacked = [column for column in _OF_GROUPS if column.number(row) is None]
+        figures = (_named(column, group) for column in shared.with_figures(lacked, [group]))
+        yield from _row(capitalised(group.name.strip("()")), figures, width)
+        notes.append(group_note(group, [row]))
+    for index, note in enumerate(notes):
+        lead = ("" if index else "Notes").ljust(_LEAD)
+        yield from paragraph(note, width, inks.MUTED, lead, inks.ACCENT)
 
 
 def _amounts(stats: OperationStats) -> Iterator[_Figure]:
@@ -195,7 +226,8 @@ def _framed(title: str, chart: Cells, top: str, ticks: Sequence[str], ink: Ink) 
     return [*lines, [(" " * _SCALE_WIDTH + shorten(labels, cells), inks.MUTED)]]
 
 
-def work_size_table(sizes: Sequence[WorkSize], width: int, ink: Ink) -> list[Line]:
+def work_size_table(detail: Detail, width: int, ink: Ink) -> list[Line]:
+    sizes = detail.work_sizes
     fastest = min(sizes, key=lambda size: size.p50_ns)
     longest_ns = max(size.p95_ns for size in sizes) or 1
 
@@ -217,7 +249,7 @@ def work_size_table(sizes: Sequence[WorkSize], width: int, ink: Ink) -> list[Lin
 
     columns: list[Column[WorkSize]] = [
         Column("size", max(*(len(size.label) for size in sizes), 4), label),
-        fitted(shared.LAUNCHES, 9, 4),
+        fitted(shared.size_launches(detail.stats), 10, 4),
         fitted(shared.SIZE_MEDIAN, 7, 1),
         Column("", 7, relative, 2),
         fitted(shared.SIZE_P95, 7, 5),

@@ -1,4 +1,4 @@
-"""What stands out in the time that the kernel table covers, and where its energy went."""
+"""What stands out in the time that the kernel table covers, and what its kernels cost."""
 
 from __future__ import annotations
 
@@ -6,21 +6,33 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from glmon.model.quantities import format_duration
-from glmon.report.columns import BUSY, cells, measured_costs
-from glmon.report.tables import table
+from glmon.report import columns as shared
+from glmon.report.answer import cost_notes, counters_remedy, verdicts
+from glmon.tui.dialogs.costs import cost_table
 from glmon.tui.dialogs.dialog import CLOSE, SCROLL, Page, PageContent, heading, paragraph
 from glmon.tui.draw import ink as inks
-from glmon.tui.draw.text import Line, shorten_name
+from glmon.tui.draw.text import Line
 from glmon.tui.draw.times import clock_label
 
 if TYPE_CHECKING:
-    from glmon.analysis.costs import DeviceCosts
     from glmon.analysis.findings import Finding
+    from glmon.report.breakdown import Breakdown
 
-_COST_WIDTH = 16
+#: Each with its rank: the highest is the first to go from a narrow table.
+_COSTS = {
+    shared.ENERGY: 1,
+    shared.POWER: 4,
+    shared.READ: 5,
+    shared.WRITTEN: 6,
+    shared.BANDWIDTH: 9,
+    shared.MEMORY: 7,
+    shared.COMPUTE: 8,
+    shared.BOUND: 3,
+}
 
 
 class Findings(Page):
+    widest = 130
     closed_by = ("f",)
 
     def content(self, width: int, height: int) -> PageContent:
@@ -39,9 +51,8 @@ class Findings(Page):
             lines += [*finding_lines(finding, width, f"{number}  "), []]
         if not findings:
             lines = [*paragraph("Nothing stands out. w looks at all time, or the view.", width), []]
-        costs = inspection.costs(timeline, ranking.stretch)
-        for device in costs.devices if costs else ():
-            lines += [*self._energy(device, width), []]
+        if breakdown := inspection.costs(timeline, ranking.stretch):
+            lines += [*self._costs(breakdown, width), []]
         title = f"Findings, {ranking.stretch.name}"
         return PageContent(title, lines[:-1], [CLOSE, *going, SCROLL], findings)
 
@@ -56,27 +67,18 @@ class Findings(Page):
         else:
             super().press(key)
 
-    def _energy(self, device: DeviceCosts, width: int) -> Iterator[Line]:
-        yield from heading(f"Energy of {device.hardware.device.name}", width)
-        if device.whole.energy_j is None:
-            yield from paragraph(f"Not known: {device.whole.why_no_energy}.", width, inks.MUTED)
-        measured = measured_costs(device.whole)[: max((width - 30) // _COST_WIDTH, 1)]
-        if not measured:
-            return
-        costs = (*device.rows, device.whole)
-        room = min(max(width - _COST_WIDTH * len(measured) - 13, 4), 36)
-        headings, *figures = cells((BUSY, *measured), costs)
-        rows = [(shorten_name(c.name, room), *row) for c, row in zip(costs, figures, strict=True)]
-        widths = [room, 7, *(_COST_WIDTH - 2 for _ in measured)]
-        first, *lines = table([("", *map(str.lower, headings)), *rows], least_widths=widths)
-        yield [("    " + first, inks.MUTED)]
-        for cost, line in zip(costs, lines, strict=True):
-            ink = inks.TEXT | inks.BOLD if cost is device.whole else inks.TEXT
-            single = cost.operations[0] if len(cost.operations) == 1 else None
-            yield [
-                self.screen.legend.swatch(single) if single else ("   ", ink),
-                (" " + line, ink),
-            ]
+    def _costs(self, breakdown: Breakdown, width: int) -> Iterator[Line]:
+        yield from heading("What the kernels cost", width)
+        for line in verdicts(breakdown):
+            yield from paragraph(line, width)
+        kernels = breakdown.kernels
+        rows = [*kernels, *breakdown.totals(kernels)]
+        if measured := shared.with_figures(_COSTS, rows):
+            ranked = [(shared.of_launches(shared.TOTAL), 2), *((c, _COSTS[c]) for c in measured)]
+            yield from cost_table(rows, ranked, width, self.screen.legend)
+        remedy = counters_remedy(breakdown.devices, self.screen.timeline.state().catalogue)
+        for note in filter(None, (*cost_notes(breakdown, kernels), remedy)):
+            yield from paragraph(note, width, inks.MUTED)
 
 
 def finding_lines(finding: Finding, width: int, lead: str) -> list[Line]:

@@ -52,6 +52,8 @@ def footer_hints(screen: ScreenState, layout: Layout) -> list[Hint]:
     live, on_host, no_cursor = screen.live, screen.host is not None, viewport.cursor_ns is None
     running = viewport.playing or (live and viewport.following)
     probing, recording = monitor and monitor.probing, monitor and monitor.recording_path
+    counting, platform = monitor and monitor.reads_counters, screen.timeline.state().platform
+    has_gpu = platform and platform.gpus
     offered: list[tuple[Hint, object]] = [
         ((" ", "space", "pause" if running else "resume" if live else "play"), True),
         (("+", "+-", "zoom"), True),
@@ -61,10 +63,12 @@ def footer_hints(screen: ScreenState, layout: Layout) -> list[Hint]:
         (("p", "p", "stop probe" if probing else "probe"), screen.can_probe and not screen.program),
         (("d", "d", "why missing"), True),
         (("f", "f", "findings"), on_host and has_rows(screen.tables["kernels"])),
+        (("b", "b", "bounds"), on_host and has_rows(screen.tables["kernels"])),
         (("6", "6", "processes"), on_host and live and "processes" not in layout.panels),
         (("c", "c", "cursor"), on_host and no_cursor),
         (("down", "↑↓", "choose"), on_host and table and has_rows(table) and not table.chosen),
         (("r", "r", "stop recording" if recording else "record"), live),
+        (("C", "C", "stop counters" if counting else "counters"), live and (counting or has_gpu)),
         (("m", "m", "mark"), live),
         (("?", "1-9", "panels"), on_host),
         (("a", "a", "add chart"), on_host),

@@ -103,6 +103,8 @@ def _status(screen: ScreenState, state: HostState, width: int) -> list[Line]:
     if program := screen.program:
         name = shorten_name(program_name(program), 20)
         parts.append([(name + " ", inks.TEXT), program_status(program)])
+    if monitor.reads_counters:
+        parts.append([("counters on", inks.ACCENT)])
     if monitor.probing:
         parts.append([("probe on", inks.ACCENT)])
     interval = format_duration(state.interval_ns).replace(".00", "")

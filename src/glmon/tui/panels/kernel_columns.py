@@ -18,8 +18,7 @@ from glmon.tui.panels.scene import Scene
 from glmon.tui.state.inspection import Ranking
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Attribution
-    from glmon.analysis.costs import Cost
+    from glmon.report.breakdown import Breakdown, CostRow
 
 KernelColumn = Column[OperationStats]
 
@@ -30,14 +29,23 @@ _BRIEF = NOTATION._replace(
     whole_number=lambda n: f"{n:,}" if n < 10**6 else format_decimal(n), uncertainty=False
 )
 #: The width and the rank of each cost that the table shows.
-_COSTS = {shared.ENERGY: (8, 6), shared.POWER: (8, 7), shared.BANDWIDTH: (10, 8)}
+_COSTS = {
+    shared.ENERGY: (8, 5),
+    shared.POWER: (8, 12),
+    shared.READ_EACH: (12, 10),
+    shared.WRITTEN_EACH: (15, 11),
+    shared.BANDWIDTH: (10, 15),
+    shared.MEMORY: (7, 7),
+    shared.COMPUTE: (8, 8),
+    shared.BOUND: (9, 6),
+}
 _MEASURED_NAMES = 200
 #: Of launches, total, share, mean and p95. A long name pushes out only the other columns.
 _FIGURES_WIDTH = 47
 
 
 def kernel_columns(
-    scene: Scene, ranking: Ranking, costs: Attribution | None, room: int
+    scene: Scene, ranking: Ranking, costs: Breakdown | None, room: int
 ) -> list[KernelColumn]:
     def share(row: OperationStats, _: int) -> Line:
         is_kernel = row.operation.kind is Kind.KERNEL
@@ -51,21 +59,22 @@ def kernel_columns(
         is_kernel = row.operation.kind is Kind.KERNEL
         return () if is_kernel else [(shared.RATE.text(row, _BRIEF), inks.TEXT)]
 
+    last = scene.screen.inspection.last_costs.get(scene.timeline.host)
+    measured = shared.with_figures(_COSTS, [*last.main, *last.wholes]) if last else []
+    judged = shared.COMPUTE in measured
     columns: list[KernelColumn] = [
         _name(scene, ranking, room),
         fitted(shared.LAUNCHES, 8, 2, _BRIEF),
         replace(fitted(shared.TOTAL, 8, 1, ink=inks.TEXT | inks.BOLD), name="total"),
         Column("share", 5, share, 3),
-        Column("", 10, bar, 9, widest=48),
+        Column("", 10, bar, 16, widest=48),
         fitted(shared.MEAN, 8, 4),
-        fitted(shared.P95, 8, 5),
-        fitted(shared.MAX, 8, 11),
+        fitted(shared.P95, 8, 13 if judged else 4),
+        fitted(shared.MAX, 8, 18),
     ]
-    if last := scene.screen.inspection.last_costs.get(scene.timeline.host):
-        measured = shared.measured_costs(*(device.whole for device in last.devices))
-        columns += [_cost(costs, each, *_COSTS[each]) for each in measured if each in _COSTS]
+    columns += [_cost(costs, each, *_COSTS[each]) for each in measured]
     if any(row.bytes for row in ranking.stats):
-        columns.append(Column("transfer", 9, rate, 10, order=shared.RATE.number))
+        columns.append(Column("transfer", 9, rate, 17, order=shared.RATE.number))
     return columns
 
 
@@ -104,15 +113,15 @@ def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
 
 
 def _cost(
-    costs: Attribution | None, column: ReportColumn[Cost], width: int, rank: int
+    costs: Breakdown | None, column: ReportColumn[CostRow], width: int, rank: int
 ) -> KernelColumn:
     def order(row: OperationStats) -> float | None:
-        return column.number(costs.of(row.operation)) if costs else None
+        return column.number(costs.row(row.operation)) if costs else None
 
     def cell(row: OperationStats, _: int) -> Line:
         if costs is None:
             return [("…", inks.MUTED)]
-        cost = costs.of(row.operation)
+        cost = costs.row(row.operation)
         return [
             (column.text(cost, _BRIEF), inks.MUTED if column.number(cost) is None else inks.TEXT)
         ]

@@ -70,7 +70,7 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     columns = kernel_columns(scene, ranking, costs, inside.width)
     footnotes = draw_listing(canvas, inside, state, columns, rows, attrgetter("operation.id"))
     notes = _caveats(scene, ranking)
-    if costs and (joules := costs.energy_j) is not None:
+    if costs and (joules := costs.attribution.energy_j) is not None:
         notes.append([(format_energy(joules), inks.TEXT), (" with idle time", inks.MUTED)])
     box.frame(canvas, area, title, notes)
     foot = area.rows(area.height - 1, 1)

@@ -13,9 +13,9 @@ from glmon.tui.state.background import Background, Listener, Result
 from glmon.tui.state.viewport import Viewport
 
 if TYPE_CHECKING:
-    from glmon.analysis.attribution import Attribution
     from glmon.analysis.detail import Detail
     from glmon.analysis.findings import Finding
+    from glmon.report.breakdown import Breakdown
     from glmon.report.view import RunView
 
 
@@ -50,10 +50,10 @@ class Inspection:
         self.all_time = False
         self._rankings: Background[Ranking] = Background(listener, rest=10)
         self._details: Background[Detail | None] = Background(listener, rest=10, least_rest_s=1)
-        self._costs: Background[Attribution] = Background(listener, rest=40, least_rest_s=2)
+        self._costs: Background[Breakdown] = Background(listener, rest=40, least_rest_s=2)
         self._findings: Background[list[Finding]] = Background(listener, rest=80, least_rest_s=5)
         #: The last answer for each host, which says what columns to keep while the next is awaited.
-        self.last_costs: dict[str, Attribution] = {}
+        self.last_costs: dict[str, Breakdown] = {}
         self._last_rankings: dict[str, Ranking] = {}
         # Views are made again only while the last ranking's work changes, and shortly after,
         # so that a monitor whose programs have ended goes back to costing nothing.
@@ -76,8 +76,8 @@ class Inspection:
             self._last_rankings[timeline.host] = found
         return self._last_rankings.get(timeline.host)
 
-    def costs(self, timeline: Timeline, stretch: Stretch) -> Attribution | None:
-        found = self._ask(self._costs, timeline, stretch, None, lambda view: view.attribution)
+    def costs(self, timeline: Timeline, stretch: Stretch) -> Breakdown | None:
+        found = self._ask(self._costs, timeline, stretch, None, lambda view: view.breakdown)
         if found is not None:
             self.last_costs[timeline.host] = found
         return found

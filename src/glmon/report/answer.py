@@ -1,0 +1,188 @@
+"""The sentences around the kernels' figures: the answer before them, and the notes after."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, DeviceCosts
+from glmon.analysis.scope import Scope
+from glmon.model.events import Kind
+from glmon.model.metrics import Metric
+from glmon.model.quantities import counted, format_duration, format_energy, listed, short
+from glmon.model.text import capitalised
+from glmon.report import columns
+from glmon.report.breakdown import Breakdown, CostRow
+from glmon.report.columns import MODELLED, PLAIN, ReportColumn
+
+VERDICTS = {
+    Bound.MEMORY: "Bound by memory",
+    Bound.COMPUTE: "Bound by compute",
+    Bound.NEITHER: "Bound by neither",
+}
+#: What a verdict means for the programmer.
+ADVICE = {
+    Bound.MEMORY: "Move fewer bytes, or reuse them from a cache.",
+    Bound.COMPUTE: "Give the busiest unit less work.",
+    Bound.NEITHER: "That usually means too few work-items, waiting for scattered loads or at"
+    " barriers, or very short launches.",
+}
+MODELLED_NOTE = (
+    f"{MODELLED} is modelled: the energy measured for kernels that run together, split by their"
+    " counters."
+)
+SHARES_NOTE = (
+    "Memory and Compute are shares of the peak bandwidth and of the busiest unit's peak rate."
+    f" From {NEAR_LIMIT:.0%} on, that limit bounds a kernel."
+)
+_MOST_NAMES = 3
+_BARE = PLAIN._replace(mark="", uncertainty=False)
+#: What is explained where it is missing, by the word for it.
+_FIGURES = {
+    "energy": columns.ENERGY,
+    "bandwidth": columns.BANDWIDTH,
+    "bytes": columns.READ,
+    "verdict": columns.BOUND,
+}
+
+
+def answer(scope: Scope, breakdown: Breakdown) -> list[str]:
+    """Where the devices' time and energy went, which kernels matter, and what bounds them."""
+    devices = [_device(scope, device) for device in breakdown.devices]
+    return [*filter(None, (*devices, _main_kernels(breakdown))), *verdicts(breakdown)]
+
+
+def verdicts(breakdown: Breakdown) -> list[str]:
+    """A line for each kind, the one with the most time first."""
+    kinds = {bound: [row for row in breakdown.large if row.bound is bound] for bound in Bound}
+    lines = []
+    for bound, rows in sorted(kinds.items(), key=lambda kind: -_share(kind[1])):
+        if rows:
+            names = listed([row.name for row in rows], _MOST_NAMES)
+            units = list(dict.fromkeys(filter(None, (row.cost.compute_unit for row in rows))))
+            advice = ADVICE[bound]
+            if bound is Bound.COMPUTE and units:
+                advice = f"The limit is the {listed(units, len(units), 'or')}."
+            lines.append(f"{VERDICTS[bound]}, {_share(rows):.0%} of kernel time: {names}. {advice}")
+    return lines
+
+
+def cost_notes(breakdown: Breakdown, rows: Sequence[CostRow]) -> list[str]:
+    """What the figures of these kernels are, and why any that matter are missing."""
+    notes = []
+    if sensors := [i for d in breakdown.devices if d.rows for i in d.hardware.power.metric_ids]:
+        notes.append(
+            f"Energy is all of {' + '.join(sensors)} during a row's time; ± is a 95% interval."
+        )
+    if any(row.cost.modelled for row in rows):
+        notes.append(MODELLED_NOTE)
+    notes += [
+        group_note(group, rows) for group in breakdown.groups_of([*rows, *breakdown.remainder])
+    ]
+    for device in breakdown.devices:
+        on = f" on {device.whole.name}" if len(breakdown.devices) > 1 else ""
+        if not device.whole.energy_j:
+            notes.append(f"No energy figures{on}. {capitalised(device.whole.why_no_energy)}.")
+        if device.whole.why_no_bandwidth and device.rows:
+            notes.append(f"No bandwidth figures{on}. {capitalised(device.whole.why_no_bandwidth)}.")
+    return [*notes, *_lacking(breakdown, rows)]
+
+
+def group_note(group: CostRow, rows: Sequence[CostRow]) -> str:
+    """A group that does not list its operations is told by those of `rows` that are in it."""
+    names = [operation.name for operation in group.cost.operations]
+    names = names or [*(row.name for row in rows if row.group is group), "other small commands"]
+    label = capitalised(group.name.strip("()"))
+    return f"{label} is {listed(names, _MOST_NAMES + 1)}, which the readings cannot tell apart."
+
+
+def counters_remedy(devices: Sequence[DeviceCosts], catalogue: Mapping[str, Metric]) -> str:
+    """How to get bytes and verdicts, where a GPU has none and the catalogue knows a way."""
+    for device in devices:
+        metric = catalogue.get(f"{device.hardware.prefix}.memory_read")
+        why = metric.unavailable if metric else None
+        if why and why.remedy and not device.whole.read_bytes:
+            return f"Bytes and verdicts by kernel need the GPU's counters. {why.remedy}"
+    return ""
+
+
+def why_no_points(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
+    """For a plot of memory against compute that is empty."""
+    if not breakdown.main:
+        return "No kernel ran in this time."
+    if remedy := counters_remedy(breakdown.devices, catalogue):
+        return remedy
+    first = breakdown.main[0]
+    lacks = "compute" if first.cost.memory_share else "memory"
+    why = first.cost.why_no_verdict or first.cost.why_no_bytes or first.cost.why_no_bandwidth
+    return f"No kernel has a share of the {lacks} limit" + (f": {why}." if why else ".")
+
+
+def _device(scope: Scope, device: DeviceCosts) -> str:
+    durations, whole = scope.durations, CostRow("", device.whole)
+    its = durations[
+        scope.hardware_index(durations["queue"]) == scope.hardware.index(device.hardware)
+    ]
+    parts = []
+    for kind, name in (Kind.KERNEL, "kernels"), (Kind.TRANSFER, "transfers"):
+        if len(mine := its[scope.is_of_kind(its["operation"], kind)]):
+            mark = PLAIN.mark if any(item.estimated for item in scope.of_kind(kind)) else ""
+            parts.append(f"{name} for {mark}{format_duration(mine['total_ns'].sum())}")
+    if not parts:
+        return ""
+    length = format_duration(scope.length_ns)
+    sentences = [f"In {length}, {short(device.whole.name)} ran {' and '.join(parts)}."]
+    if energy := device.whole.energy_j:
+        idle = next((row.energy_j for row in device.rows if row.name == IDLE), None)
+        known = idle and energy.value and idle.uncertainty < 0.05 * energy.value
+        part = f", {idle.value / energy.value:.0%} of that while idle" if idle and known else ""
+        sentences.append(f"It used {format_energy(energy.value)}{part}.")
+    if device.whole.read_bytes and device.whole.written_bytes:
+        read, written = (c.text(whole, _BARE) for c in (columns.READ, columns.WRITTEN))
+        sentences.append(f"It read {read} and wrote {written}.")
+    return " ".join(sentences)
+
+
+def _main_kernels(breakdown: Breakdown) -> str:
+    timed = [row for row in breakdown.main if row.share]
+    if breakdown.kernel_count < 2 or not timed:
+        return ""
+    first = timed[0]
+    sentence = f"{short(first.name)} takes the most kernel time, {first.share:.0%}"
+    hungriest = max(timed, key=lambda row: columns.ENERGY.number(row) or 0)
+    if all(columns.ENERGY.number(row) for row in breakdown.large or timed):
+        energy = columns.ENERGY.text(hungriest, _BARE)
+        which = "and" if hungriest is first else f"and {short(hungriest.name)}"
+        sentence += f", {which} the most energy, {energy}"
+    if len(breakdown.main) == breakdown.kernel_count:
+        return f"{sentence}."
+    # Never rounded up to all of it.
+    share = min(_share(timed), 0.99)
+    verb = "takes" if len(timed) == 1 else "take"
+    count = f"{len(timed)} of {counted(breakdown.kernel_count, 'kernel')}"
+    return f"{sentence}. {count} {verb} {share:.0%} of it."
+
+
+def _lacking(breakdown: Breakdown, kernels: Sequence[CostRow]) -> Iterator[str]:
+    """A line for each figure that some rows lack while others have it."""
+    rows = [*kernels, *breakdown.remainder]
+    shown = columns.with_figures(_FIGURES.values(), rows)
+    for word, column in _FIGURES.items():
+        if column not in shown or (column is columns.BANDWIDTH and columns.READ in shown):
+            continue
+        # Only a large kernel is due a verdict.
+        due = breakdown.large if column is columns.BOUND else rows
+        if lacking := [row for row in due if _unexplained(column, row)]:
+            reasons = [column.why_none(row) for row in lacking]
+            which = f". For {short(lacking[0].name)}," if len(set(reasons)) > 1 else ":"
+            names = listed([row.name for row in lacking], _MOST_NAMES, "or")
+            yield f"No {word} for {names}{which} {reasons[0]}."
+
+
+def _unexplained(column: ReportColumn[CostRow], row: CostRow) -> bool:
+    """Whether neither the row nor its group has the figure, and there is a reason to give."""
+    shown = columns.with_figures([column], [row, row.group or row])
+    return not shown and bool(column.why_none(row))
+
+
+def _share(rows: Sequence[CostRow]) -> float:
+    return sum(row.share for row in rows)

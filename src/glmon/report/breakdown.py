@@ -1,0 +1,173 @@
+"""Which kernels matter, and the rows that account for all the rest of a device's time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from glmon.analysis.attribution import Attribution
+from glmon.analysis.costs import IDLE, Bound, Cost, DeviceCosts, Estimate
+from glmon.analysis.kernels import OperationStats, total_ns
+from glmon.analysis.scope import DEVICE_WORK
+from glmon.analysis.study import Study
+from glmon.model.events import Kind, Operation
+from glmon.model.quantities import counted
+
+#: A kernel matters with this share of the time, or if those before it leave too much uncovered.
+LARGE_SHARE = 0.01
+_COVERED = 0.9
+_MOST_KERNELS = 20
+#: Folding fewer would hide their names to save a line.
+_FEWEST_FOLDED = 3
+
+
+@dataclass(frozen=True)
+class CostRow:
+    """One operation, several as one, a device's idle time, or all of its time."""
+
+    name: str
+    cost: Cost
+    #: None where launches mean nothing.
+    stats: OperationStats | None = None
+    #: Where it is a single one.
+    operation: Operation | None = None
+    #: What it was measured as a part of, where it lacks figures of its own.
+    group: CostRow | None = None
+
+    @property
+    def share(self) -> float:
+        """Of the kernels' time."""
+        return (self.stats and self.stats.share) or 0
+
+    @property
+    def bound(self) -> Bound | None:
+        return self.cost.verdict.bound if self.cost.verdict else None
+
+    def a_launch(self, total: Estimate | None) -> Estimate | None:
+        return total.scaled(1 / self.stats.launches) if total and self.stats else None
+
+
+class Point(NamedTuple):
+    """A kernel's place in the plot of memory against compute."""
+
+    row: CostRow
+    operation: Operation
+    memory: Estimate
+    compute: Estimate
+
+
+def how_many_matter(shares: Sequence[float]) -> int:
+    """Of shares of the time in falling order, how many get a row before the rest are folded."""
+    before = accumulate(shares, initial=0.0)
+    count = sum(s >= LARGE_SHARE or b < _COVERED for s, b in zip(shares, before, strict=False))
+    count = min(count, _MOST_KERNELS)
+    return count if len(shares) - count >= _FEWEST_FOLDED else len(shares)
+
+
+class Breakdown:
+    """It is worked out at once and keeps no hold on the study, so the screen can draw from it."""
+
+    def __init__(self, study: Study, *, all_kernels: bool = False) -> None:
+        self.attribution = attribution = study.attribution
+        self.devices = attribution.devices
+        self._stats = {item.operation.id: item for item in study.of_kind(*DEVICE_WORK)}
+        self._groups = _groups(attribution, list(self._stats.values()))
+
+        kernels = study.of_kind(Kind.KERNEL)
+        self.kernel_count = len(kernels)
+        # One that was never timed may never have ended, so it could be any part of the time.
+        ranked = sorted(
+            kernels, key=lambda item: item.share is not None and item.share < LARGE_SHARE
+        )
+        shares = [LARGE_SHARE if item.share is None else item.share for item in ranked]
+        main = {item.operation.id for item in ranked[: how_many_matter(shares)]}
+        #: The busiest first.
+        self.main = [self.row(item.operation) for item in kernels if item.operation.id in main]
+        rest = [item for item in kernels if item.operation.id not in main]
+        #: The other kernels as one.
+        self.folded = self._fold(rest) if rest and not all_kernels else None
+        #: A row for each kernel, or for the main ones and the folded.
+        self.kernels = [*self.main, self.folded] if self.folded else self.main
+        if all_kernels:
+            self.kernels = [self.row(item.operation) for item in kernels]
+        #: What else the devices' figures are made of, and each device's whole.
+        self.remainder = self._remainder(study.of_kind(Kind.TRANSFER, Kind.OTHER))
+
+    def row(self, operation: Operation) -> CostRow:
+        cost, stats = self.attribution.of(operation), self._stats.get(operation.id)
+        return CostRow(operation.name, cost, stats, operation, self._groups.get(cost.counted_in))
+
+    @property
+    def large(self) -> list[CostRow]:
+        return [row for row in self.main if row.share >= LARGE_SHARE]
+
+    @property
+    def wholes(self) -> list[CostRow]:
+        return [CostRow(self._named("whole", device), device.whole) for device in self.devices]
+
+    def points(self, also: Operation | None = None) -> list[Point]:
+        """Of the main kernels, and of one more, where both of their shares are known."""
+        rows = self.main
+        if also and all(row.operation != also for row in rows):
+            rows = [*rows, self.row(also)]
+        return [
+            Point(row, row.operation, row.cost.memory_share, row.cost.compute_share)
+            for row in rows
+            if row.operation and row.cost.memory_share and row.cost.compute_share
+        ]
+
+    def groups_of(self, rows: Sequence[CostRow]) -> list[CostRow]:
+        wanted = {row.group.name for row in rows if row.group}
+        return [group for group in self._groups.values() if group.name in wanted]
+
+    def totals(self, rows: Sequence[CostRow]) -> list[CostRow]:
+        """The rows that go under those of these kernels."""
+        return [*self.groups_of([*rows, *self.remainder]), *self.remainder]
+
+    def _fold(self, rest: Sequence[OperationStats]) -> CostRow:
+        name = f"({counted(len(rest), 'other kernel')})"
+        launches, timed = sum(s.launches for s in rest), sum(s.timed for s in rest)
+        stats = OperationStats(
+            Operation(-1, Kind.KERNEL, name),
+            launches,
+            timed,
+            0,
+            total_ns=total_ns(rest) if timed else None,
+            mean_ns=total_ns(rest) / launches if timed else None,
+            max_ns=max(item.max_ns or 0 for item in rest) if timed else None,
+            share=sum(item.share or 0 for item in rest) if timed else None,
+        )
+        return self._together(name, rest, stats)
+
+    def _together(
+        self, name: str, items: Sequence[OperationStats], stats: OperationStats | None = None
+    ) -> CostRow:
+        operations = [item.operation for item in items]
+        homes = {self.attribution.of(operation).counted_in for operation in operations}
+        group = self._groups.get(homes.pop()) if len(homes) == 1 else None
+        return CostRow(name, self.attribution.together(operations, name), stats, group=group)
+
+    def _remainder(self, commands: Sequence[OperationStats]) -> list[CostRow]:
+        rows = []
+        for device, whole in zip(self.devices, self.wholes, strict=True):
+            rows += [CostRow(self._named("idle", device), c) for c in device.rows if c.name == IDLE]
+            rows += [whole] if device.rows else []
+        if rows and commands:
+            only_transfers = all(item.operation.kind is Kind.TRANSFER for item in commands)
+            name = "(transfers)" if only_transfers else "(other commands)"
+            rows.insert(0, self._together(name, commands))
+        return rows
+
+    def _named(self, part: str, device: DeviceCosts) -> str:
+        which = device.hardware.prefix or device.whole.name
+        return f"({part})" if len(self.devices) == 1 else f"({which} {part})"
+
+
+def _groups(attribution: Attribution, stats: Sequence[OperationStats]) -> dict[str, CostRow]:
+    """By the name of the device's row. They are numbered from that of the busiest kernel."""
+    rows = {row.name: row for device in attribution.devices for row in device.rows}
+    costs = (attribution.costs.get(item.operation.id) for item in stats)
+    names = dict.fromkeys(cost.counted_in for cost in costs if cost and cost.counted_in in rows)
+    return {name: CostRow(f"(group {n})", rows[name]) for n, name in enumerate(names, 1)}

@@ -1,0 +1,124 @@
+"""A plot of labelled points on two axes of shares, as lines of text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby, product
+from typing import NamedTuple
+
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.ink import Ink
+from glmon.tui.draw.text import Line, Span, is_plain, shorten_name
+
+#: The cells left of the plot, and the rows under it.
+SCALE_WIDTH, AXIS_ROWS = 6, 2
+_LONGEST_LABEL = 16
+#: Where a point may go if its cell is taken, the nearest first. A row is as far as two columns.
+_NUDGES = sorted(product(range(-4, 5), range(-2, 3)), key=lambda d: d[0] ** 2 + 5 * d[1] ** 2)
+_BLANK: Span = " ", inks.TEXT
+
+
+class Dot(NamedTuple):
+    #: From 0 to 1, each with half the width of its interval.
+    x: tuple[float, float]
+    y: tuple[float, float]
+    letter: str
+    label: str
+    ink: Ink
+    picked: bool = False
+
+
+class Scatter:
+    """Earlier dots have the first claim on their cells, and on room for their labels."""
+
+    def __init__(self, width: int, height: int, threshold: float) -> None:
+        """Of the plot alone. A line crosses each axis at `threshold`."""
+        self._width, self._height = max(width, 2), max(height, 2)
+        self._cells = [[_BLANK] * self._width for _ in range(self._height)]
+        self._taken: set[tuple[int, int]] = set()
+        self._threshold = threshold
+        self._line_x, self._line_y = self._column(threshold), self._row(threshold)
+        for y, row in enumerate(self._cells):
+            row[self._line_x] = "·", inks.MUTED
+            if y == self._line_y:
+                row[::2] = [("·", inks.MUTED)] * len(row[::2])
+
+    def plot(self, dots: Sequence[Dot]) -> None:
+        placed = []
+        for dot in sorted(dots, key=lambda dot: not dot.picked):
+            x, y = self._column(dot.x[0]), self._row(dot.y[0])
+            badge = dot.letter, inks.badge(dot.ink) | inks.BOLD
+            spans = [("[", inks.BOLD), badge, ("]", inks.BOLD)] if dot.picked else [badge]
+            for dx, dy in _NUDGES:
+                if self._write(left := x + dx - dot.picked, y + dy, spans):
+                    placed.append((dot, left, left + len(spans), y + dy))
+                    break
+        for dot in dots:
+            self._error_bars(dot)
+        for dot, left, right, y in placed:
+            self._label(dot, left, right, y)
+
+    def caption(self, text: str, x: float, y: float) -> None:
+        """Names a region, if there is still room around that place."""
+        left = min(max(self._column(x) - len(text) // 2, 0), self._width - len(text))
+        self._write(left, self._row(y), [(text, inks.MUTED)])
+
+    def lines(self, across: str) -> list[Line]:
+        """With the scales. `across` names the axis along the foot."""
+        ticks = {self._row(share): f"{share:.0%}" for share in (self._threshold, 0, 1)}
+        lines: list[Line] = [
+            [
+                (ticks.get(y, "").rjust(SCALE_WIDTH - 2) + " ", inks.MUTED),
+                ("┤" if y in ticks else "│", inks.BORDER),
+                *(("".join(c[0] for c in run), ink) for ink, run in groupby(row, lambda c: c[1])),
+            ]
+            for y, row in enumerate(self._cells)
+        ]
+        axis = "└" + "─" * self._line_x + "┬" + "─" * (self._width - self._line_x - 1)
+        start = "0%" + across.center(self._line_x - 3)[: max(self._line_x - 3, 0)]
+        end = "100%".rjust(self._width - len(start) - 3) if self._width - len(start) > 7 else ""
+        return [
+            *lines,
+            [(" " * (SCALE_WIDTH - 1) + axis, inks.BORDER)],
+            [(f"{' ' * SCALE_WIDTH}{start}{self._threshold:.0%}{end}", inks.MUTED)],
+        ]
+
+    def _error_bars(self, dot: Dot) -> None:
+        """Only as far as they cover whole cells, so that a sure figure has none."""
+        x, y = self._column(dot.x[0]), self._row(dot.y[0])
+        across, down = int(dot.x[1] * (self._width - 1)), int(dot.y[1] * (self._height - 1))
+        for column in range(max(x - across, 0), min(x + across + 1, self._width)):
+            self._write(column, y, [("─", dot.ink)])
+        for row in range(max(y - down, 0), min(y + down + 1, self._height)):
+            self._write(x, row, [("│", dot.ink)])
+
+    def _label(self, dot: Dot, left: int, right: int, y: int) -> None:
+        if not is_plain(text := shorten_name(dot.label, _LONGEST_LABEL)):
+            return
+        while (right, y) in self._taken and self._cells[y][right] == ("─", dot.ink):
+            right += 1
+        while (left - 1, y) in self._taken and self._cells[y][left - 1] == ("─", dot.ink):
+            left -= 1
+        # The two spaces at its far end keep it from reading as the label of another dot.
+        if not self._write(
+            right, y, [(f" {text}  "[: max(self._width - right, len(text) + 1)], dot.ink)]
+        ):
+            spaced = f"  {text} "[-max(left, len(text) + 1) :]
+            self._write(left - len(spaced), y, [(spaced, dot.ink)])
+
+    def _write(self, x: int, y: int, spans: Sequence[Span]) -> bool:
+        """Only if all of its cells are inside and free."""
+        cells = [(character, ink) for text, ink in spans for character in text]
+        places = {(column, y) for column in range(x, x + len(cells))}
+        inside = 0 <= x <= self._width - len(cells) and 0 <= y < self._height
+        if not inside or places & self._taken:
+            return False
+        self._cells[y][x : x + len(cells)] = cells
+        self._taken |= places
+        return True
+
+    def _column(self, share: float) -> int:
+        return round(min(max(share, 0), 1) * (self._width - 1))
+
+    def _row(self, share: float) -> int:
+        return round((1 - min(max(share, 0), 1)) * (self._height - 1))
