@@ -154,13 +154,13 @@ def with_uncertainty(
 
 
 def format_share(estimate: tuple[float, float] | None, mark: str | None = None) -> str:
-    """A share from 0 to 1, with its interval in points: "95±2%". A `mark` takes its place."""
+    """A share from 0 to 1, with its interval in points: "95% ±2". A `mark` takes its place."""
     if estimate is None:
         return UNKNOWN
     value, uncertainty = estimate
     if mark is not None:
         return f"{mark}{value:.0%}"
-    return f"{100 * value:.0f}±{max(uncertainty, 0.01):.0%}"
+    return f"{value:.0%} ±{max(100 * uncertainty, 1):.0f}"
 
 
 def parse_duration(text: str) -> int:

@@ -12,7 +12,7 @@ from glmon.model.quantities import counted, format_duration, format_energy, list
 from glmon.model.text import capitalised
 from glmon.report import columns
 from glmon.report.breakdown import Breakdown, CostRow
-from glmon.report.columns import MODELLED, PLAIN, ReportColumn
+from glmon.report.columns import BARE, MODELLED, PLAIN, ReportColumn
 
 VERDICTS = {
     Bound.MEMORY: "Bound by memory",
@@ -35,7 +35,6 @@ SHARES_NOTE = (
     f" From {NEAR_LIMIT:.0%} on, that limit bounds a kernel."
 )
 _MOST_NAMES = 3
-_BARE = PLAIN._replace(mark="", uncertainty=False)
 #: What is explained where it is missing, by the word for it.
 _FIGURES = {
     "energy": columns.ENERGY,
@@ -61,7 +60,7 @@ def verdicts(breakdown: Breakdown) -> list[str]:
             units = list(dict.fromkeys(filter(None, (row.cost.compute_unit for row in rows))))
             advice = ADVICE[bound]
             if bound is Bound.COMPUTE and units:
-                advice = f"The limit is the {listed(units, len(units), 'or')}."
+                advice = f"Busiest: {', '.join(units)}."
             lines.append(f"{VERDICTS[bound]}, {_share(rows):.0%} of kernel time: {names}. {advice}")
     return lines
 
@@ -101,7 +100,9 @@ def counters_remedy(devices: Sequence[DeviceCosts], catalogue: Mapping[str, Metr
         metric = catalogue.get(f"{device.hardware.prefix}.memory_read")
         why = metric.unavailable if metric else None
         if why and why.remedy and not device.whole.read_bytes:
-            return f"Bytes and verdicts by kernel need the GPU's counters. {why.remedy}"
+            if "--counters" in why.summary:
+                return "--counters would give each kernel's bytes, and what bounds it."
+            return f"No bytes or verdicts: {why.summary}. {why.remedy}"
     return ""
 
 
@@ -137,7 +138,7 @@ def _device(scope: Scope, device: DeviceCosts) -> str:
         part = f", {idle.value / energy.value:.0%} of that while idle" if idle and known else ""
         sentences.append(f"It used {format_energy(energy.value)}{part}.")
     if device.whole.read_bytes and device.whole.written_bytes:
-        read, written = (c.text(whole, _BARE) for c in (columns.READ, columns.WRITTEN))
+        read, written = (c.text(whole, BARE) for c in (columns.READ, columns.WRITTEN))
         sentences.append(f"It read {read} and wrote {written}.")
     return " ".join(sentences)
 
@@ -150,7 +151,7 @@ def _main_kernels(breakdown: Breakdown) -> str:
     sentence = f"{short(first.name)} takes the most kernel time, {first.share:.0%}"
     hungriest = max(timed, key=lambda row: columns.ENERGY.number(row) or 0)
     if all(columns.ENERGY.number(row) for row in breakdown.large or timed):
-        energy = columns.ENERGY.text(hungriest, _BARE)
+        energy = columns.ENERGY.text(hungriest, BARE)
         which = "and" if hungriest is first else f"and {short(hungriest.name)}"
         sentence += f", {which} the most energy, {energy}"
     if len(breakdown.main) == breakdown.kernel_count:
@@ -164,8 +165,8 @@ def _main_kernels(breakdown: Breakdown) -> str:
 
 def _lacking(breakdown: Breakdown, kernels: Sequence[CostRow]) -> Iterator[str]:
     """A line for each figure that some rows lack while others have it."""
-    rows = [*kernels, *breakdown.remainder]
-    shown = columns.with_figures(_FIGURES.values(), rows)
+    shown = columns.with_figures(_FIGURES.values(), [*kernels, *breakdown.remainder])
+    rows = [*kernels, *(row for row in breakdown.remainder if row.cost.operations)]
     for word, column in _FIGURES.items():
         if column not in shown or (column is columns.BANDWIDTH and columns.READ in shown):
             continue

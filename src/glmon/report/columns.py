@@ -48,6 +48,8 @@ class Notation(NamedTuple):
 
 
 PLAIN = Notation()
+#: Where an interval is given nearby.
+BARE = Notation(mark="", uncertainty=False)
 #: Goes before a figure that is a share, by a model, of what was measured.
 MODELLED = "*"
 
@@ -80,6 +82,13 @@ def with_figures(
     return [column for column in columns if any(column.number(row) is not None for row in rows)]
 
 
+def cost_columns(rows: Sequence[CostRow]) -> tuple[list[ReportColumn[CostRow]], ...]:
+    """Those with figures: for the table of times, and for that of memory and compute, if any."""
+    if with_figures((READ, WRITTEN, COMPUTE), rows):
+        return with_figures((ENERGY, POWER, BOUND), rows), with_figures(_TRAFFIC_COLUMNS, rows)
+    return with_figures((ENERGY, POWER, BANDWIDTH, MEMORY, BOUND), rows), []
+
+
 def of_launches(column: ReportColumn[OperationStats]) -> ReportColumn[CostRow]:
     """For a table in which some rows have no launches. Those have only their time."""
 
@@ -91,6 +100,11 @@ def of_launches(column: ReportColumn[OperationStats]) -> ReportColumn[CostRow]:
     return ReportColumn(
         column.heading, text, lambda row: column.number(row.stats) if row.stats else None
     )
+
+
+def _after_its_total(column: ReportColumn[CostRow]) -> ReportColumn[CostRow]:
+    """A launch's figure, beside the total whose name and interval it would only repeat."""
+    return replace(column, heading="a launch", text=lambda row, _: column.text(row, BARE))
 
 
 def size_launches(kernel: OperationStats) -> ReportColumn[WorkSize]:
@@ -139,7 +153,7 @@ def _cost(
         if estimate := read(row):
             return spell(row, estimate, notation)
         if row.group and read(row.group):
-            return ("in " if notation.uncertainty else "") + row.group.name.strip("()")
+            return row.group.name.strip("()")
         return UNKNOWN
 
     return ReportColumn(
@@ -251,10 +265,10 @@ SIZE_MAX: ReportColumn[WorkSize] = _duration("Max", lambda size: size.max_ns)
 #: After the kernel's name, which each output shortens and colours in its own way.
 KERNEL_COLUMNS = LAUNCHES, TOTAL, SHARE, MEAN, MEDIAN, P95, MAX
 TRANSFER_COLUMNS = COUNT, TOTAL, BYTES, RATE
-COST_COLUMNS = ENERGY, POWER, BANDWIDTH, BOUND
-#: What only counters tell, and the table that any of it earns.
-COUNTED_COLUMNS = READ, WRITTEN, COMPUTE
-TRAFFIC_COLUMNS = READ, WRITTEN, READ_EACH, WRITTEN_EACH, MEMORY, COMPUTE, UNIT
+_TRAFFIC_COLUMNS = (
+    *(READ, _after_its_total(READ_EACH), WRITTEN, _after_its_total(WRITTEN_EACH)),
+    *(BANDWIDTH, MEMORY, COMPUTE, UNIT),
+)
 STALL_COLUMNS: tuple[ReportColumn[Stall], ...] = (
     ReportColumn("Could be", lambda stall, _: listed(stall.operation.suspects, 6, "or")),
     ReportColumn(

@@ -14,7 +14,7 @@ from glmon.model.timeline import Timeline
 from glmon.report import columns
 from glmon.report.answer import SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
 from glmon.report.breakdown import Breakdown, CostRow
-from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells, with_figures
+from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells
 from glmon.report.tables import spaced, table
 from glmon.report.view import RunView
 
@@ -29,7 +29,7 @@ _MOST_SWEPT_KERNELS = 5
 _NAME: ReportColumn[CostRow] = ReportColumn("Kernel", lambda row, _: row.name)
 _LAUNCHES, _TOTAL, _SHARE, _MEAN, _, _P95, _MAX = map(columns.of_launches, columns.KERNEL_COLUMNS)
 #: What a table that is too wide gives up, from the first.
-_SPARE = _MAX, _P95, columns.UNIT, _MEAN, columns.BANDWIDTH
+_SPARE = _MAX, _P95, columns.UNIT, columns.BANDWIDTH, _MEAN
 
 
 def summary_lines(timeline: Timeline, *, all_kernels: bool = False) -> list[str]:
@@ -58,17 +58,12 @@ def _kernels(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
     kernels = breakdown.kernels
     rows = [*kernels, *breakdown.totals(kernels)]
     notes = [*view.caveats, *cost_notes(breakdown, kernels)]
-    counted = with_figures(columns.COUNTED_COLUMNS, rows)
+    costs, traffic = columns.cost_columns(rows)
     if kernels:
-        # Beside the share of the memory's limit, bandwidth would say the same again.
-        costs = [c for c in columns.COST_COLUMNS if not (counted and c is columns.BANDWIDTH)]
-        times = _LAUNCHES, _TOTAL, _SHARE, _MEAN, _P95, _MAX
-        yield _fitted([_NAME, *times, *with_figures(costs, rows)], rows)
-    if kernels and counted:
-        shown = with_figures(columns.TRAFFIC_COLUMNS, rows)
-        shown += [] if columns.MEMORY in shown else with_figures([columns.BANDWIDTH], rows)
-        yield _fitted([replace(_NAME, heading="Memory and compute"), *shown], rows)
-        notes += [SHARES_NOTE] if columns.COMPUTE in shown else []
+        yield _fitted([_NAME, _LAUNCHES, _TOTAL, _SHARE, _MEAN, _P95, _MAX, *costs], rows)
+    if kernels and traffic:
+        yield _fitted([replace(_NAME, heading="Memory and compute"), *traffic], rows)
+        notes += [SHARES_NOTE] if columns.COMPUTE in traffic else []
     if kernels and (remedy := counters_remedy(breakdown.devices, view.catalogue)):
         notes.append(remedy)
     if breakdown.folded:

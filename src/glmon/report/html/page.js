@@ -301,7 +301,9 @@ function drawTimings(element, detail, host) {
 // Where each point's name goes: the first side with room, the busiest kernel choosing first.
 // The places are in pixels. A name with no room is left to the legend and to hovering.
 function labelSides(places, width, height) {
-  const taken = places.map(({ x, y, radius }) => [x - radius, y - radius, x + radius, y + radius]);
+  const taken = places.flatMap(({ x, y, radius, across }) => [
+    [x - radius, y - radius, x + radius, y + radius], [x - across, y - 1, x + across, y + 1],
+  ]);
   const free = ([left, top, right, bottom]) => left >= 0 && right <= width && top >= 0 && bottom <= height
     && !taken.some((box) => left < box[2] && right > box[0] && top < box[3] && bottom > box[1]);
   return places.map(({ x, y, radius, length }) => {
@@ -311,6 +313,10 @@ function labelSides(places, width, height) {
       "middle left": [x - reach - wide, y - high / 2, x - reach, y + high / 2],
       "top center": [x - wide / 2, y - reach - high, x + wide / 2, y - reach],
       "bottom center": [x - wide / 2, y + reach, x + wide / 2, y + reach + high],
+      "top right": [x + reach, y - reach - high, x + reach + wide, y - reach],
+      "top left": [x - reach - wide, y - reach - high, x - reach, y - reach],
+      "bottom right": [x + reach, y + reach, x + reach + wide, y + reach + high],
+      "bottom left": [x - reach - wide, y + reach, x - reach, y + reach + high],
     };
     const side = Object.keys(sides).find((name) => free(sides[name]));
     if (side) taken.push(sides[side]);
@@ -327,7 +333,8 @@ function drawBounds(element, { limit, points }) {
   const along = (share) => (share - range[0]) / (range[1] - range[0]);
   const places = points.map((point) => ({
     x: along(point.compute[0]) * width, y: (1 - along(point.memory[0])) * height,
-    radius: Math.max(24 * Math.sqrt(point.share), 4), length: Math.min(point.name.length, LONGEST_LABEL),
+    across: (point.compute[1] / (range[1] - range[0])) * width,
+    radius: Math.max(28 * Math.sqrt(point.share), 4), length: Math.min(point.name.length, LONGEST_LABEL),
   }));
   const sides = labelSides(places, width, height);
   const traces = points.map((point, index) => {
@@ -343,8 +350,8 @@ function drawBounds(element, { limit, points }) {
       hovertemplate: "%{hovertext}<extra></extra>",
     };
   });
-  const shares = (text) => axis({ range, title: { text }, tickformat: ".0%", dtick: wide ? 0.1 : 0.2, showline: true });
-  const dashed = { type: "line", layer: "below", line: { color: paint("muted"), width: 1, dash: "dash" } };
+  const shares = (text) => axis({ range, title: { text }, tickformat: ".0%", dtick: wide ? 0.1 : 0.2, showline: true, showgrid: false, ticks: "outside" });
+  const dashed = { type: "line", layer: "below", line: { color: paint("ink"), width: 1, dash: "dash" } };
   const region = (text, x, y, xanchor, yanchor) => ({ text: `<i>${text}</i>`, x, y, xanchor, yanchor, showarrow: false });
   const layout = baseLayout(element.clientHeight, margin);
   return Plotly.react(element, traces, {
@@ -359,8 +366,8 @@ function drawBounds(element, { limit, points }) {
       { ...dashed, y0: limit, y1: limit, xref: "paper", x0: 0, x1: 1 },
     ],
     annotations: [
-      region("bound by memory", limit, limit, "right", "bottom"),
-      region(wide ? "bound by compute" : "compute", limit, limit, "left", "top"),
+      region("bound by memory", limit, range[1], "right", "top"),
+      region(wide ? "bound by compute" : "compute", range[1], limit, "right", "top"),
       region("neither", limit, limit, "right", "top"),
     ],
   }, CONFIG);

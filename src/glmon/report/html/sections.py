@@ -9,9 +9,9 @@ from glmon.analysis.findings import Finding
 from glmon.model.events import Operation
 from glmon.model.quantities import counted, format_duration
 from glmon.report import columns
-from glmon.report.answer import ADVICE, SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
+from glmon.report.answer import SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
 from glmon.report.breakdown import CostRow
-from glmon.report.columns import Notation, ReportColumn, Row, cells, with_figures
+from glmon.report.columns import Notation, ReportColumn, Row, cells
 from glmon.report.html.charts import coloured, details_of
 from glmon.report.html.markup import Cell, Markup, table, tag, together
 from glmon.report.missing import Same, group_missing
@@ -65,7 +65,7 @@ def _finding(view: RunView, finding: Finding) -> Markup:
 def _kernels(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iterator[Markup]:
     breakdown = view.breakdown
     if kernels:
-        costs = with_figures(columns.COST_COLUMNS, [*kernels, *breakdown.totals(kernels)])
+        costs, _ = columns.cost_columns([*kernels, *breakdown.totals(kernels)])
         shown = [*map(columns.of_launches, columns.KERNEL_COLUMNS), *costs]
         yield from _cost_table(view, shown, kernels, colours, "kernels")
     if left_out := len(view.kernels) - len(kernels):
@@ -79,15 +79,14 @@ def _bounds(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iter
     if breakdown.points():
         yield _note(f"{SHARES_NOTE} A point's area is its kernel's time.")
         yield tag("div", class_="bounds")
-    rows = [*kernels, *breakdown.totals(kernels)]
-    if kernels and with_figures(columns.COUNTED_COLUMNS, rows):
-        shown = with_figures(columns.TRAFFIC_COLUMNS, rows)
-        yield from _cost_table(view, shown, kernels, colours, "traffic")
+    _, traffic = columns.cost_columns([*kernels, *breakdown.totals(kernels)])
+    if kernels and traffic:
+        yield from _cost_table(view, traffic, kernels, colours, "traffic")
     verdicts = [
         tag(
             "li",
             tag("p", _label(row, colours), f": {VERDICTS[verdict.bound].lower()}"),
-            tag("ul", *(tag("li", fact) for fact in (*verdict.evidence, ADVICE[verdict.bound]))),
+            tag("ul", *(tag("li", fact) for fact in verdict.evidence)),
             class_="verdict",
         )
         for row in breakdown.main
@@ -104,12 +103,20 @@ def _cost_table(
     colours: Colours,
     kind: str,
 ) -> Iterator[Markup]:
-    body, foot = (
-        [(_label(row, colours), *_cells(shown, row)) for row in rows]
-        for rows in (kernels, view.breakdown.totals(kernels))
-    )
+    """The style sheet hides the minor kernels, or their folded row, as the reader asks."""
+    breakdown = view.breakdown
+    folded = [breakdown.folded] if breakdown.folded else []
+    main = {row.operation for row in breakdown.main}
+
+    def line(row: CostRow, part: str = "") -> list[str | Cell]:
+        return [tag("span", _label(row, colours), class_=part), *_cells(shown, row)]
+
+    body = [line(row, "" if row.operation in main else "minor") for row in kernels]
+    foot = [*(line(row, "folded") for row in folded), *map(line, breakdown.totals(kernels))]
     if len(body) >= _FILTER_FROM_ROWS:
         yield tag("input", type="search", placeholder="Filter by name", aria_label="Filter by name")
+    if folded:
+        yield tag("label", tag("input", type="checkbox"), " All kernels", class_="unfold")
     yield table([("Kernel", *(c.heading for c in shown)), *body], f"sortable {kind}", foot)
 
 

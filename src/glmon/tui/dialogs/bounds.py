@@ -31,8 +31,8 @@ _LISTED = (
     (shared.BOUND, 4),
 )
 _HOW_TO_READ = (
-    "Each is a share of the device's limit: its memory's bandwidth, and the rate of the unit that"
-    " the kernel keeps busiest. Past a dotted line, that limit bounds it."
+    "Shares of the memory's bandwidth, and of the peak rate of the busiest compute unit. Past a"
+    " dotted line, that limit bounds a kernel."
 )
 
 
@@ -77,7 +77,7 @@ class BoundsPlot(Page):
         self, points: Sequence[Point], picked: CostRow | None, width: int, rows: int
     ) -> list[Line]:
         legend, beside = self.screen.legend, width >= _SIDE_BY_SIDE
-        chosen = picked and picked.operation
+        chosen = picked.operation if picked else None
         room = min(max(width * 45 // 100, 36), 70) if beside else width
         listing = cost_table([p.row for p in points], _LISTED, room, legend, chosen)
         across = width - max(map(line_width, listing)) - _GAP if beside else width
@@ -90,7 +90,7 @@ class BoundsPlot(Page):
         )
         near, far = NEAR_LIMIT / 2, (1 + NEAR_LIMIT) / 2
         for text, x, y in ("memory", near, far), ("compute", far, near), ("neither", near, near):
-            scatter.caption(text, x, y)
+            scatter.caption(f"({text})", x, y)
         plot: list[Line] = [[("↑ memory", inks.MUTED)], *scatter.lines("compute →")]
         if not beside:
             return [*plot, *listing]

@@ -21,18 +21,18 @@ if TYPE_CHECKING:
 #: Each with its rank: the highest is the first to go from a narrow table.
 _COSTS = {
     shared.ENERGY: 1,
-    shared.POWER: 4,
-    shared.READ: 5,
-    shared.WRITTEN: 6,
+    shared.POWER: 6,
+    shared.READ: 7,
+    shared.WRITTEN: 8,
     shared.BANDWIDTH: 9,
-    shared.MEMORY: 7,
-    shared.COMPUTE: 8,
+    shared.MEMORY: 4,
+    shared.COMPUTE: 5,
     shared.BOUND: 3,
 }
 
 
 class Findings(Page):
-    widest = 130
+    widest = 140
     closed_by = ("f",)
 
     def content(self, width: int, height: int) -> PageContent:
@@ -75,7 +75,7 @@ class Findings(Page):
         rows = [*kernels, *breakdown.totals(kernels)]
         if measured := shared.with_figures(_COSTS, rows):
             ranked = [(shared.of_launches(shared.TOTAL), 2), *((c, _COSTS[c]) for c in measured)]
-            yield from cost_table(rows, ranked, width, self.screen.legend)
+            yield from ([], *cost_table(rows, ranked, width, self.screen.legend), [])
         remedy = counters_remedy(breakdown.devices, self.screen.timeline.state().catalogue)
         for note in filter(None, (*cost_notes(breakdown, kernels), remedy)):
             yield from paragraph(note, width, inks.MUTED)

@@ -12,7 +12,6 @@ from glmon.tui.draw.text import Line, Span, is_plain, shorten_name
 
 #: The cells left of the plot, and the rows under it.
 SCALE_WIDTH, AXIS_ROWS = 6, 2
-_LONGEST_LABEL = 16
 #: Where a point may go if its cell is taken, the nearest first. A row is as far as two columns.
 _NUDGES = sorted(product(range(-4, 5), range(-2, 3)), key=lambda d: d[0] ** 2 + 5 * d[1] ** 2)
 _BLANK: Span = " ", inks.TEXT
@@ -93,7 +92,7 @@ class Scatter:
             self._write(x, row, [("│", dot.ink)])
 
     def _label(self, dot: Dot, left: int, right: int, y: int) -> None:
-        if not is_plain(text := shorten_name(dot.label, _LONGEST_LABEL)):
+        if not is_plain(text := shorten_name(dot.label, max(self._width * 2 // 5, 12))):
             return
         while (right, y) in self._taken and self._cells[y][right] == ("─", dot.ink):
             right += 1

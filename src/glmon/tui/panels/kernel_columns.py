@@ -28,16 +28,18 @@ NOTATION = Notation("≈", "{:,}".format, lambda share: format_value(100 * share
 _BRIEF = NOTATION._replace(
     whole_number=lambda n: f"{n:,}" if n < 10**6 else format_decimal(n), uncertainty=False
 )
-#: The width and the rank of each cost that the table shows.
+#: The heading, the width and the rank of each cost that the table shows.
 _COSTS = {
-    shared.ENERGY: (8, 5),
-    shared.POWER: (8, 12),
-    shared.READ_EACH: (12, 10),
-    shared.WRITTEN_EACH: (15, 11),
-    shared.BANDWIDTH: (10, 15),
-    shared.MEMORY: (7, 7),
-    shared.COMPUTE: (8, 8),
-    shared.BOUND: (9, 6),
+    shared.ENERGY: ("energy", 8, 6),
+    shared.POWER: ("power", 8, 11),
+    shared.READ: ("read", 9, 19),
+    shared.WRITTEN: ("written", 9, 19),
+    shared.READ_EACH: ("read/launch", 11, 9),
+    shared.WRITTEN_EACH: ("written/launch", 14, 10),
+    shared.BANDWIDTH: ("bandwidth", 10, 14),
+    shared.MEMORY: ("memory", 7, 7),
+    shared.COMPUTE: ("compute", 7, 8),
+    shared.BOUND: ("bound", 7, 5),
 }
 _MEASURED_NAMES = 200
 #: Of launches, total, share, mean and p95. A long name pushes out only the other columns.
@@ -61,7 +63,6 @@ def kernel_columns(
 
     last = scene.screen.inspection.last_costs.get(scene.timeline.host)
     measured = shared.with_figures(_COSTS, [*last.main, *last.wholes]) if last else []
-    judged = shared.COMPUTE in measured
     columns: list[KernelColumn] = [
         _name(scene, ranking, room),
         fitted(shared.LAUNCHES, 8, 2, _BRIEF),
@@ -69,7 +70,7 @@ def kernel_columns(
         Column("share", 5, share, 3),
         Column("", 10, bar, 16, widest=48),
         fitted(shared.MEAN, 8, 4),
-        fitted(shared.P95, 8, 13 if judged else 4),
+        fitted(shared.P95, 8, 13 if shared.READ in measured else 4),
         fitted(shared.MAX, 8, 18),
     ]
     columns += [_cost(costs, each, *_COSTS[each]) for each in measured]
@@ -113,7 +114,7 @@ def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
 
 
 def _cost(
-    costs: Breakdown | None, column: ReportColumn[CostRow], width: int, rank: int
+    costs: Breakdown | None, column: ReportColumn[CostRow], heading: str, width: int, rank: int
 ) -> KernelColumn:
     def order(row: OperationStats) -> float | None:
         return column.number(costs.row(row.operation)) if costs else None
@@ -126,4 +127,4 @@ def _cost(
             (column.text(cost, _BRIEF), inks.MUTED if column.number(cost) is None else inks.TEXT)
         ]
 
-    return Column(column.heading.lower(), width, cell, rank, order=order)
+    return Column(heading, width, cell, rank, order=order)

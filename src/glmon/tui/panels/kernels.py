@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MORE_THAN_FIT = 200
 _TABLE_WIDTH, _LEAST_FINDINGS_WIDTH = 130, 56
+#: What the columns of bytes and limits add, before findings may go beside them.
+_COUNTED_WIDTH = 24
 
 
 def rows_wanted(scene: Scene, width: int) -> int:
@@ -30,7 +32,7 @@ def rows_wanted(scene: Scene, width: int) -> int:
         listed = sum(operation.kind.on_device for operation in operations.values()) - 1
     if listed <= 0:
         return 2 + len(wrap(_why_none(scene), width - 4))
-    return 3 + max(listed, 3 if width >= _TABLE_WIDTH + _LEAST_FINDINGS_WIDTH else 1)
+    return 3 + max(listed, 3 if width >= _table_width(scene) + _LEAST_FINDINGS_WIDTH else 1)
 
 
 def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
@@ -55,9 +57,9 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     # Not loaded until there is a kernel, which keeps it out of an idle first frame.
     from glmon.tui.panels.kernel_columns import kernel_columns
 
-    beside = area.width >= _TABLE_WIDTH + _LEAST_FINDINGS_WIDTH
+    beside = area.width >= _table_width(scene) + _LEAST_FINDINGS_WIDTH
     if beside:
-        width = max(_TABLE_WIDTH, area.width * 3 // 5)
+        width = max(_table_width(scene), area.width * 3 // 5)
         _draw_findings(
             canvas, Rect(area.x + width, area.y, area.width - width, area.height), scene, ranking
         )
@@ -79,6 +81,12 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     box.rule(canvas, foot, box.BOTTOM, news, footnotes)
     if news:
         canvas.add_spot(foot, "key", "d" if scene.state.trace_notice else "f")
+
+
+def _table_width(scene: Scene) -> int:
+    last = scene.screen.inspection.last_costs.get(scene.timeline.host)
+    has_bytes = last is not None and any(device.whole.read_bytes for device in last.devices)
+    return _TABLE_WIDTH + _COUNTED_WIDTH * has_bytes
 
 
 def _findings(scene: Scene, ranking: Ranking) -> Sequence[Finding] | None:
