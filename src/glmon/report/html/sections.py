@@ -109,7 +109,8 @@ def _cost_table(
     main = {row.operation for row in breakdown.main}
 
     def line(row: CostRow, part: str = "") -> list[str | Cell]:
-        return [tag("span", _label(row, colours), class_=part), *_cells(shown, row)]
+        label = _label(row, colours)
+        return [tag("span", label, class_=part) if part else label, *_cells(shown, row)]
 
     body = [line(row, "" if row.operation in main else "minor") for row in kernels]
     foot = [*(line(row, "folded") for row in folded), *map(line, breakdown.totals(kernels))]
