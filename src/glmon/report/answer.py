@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, DeviceCosts
 from glmon.analysis.scope import Scope
 from glmon.model.events import Kind
-from glmon.model.metrics import Metric
+from glmon.model.metrics import Metric, Unavailable
 from glmon.model.quantities import counted, format_duration, format_energy, listed, short
 from glmon.model.text import capitalised
 from glmon.report import columns
@@ -68,15 +68,17 @@ def verdicts(breakdown: Breakdown) -> list[str]:
 def cost_notes(breakdown: Breakdown, rows: Sequence[CostRow]) -> list[str]:
     """What the figures of these kernels are, and why any that matter are missing."""
     notes = []
-    if sensors := [i for d in breakdown.devices if d.rows for i in d.hardware.power.metric_ids]:
+    if sensors := [
+        i for d in breakdown.devices if d.whole.energy_j for i in d.hardware.power.metric_ids
+    ]:
         notes.append(
             f"Energy is all of {' + '.join(sensors)} during a row's time; ± is a 95% interval."
         )
-    if any(row.cost.modelled for row in rows):
+    elif columns.with_figures(_FIGURES.values(), rows):
+        notes.append("± is a 95% interval.")
+    if any(row.has_energy and row.cost.modelled for row in (*rows, *breakdown.totals(rows))):
         notes.append(MODELLED_NOTE)
-    notes += [
-        group_note(group, rows) for group in breakdown.groups_of([*rows, *breakdown.remainder])
-    ]
+    notes += [group_note(group) for group in breakdown.groups_of([*rows, *breakdown.remainder])]
     for device in breakdown.devices:
         on = f" on {device.whole.name}" if len(breakdown.devices) > 1 else ""
         if not device.whole.energy_j:
@@ -86,36 +88,39 @@ def cost_notes(breakdown: Breakdown, rows: Sequence[CostRow]) -> list[str]:
     return [*notes, *_lacking(breakdown, rows)]
 
 
-def group_note(group: CostRow, rows: Sequence[CostRow]) -> str:
-    """A group that does not list its operations is told by those of `rows` that are in it."""
-    names = [operation.name for operation in group.cost.operations]
-    names = names or [*(row.name for row in rows if row.group is group), "other small commands"]
-    label = capitalised(group.name.strip("()"))
-    return f"{label} is {listed(names, _MOST_NAMES + 1)}, which the readings cannot tell apart."
+def group_note(group: CostRow) -> str:
+    names = listed([operation.name for operation in group.cost.operations], _MOST_NAMES + 1)
+    return f"{capitalised(group.name.strip('()'))} is {names}: the readings cannot tell them apart."
 
 
-def counters_remedy(devices: Sequence[DeviceCosts], catalogue: Mapping[str, Metric]) -> str:
+def counters_remedy(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
     """How to get bytes and verdicts, where a GPU has none and the catalogue knows a way."""
-    for device in devices:
-        metric = catalogue.get(f"{device.hardware.prefix}.memory_read")
-        why = metric.unavailable if metric else None
-        if why and why.remedy and not device.whole.read_bytes:
-            if "--counters" in why.summary:
-                return "--counters would give each kernel's bytes, and what bounds it."
-            return f"No bytes or verdicts: {why.summary}. {why.remedy}"
-    return ""
+    why = _why_no_counters(breakdown, catalogue)
+    if why is None or not why.remedy:
+        return ""
+    if "--counters" in why.summary:
+        return "--counters would give each kernel's bytes, and what bounds it."
+    return f"No bytes or verdicts: {why.summary}. {why.remedy}"
 
 
 def why_no_points(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
     """For a plot of memory against compute that is empty."""
     if not breakdown.main:
         return "No kernel ran in this time."
-    if remedy := counters_remedy(breakdown.devices, catalogue):
-        return remedy
+    if why := _why_no_counters(breakdown, catalogue):
+        cause = f"The plot needs the GPU's counters, which were not read: {why.summary}."
+        return f"{cause} {why.remedy}" if why.remedy else cause
     first = breakdown.main[0]
-    lacks = "compute" if first.cost.memory_share else "memory"
-    why = first.cost.why_no_verdict or first.cost.why_no_bytes or first.cost.why_no_bandwidth
-    return f"No kernel has a share of the {lacks} limit" + (f": {why}." if why else ".")
+    if first.cost.memory_share:
+        return "No kernel's share of the compute limit is known, only that of the memory's."
+    why_not = first.cost.why_no_bandwidth or "the memory's peak bandwidth is not known"
+    return f"No kernel's share of the limits is known. For {short(first.name)}, {why_not}."
+
+
+def _why_no_counters(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> Unavailable | None:
+    lacking = (device for device in breakdown.devices if not device.whole.read_bytes)
+    metrics = (catalogue.get(f"{device.hardware.prefix}.memory_read") for device in lacking)
+    return next((metric.unavailable for metric in metrics if metric and metric.unavailable), None)
 
 
 def _device(scope: Scope, device: DeviceCosts) -> str:
@@ -151,7 +156,8 @@ def _main_kernels(breakdown: Breakdown) -> str:
     sentence = f"{short(first.name)} takes the most kernel time, {first.share:.0%}"
     hungriest = max(timed, key=lambda row: columns.ENERGY.number(row) or 0)
     if all(columns.ENERGY.number(row) for row in breakdown.large or timed):
-        energy = columns.ENERGY.text(hungriest, BARE)
+        energy = format_energy(columns.ENERGY.number(hungriest))
+        energy = f"about {energy}" if hungriest.cost.modelled else energy
         which = "and" if hungriest is first else f"and {short(hungriest.name)}"
         sentence += f", {which} the most energy, {energy}"
     if len(breakdown.main) == breakdown.kernel_count:
@@ -160,23 +166,29 @@ def _main_kernels(breakdown: Breakdown) -> str:
     share = min(_share(timed), 0.99)
     verb = "takes" if len(timed) == 1 else "take"
     count = f"{len(timed)} of {counted(breakdown.kernel_count, 'kernel')}"
-    return f"{sentence}. {count} {verb} {share:.0%} of it."
+    return f"{sentence}. {count} {verb} {share:.0%} of that time."
 
 
 def _lacking(breakdown: Breakdown, kernels: Sequence[CostRow]) -> Iterator[str]:
-    """A line for each figure that some rows lack while others have it."""
+    """A line for each figure that some rows lack while others, or their device, have it."""
     shown = columns.with_figures(_FIGURES.values(), [*kernels, *breakdown.remainder])
     rows = [*kernels, *(row for row in breakdown.remainder if row.cost.operations)]
+    words: dict[str, list[str]] = {}
     for word, column in _FIGURES.items():
         if column not in shown or (column is columns.BANDWIDTH and columns.READ in shown):
             continue
         # Only a large kernel is due a verdict.
         due = breakdown.large if column is columns.BOUND else rows
         if lacking := [row for row in due if _unexplained(column, row)]:
-            reasons = [column.why_none(row) for row in lacking]
-            which = f". For {short(lacking[0].name)}," if len(set(reasons)) > 1 else ":"
-            names = listed([row.name for row in lacking], _MOST_NAMES, "or")
-            yield f"No {word} for {names}{which} {reasons[0]}."
+            first, *others = lacking
+            why, more = column.why_none(first), f"{len(others):,} more"
+            if all(column.why_none(row) == why for row in others):
+                rest = f"{listed([row.name for row in lacking], 2, 'or')}: {why}"
+            else:
+                rest = f"{short(first.name)} ({why}), nor for {more}"
+            words.setdefault(rest, []).append(word)
+    for rest, its in words.items():
+        yield f"No {listed(its, len(its), 'or')} for {rest}."
 
 
 def _unexplained(column: ReportColumn[CostRow], row: CostRow) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from glmon.analysis.kernels import OperationStats, total_ns
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.analysis.study import Study
 from glmon.model.events import Kind, Operation
-from glmon.model.quantities import counted
+from glmon.model.quantities import counted, is_rough
 
 #: A kernel matters with this share of the time, or if those before it leave too much uncovered.
 LARGE_SHARE = 0.01
@@ -21,6 +21,12 @@ _COVERED = 0.9
 _MOST_KERNELS = 20
 #: Folding fewer would hide their names to save a line.
 _FEWEST_FOLDED = 3
+_OTHER_WORK = {
+    Kind.TRANSFER: "(transfers)",
+    Kind.OTHER: "(other commands)",
+    Kind.UNEXPLAINED: "(unexplained)",
+}
+_FIGURES = "bytes_per_second", "read_bytes", "written_bytes", "compute_share"
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,16 @@ class CostRow:
         return (self.stats and self.stats.share) or 0
 
     @property
+    def is_kernel(self) -> bool:
+        return self.operation is not None and self.operation.kind is Kind.KERNEL
+
+    @property
     def bound(self) -> Bound | None:
         return self.cost.verdict.bound if self.cost.verdict else None
+
+    @property
+    def has_energy(self) -> bool:
+        return _has_energy(self.cost)
 
     def a_launch(self, total: Estimate | None) -> Estimate | None:
         return total.scaled(1 / self.stats.launches) if total and self.stats else None
@@ -73,16 +87,11 @@ class Breakdown:
         self.attribution = attribution = study.attribution
         self.devices = attribution.devices
         self._stats = {item.operation.id: item for item in study.of_kind(*DEVICE_WORK)}
-        self._groups = _groups(attribution, list(self._stats.values()))
+        self._groups = _groups(attribution, self._stats.values())
 
         kernels = study.of_kind(Kind.KERNEL)
         self.kernel_count = len(kernels)
-        # One that was never timed may never have ended, so it could be any part of the time.
-        ranked = sorted(
-            kernels, key=lambda item: item.share is not None and item.share < LARGE_SHARE
-        )
-        shares = [LARGE_SHARE if item.share is None else item.share for item in ranked]
-        main = {item.operation.id for item in ranked[: how_many_matter(shares)]}
+        main = _main_ids(kernels, {item.operation for item in study.state.running})
         #: The busiest first.
         self.main = [self.row(item.operation) for item in kernels if item.operation.id in main]
         rest = [item for item in kernels if item.operation.id not in main]
@@ -93,11 +102,13 @@ class Breakdown:
         if all_kernels:
             self.kernels = [self.row(item.operation) for item in kernels]
         #: What else the devices' figures are made of, and each device's whole.
-        self.remainder = self._remainder(study.of_kind(Kind.TRANSFER, Kind.OTHER))
+        self.remainder = self._remainder(study)
 
     def row(self, operation: Operation) -> CostRow:
         cost, stats = self.attribution.of(operation), self._stats.get(operation.id)
-        return CostRow(operation.name, cost, stats, operation, self._groups.get(cost.counted_in))
+        return CostRow(
+            operation.name, cost, stats, operation, self._group_for(cost, cost.counted_in)
+        )
 
     @property
     def large(self) -> list[CostRow]:
@@ -146,18 +157,27 @@ class Breakdown:
     ) -> CostRow:
         operations = [item.operation for item in items]
         homes = {self.attribution.of(operation).counted_in for operation in operations}
-        group = self._groups.get(homes.pop()) if len(homes) == 1 else None
-        return CostRow(name, self.attribution.together(operations, name), stats, group=group)
+        cost = self.attribution.together(operations, name)
+        group = self._group_for(cost, homes.pop()) if len(homes) == 1 else None
+        return CostRow(name, cost, stats, group=group)
 
-    def _remainder(self, commands: Sequence[OperationStats]) -> list[CostRow]:
+    def _group_for(self, cost: Cost, name: str) -> CostRow | None:
+        """Only if it has a figure that the cost lacks."""
+        group = self._groups.get(name)
+        return group if group and _known(group.cost) - _known(cost) else None
+
+    def _remainder(self, study: Study) -> list[CostRow]:
+        if not any(device.rows for device in self.devices):
+            return []
+        least_ns = LARGE_SHARE * total_ns(self._stats.values())
         rows = []
+        for kind, name in _OTHER_WORK.items():
+            if total_ns(items := study.of_kind(kind)):
+                row = self._together(name, items)
+                rows += [row] if total_ns(items) >= least_ns or _known(row.cost) else []
         for device, whole in zip(self.devices, self.wholes, strict=True):
             rows += [CostRow(self._named("idle", device), c) for c in device.rows if c.name == IDLE]
             rows += [whole] if device.rows else []
-        if rows and commands:
-            only_transfers = all(item.operation.kind is Kind.TRANSFER for item in commands)
-            name = "(transfers)" if only_transfers else "(other commands)"
-            rows.insert(0, self._together(name, commands))
         return rows
 
     def _named(self, part: str, device: DeviceCosts) -> str:
@@ -165,9 +185,35 @@ class Breakdown:
         return f"({part})" if len(self.devices) == 1 else f"({which} {part})"
 
 
-def _groups(attribution: Attribution, stats: Sequence[OperationStats]) -> dict[str, CostRow]:
+def _main_ids(kernels: Sequence[OperationStats], running: Collection[int]) -> set[int]:
+    launches = sum(item.launches for item in kernels)
+
+    def share(item: OperationStats) -> float:
+        if item.share is not None:
+            return item.share
+        # Never timed. One that has not ended could be any part of the time.
+        unknown = item.operation.id in running or item.launches >= LARGE_SHARE * launches
+        return LARGE_SHARE if unknown else 0
+
+    ranked = sorted(kernels, key=share, reverse=True)
+    return {item.operation.id for item in ranked[: how_many_matter(list(map(share, ranked)))]}
+
+
+def _groups(attribution: Attribution, stats: Iterable[OperationStats]) -> dict[str, CostRow]:
     """By the name of the device's row. They are numbered from that of the busiest kernel."""
-    rows = {row.name: row for device in attribution.devices for row in device.rows}
+    rows = (row for device in attribution.devices for row in device.rows)
+    groups = {row.name: row for row in rows if len(row.operations) > 1 and _known(row)}
     costs = (attribution.costs.get(item.operation.id) for item in stats)
-    names = dict.fromkeys(cost.counted_in for cost in costs if cost and cost.counted_in in rows)
-    return {name: CostRow(f"(group {n})", rows[name]) for n, name in enumerate(names, 1)}
+    names = dict.fromkeys(cost.counted_in for cost in costs if cost and cost.counted_in in groups)
+    return {name: CostRow(f"(group {n})", groups[name]) for n, name in enumerate(names, 1)}
+
+
+def _has_energy(cost: Cost) -> bool:
+    """Of any use. A device always draws something, so a bound on it would say nothing."""
+    return cost.watts is not None and not is_rough(cost.watts)
+
+
+def _known(cost: Cost) -> set[str]:
+    """The names of the figures that it has."""
+    figures = {figure for figure in _FIGURES if getattr(cost, figure)}
+    return figures | {"energy_j"} if _has_energy(cost) else figures

@@ -15,7 +15,6 @@ from glmon.model.quantities import (
     format_rate,
     format_share,
     format_value,
-    is_rough,
     listed,
     with_uncertainty,
 )
@@ -86,7 +85,8 @@ def cost_columns(rows: Sequence[CostRow]) -> tuple[list[ReportColumn[CostRow]], 
     """Those with figures: for the table of times, and for that of memory and compute, if any."""
     if with_figures((READ, WRITTEN, COMPUTE), rows):
         return with_figures((ENERGY, POWER, BOUND), rows), with_figures(_TRAFFIC_COLUMNS, rows)
-    return with_figures((ENERGY, POWER, BANDWIDTH, MEMORY, BOUND), rows), []
+    of_work = with_figures((BANDWIDTH, MEMORY, BOUND), [r for r in rows if r.cost.operations])
+    return [*with_figures((ENERGY, POWER), rows), *of_work], []
 
 
 def of_launches(column: ReportColumn[OperationStats]) -> ReportColumn[CostRow]:
@@ -167,10 +167,10 @@ def _cost(
 def _drawn(
     heading: str, read: Callable[[CostRow], Estimate | None], spell: Callable[[float], str]
 ) -> ReportColumn[CostRow]:
-    """Energy or power. A device always draws some, so a bound on it would say nothing."""
+    """Energy or power."""
 
     def useful(row: CostRow) -> Estimate | None:
-        return estimate if (estimate := read(row)) and not is_rough(estimate) else None
+        return read(row) if row.has_energy else None
 
     def text(row: CostRow, estimate: Estimate, notation: Notation) -> str:
         if not row.cost.modelled:
@@ -249,13 +249,11 @@ COMPUTE = _of_limit("Compute", lambda row: row.cost.compute_share)
 UNIT: ReportColumn[CostRow] = _each(
     ReportColumn("Busiest unit", lambda row, _: row.cost.compute_unit or UNKNOWN, COMPUTE.number)
 )
-BOUND: ReportColumn[CostRow] = _each(
-    ReportColumn(
-        "Bound by",
-        lambda row, _: row.bound.value if row.bound else UNKNOWN,
-        lambda row: _BOUNDS[row.bound.value] if row.bound else None,
-        lambda row: "" if row.bound else row.cost.why_no_verdict,
-    )
+BOUND: ReportColumn[CostRow] = ReportColumn(
+    "Bound by",
+    lambda row, _: row.bound.value if row.bound else UNKNOWN * row.is_kernel,
+    lambda row: _BOUNDS[row.bound.value] if row.bound else None,
+    lambda row: row.cost.why_no_verdict if row.is_kernel else "",
 )
 
 SIZE_MEDIAN: ReportColumn[WorkSize] = _duration("Median", lambda size: size.p50_ns)

@@ -64,7 +64,7 @@ def _kernels(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
     if kernels and traffic:
         yield _fitted([replace(_NAME, heading="Memory and compute"), *traffic], rows)
         notes += [SHARES_NOTE] if columns.COMPUTE in traffic else []
-    if kernels and (remedy := counters_remedy(breakdown.devices, view.catalogue)):
+    if kernels and (remedy := counters_remedy(breakdown, view.catalogue)):
         notes.append(remedy)
     if breakdown.folded:
         notes.append("--all-kernels lists every kernel.")

@@ -70,7 +70,7 @@ def _kernels(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Ite
         yield from _cost_table(view, shown, kernels, colours, "kernels")
     if left_out := len(view.kernels) - len(kernels):
         yield _note(f"The {left_out:,} with the least time are left out.")
-    remedy = counters_remedy(breakdown.devices, view.catalogue) if kernels else ""
+    remedy = counters_remedy(breakdown, view.catalogue) if kernels else ""
     yield from map(_note, filter(None, (*view.caveats, *cost_notes(breakdown, kernels), remedy)))
 
 
@@ -113,7 +113,11 @@ def _cost_table(
         return [tag("span", label, class_=part) if part else label, *_cells(shown, row)]
 
     body = [line(row, "" if row.operation in main else "minor") for row in kernels]
-    foot = [*(line(row, "folded") for row in folded), *map(line, breakdown.totals(kernels))]
+    always = {row.name for row in breakdown.totals(breakdown.kernels)}
+    foot = [line(row, "folded") for row in folded]
+    foot += [
+        line(r, "" if r.name in always else "minor") for r in breakdown.totals([*kernels, *folded])
+    ]
     if len(body) >= _FILTER_FROM_ROWS:
         yield tag("input", type="search", placeholder="Filter by name", aria_label="Filter by name")
     if folded:

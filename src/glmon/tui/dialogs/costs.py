@@ -8,7 +8,7 @@ from glmon.model.events import Operation
 from glmon.model.quantities import short
 from glmon.report.answer import ADVICE, VERDICTS
 from glmon.report.breakdown import CostRow
-from glmon.report.columns import ReportColumn
+from glmon.report.columns import BOUND, ReportColumn
 from glmon.tui.dialogs.dialog import paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.table import GAP, Column, fit_columns
@@ -61,7 +61,7 @@ def verdict_lines(row: CostRow, width: int, lead: str = "", *, named: bool = Fal
     """With its evidence; or why there is none. Empty if there is nothing to say."""
     name = f"{short(row.name)}: " if named else ""
     if (verdict := row.cost.verdict) is None:
-        why = row.cost.why_no_verdict
+        why = BOUND.why_none(row)
         return (
             paragraph(f"{name}no verdict: {why}", width, inks.MUTED, lead, inks.ACCENT)
             if why

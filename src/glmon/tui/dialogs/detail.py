@@ -120,11 +120,11 @@ def _figures(detail: Detail, width: int) -> Iterator[Line]:
 
 def _costs(row: CostRow, width: int) -> Iterator[Line]:
     """A figure that it has only as a part of a group is followed by the group's."""
-    cost, group = row.cost, row.group
+    group = row.group
     for label, its in _COSTS.items():
         yield from _row(label, (_named(c, row) for c in shared.with_figures(its, [row])), width)
     yield from verdict_lines(row, width, "Verdict".ljust(_LEAD))
-    notes = [MODELLED_NOTE] if cost.modelled else []
+    notes = [MODELLED_NOTE] if row.has_energy and row.cost.modelled else []
     reasons: dict[str, list[str]] = {}
     for word, column in _LACKED.items():
         if why := column.why_none(row):
@@ -134,7 +134,7 @@ def _costs(row: CostRow, width: int) -> Iterator[Line]:
         lacked = [column for column in _OF_GROUPS if column.number(row) is None]
         figures = (_named(column, group) for column in shared.with_figures(lacked, [group]))
         yield from _row(capitalised(group.name.strip("()")), figures, width)
-        notes.append(group_note(group, [row]))
+        notes.append(group_note(group))
     for index, note in enumerate(notes):
         lead = ("" if index else "Notes").ljust(_LEAD)
         yield from paragraph(note, width, inks.MUTED, lead, inks.ACCENT)

@@ -76,7 +76,7 @@ class Findings(Page):
         if measured := shared.with_figures(_COSTS, rows):
             ranked = [(shared.of_launches(shared.TOTAL), 2), *((c, _COSTS[c]) for c in measured)]
             yield from ([], *cost_table(rows, ranked, width, self.screen.legend), [])
-        remedy = counters_remedy(breakdown.devices, self.screen.timeline.state().catalogue)
+        remedy = counters_remedy(breakdown, self.screen.timeline.state().catalogue)
         for note in filter(None, (*cost_notes(breakdown, kernels), remedy)):
             yield from paragraph(note, width, inks.MUTED)
 

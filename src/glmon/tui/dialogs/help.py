@@ -19,7 +19,7 @@ _MARKS = (
     ("▶", "still running"),
     ("≈12 W", "an estimate; its chart is hatched"),
     ("*12 W", "modelled: a group's energy, split by its kernels' counters"),
-    ("group 1", "measured only with other kernels; f has the group's figures"),
+    ("group 1", "measured only with other kernels; its detail has their figures"),
     ("(12 W)", "stale: the host has not answered since"),
     ("-", "no value, and a gap in the chart; never zero"),
     ("aligned", "the queue's clock was fitted to the host's"),
