@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 from glmon.model.clock import SECOND
-from glmon.model.quantities import listed, with_uncertainty
+from glmon.model.quantities import format_share, listed, with_uncertainty
 from glmon.report.summary import traced_lines
 from glmon.report.view import RunView
 from tests.support.reports import json_of
@@ -23,9 +25,11 @@ def study():
 
 def test_the_text_has_rows_that_add_up_and_says_what_is_missing(study):
     text = "\n".join(" ".join(line.split()) for line in traced_lines(study))
-    assert "a 3.00 s 1.50 kJ ±2% 500 W ±2% -" in text
+    assert re.search(r"\na 250 3.00 s 60.0% .* 1.50 kJ ±2% 500 W ±2%\n", text)
+    assert re.search(r"\nb 1000 1.00 s 20.0% .* group 1 group 1\n", text)
+    assert re.search(r"\(group 1\) 2.00 s (499|50[01]) J", text)
     assert "(whole) 7.00 s 2.20 kJ" in text
-    assert "No energy for b alone: readings 20.0 ms apart cannot tell it from c." in text
+    assert "Group 1 is b and c: the readings cannot tell them apart." in text
     assert "No bandwidth figures. Bandwidth: not exposed in this virtual machine." in text
     assert "64 50 20.0 ms 2.0 " in text
     assert "1. a is fastest with work-groups of 8" in text
@@ -60,3 +64,6 @@ def test_wording():
     assert spelled == ["-", "200 W ±5%", "<10 W", "0 W"]
     marked = [with_uncertainty(e, "{:g} W".format, "≈") for e in (None, (200, 10), (1, 9), (0, 0))]
     assert marked == ["-", "≈200 W", "<10 W", "0 W"]
+    assert with_uncertainty((100, 91), "{:g} B".format) == "<191 B"
+    shares = [format_share(e) for e in (None, (0.954, 0.021), (0.001, 0.002))]
+    assert shares == ["-", "95% ±2", "0% ±1"]

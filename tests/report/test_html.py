@@ -4,16 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from glmon.analysis.costs import NEAR_LIMIT
 from glmon.cli.main import main
 from glmon.history import History
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric, Unit
 from glmon.report.html import charts, html_page
+from glmon.report.html.sections import host_section
 from glmon.report.view import RunView
 from glmon.tui.draw import ink
 from glmon.tui.state.legend import Legend
 from tests.support.browser import chromium, visit
+from tests.support.given_costs import FOUR, given_costs, program, stated
 from tests.support.recordings import record
 from tests.support.scenes import EPOCH
 from tests.support.simulation import GPU, MS, Run, Sensor
@@ -149,3 +152,48 @@ def test_a_range_leaves_out_what_is_outside_it():
     own = html_page([RunView(history, EPOCH + 1500 * MS)]).partition("<script>")[0]
     assert ">late<" in own
     assert "early" not in own.partition("</style>")[2]
+
+
+def test_the_page_plots_memory_against_compute_and_folds_minor_kernels(tmp_path, browser):
+    history = program().launch(MARKUP, MS, 500).history()
+    with given_costs(FOUR | {MARKUP: stated(300, 0.5, 0.6)}):
+        seen = visit(browser, write(tmp_path / "page.html", history))
+    page = seen.page
+    assert "Bound by compute, 28% of kernel time: burner." in page.inner_text("body")
+    assert "Compute is at 95%." in page.inner_text(".verdict:has-text('burner')")
+
+    page.wait_for_selector(".bounds .point")
+    traces, lines = page.eval_on_selector(".bounds", "plot => [plot.data, plot.layout.shapes]")
+    places = [(trace["x"][0], trace["y"][0]) for trace in traces]
+    assert places == [(0.1, 0.9), (0.95, 0), (0.2, 0.3), (0.4, 0.8), (0.6, 0.5)]
+    assert traces[2]["error_y"]["array"] == pytest.approx([0.1])
+    assert (lines[0]["x0"], lines[1]["y0"]) == (NEAR_LIMIT, NEAR_LIMIT)
+    sizes = [trace["marker"]["size"] for trace in traces]
+    assert sizes == sorted(set(sizes), reverse=True)
+    assert page.locator(".bounds .textpoint").all_text_contents()[:4] == list(FOUR)
+    points = page.locator(".bounds .scatterlayer .point")
+    swatch = page.locator(".kernels tr:has-text('burner') .swatch")
+    colour = swatch.evaluate("swatch => getComputedStyle(swatch).backgroundColor")
+    assert points.nth(1).evaluate("point => point.style.fill") == colour
+
+    points.first.hover(force=True)
+    page.wait_for_selector(".bounds .hoverlayer :text('Read/launch: 2.51 GiB ±1%')")
+    points.last.hover(force=True)
+    page.wait_for_selector(".bounds .hoverlayer :text('Memory: 50% ±1')")
+    assert MARKUP in page.text_content(".bounds .hoverlayer")
+    assert page.locator("img, a[href='x'], svg a").count() == 0
+
+    def names():
+        return page.locator(".traffic tr:visible td:first-child").all_text_contents()
+
+    assert names() == [*FOUR, MARKUP, "(30 other kernels)", "(idle)", "(whole)"]
+    page.check("section:has(.traffic) .unfold input")
+    assert (len(names()), "(30 other kernels)" in names()) == (37, False)
+    assert seen.trouble == []
+
+
+def test_a_minor_kernel_has_no_table_of_work_groups_on_the_page():
+    run = Run().launch("speck", 1000, 5, local_x=8).launch("speck", 1000, 5, local_x=16)
+    run.launch("swept", MS, 50, local_x=32).launch("swept", MS, 50, local_x=64)
+    shown = host_section(RunView(run.history()))
+    assert re.findall(r"<tr><td>(\d+)</td>", shown) == ["32", "64"]

@@ -28,7 +28,7 @@ def shares_shown(history, name):
     """In the text, on the page and on the screen; None where there is no figure."""
     view = RunView(history)
     rows = (
-        next(line for line in traced_lines(view) if line.startswith(name)),
+        next(line for line in traced_lines(view) if line.startswith(f"{name}  ")),
         re.search(f"</span>{name}</td>.*?</tr>", host_section(view))[0],
         View(history, replay=True).line(f"  {name} "),
     )

@@ -7,7 +7,7 @@ from unittest import mock
 
 from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, Cost, DeviceCosts, Estimate, Verdict
 from glmon.model.clock import SECOND
-from tests.support.simulation import PEAK_BANDWIDTH
+from tests.support.simulation import MS, PEAK_BANDWIDTH, Run
 
 IDLE_WATTS = 100
 GROUP = "several together"
@@ -53,6 +53,24 @@ def stated(watts=None, memory=None, compute=None, reads=0.75, error=0.01, **fiel
         return replace(cost, **fields)
 
     return over
+
+
+FOUR = {
+    "reader": stated(500, 0.9, 0.1),
+    "burner": stated(400, 0.0, 0.95, modelled=True),
+    "chaser": stated(300, 0.3, 0.2, error=0.1),
+    "writer": stated(450, 0.8, 0.4, reads=0),
+}
+
+
+def program(minor=30):
+    """Four kernels of 4, 3, 2 and 1 s, which `FOUR` gives costs, and so many tiny ones."""
+    run = Run().rest(SECOND)
+    for name, each_ms in zip(FOUR, (4, 3, 2, 1), strict=True):
+        run.launch(name, each_ms * MS, 1000)
+    for number in range(minor):
+        run.launch(f"tiny{number}", MS // 10, 5, local_x=8).launch(f"tiny{number}", MS // 10, 5)
+    return run.rest(SECOND)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def test_without_a_sensor_there_is_no_energy_column_and_the_detail_says_why():
     history.add(trace_batch([event(15 * 10**9, 10**9)]))
     view = View(history, analyse=True)
     assert "energy" not in view.text
-    assert "no energy: " in view.press("enter").text
+    assert "no energy, bandwidth or bytes: the device matches none" in view.press("enter").text
 
 
 def test_a_finding_is_hinted_at_listed_and_can_be_gone_to(analysed):

@@ -23,8 +23,8 @@ VERDICTS = {
 ADVICE = {
     Bound.MEMORY: "Move fewer bytes, or reuse them from a cache.",
     Bound.COMPUTE: "Give the busiest unit less work.",
-    Bound.NEITHER: "That usually means too few work-items, waiting for scattered loads or at"
-    " barriers, or very short launches.",
+    Bound.NEITHER: "The limit is then usually a cache, too few work-items, or waiting for loads or"
+    " barriers.",
 }
 MODELLED_NOTE = (
     f"{MODELLED} is modelled: the energy measured for kernels that run together, split by their"
@@ -181,11 +181,10 @@ def _lacking(breakdown: Breakdown, kernels: Sequence[CostRow]) -> Iterator[str]:
         due = breakdown.large if column is columns.BOUND else rows
         if lacking := [row for row in due if _unexplained(column, row)]:
             first, *others = lacking
-            why, more = column.why_none(first), f"{len(others):,} more"
-            if all(column.why_none(row) == why for row in others):
-                rest = f"{listed([row.name for row in lacking], 2, 'or')}: {why}"
-            else:
-                rest = f"{short(first.name)} ({why}), nor for {more}"
+            rest = f"{short(first.name)}: {column.why_none(first)}"
+            if others:
+                more = short(others[0].name) if len(others) == 1 else f"{len(others):,} more"
+                rest = f"{short(first.name)} ({column.why_none(first)}), nor for {more}"
             words.setdefault(rest, []).append(word)
     for rest, its in words.items():
         yield f"No {listed(its, len(its), 'or')} for {rest}."

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from glmon.analysis.attribution import Attribution
-from glmon.analysis.costs import IDLE, Bound, Cost, DeviceCosts, Estimate
+from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, Cost, DeviceCosts, Estimate
 from glmon.analysis.kernels import OperationStats, total_ns
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.analysis.study import Study
@@ -21,6 +21,7 @@ _COVERED = 0.9
 _MOST_KERNELS = 20
 #: Folding fewer would hide their names to save a line.
 _FEWEST_FOLDED = 3
+_CROWDED = 0.3
 _OTHER_WORK = {
     Kind.TRANSFER: "(transfers)",
     Kind.OTHER: "(other commands)",
@@ -70,6 +71,21 @@ class Point(NamedTuple):
     operation: Operation
     memory: Estimate
     compute: Estimate
+
+
+class PlotScale(NamedTuple):
+    """Of both axes. A share's place along one, from 0 to 1, is the share to this power."""
+
+    power: float
+    ticks: tuple[float, ...]
+
+    @classmethod
+    def for_points(cls, points: Sequence[Point]) -> PlotScale:
+        """Untuned programs crowd the lower corner, which a square root spreads out."""
+        low = sum(max(point.memory.value, point.compute.value) < _CROWDED for point in points)
+        if low > max(len(points) / 2, 3):
+            return cls(0.5, (0, 0.02, 0.1, 0.2, 0.4, NEAR_LIMIT, 1))
+        return cls(1, (0, 0.2, 0.4, NEAR_LIMIT, 1))
 
 
 def how_many_matter(shares: Sequence[float]) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from glmon.analysis.costs import NEAR_LIMIT
 from glmon.report import columns
 from glmon.report.answer import VERDICTS
-from glmon.report.breakdown import CostRow
+from glmon.report.breakdown import CostRow, PlotScale
 from glmon.report.html.charts import coloured
 from glmon.report.view import RunView
 
@@ -20,7 +20,7 @@ _FACTS = (
 
 def bounds_chart(view: RunView) -> dict[str, Any]:
     """Shares are from 0 to 1, each with its uncertainty. The busiest kernel is first."""
-    colours = coloured(view)
+    colours, plotted = coloured(view), view.breakdown.points()
     points = [
         {
             "name": row.name,
@@ -30,9 +30,9 @@ def bounds_chart(view: RunView) -> dict[str, Any]:
             "compute": compute,
             "facts": _facts(row),
         }
-        for row, operation, memory, compute in view.breakdown.points()
+        for row, operation, memory, compute in plotted
     ]
-    return {"limit": NEAR_LIMIT, "points": points}
+    return {"limit": NEAR_LIMIT, **PlotScale.for_points(plotted)._asdict(), "points": points}
 
 
 def _facts(row: CostRow) -> list[str]:

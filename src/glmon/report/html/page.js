@@ -5,7 +5,7 @@ const LANE_HEIGHT = 20;
 const CHART_HEIGHT = 96;
 const CHART_GAP = 30;
 const LONGEST_LABEL = 28;
-const MARGIN = { l: 150, r: 12, t: 28, b: 30 };
+const MARGIN = { l: 172, r: 12, t: 28, b: 30 };
 const CONFIG = {
   responsive: true,
   displaylogo: false,
@@ -325,24 +325,26 @@ function labelSides(places, width, height) {
 }
 
 // A point for each kernel: its share of the compute limit across, and of the memory's upwards.
-function drawBounds(element, { limit, points }) {
+function drawBounds(element, { limit, power, ticks, points }) {
+  const place = (share) => Math.max(share, 0) ** power;
+  const reach = ([share, uncertainty], way) => Math.abs(place(share + way * uncertainty) - place(share));
   const wide = element.clientWidth >= 700;
   const margin = { l: 64, r: wide ? 250 : 12, t: 12, b: 48, autoexpand: false };
   const [width, height] = [element.clientWidth - margin.l - margin.r, element.clientHeight - margin.t - margin.b];
   const range = [-0.04, Math.max(1, ...points.flatMap((point) => [point.memory[0], point.compute[0]])) + 0.04];
-  const along = (share) => (share - range[0]) / (range[1] - range[0]);
+  const along = (share) => (place(share) - range[0]) / (range[1] - range[0]);
   const places = points.map((point) => ({
     x: along(point.compute[0]) * width, y: (1 - along(point.memory[0])) * height,
-    across: (point.compute[1] / (range[1] - range[0])) * width,
+    across: (reach(point.compute, -1) / (range[1] - range[0])) * width,
     radius: Math.max(28 * Math.sqrt(point.share), 4), length: Math.min(point.name.length, LONGEST_LABEL),
   }));
   const sides = labelSides(places, width, height);
   const traces = points.map((point, index) => {
     const color = colourOf(point.colour);
-    const bar = ([, uncertainty]) => ({ type: "data", array: [uncertainty], color, thickness: 1.2, width: 3 });
+    const bar = (share) => ({ type: "data", array: [reach(share, 1)], arrayminus: [reach(share, -1)], color, thickness: 1.2, width: 3 });
     const name = literal(point.name, LONGEST_LABEL);
     return {
-      name, x: [point.compute[0]], y: [point.memory[0]], error_x: bar(point.compute), error_y: bar(point.memory),
+      name, x: [place(point.compute[0])], y: [place(point.memory[0])], error_x: bar(point.compute), error_y: bar(point.memory),
       mode: sides[index] ? "markers+text" : "markers", text: [name], textposition: sides[index] ?? "middle right",
       textfont: { color: paint("ink") }, cliponaxis: false,
       marker: { size: 2 * places[index].radius, color, opacity: 0.8, line: { color: paint("paper"), width: 1 } },
@@ -350,7 +352,11 @@ function drawBounds(element, { limit, points }) {
       hovertemplate: "%{hovertext}<extra></extra>",
     };
   });
-  const shares = (text) => axis({ range, title: { text }, tickformat: ".0%", dtick: wide ? 0.1 : 0.2, showline: true, showgrid: false, ticks: "outside" });
+  const shares = (title) => axis({
+    range, title: { text: power === 1 ? title : `${title} (square-root scale)` }, showline: true, showgrid: false,
+    ticks: "outside", tickvals: ticks.map(place), ticktext: ticks.map((tick) => `${Math.round(100 * tick)}%`),
+  });
+  const line = place(limit);
   const dashed = { type: "line", layer: "below", line: { color: paint("ink"), width: 1, dash: "dash" } };
   const region = (text, x, y, xanchor, yanchor) => ({ text: `<i>${text}</i>`, x, y, xanchor, yanchor, showarrow: false });
   const layout = baseLayout(element.clientHeight, margin);
@@ -360,15 +366,15 @@ function drawBounds(element, { limit, points }) {
     showlegend: wide,
     legend: { itemsizing: "constant" },
     xaxis: shares("Share of the compute limit"),
-    yaxis: shares("Share of the memory's bandwidth"),
+    yaxis: shares("Share of the memory limit"),
     shapes: [
-      { ...dashed, x0: limit, x1: limit, yref: "paper", y0: 0, y1: 1 },
-      { ...dashed, y0: limit, y1: limit, xref: "paper", x0: 0, x1: 1 },
+      { ...dashed, x0: line, x1: line, yref: "paper", y0: 0, y1: 1 },
+      { ...dashed, y0: line, y1: line, xref: "paper", x0: 0, x1: 1 },
     ],
     annotations: [
-      region("bound by memory", limit, range[1], "right", "top"),
-      region(wide ? "bound by compute" : "compute", range[1], limit, "right", "top"),
-      region("neither", limit, limit, "right", "top"),
+      region("bound by memory", line, range[1], "right", "top"),
+      region(wide ? "bound by compute" : "compute", range[1], line, "right", "top"),
+      region("neither", line, line, "right", "top"),
     ],
   }, CONFIG);
 }

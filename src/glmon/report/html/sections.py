@@ -70,8 +70,13 @@ def _kernels(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Ite
         yield from _cost_table(view, shown, kernels, colours, "kernels")
     if left_out := len(view.kernels) - len(kernels):
         yield _note(f"The {left_out:,} with the least time are left out.")
-    remedy = counters_remedy(breakdown, view.catalogue) if kernels else ""
-    yield from map(_note, filter(None, (*view.caveats, *cost_notes(breakdown, kernels), remedy)))
+    yield from map(_note, view.caveats)
+    when_folded, when_all = (cost_notes(breakdown, rows) for rows in (breakdown.kernels, kernels))
+    for note in dict.fromkeys((*when_folded, *when_all)):
+        part = "minor" if note not in when_folded else "folded" if note not in when_all else ""
+        yield tag("p", tag("span", note, class_=part), class_="note")
+    if kernels and (remedy := counters_remedy(breakdown, view.catalogue)):
+        yield _note(remedy)
 
 
 def _bounds(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iterator[Markup]:

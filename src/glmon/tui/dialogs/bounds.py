@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from glmon.analysis.costs import NEAR_LIMIT
+from glmon.analysis.costs import NEAR_LIMIT, Bound
 from glmon.model.quantities import listed
 from glmon.report import columns as shared
 from glmon.report.answer import why_no_points
-from glmon.report.breakdown import Breakdown, CostRow, Point
+from glmon.report.breakdown import Breakdown, CostRow, PlotScale, Point
 from glmon.tui.dialogs.costs import cost_table, verdict_lines
 from glmon.tui.dialogs.detail import KernelDetail
 from glmon.tui.dialogs.dialog import CLOSE, Page, PageContent, paragraph
@@ -24,6 +24,8 @@ _GAP = 2
 #: Narrower than this, the list of kernels goes under the plot.
 _SIDE_BY_SIDE = 70
 _FOOT_ROWS, _LEAST_ROWS, _MOST_ROWS = 4, 8, 31
+#: Where each region is named: the shares of compute and of memory.
+_REGIONS = {Bound.MEMORY: (0.3, 0.85), Bound.COMPUTE: (0.86, 0.55), Bound.NEITHER: (0.3, 0.55)}
 _LISTED = (
     (shared.of_launches(shared.SHARE), 3),
     (shared.MEMORY, 1),
@@ -81,23 +83,26 @@ class BoundsPlot(Page):
         room = min(max(width * 45 // 100, 36), 70) if beside else width
         listing = cost_table([p.row for p in points], _LISTED, room, legend, chosen)
         across = width - max(map(line_width, listing)) - _GAP if beside else width
-        scatter = Scatter(across - SCALE_WIDTH, rows, NEAR_LIMIT)
+        scale = PlotScale.for_points(points)
+        scatter = Scatter(across - SCALE_WIDTH, rows, NEAR_LIMIT, scale.power)
         scatter.plot(
             [
                 Dot(compute, memory, legend.letter(op), op.name, legend.colour(op), op == chosen)
                 for _, op, memory, compute in points
             ]
         )
-        near, far = NEAR_LIMIT / 2, (1 + NEAR_LIMIT) / 2
-        for text, x, y in ("memory", near, far), ("compute", far, near), ("neither", near, near):
-            scatter.caption(f"({text})", x, y)
-        plot: list[Line] = [[("↑ memory", inks.MUTED)], *scatter.lines("compute →")]
+        for bound, place in _REGIONS.items():
+            scatter.caption(f"({bound.value})", *place)
+        axes = "↑ memory  → compute" + ("" if scale.power == 1 else "  (root scale)")
+        plot: list[Line] = [[(axes, inks.MUTED)], *scatter.lines(scale.ticks)]
         if not beside:
             return [*plot, *listing]
-        # A list that is longer than the plot follows the choice.
-        at = next((i for i, point in enumerate(points) if point.operation == chosen), 0)
-        first = max(at + 2 - len(plot), 0)
-        listing = [listing[0], *listing[1 + first : first + len(plot)]]
+        if len(listing) > len(plot):
+            # It follows the choice, and gives its last line to saying that there are more.
+            at = next((i for i, point in enumerate(points) if point.operation == chosen), 0)
+            first, count = max(at + 3 - len(plot), 0), len(plot) - 2
+            more = f"    {first + 1}-{first + count} of {len(points)}"
+            listing = [listing[0], *listing[1 + first :][:count], [(more, inks.MUTED)]]
         return [
             [*left, (" " * (across + _GAP - line_width(left)), inks.TEXT), *right]
             for left, right in zip_longest(plot, listing, fillvalue=())

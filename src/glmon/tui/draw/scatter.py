@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import groupby, product
 from typing import NamedTuple
@@ -30,8 +31,12 @@ class Dot(NamedTuple):
 class Scatter:
     """Earlier dots have the first claim on their cells, and on room for their labels."""
 
-    def __init__(self, width: int, height: int, threshold: float) -> None:
-        """Of the plot alone. A line crosses each axis at `threshold`."""
+    def __init__(self, width: int, height: int, threshold: float, power: float) -> None:
+        """Of the plot alone. A line crosses each axis at `threshold`.
+
+        A share's place along an axis is the share to that power.
+        """
+        self._power = power
         self._width, self._height = max(width, 2), max(height, 2)
         self._cells = [[_BLANK] * self._width for _ in range(self._height)]
         self._taken: set[tuple[int, int]] = set()
@@ -49,7 +54,10 @@ class Scatter:
             badge = dot.letter, inks.badge(dot.ink) | inks.BOLD
             spans = [("[", inks.BOLD), badge, ("]", inks.BOLD)] if dot.picked else [badge]
             for dx, dy in _NUDGES:
-                if self._write(left := x + dx - dot.picked, y + dy, spans):
+                # Moving over a line would change what the dot says.
+                crosses = (x + dx - self._line_x) * (x - self._line_x) < 0
+                crosses |= (y + dy - self._line_y) * (y - self._line_y) < 0
+                if not crosses and self._write(left := x + dx - dot.picked, y + dy, spans):
                     placed.append((dot, left, left + len(spans), y + dy))
                     break
         for dot in dots:
@@ -60,11 +68,13 @@ class Scatter:
     def caption(self, text: str, x: float, y: float) -> None:
         """Names a region, if there is still room around that place."""
         left = min(max(self._column(x) - len(text) // 2, 0), self._width - len(text))
-        self._write(left, self._row(y), [(text, inks.MUTED)])
+        if not left <= self._line_x < left + len(text):
+            self._write(left, self._row(y), [(text, inks.MUTED)])
 
-    def lines(self, across: str) -> list[Line]:
-        """With the scales. `across` names the axis along the foot."""
-        ticks = {self._row(share): f"{share:.0%}" for share in (self._threshold, 0, 1)}
+    def lines(self, shares: Sequence[float]) -> list[Line]:
+        """With scales that mark these shares, as far as they have room."""
+        shares = sorted(shares, key=lambda share: share not in (self._threshold, 0))
+        ticks = {self._row(share): f"{share:.0%}" for share in reversed(shares)}
         lines: list[Line] = [
             [
                 (ticks.get(y, "").rjust(SCALE_WIDTH - 2) + " ", inks.MUTED),
@@ -73,22 +83,31 @@ class Scatter:
             ]
             for y, row in enumerate(self._cells)
         ]
-        axis = "└" + "─" * self._line_x + "┬" + "─" * (self._width - self._line_x - 1)
-        start = "0%" + across.center(self._line_x - 3)[: max(self._line_x - 3, 0)]
-        end = "100%".rjust(self._width - len(start) - 3) if self._width - len(start) > 7 else ""
+        axis, labels = ["─"] * self._width, [" "] * self._width
+        for share in shares:
+            text, x = f"{share:.0%}", self._column(share)
+            left = max(min(x - 1, self._width - len(text)), 0)
+            if not "".join(labels[max(left - 1, 0) : left + len(text) + 1]).strip():
+                axis[x], labels[left : left + len(text)] = "┬", text
         return [
             *lines,
-            [(" " * (SCALE_WIDTH - 1) + axis, inks.BORDER)],
-            [(f"{' ' * SCALE_WIDTH}{start}{self._threshold:.0%}{end}", inks.MUTED)],
+            [("└".rjust(SCALE_WIDTH) + "".join(axis), inks.BORDER)],
+            [(" " * SCALE_WIDTH + "".join(labels), inks.MUTED)],
         ]
 
     def _error_bars(self, dot: Dot) -> None:
         """Only as far as they cover whole cells, so that a sure figure has none."""
+
+        def reach(share: tuple[float, float], cells: int) -> list[int]:
+            value, uncertainty = share
+            ends = (self._place(value + way * uncertainty) for way in (-1, 1))
+            return [int(abs(end - self._place(value)) * (cells - 1)) for end in ends]
+
         x, y = self._column(dot.x[0]), self._row(dot.y[0])
-        across, down = int(dot.x[1] * (self._width - 1)), int(dot.y[1] * (self._height - 1))
-        for column in range(max(x - across, 0), min(x + across + 1, self._width)):
+        (left, right), (down, up) = reach(dot.x, self._width), reach(dot.y, self._height)
+        for column in range(x - left, x + right + 1):
             self._write(column, y, [("─", dot.ink)])
-        for row in range(max(y - down, 0), min(y + down + 1, self._height)):
+        for row in range(y - up, y + down + 1):
             self._write(x, row, [("│", dot.ink)])
 
     def _label(self, dot: Dot, left: int, right: int, y: int) -> None:
@@ -116,8 +135,11 @@ class Scatter:
         self._taken |= places
         return True
 
+    def _place(self, share: float) -> float:
+        return math.pow(min(max(share, 0), 1), self._power)
+
     def _column(self, share: float) -> int:
-        return round(min(max(share, 0), 1) * (self._width - 1))
+        return round(self._place(share) * (self._width - 1))
 
     def _row(self, share: float) -> int:
-        return round((1 - min(max(share, 0), 1)) * (self._height - 1))
+        return round((1 - self._place(share)) * (self._height - 1))

@@ -57,6 +57,7 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     # Not loaded until there is a kernel, which keeps it out of an idle first frame.
     from glmon.tui.panels.kernel_columns import kernel_columns
 
+    costs = screen.inspection.costs(scene.timeline, ranking.stretch)
     beside = area.width >= _table_width(scene) + _LEAST_FINDINGS_WIDTH
     if beside:
         width = max(_table_width(scene), area.width * 3 // 5)
@@ -65,7 +66,6 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
         )
         area = area._replace(width=width)
     inside = area.inset(2, 1)
-    costs = screen.inspection.costs(scene.timeline, ranking.stretch)
     rows = ranking.stats
     if state.filter:
         rows = [row for row in rows if state.matches(row.operation.name)]
