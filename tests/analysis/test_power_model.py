@@ -9,10 +9,18 @@ import numpy as np
 import pytest
 
 from glmon.analysis import power_model
-from glmon.analysis.power_model import AWAKE, TERMS, modelled_power, term_levels
+from glmon.analysis.power_model import (
+    AWAKE,
+    CACHE_BYTES_A_CYCLE,
+    TERMS,
+    Board,
+    modelled_power,
+    term_levels,
+)
 from glmon.analysis.solver import Fit, bounded_solution
 
 LIMIT_W = 700
+H100 = Board("NVIDIA H100", LIMIT_W, 3352e9 / (CACHE_BYTES_A_CYCLE * 132 * 1.98e9))
 with (Path(__file__).parent / "data/kernels_alone.csv").open() as file:
     KERNELS = list(csv.DictReader(file))
 WATTS = np.array([float(kernel["watts"]) for kernel in KERNELS])
@@ -30,7 +38,7 @@ def activity_of(kernels):
 LEVELS = np.column_stack(
     [
         np.ones(len(KERNELS)),
-        *(fit.levels[:-1] for fit in term_levels(activity_of(KERNELS)).values()),
+        *(fit.levels[:-1] for fit in term_levels(activity_of(KERNELS), H100).values()),
     ]
 )
 
@@ -44,16 +52,16 @@ def fitted_to(kernels):
     )
 
 
-def split(group, shares, device, scale=1.0):
+def split(group, shares, device, truth):
     """Each kernel's watts from a sensor that knows only the group's mean, and idle time's."""
     rows = len(group) + 1
     weights = np.append(shares, 0)
     unseen = np.diag(weights > 0) - np.outer(weights, weights) / (weights @ weights)
-    mean = scale * WATTS[group] @ shares
+    mean = truth @ shares
     levels = np.append(np.full(len(group), mean), 120)
     measured = Fit(levels, 1e8 * unseen + np.outer(levels, levels) * 0.02**2)
     activity = activity_of([KERNELS[index] for index in group])
-    fit = modelled_power(activity, measured, LIMIT_W, device)
+    fit = modelled_power(activity, measured, H100._replace(name=device))
     return np.array([fit.mean_over(row) for row in np.eye(rows)[:-1]]).T
 
 
@@ -63,10 +71,10 @@ def test_the_terms_are_those_that_the_measurements_give():
 
 
 @pytest.mark.parametrize(
-    ("device", "scale"), [("NVIDIA H100", 1), ("NVIDIA H100", 0.92), ("Other", 0.8)]
+    ("device", "scale", "offset_w"), [("H100", 1, 0), ("H100", 1, -37), ("Other", 0.8, 0)]
 )
 def test_the_interval_holds_for_kernels_that_the_terms_were_not_fitted_to(
-    monkeypatch, device, scale
+    monkeypatch, device, scale, offset_w
 ):
     random, errors, widths, even = np.random.default_rng(0), [], [], []
     pool = [index for index, kernel in enumerate(KERNELS) if kernel["kernel"] not in UNIQUE]
@@ -77,8 +85,8 @@ def test_the_interval_holds_for_kernels_that_the_terms_were_not_fitted_to(
         terms = {n: t._replace(draw=d) for (n, t), d in zip(TERMS.items(), draws, strict=True)}
         monkeypatch.setattr(power_model, "TERMS", terms)
         shares = random.dirichlet(np.full(len(group), 3))
-        values, uncertainties = split(group, shares, device, scale)
-        truth = scale * WATTS[group]
+        truth = scale * WATTS[group] + offset_w
+        values, uncertainties = split(group, shares, device, truth)
         assert values @ shares == pytest.approx(truth @ shares, rel=0.02)
         errors += list(abs(values / truth - 1))
         widths += list(uncertainties / truth)

@@ -10,7 +10,7 @@ from glmon.analysis.costs import Estimate
 from glmon.analysis.counted import Counted
 from glmon.analysis.hardware import Hardware
 from glmon.analysis.metering import Metering
-from glmon.analysis.power_model import NEEDED, modelled_power
+from glmon.analysis.power_model import CACHE_BYTES_A_CYCLE, NEEDED, Board, modelled_power
 from glmon.analysis.readings import Floats
 from glmon.analysis.sensed import SensedQuantity
 from glmon.analysis.solver import Fit
@@ -38,10 +38,8 @@ class Energy:
         if (metering := sensed.metering) and len(self._needed) == len(NEEDED):
             highest = float(metering.readings.values.max())
             if highest > 0:
-                limit_w = max(hardware.power.maximum or 0, highest)
-                model = modelled_power(
-                    activity, metering.as_one_fit(), limit_w, hardware.device.name
-                )
+                board = _board(hardware, max(hardware.power.maximum or 0, highest))
+                model = modelled_power(activity, metering.as_one_fit(), board)
                 self._model = _joined(model, metering)
 
     @property
@@ -69,6 +67,16 @@ class Energy:
         fit = self._model or self._sensed.metering
         assert fit is not None
         return fit.mean_over(times_ns)
+
+
+def _board(hardware: Hardware, limit_w: float) -> Board:
+    units, hertz, peak = (
+        hardware.device.compute_units,
+        hardware.top_hertz,
+        hardware.bandwidth.maximum,
+    )
+    known = units and hertz and peak and peak / (CACHE_BYTES_A_CYCLE * units * hertz)
+    return Board(hardware.device.name, limit_w, known or 1)
 
 
 def _is_sure(watts: Estimate) -> bool:

@@ -36,6 +36,8 @@ class Hardware:
     bandwidth: Meter
     reads: Meter
     writes: Meter
+    #: Of a GPU: its clock at its fastest.
+    top_hertz: float | None = None
 
 
 def hardware_of(
@@ -96,4 +98,7 @@ def _hardware(
     reads, writes = (
         gauge(f"memory {way}", [f"{prefix}.memory_{way}"]) for way in ("read", "write")
     )
-    return Hardware(device, queues, prefix, power, gauge("bandwidth", *choices), reads, writes)
+    bandwidth, clock = gauge("bandwidth", *choices), catalogue.get(f"{prefix}.frequency")
+    return Hardware(
+        device, queues, prefix, power, bandwidth, reads, writes, clock.maximum if clock else None
+    )

@@ -51,20 +51,20 @@ def verdict_of(
     nearest = max(shares, key=lambda bound: shares[bound].value, default=None)
     if nearest and _is_near(shares[nearest]):
         return Verdict(nearest, tuple(evidence)), ""
-    if not memory:
+    if not (memory and peak):
         return None, "its share of the memory's peak is not known"
     if not compute:
         return None, "its share of the compute units' peak is not known"
     if any(sum(share) >= NEAR_LIMIT + 0.05 for share in shares.values()):
         return None, "its figures are too uncertain"
-    return Verdict(Bound.NEITHER, (*evidence, *_other_causes(activity))), ""
+    return Verdict(Bound.NEITHER, (*evidence, *_other_causes(activity, peak))), ""
 
 
 def _is_near(share: Estimate) -> bool:
     return share.value >= NEAR_LIMIT and share.value - share.uncertainty >= NEAR_LIMIT - 0.1
 
 
-def _other_causes(activity: Mapping[str, Estimate]) -> list[str]:
+def _other_causes(activity: Mapping[str, Estimate], peak: float) -> list[str]:
     causes = []
     if (units := activity.get("eu_active")) and sum(units) < _FILLED:
         causes.append(
@@ -74,10 +74,7 @@ def _other_causes(activity: Mapping[str, Estimate]) -> list[str]:
     if (first := activity.get("l1_active")) and _is_near(first):
         causes.append(f"The L1 cache and local memory are at {_percent(first)} of their peak.")
     if (second := activity.get("l2_bandwidth")) and second.value >= NEAR_LIMIT:
-        causes.append(
-            f"It moves {second.value:.1f} times as much through the L2 cache as the memory could"
-            " at its peak."
-        )
+        causes.append(f"It moves {format_rate(second.value * peak)} through the L2 cache.")
     return causes
 
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
-from glmon.analysis.scope import Scope
+from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope
+from glmon.analysis.turns import Moved, moved_into_gaps
 from glmon.model.timeline import Window
 
 #: A device's busiest operations get a row each, and the others share one.
 MAX_OPERATIONS = 32
 _LUMPS_TO_EVEN_OUT = 8
+_KEPT = 0.99
 
 
 class Roster(NamedTuple):
@@ -95,6 +98,9 @@ class Occupancy:
                 device = devices[pair]
                 row = rows[device].get(int(activity.operations[pair]), self.rosters[device].others)
                 tables[device][row, columns] += activity.busy[pair]
+        for queue, operation, busy in self._moved(window, sum(table.sum() for table in tables)):
+            (device,) = scope.hardware_index(np.array([queue]))
+            tables[device][rows[device].get(operation, self.rosters[device].others)] += busy
         for table, roster in zip(tables, self.rosters, strict=True):
             # Lumps overfill some columns and starve their neighbours. That is no overlap, and
             # to cut it off would lose time.
@@ -102,6 +108,19 @@ class Occupancy:
             table /= np.maximum(_moving_mean(table.sum(0), reach), 1)
             table[-1] = 1 - table.sum(0)
         return tables
+
+    def _moved(self, window: Window, busy_columns: float) -> Iterable[Moved]:
+        """Only columns that are filled from single events show where an untimed launch was put."""
+        scope, is_sampled = self._scope, any(any(roster.lumps_ns) for roster in self.rosters)
+        if not is_sampled or window.columns == 1 or window.column_ns >= COLUMN_WIDTHS_NS[0]:
+            return ()
+        chunks = scope.timeline.events(window.start_ns, window.end_ns)
+        if not (parts := [chunk[scope.on_device(chunk["operation"])] for chunk in chunks]):
+            return ()
+        events = np.concatenate(parts)
+        kept_ns = (events["end_ns"] - events["start_ns"]) @ events["weight"]
+        all_kept = kept_ns >= _KEPT * busy_columns * window.column_ns
+        return moved_into_gaps(events, window) if all_kept else ()
 
 
 def _lump_ns(sampled: Rows, operation: int) -> float:

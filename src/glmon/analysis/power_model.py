@@ -21,11 +21,11 @@ class Term(NamedTuple):
     spread: float
 
 
-#: But for "scattered", by the last part of a metric's id. The full rate of each bandwidth is the
-#: memory's peak. They were fitted to tests/analysis/data/kernels_alone.csv.
+#: But for "scattered", by the last part of a metric's id. They were fitted to the kernels in
+#: tests/analysis/data/kernels_alone.csv.
 TERMS = {
     "memory_bandwidth": Term(0.15, 0.6),
-    "l2_bandwidth": Term(0.26, 0.3),
+    "l2_bandwidth": Term(0.32, 0.3),
     "scattered": Term(0.61, 0.5),
     "l1_active": Term(0.12, 0.7),
     "issue_active": Term(0.44, 0.7),
@@ -39,29 +39,40 @@ AWAKE = 0.25
 NEEDED = ("memory_bandwidth", "issue_active")
 #: Of a kernel's draw, for all that no counter shows.
 _UNSEEN = 0.12
-#: How far a device's terms may be from these. On one of the same design they differ all together,
-#: as they did by 8% between two cards. On any other, each may differ by itself too.
-_FITTED_ON = "H100"
-_OTHER_CARD, _OTHER_DESIGN = 0.08, 0.3
+#: The full rate of the L2 cache's term, for each compute unit and cycle.
+CACHE_BYTES_A_CYCLE = 16
+#: One card draws more than another whatever it runs: of three, by up to 45 W of 700.
+_OTHER_CARD = 0.07
+#: On a chip of another design, the terms may differ by this share, each one and all together.
+_OTHER_DESIGN = 0.3
+_FITTED_ON = ("H100", "H200")
 #: The level of a counter that a device lacks is taken to be this, give or take as much.
 _UNKNOWN_LEVEL = 0.2
 _IDLE, _IDLE_SPREAD = 0.17, 0.17
 
 
-def modelled_power(activity: Mapping[str, Fit], measured: Fit, limit_w: float, device: str) -> Fit:
+class Board(NamedTuple):
+    name: str
+    limit_w: float
+    #: The memory's peak bandwidth, as a share of the full rate of the cache's term.
+    memory_to_cache: float
+
+
+def modelled_power(activity: Mapping[str, Fit], measured: Fit, board: Board) -> Fit:
     """Each row's watts, by the model as far as `measured` leaves them open.
 
-    `activity` has the levels of its counters, from 0 to 1. Idle time is the last row.
+    `activity` has the levels of its counters, from 0 to 1; for both bandwidths, 1 is the
+    memory's peak. Idle time is the last row.
     """
-    doubt = 0 if _FITTED_ON in device else _OTHER_DESIGN
-    expected = _expected(activity, len(measured.levels), doubt)
-    levels, covariance = expected.levels * limit_w, expected.covariance * limit_w**2
+    doubt = 0 if any(name in board.name for name in _FITTED_ON) else _OTHER_DESIGN
+    expected = _expected(term_levels(activity, board), doubt).scaled(board.limit_w)
+    levels, covariance = expected.levels, expected.covariance
     gain = covariance @ np.linalg.pinv(covariance + measured.covariance, hermitian=True)
     levels = levels + gain @ (measured.levels - levels)
     return Fit(np.maximum(levels, 0), covariance - gain @ covariance)
 
 
-def term_levels(activity: Mapping[str, Fit]) -> dict[str, Fit]:
+def term_levels(activity: Mapping[str, Fit], board: Board) -> dict[str, Fit]:
     memory = activity["memory_bandwidth"]
     rows = len(memory.levels)
     unknown = Fit(np.full(rows, _UNKNOWN_LEVEL), np.eye(rows) * _UNKNOWN_LEVEL**2)
@@ -71,13 +82,14 @@ def term_levels(activity: Mapping[str, Fit]) -> dict[str, Fit]:
     # engine asks for nothing that is counted, yet its bytes pass through the cache all the same.
     scattered = np.clip(memory.levels - cache.levels, 0, cache.levels)
     fits["scattered"] = Fit(scattered, np.diag((scattered > 0) * cache.covariance.diagonal()))
-    fits["l2_bandwidth"] = Fit(np.maximum(cache.levels, memory.levels), cache.covariance)
+    cache = Fit(np.maximum(cache.levels, memory.levels), cache.covariance)
+    fits["l2_bandwidth"] = cache.scaled(board.memory_to_cache)
     return fits
 
 
-def _expected(activity: Mapping[str, Fit], rows: int, doubt: float) -> Fit:
+def _expected(fits: Mapping[str, Fit], doubt: float) -> Fit:
     """Before any reading of power, and as shares of the limit."""
-    fits = term_levels(activity)
+    rows = len(fits["scattered"].levels)
     levels = np.full(rows, AWAKE)
     covariance = _shared(doubt * levels)
     for name, term in TERMS.items():
@@ -88,7 +100,7 @@ def _expected(activity: Mapping[str, Fit], rows: int, doubt: float) -> Fit:
         covariance += np.diag((term.spread * draws) ** 2)
     # A device slows down rather than pass its limit.
     levels = np.minimum(levels, 1)
-    covariance += np.diag((_UNSEEN * levels) ** 2) + _shared(max(doubt, _OTHER_CARD) * levels)
+    covariance += np.diag((_UNSEEN * levels) ** 2) + _shared(doubt * levels) + _OTHER_CARD**2
     levels[-1], covariance[-1], covariance[:, -1] = _IDLE, 0, 0
     covariance[-1, -1] = _IDLE_SPREAD**2
     return Fit(levels, covariance)
