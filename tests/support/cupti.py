@@ -33,6 +33,8 @@ _NUMBERS = {
     "overflows": 0,
     # A session with more counters overflows at once.
     "most_counters": 100,
+    # How long it takes to clear an image.
+    "clearing_ms": 0,
     # The result of cuInit, of nvmlInit, and of the CUPTI function named in `failing`.
     "cuda_error": 0,
     "nvml_error": 0,
@@ -40,7 +42,7 @@ _NUMBERS = {
     # What NVML says.
     **dict.fromkeys(("mig", "display", "compute_processes", "busy", "used_bytes"), 0),
     # What the stand-in has seen. `cleared` counts the samples' room in all cleared images.
-    **dict.fromkeys(("enabled", "running", "sessions", "decodes", "resizes", "cleared"), 0),
+    **dict.fromkeys(("enabled", "running", "sessions", "decodes", "cleared"), 0),
 }
 _TEXTS = {"chip": b"GH100", "bus_address": H100.bus_address.encode(), "failing": b""}
 
@@ -112,7 +114,7 @@ class FakeCupti:
 
 
 class CuptiProcess:
-    """A `CuptiLibrary` and one stream of it in a process of their own, blind to the system's CUPTI."""
+    """A `CuptiLibrary` and a stream of it, in a process that is blind to the system's CUPTI."""
 
     def __init__(self):
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))

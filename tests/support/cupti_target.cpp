@@ -91,6 +91,12 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *address, void **)
 {
     return strcmp(address, gpu.bus_address) ? 6 : 0;
 }
+int nvmlDeviceGetCudaComputeCapability(void *, int *major, int *minor)
+{
+    *major = gpu.capability / 10;
+    *minor = gpu.capability % 10;
+    return 0;
+}
 int nvmlDeviceGetMigMode(void *, unsigned *current, unsigned *pending)
 {
     *current = *pending = gpu.mig;
@@ -281,7 +287,6 @@ CUptiResult cuptiPmSamplingGetCounterDataSize(CUpti_PmSampling_GetCounterDataSiz
     sampler.capacity = p->maxSamples;
     sampler.metrics = p->numMetrics;
     p->counterDataSize = sizeof(Image) + p->maxSamples * sizeof(Sample);
-    gpu.resizes++;
     return CUPTI_SUCCESS;
 }
 
@@ -291,6 +296,7 @@ cuptiPmSamplingCounterDataImageInitialize(CUpti_PmSampling_CounterDataImage_Init
     if (p->counterDataSize != sizeof(Image) + sampler.capacity * sizeof(Sample))
         return CUPTI_ERROR_INVALID_PARAMETER;
     *(Image *)p->pCounterData = {sampler.capacity, 0};
+    usleep(gpu.clearing_ms * 1000);
     gpu.cleared += sampler.capacity;
     return CUPTI_SUCCESS;
 }

@@ -17,6 +17,8 @@ ERROR_NO_DEVICE = 100
 ERROR_INVALID_DEVICE = 101
 ERROR_SYSTEM_DRIVER_MISMATCH = 803
 
+_LIBRARY = "libcuda.so.1"
+
 
 class CudaError(Exception):
     def __init__(self, function: str, code: int, name: str) -> None:
@@ -29,7 +31,7 @@ class CudaDriver:
 
     def __init__(self) -> None:
         """Raises OSError."""
-        self._library = ctypes.CDLL("libcuda.so.1")
+        self._library = ctypes.CDLL(_LIBRARY)
 
     @property
     def version(self) -> Version:

@@ -23,6 +23,11 @@ class NvmlGlance:
             ):
                 self._library = library
 
+    def capability(self) -> tuple[int, int] | None:
+        major, minor = (ctypes.c_int * 1)(), (ctypes.c_int * 1)()
+        is_known = self._ask("CudaComputeCapability", major, minor) == 0
+        return (major[0], minor[0]) if is_known else None
+
     def is_split_by_mig(self) -> bool:
         current, pending = (ctypes.c_uint * 1)(), (ctypes.c_uint * 1)()
         return self._ask("MigMode", current, pending) == 0 and current[0] == 1

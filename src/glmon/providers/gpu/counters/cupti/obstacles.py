@@ -155,7 +155,7 @@ def unknown_chip(copy: CuptiCopy, *evidence: object) -> Unavailable:
     return with_evidence(reason, *evidence, copy)
 
 
-def fuller_in_newer_cupti(reason: Unavailable, copy: CuptiCopy) -> Unavailable:
+def blaming_old_cupti(reason: Unavailable, copy: CuptiCopy) -> Unavailable:
     """Until 12.9, CUPTI offered few counters for sampling."""
     if reason.reason is not Reason.UNSUPPORTED or (copy.version or OLDEST) >= (12, 9):
         return reason
@@ -178,11 +178,9 @@ def of_support(support: Any, copy: CuptiCopy) -> Unavailable | None:
 
 def of_setup(error: Exception, copy: CuptiCopy, driver: Version) -> Unavailable:
     """As `of_sampling`, before a sample has shown that this CUPTI suits the driver and GPU."""
-    if isinstance(error, CuptiError):
-        if error.code == CuptiResult.INVALID_CHIP_NAME:
-            return unknown_chip(copy, error)
-        if error.code in _MISMATCHES and copy.version and copy.version > driver:
-            return _driver_too_old(driver, error, copy)
+    is_newer = copy.version is not None and copy.version > driver
+    if is_newer and isinstance(error, CuptiError) and error.code in _MISMATCHES:
+        return _driver_too_old(driver, error, copy)
     reason = of_sampling(error)
     return replace(reason, evidence=(*reason.evidence, str(copy)))
 
@@ -198,7 +196,7 @@ def of_sampling(error: Exception) -> Unavailable:
             "not passed into this sandbox",
             (str(error), "the kernel is gVisor's"),
             detail="gVisor stands in for the kernel here, and passes on only some of the calls to "
-            "NVIDIA's driver. Those that profiling takes were refused.",
+            "NVIDIA's driver. Most likely it refused those that profiling takes.",
         )
     if error.code == CuptiResult.INSUFFICIENT_PRIVILEGES:
         return with_evidence(_for_root_only(), error)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 from glmon.providers.gpu.counters.cupti.selection import ChosenCounter
-from glmon.providers.gpu.counters.cupti.session import RawSample
+from glmon.providers.gpu.counters.cupti.session import RawSample, SamplingError
 from glmon.providers.gpu.counters.stream import CounterReading
 
 #: Counts were exact over pauses of this length. Over a longer one they might have wrapped.
@@ -18,13 +18,15 @@ _LONGEST_NS = 3 * SECOND
 _JOIN_NS = 100_000
 #: How far a stamp may lie outside the time in which it must have been taken.
 _SLACK_NS = 50 * MILLISECOND
+#: The newest sample ends about this near to its decoding.
+_NEWEST_WITHIN_NS = 10 * MILLISECOND
 #: Counters in different parts of the chip are not read at quite the same moment. A share that is
 #: further past 100% than this is no rounding.
 _HIGHEST_SHARE = 125.0
 _MOST_STALE = 2000
 
 
-class ClockJumpError(Exception):
+class ClockJumpError(SamplingError):
     """The wall clock was set or the machine was suspended, so the samples cannot be placed."""
 
 
@@ -76,17 +78,18 @@ class ReadingMaker:
         self._is_first = True
         self._stale: list[list[float]] = []
 
-    def make(self, samples: list[RawSample], scales: CountScales) -> list[CounterReading]:
+    def make(
+        self, samples: list[RawSample], decoded_ns: int, scales: CountScales
+    ) -> list[CounterReading]:
         """Those that cannot be trusted are left out. Raises `ClockJumpError`."""
-        now_ns = boot_ns()
-        offset_ns = self._offset_for(samples, now_ns)
+        offset_ns = self._offset_for(samples, decoded_ns)
         if self._is_first and samples:
             # It starts at some time before the session, and its counts do not.
             samples, self._is_first = samples[1:], False
         readings = []
         of_rates, of_shares, by_memory_cycles = scales
         rates = len(of_rates)
-        for start_ns, end_ns, counts in self._placed(samples, offset_ns, now_ns + _SLACK_NS):
+        for start_ns, end_ns, counts in self._placed(samples, offset_ns, boot_ns() + _SLACK_NS):
             # False for a NaN too, which CUPTI gives for a counter that it did not get.
             if not sum(counts) >= 0:
                 continue
@@ -102,14 +105,17 @@ class ReadingMaker:
             readings.append(CounterReading(start_ns, end_ns, values + shares))
         return readings
 
-    def _offset_for(self, samples: Sequence[RawSample], now_ns: int) -> int:
+    def _offset_for(self, samples: Sequence[RawSample], decoded_ns: int) -> int:
         offset_ns = wall_offset_ns()
         jumps = (offset_ns - self._offset_ns, _suspended_ns() - self._suspended_ns)
         if max(map(abs, jumps)) > MILLISECOND:
             raise ClockJumpError("the clock was set, or the machine suspended")
         newest_ns = next((end for start, end, _ in reversed(samples) if end > start), 0)
         # NVIDIA does not say whether the stamps follow a wall clock that has been set.
-        return min(offset_ns, self._first_offset_ns, key=lambda by: abs(newest_ns + by - now_ns))
+        age_ns = decoded_ns - newest_ns
+        if abs(age_ns - self._first_offset_ns) < _NEWEST_WITHIN_NS < abs(age_ns - offset_ns):
+            return self._first_offset_ns
+        return offset_ns
 
     def _placed(
         self, samples: Sequence[RawSample], offset_ns: int, latest_ns: int

@@ -16,11 +16,11 @@ from glmon.providers.gpu.counters.cupti.selection import CounterSet
 from glmon.providers.gpu.counters.cupti.session import (
     PERIOD_NS,
     HardwareOverflowError,
+    SamplingError,
     SamplingSession,
 )
 from glmon.providers.gpu.counters.stream import CounterReading, ObstacleError
 
-_IDLE_AFTER_NS = 2 * SECOND
 #: Each decoding has a fixed cost of 2 ms, so `keep_up` leaves it to a `read` each second.
 _DECODE_WITHIN_NS = 1200 * MILLISECOND
 _IDLE_READING_NS = 900 * MILLISECOND
@@ -30,10 +30,6 @@ _QUICKLY_NS = 30 * SECOND
 #: For so long, decodings may give no reading.
 _MOST_EMPTY_NS = 5 * SECOND
 _TRIES_FOR_FIRST_SAMPLE = 50
-
-
-class NoSamplesError(Exception):
-    pass
 
 
 class CuptiStream:
@@ -65,8 +61,8 @@ class CuptiStream:
         with self._recovering():
             if boot_ns() - self._decoded_ns >= _DECODE_WITHIN_NS:
                 self._collect()
-            if not self._session.is_running and self._work.expects_work():
-                self._wake()
+            elif not self._session.is_running:
+                self._follow_work()
         due_ns = max(0, self._decoded_ns + _DECODE_WITHIN_NS - boot_ns())
         return due_ns if self._session.is_running else min(due_ns, _WATCH_EVERY_NS)
 
@@ -86,25 +82,21 @@ class CuptiStream:
             self._maker = ReadingMaker(
                 PERIOD_NS if session.is_timed else None, self._first_offset_ns
             )
-            self._wake()
+            session.start()
             for _ in range(_TRIES_FOR_FIRST_SAMPLE):
                 self._await_sample()
                 self._decoded_ns = self._last_reading_ns = boot_ns()
                 if samples := session.decode():
                     break
             else:
-                raise NoSamplesError("CUPTI started sampling, and gave no sample")
+                raise SamplingError("CUPTI started sampling, and gave no sample")
             counters = self._counters.counters
             peaks = session.peaks([counter.name for counter in counters if counter.is_share])
             self._scales = scales_for(counters, peaks, self._memory_bytes_a_cycle)
-            self._readings += self._maker.make(samples, self._scales)
+            self._readings += self._maker.make(samples, session.decoded_ns, self._scales)
         except BaseException:
             session.close()
             raise
-
-    def _wake(self) -> None:
-        self._session.start()
-        self._worked_ns = boot_ns()
 
     def _await_sample(self) -> None:
         time.sleep(2 * self._session.longest_period_ns / SECOND)
@@ -116,23 +108,26 @@ class CuptiStream:
             self._await_sample()
             session.stop()
         self._decode()
-        if session.is_running and self._decoded_ns - self._worked_ns >= _IDLE_AFTER_NS:
-            session.stop()
-            self._work.begin_watching()
+        self._follow_work()
+
+    def _follow_work(self) -> None:
+        self._work.ask_nvml()
+        if self._session.is_running and not self._work.is_working:
+            self._session.stop()
             self._decode()
+        if self._work.is_working and not self._session.is_running:
+            self._session.start()
 
     def _decode(self) -> None:
         before_ns, self._decoded_ns = self._decoded_ns, boot_ns()
-        readings = self._maker.make(self._session.decode(), self._scales)
+        samples = self._session.decode()
+        readings = self._maker.make(samples, self._session.decoded_ns, self._scales)
         self._readings += readings
         if readings:
             self._last_reading_ns = self._decoded_ns
         elif before_ns - self._last_reading_ns > _MOST_EMPTY_NS:
-            raise NoSamplesError("for seconds, CUPTI gave no sample with sound stamps and counts")
-        if readings and self._work.shows_work(readings):
-            self._worked_ns = self._decoded_ns
-            if not self._session.is_running:
-                self._wake()
+            raise SamplingError("for seconds, CUPTI gave no sample with sound stamps and counts")
+        self._work.consider(readings)
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
@@ -141,7 +136,7 @@ class CuptiStream:
             yield
         except ClockJumpError:
             self._begin_again()
-        except (HardwareOverflowError, NoSamplesError, CuptiError) as error:
+        except (SamplingError, CuptiError) as error:
             before_ns, self._failed_ns = self._failed_ns, boot_ns()
             if before_ns is not None and self._failed_ns - before_ns < _QUICKLY_NS:
                 raise self._give_up(error) from error
@@ -151,7 +146,7 @@ class CuptiStream:
         self.close()
         try:
             self._begin()
-        except (HardwareOverflowError, NoSamplesError, ClockJumpError, CuptiError) as error:
+        except (SamplingError, CuptiError) as error:
             raise self._give_up(error) from error
 
     def _give_up(self, error: Exception) -> ObstacleError:

@@ -197,7 +197,8 @@ _TOO_MANY = Unavailable(
 
 
 def _why_lacking(chip: str, wanted: Wanted, candidates: Sequence[ChosenCounter]) -> Unavailable:
-    if candidates:
+    # On Turing the memory's share of its peak takes two passes, where its bytes take one.
+    if candidates and not candidates[0].is_of_memory_peak:
         evidence = f"on {chip}, {candidates[0].name} would need a second pass"
         summary = "this GPU cannot count it together with the rest"
         return Unavailable(Reason.HARDWARE, summary, (evidence,))

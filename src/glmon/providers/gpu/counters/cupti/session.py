@@ -20,14 +20,18 @@ RawSample = tuple[int, int, list[float]]
 _HARDWARE_BUFFER_BYTES = 64 << 20
 #: The most that one decoding takes in. It bounds the image, at some 35 KB a sample on an H100.
 _LONGEST_BACKLOG_NS = 3 * SECOND
-#: For samples taken while the image is being cleared.
-_SPARE_NS = 20 * MILLISECOND
+#: Room for samples taken between the last look at the clock and the decoding.
+_SPARE_NS = 10 * MILLISECOND
 # Turing and GA100 can count a period only in cycles of a clock that follows the load.
 _SYSCLK_USUAL_GHZ, _SYSCLK_FASTEST_GHZ, _SYSCLK_SLOWEST_GHZ = 1.5, 2.2, 0.3
 
 
-class HardwareOverflowError(Exception):
-    """Only a new session samples again."""
+class SamplingError(Exception):
+    """Only a new session can go on."""
+
+
+class HardwareOverflowError(SamplingError):
+    pass
 
 
 class SamplingSession:
@@ -49,6 +53,8 @@ class SamplingSession:
         #: Since when it has been taking samples that are not in `_backlog_ns`; None while stopped.
         self._since_ns: int | None = None
         self._backlog_ns = 0
+        #: When the last decoding began, which its newest sample ended just before.
+        self.decoded_ns = 0
         self._capacity = self._filled = 0
         self._memory = ctypes.create_string_buffer(0)
         self._image: dict[str, int] = {}
@@ -82,9 +88,13 @@ class SamplingSession:
 
     def decode(self) -> list[RawSample]:
         """All since the last call. What does not fit into the image is lost."""
-        self._add_to_backlog()
-        self._make_room(min(self._backlog_ns, _LONGEST_BACKLOG_NS) + _SPARE_NS)
+        spare_ns = _SPARE_NS
+        # Samples go on coming while a large image is cleared.
+        while self._filled + self._samples_due(_SPARE_NS) > self._capacity:
+            spare_ns *= 2
+            self._clear_image(self._samples_due(spare_ns))
         self._backlog_ns = 0
+        self.decoded_ns = boot_ns()
         try:
             overflowed = self._call("PmSamplingDecodeData", **self._image).overflow
         except CuptiError as error:
@@ -135,12 +145,13 @@ class SamplingSession:
             self._backlog_ns += now_ns - self._since_ns
             self._since_ns = now_ns
 
-    def _make_room(self, span_ns: int) -> None:
-        """Decoding appends to the image. Clearing it costs by its size, used or not, so it is
-        fitted to a decoding that would leave much of it unused. That costs 3 ms."""
-        needed = span_ns // self._shortest_ns + 2
-        if self._filled + needed <= self._capacity:
-            return
+    def _samples_due(self, spare_ns: int) -> int:
+        self._add_to_backlog()
+        return (min(self._backlog_ns, _LONGEST_BACKLOG_NS) + spare_ns) // self._shortest_ns + 2
+
+    def _clear_image(self, needed: int) -> None:
+        """Decoding appends to the image. Clearing it costs by its size, used or not, so one that
+        would stay partly unused is first made to fit. That costs 3 ms."""
         fitted = int(needed * 1.02) + 4
         if needed > self._capacity or fitted * 1.15 < self._capacity < 2 * needed:
             self._resize(fitted)
