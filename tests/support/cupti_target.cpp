@@ -256,6 +256,9 @@ CUptiResult cuptiPmSamplingSetConfig(CUpti_PmSampling_SetConfig_Params *p)
     MAY_FAIL;
     CUpti_Profiler_Host_GetNumOfPasses_Params passes = {sizeof passes, 0, p->configSize,
                                                         (uint8_t *)p->pConfig};
+    size_t size = CUpti_PmSampling_SetConfig_Params_STRUCT_SIZE;
+    if (p->structSize != (gpu.cupti_version < 26 ? size - sizeof p->hwBufferAppendMode : size))
+        return CUPTI_ERROR_INVALID_PARAMETER;
     bool timed = p->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
     if (cuptiProfilerHostGetNumOfPasses(&passes) || passes.numOfPasses != 1 ||
         (timed && gpu.capability <= 80))

@@ -25,7 +25,7 @@ def claims():
         yield f"CUPTI_ERROR_{result.name} == {result.value}"
     for module in api, cuda:
         for name, value in vars(module).items():
-            if name.isupper() and isinstance(value, int):
+            if name.isupper() and name[0] != "_" and isinstance(value, int):
                 prefix = "CUPTI" if module is api else "CUDA" if name.startswith("ERROR") else "CU"
                 yield f"{prefix}_{name} == {value}"
 

@@ -121,6 +121,12 @@ def test_a_gpu_without_a_timer_is_sampled_by_its_clock(fake, helper):
     assert first.end_ns - first.start_ns == pytest.approx(session.PERIOD_NS, rel=0.1)
 
 
+def test_the_oldest_cupti_gets_the_shorter_structure_that_it_knows(fake, helper):
+    fake.reset(cupti_version=24, driver_version=12060)
+    helper.open()
+    assert gather(helper, 1)
+
+
 def fall_idle(fake, helper, **state):
     fake.reset(**{"load": 0, **state})
     helper.set_constant(activity, "_IDLE_AFTER_NS", 150 * MILLISECOND)

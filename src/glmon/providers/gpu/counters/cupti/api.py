@@ -147,6 +147,10 @@ PARAMETERS = {
 }
 
 
+#: The `version_number` of 12.8.
+_HAS_APPEND_MODE = 26
+
+
 class CuptiError(Exception):
     def __init__(self, function: str, code: int, name: str) -> None:
         super().__init__(f"cupti{function} answers {name} ({code})")
@@ -164,6 +168,7 @@ class CuptiApi:
             if os.path.exists(beside):
                 ctypes.CDLL(beside)
         self._library = ctypes.CDLL(path)
+        self._version = version_number(self._library)
 
     def function(self, name: str) -> Any:
         return getattr(self._library, f"cupti{name}")
@@ -171,6 +176,8 @@ class CuptiApi:
     def call(self, name: str, **fields: Any) -> Any:
         """Returns the parameters, which hold the answers."""
         filled = parameters(name, **fields)
+        if name == "PmSamplingSetConfig" and self._version < _HAS_APPEND_MODE:
+            filled.structSize = type(filled).hwBufferAppendMode.offset
         if code := self.function(name)(ctypes.byref(filled)):
             raise self.error(name, code)
         return filled
@@ -179,6 +186,12 @@ class CuptiApi:
         name = c_char_p(b"an error")
         self.function("GetResultString")(code, ctypes.byref(name))
         return CuptiError(function, code, (name.value or b"").decode(errors="replace"))
+
+
+def version_number(library: ctypes.CDLL) -> int:
+    number = c_uint32()
+    library.cuptiGetVersion(ctypes.byref(number))
+    return number.value
 
 
 def parameters(function: str, **fields: Any) -> Any:

@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from glmon.providers.gpu.counters.cupti.api import version_number
+
 #: A version of CUDA: (12, 6).
 Version = tuple[int, int]
 
@@ -52,7 +54,7 @@ def find_copies(search_path: Sequence[str]) -> tuple[list[CuptiCopy], list[str]]
     copies, errors = [], []
     for path in dict.fromkeys(map(os.path.realpath, (*_files(search_path), *known_to_loader))):
         try:
-            copies.append(CuptiCopy(path, _version_of(ctypes.CDLL(path))))
+            copies.append(CuptiCopy(path, _cuda_version(version_number(ctypes.CDLL(path)))))
         except (OSError, AttributeError) as error:
             errors.append(str(error))
     return copies, errors
@@ -88,12 +90,8 @@ def _ask_loader() -> Iterator[str]:
             continue
         found = (ctypes.c_char_p * 4)()  # A Dl_info, which starts with the file's name.
         if ctypes.CDLL("libdl.so.2").dladdr(function, found):
-            yield os.fsdecode(found[0])
+            yield os.fsdecode(found[0] or name)
 
 
-def _version_of(library: ctypes.CDLL) -> Version | None:
-    number = ctypes.c_uint32()
-    library.cuptiGetVersion(ctypes.byref(number))
-    if number.value >= 130000:
-        return number.value // 10000, number.value // 100 % 100
-    return _CUDA_12.get(number.value)
+def _cuda_version(number: int) -> Version | None:
+    return (number // 10000, number // 100 % 100) if number >= 130000 else _CUDA_12.get(number)

@@ -21,10 +21,13 @@ from glmon.providers.gpu.counters.cupti.session import (
 )
 from glmon.providers.gpu.counters.stream import CounterReading, ObstacleError
 
-#: Each decoding has a fixed cost of 2 ms, so `keep_up` leaves it to a `read` each second.
-_DECODE_WITHIN_NS = 1200 * MILLISECOND
+#: Each decoding has a fixed cost of 2 ms, and the image must hold all that it takes in. With a
+#: `read` each second, this makes two of about equal size.
+_DECODE_WITHIN_NS = 520 * MILLISECOND
+#: An idle reading is left to a `read` where there is one each second.
+_IDLE_READING_WITHIN_NS = 1200 * MILLISECOND
 _IDLE_READING_NS = 900 * MILLISECOND
-_WATCH_EVERY_NS = 50 * MILLISECOND
+_WATCH_EVERY_NS = 100 * MILLISECOND
 #: A second failure this soon after one will not be the last.
 _QUICKLY_NS = 30 * SECOND
 #: For so long, decodings may give no reading.
@@ -59,12 +62,12 @@ class CuptiStream:
 
     def keep_up(self) -> int:
         with self._recovering():
-            if boot_ns() - self._decoded_ns >= _DECODE_WITHIN_NS:
+            if boot_ns() >= self._due_ns:
                 self._collect()
             elif not self._session.is_running:
                 self._follow_work()
-        due_ns = max(0, self._decoded_ns + _DECODE_WITHIN_NS - boot_ns())
-        return due_ns if self._session.is_running else min(due_ns, _WATCH_EVERY_NS)
+        wait_ns = max(0, self._due_ns - boot_ns())
+        return wait_ns if self._session.is_running else min(wait_ns, _WATCH_EVERY_NS)
 
     def read(self, *, last: bool = False) -> list[CounterReading]:
         if last or self._session.is_running or boot_ns() - self._decoded_ns >= _IDLE_READING_NS:
@@ -75,6 +78,11 @@ class CuptiStream:
 
     def close(self) -> None:
         self._session.close()
+
+    @property
+    def _due_ns(self) -> int:
+        is_running = self._session.is_running
+        return self._decoded_ns + (_DECODE_WITHIN_NS if is_running else _IDLE_READING_WITHIN_NS)
 
     def _begin(self) -> None:
         self._session = session = self._open_session()

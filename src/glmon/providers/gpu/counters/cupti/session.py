@@ -17,7 +17,8 @@ PERIOD_NS = 1_500_000
 #: A start, an end, and the count of each name of the set.
 RawSample = tuple[int, int, list[float]]
 
-_HARDWARE_BUFFER_BYTES = 64 << 20
+#: At most 25 KB a sample on an H100, so it holds two seconds or more.
+_HARDWARE_BUFFER_BYTES = 32 << 20
 #: The most that one decoding takes in. It bounds the image, at some 35 KB a sample on an H100.
 _LONGEST_BACKLOG_NS = 3 * SECOND
 #: Room for samples taken between the last look at the clock and the decoding.
