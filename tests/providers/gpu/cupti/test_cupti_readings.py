@@ -9,6 +9,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.providers.gpu.counters.cupti import readings
 from glmon.providers.gpu.counters.cupti.readings import ClockJumpError, ReadingMaker, scales_for
 from glmon.providers.gpu.counters.cupti.selection import WANTED, ChosenCounter
+from glmon.providers.gpu.counters.cupti.session import SamplingError
 
 BOOTED = 1_700_000_000 * SECOND
 BEGAN = 100 * SECOND
@@ -59,6 +60,12 @@ def test_a_share_of_the_memorys_peak_gives_the_bytes_that_an_h100_counted(clocks
     make = maker_for(clocks, scales=scales_for([share], [], 1280))
     (reading,) = make(2, sample(1, 2, (0.0018480279556228924, 2619008, 1979675)))
     assert reading.values == pytest.approx([61952 * 1000])
+
+
+@pytest.mark.parametrize("peak", [0.0, math.nan])
+def test_no_share_is_made_from_an_unknown_peak(peak):
+    with pytest.raises(SamplingError, match="peak rates"):
+        scales_for([EU], [peak], 1280)
 
 
 def test_rounding_is_clamped_and_nonsense_is_left_out(clocks):

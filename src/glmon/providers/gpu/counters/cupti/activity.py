@@ -13,7 +13,7 @@ from glmon.providers.gpu.counters.stream import CounterReading
 _IDLE_AFTER_NS = 2 * SECOND
 #: A program takes memory well before its first kernel, which NVML would show only later.
 _AFTER_ALLOCATION_NS = 6 * SECOND
-# The least mean of each that is work. An idle H100 has no active SM, and moves some 50 MB/s.
+# The least mean of each that is work. On an idle H100, all of them are 0.
 _ANY_WORK = {families.EU_ACTIVE: 0.001, families.MEMORY_READ: 5e8, families.MEMORY_WRITE: 5e8}
 # A screen is read out of memory all the time.
 _BESIDE_DISPLAY = {**_ANY_WORK, families.MEMORY_READ: 2e10, families.MEMORY_WRITE: 2e10}

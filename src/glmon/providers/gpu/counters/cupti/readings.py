@@ -55,6 +55,8 @@ class CountScales(NamedTuple):
 def scales_for(
     counters: Sequence[ChosenCounter], share_peaks: Sequence[float], memory_bytes_a_cycle: float
 ) -> CountScales:
+    if not all(peak > 0 for peak in share_peaks):
+        raise SamplingError(f"CUPTI gives the counters' peak rates as {share_peaks}")
     rates = [counter for counter in counters if not counter.is_share]
     of_peak = memory_bytes_a_cycle / 100
     return CountScales(
