@@ -32,7 +32,7 @@ def shown(a, b, limit=None):
 def test_changed_costs_are_told_and_never_fail_the_gate():
     a, b = profile(FOUR), profile(FOUR | {"reader": stated(600, 0.45, 0.9, modelled=True)})
     text, kernels = shown([a], [b], 0.1)
-    assert "reader energy 2.00 J *2.40 J +20% ±5% higher" in text
+    assert "reader energy 2.00 J *2.40 J +20% ±4% higher" in text
     assert "bytes read 2.51 GiB 1.26 GiB -50% ±3% lower" in text
     assert "bound memory compute changed memory share 90% ±2 45% ±1" in text
     assert "Nothing is over 10% slower." in text

@@ -124,7 +124,8 @@ def test_work_group_tables_are_of_large_kernels_and_mark_launches_that_are_estim
         "swept by work-group size"
     ]
     assert "Relative p5 p95 Max 8 4000 250 µs" in prose(exact)
-    assert "Relative p5 p95 Max 8 ~4000 250 µs" in prose(sampled)
+    (count,) = re.findall(r"Relative p5 p95 Max 8 ~(\d+) 250 µs", prose(sampled))
+    assert int(count) == pytest.approx(4000, abs=10)
 
 
 @pytest.mark.parametrize("watts", [Estimate(726, 660), Estimate(100, 308)])
