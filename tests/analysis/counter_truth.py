@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from glmon import open_recording
@@ -28,9 +29,8 @@ _MIX = ("mixed", "gather", "hash", "level1", "narrow", "copy")
 def _output(module, *arguments, path=None, flags=()):
     """What one of the programs here prints, recorded to `path` if there is one."""
     command = ["python3", "-m", f"tests.analysis.{module}", *map(str, arguments)]
-    if path:
-        glmon = [sys.executable, "-m", "glmon", "run", "--no-tui", "--record", path.name, *flags]
-        command = [*glmon, "--", *command]
+    if flags := [*flags, "--record", path.name] if path else flags:
+        command = [sys.executable, "-m", "glmon", "run", "--no-tui", *flags, "--", *command]
     with tempfile.TemporaryDirectory() as folder:
         ended = subprocess.run(command, cwd=folder, env=_ENVIRON, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stderr
@@ -40,10 +40,14 @@ def _output(module, *arguments, path=None, flags=()):
 
 
 def _with_watts_alone(path, flags, *arguments, names=()):
-    """A GPU draws more as it warms, so each kernel is run alone both before and after."""
-    before = _output("kinds_of_kernel", "alone", *names)
+    """A GPU draws more as it warms, so each kernel is run alone both before and after.
+
+    Counters draw some power themselves, so they run then too, or not at all.
+    """
+    alone = partial(_output, "kinds_of_kernel", "alone", *names, flags=flags)
+    before = alone()
     truth = _output("kinds_of_kernel", *arguments, *names, path=path, flags=flags)
-    after = _output("kinds_of_kernel", "alone", *names)
+    after = alone()
     return truth | {"watts_alone": {name: (before[name] + after[name]) / 2 for name in before}}
 
 

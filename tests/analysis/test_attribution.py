@@ -111,7 +111,11 @@ def test_kernels_that_always_run_together_get_one_figure(sensor, duration_ns, ti
 def test_quick_and_even_turns_are_not_swapped_by_a_late_sensor(delay_ms):
     run = in_lockstep(Run().rest(50 * MS), 10, 30 * MS)
     sensor = Sensor(WATTS, burst_ms=20, delay_ms=delay_ms, noise=0.01)
-    assert [cost.watts for cost in costs(run.history({POWER: sensor})).values()] == [None, None]
+    found = costs(run.history({POWER: sensor}))
+    # Only the very first turn can settle it, and only for a sensor that is not very late.
+    told_apart = [name for name, cost in found.items() if cost.watts]
+    assert delay_ms < 30 or not told_apart
+    assert_watts(found, *told_apart)
 
 
 def test_a_steady_half_load_cannot_be_told_from_idle():

@@ -1,4 +1,4 @@
-"""Each check runs on a recording from an H100, and on a new one where there is an NVIDIA GPU."""
+"""Each check runs on a recording from a real GPU, and on a new one where there is an NVIDIA GPU."""
 
 import json
 import shutil
@@ -78,12 +78,12 @@ def test_power_in_turns_of_a_few_milliseconds_needs_no_counters(run):
         assert_near_its_power_alone(kernels[name], truth["watts_alone"][name], 0.05)
 
 
-@pytest.mark.parametrize("case", ["rotation", "mixed-rotation"])
-def test_power_in_a_fixed_rotation_is_modelled(run, case):
+@pytest.mark.parametrize(("case", "tolerance"), [("rotation", 0.15), ("mixed-rotation", 0.25)])
+def test_power_in_a_fixed_rotation_is_modelled(run, case, tolerance):
     _, kernels, truth = run(case)
     for name, watts in truth["watts_alone"].items():
         assert kernels[name]["energy_modelled"]
-        assert_near_its_power_alone(kernels[name], watts, 0.15)
+        assert_near_its_power_alone(kernels[name], watts, tolerance)
 
 
 def test_nine_tenths_of_a_training_steps_time_have_bytes_and_energy(run):

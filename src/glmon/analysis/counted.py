@@ -9,7 +9,7 @@ from glmon.analysis.limits import COMPUTE_UNITS
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
-from glmon.analysis.sensed import USEFUL, Figure
+from glmon.analysis.sensed import USEFUL, Answer
 from glmon.analysis.solver import Fit
 from glmon.model.quantities import format_duration
 
@@ -41,15 +41,15 @@ class Counted:
             self._fits, self.period_ns = dict(zip(ids, found.fits, strict=True)), found.period_ns
             self._highest = max(scope.summaries[ids[name]].maximum for name in (READS, WRITES))
 
-    def rate(self, name: str, times_ns: Floats) -> Figure | None:
+    def rate(self, name: str, times_ns: Floats) -> Answer | None:
         """In bytes a second, over so much of each row's time. None if it was not counted."""
         if name not in self._fits or not times_ns.any():
             return None
         estimate = self._fits[name].mean_over(times_ns)
         if _is_useful(estimate, self._peak or self._highest):
-            return Figure(estimate)
+            return Answer(estimate)
         period = format_duration(self.period_ns)
-        return Figure(None, f"it is too brief or too rare for readings {period} apart")
+        return Answer(None, f"it is too brief or too rare for readings {period} apart")
 
     def activity(self, times_ns: Floats) -> dict[str, Estimate]:
         """As `levels`, over so much of each row's time. Empty if that is too brief to tell."""

@@ -154,7 +154,8 @@ class _Search:
             residuals = centred - self.levels[response] @ shares
             # A kernel whose draw wanders leaves long errors, which say nothing of the sensor.
             fresh = residuals[1:] - lingering(residuals) * residuals[:-1]
-            self._errors[response] = float(fresh @ fresh + floor)
+            # Not squares, where a few steps in idle power would outweigh all the rest.
+            self._errors[response] = float(np.abs(fresh).sum() ** 2 / len(values) + floor)
 
     def ranked(self) -> list[Response]:
         """Those that are plausible, the best first."""

@@ -17,7 +17,7 @@ from glmon.analysis.metering import Metering, meter
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope, round_column
-from glmon.analysis.sensed import Figure, SensedQuantity
+from glmon.analysis.sensed import Answer, SensedQuantity
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 
@@ -146,11 +146,11 @@ class Ledger:
             why_no_verdict=why_no_verdict,
         )
 
-    def _rate(self, name: str, times_ns: Floats) -> Figure:
+    def _rate(self, name: str, times_ns: Floats) -> Answer:
         counted = self._counted.rate(name, times_ns)
         sensed = self._rates[name].figure(times_ns) if name in self._rates else None
         figures = [figure for figure in (counted, sensed) if figure is not None]
-        nothing = Figure(None, "it did not run in this time")
+        nothing = Answer(None, "it did not run in this time")
         return min(figures, key=lambda figure: figure.estimate is None, default=nothing)
 
     def _counters_suffice(self, name: str, interval_ns: int) -> bool:

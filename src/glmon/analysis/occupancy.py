@@ -17,6 +17,8 @@ from glmon.model.timeline import Window
 #: A device's busiest operations get a row each, and the others share one.
 MAX_OPERATIONS = 32
 _LUMPS_TO_EVEN_OUT = 8
+#: Even then, they overfill a busy queue by up to this share.
+_BY_CHANCE = 0.25
 _KEPT = 0.99
 
 
@@ -92,20 +94,24 @@ class Occupancy:
         scope = self._scope
         tables = [np.zeros((roster.idle + 1, window.columns)) for roster in self.rosters]
         rows = [{op: row for row, op in enumerate(r.operations)} for r in self.rosters]
+        queues: list[set[int]] = [set() for _ in self.rosters]
         for columns, activity in scope.activities(window):
             devices = scope.hardware_index(activity.queues)
             for pair in np.flatnonzero(scope.on_device(activity.operations)):
                 device = devices[pair]
                 row = rows[device].get(int(activity.operations[pair]), self.rosters[device].others)
                 tables[device][row, columns] += activity.busy[pair]
+                queues[device].add(int(activity.queues[pair]))
         for queue, operation, busy in self._moved(window, sum(table.sum() for table in tables)):
             (device,) = scope.hardware_index(np.array([queue]))
             tables[device][rows[device].get(operation, self.rosters[device].others)] += busy
-        for table, roster in zip(tables, self.rosters, strict=True):
+        for table, roster, used in zip(tables, self.rosters, queues, strict=True):
             # Lumps overfill some columns and starve their neighbours. That is no overlap, and
             # to cut it off would lose time.
             reach = round(_LUMPS_TO_EVEN_OUT * max(roster.lumps_ns, default=0) / window.column_ns)
-            table /= np.maximum(_moving_mean(table.sum(0), reach), 1)
+            load = _moving_mean(table.sum(0), reach)
+            chance = _BY_CHANCE if any(roster.lumps_ns) and len(used) == 1 else 0
+            table /= np.where(load > 1 + chance, load, 1)
             table[-1] = 1 - table.sum(0)
         return tables
 

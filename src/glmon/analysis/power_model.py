@@ -22,7 +22,7 @@ class Term(NamedTuple):
 
 
 #: But for "scattered", by the last part of a metric's id. They were fitted to the kernels in
-#: tests/analysis/data/kernels_alone.csv.
+#: tests/analysis/data/kernels_alone.csv, and so include what the counters themselves draw.
 TERMS = {
     "memory_bandwidth": Term(0.15, 0.6),
     "l2_bandwidth": Term(0.32, 0.3),
@@ -41,8 +41,8 @@ NEEDED = ("memory_bandwidth", "issue_active")
 _UNSEEN = 0.12
 #: The full rate of the L2 cache's term, for each compute unit and cycle.
 CACHE_BYTES_A_CYCLE = 16
-#: One card draws more than another whatever it runs: of three, by up to 45 W of 700.
-_OTHER_CARD = 0.07
+#: One card draws more than another whatever it runs: of four, by up to 25 W of 700.
+_OTHER_CARD = 0.035
 #: On a chip of another design, the terms may differ by this share, each one and all together.
 _OTHER_DESIGN = 0.3
 _FITTED_ON = ("H100", "H200")

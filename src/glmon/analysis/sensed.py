@@ -23,7 +23,7 @@ _FEW_READINGS = 10
 _ENTANGLED = 0.5
 
 
-class Figure(NamedTuple):
+class Answer(NamedTuple):
     estimate: Estimate | None
     why_none: str = ""
 
@@ -38,26 +38,26 @@ class SensedQuantity:
         self._missing = gauge.missing or "the sensor gave no reading in this time"
         self._names, self._can_be_nil = names, can_be_nil
 
-    def figure(self, times_ns: Floats) -> Figure:
+    def figure(self, times_ns: Floats) -> Answer:
         """Its mean over so much of each row's time."""
         metering = self.metering
         if metering is None:
-            return Figure(None, self._missing)
+            return Answer(None, self._missing)
         if not times_ns.any():
-            return Figure(None, "it did not run in this time")
+            return Answer(None, "it did not run in this time")
         estimate = metering.mean_over(times_ns)
         small = self._can_be_nil and sum(estimate) <= _SMALL * metering.readings.values.max()
         if small or estimate.uncertainty <= USEFUL * estimate.value:
-            return Figure(estimate)
+            return Answer(estimate)
         period, count = format_duration(metering.period_ns), len(metering.readings.values)
         if count < _FEW_READINGS:
-            return Figure(None, f"too few readings, {count} of {period}; try a shorter --interval")
+            return Answer(None, f"too few readings, {count} of {period}; try a shorter --interval")
         if times_ns.sum() < metering.period_ns:
-            return Figure(None, f"it ran too briefly for readings {period} apart")
+            return Answer(None, f"it ran too briefly for readings {period} apart")
         if partners := sorted(self.partners(np.flatnonzero(times_ns).tolist())):
             others = listed([self._names[row] for row in partners])
-            return Figure(None, f"readings {period} apart cannot tell it from {others}")
-        return Figure(None, f"readings {period} apart scatter too much")
+            return Answer(None, f"readings {period} apart cannot tell it from {others}")
+        return Answer(None, f"readings {period} apart scatter too much")
 
     def partners(self, rows: list[int]) -> set[int]:
         """The other rows whose levels could make up for an error in these."""
