@@ -67,6 +67,11 @@ def test_runs_are_long_enough_and_spend_their_budget(simulate, each_ns, least):
     assert runs[-1][-1] > count / 3
 
 
+def test_a_wait_for_earlier_commands_does_not_cut_a_run_short(simulate):
+    batch = [(20_000, 1000)] * 1499 + [(20_000, 30 * MILLISECOND)]
+    assert {len(run) for run in simulate(batch * 300)[:-1]} == {1000}
+
+
 def test_a_short_program_gets_a_good_share(simulate):
     assert sum(map(len, simulate([(250_000, 250_000)] * 4000))) > 1400
 
@@ -179,7 +184,7 @@ def test_runs_need_a_recent_lease_and_a_gpu(program, fake, watch, start_paused, 
     variables = fake | {"FAKE_ICD_CPU": cpu}
     process = start_paused([program, "two_bursts", 0, 100_000], variables, timing="auto")
     seen.collector.wants_timed_runs = True
-    with mock.patch.object(ring, "boot_ns", lambda: boot_ns() - int(age_s * SECOND)):
+    with mock.patch.object(ring, "boot_ns", return_value=boot_ns() - int(age_s * SECOND)):
         seen.poll()
     process.communicate()
     assert seen.poll().kernels == {"spin_0": 100_000}
@@ -194,7 +199,7 @@ def test_a_lease_is_renewed_only_while_it_is_wanted(program, fake, watch, start_
 
     def lease_after_poll(wanted, later_s):
         seen.collector.wants_timed_runs = wanted
-        with mock.patch.object(ring, "boot_ns", lambda: boot_ns() + later_s * SECOND):
+        with mock.patch.object(ring, "boot_ns", return_value=boot_ns() + later_s * SECOND):
             seen.poll()
         with path.open("rb") as file:
             return ring.HEADER.unpack(file.read(ring.HEADER.size))[-1]

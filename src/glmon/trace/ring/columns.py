@@ -22,7 +22,7 @@ def set_column(events: bytearray, field: str, values: Iterable[int]) -> None:
     _view(events, field)[:] = array(_CODES[field], values)
 
 
-def byte_column(events: bytearray, field: str, byte: int = 0) -> bytes:
+def byte_column(events: bytes | bytearray, field: str, byte: int = 0) -> bytes:
     """One byte of the field from each record; 0 is the lowest."""
     return bytes(events[_OFFSETS[field] + byte :: EVENT.size])
 

@@ -10,9 +10,11 @@ from itertools import compress, count
 from operator import mul, sub
 
 from glmon.model.events import EVENT, MAX_EVENT_WEIGHT, Event, Flag, Timing, Trace
-from glmon.trace.ring.columns import column, set_column
+from glmon.trace.ring.columns import byte_column, column, set_column
 
 _MAX_SLICES = 64
+_IS_ALIGNED = bytes(timing == Timing.ALIGNED.value for timing in range(256))
+_IS_MEASURED = bytes(not flags & (Flag.SUMMARY.value | Flag.INFERRED.value) for flags in range(256))
 
 
 def shed(trace: Trace, max_events: int) -> Trace:
@@ -51,11 +53,10 @@ def shed(trace: Trace, max_events: int) -> Trace:
     return replace(trace, events=_flagged(b"".join(rows), thinned), shed=trace.shed + replaced)
 
 
-def _exact(packed: bytes) -> Iterator[bool]:
+def _exact(packed: bytes) -> Iterator[int]:
     """For each event, whether it is at its command's true place."""
-    made_up, aligned = (Flag.SUMMARY | Flag.INFERRED).value, Timing.ALIGNED.value
-    pairs = zip(column(packed, "timing"), column(packed, "flags"))
-    return (timing == aligned and not flags & made_up for timing, flags in pairs)
+    aligned = byte_column(packed, "timing").translate(_IS_ALIGNED)
+    return map(mul, aligned, byte_column(packed, "flags").translate(_IS_MEASURED))
 
 
 def _flagged(packed: bytes, queues: set[int]) -> bytes:
@@ -70,7 +71,8 @@ def _flagged(packed: bytes, queues: set[int]) -> bytes:
 class _Events:
     def __init__(self, packed: bytes) -> None:
         self._packed = packed
-        self._durations = list(map(sub, column(packed, "end_ns"), column(packed, "start_ns")))
+        self._ends = column(packed, "end_ns")
+        self._durations = list(map(sub, self._ends, column(packed, "start_ns")))
         self.queues = column(packed, "queue")
         self._weights = column(packed, "weight").tolist()
         self._flags = column(packed, "flags").tobytes()
@@ -86,7 +88,7 @@ class _Events:
 
     def last_exact(self) -> set[int]:
         exact = compress(count(), _exact(self._packed))
-        by_end = sorted(exact, key=column(self._packed, "end_ns").__getitem__)
+        by_end = sorted(exact, key=self._ends.__getitem__)
         return set(dict(zip(map(self.queues.__getitem__, by_end), by_end)).values())
 
     def longest(self, number: int) -> set[int]:

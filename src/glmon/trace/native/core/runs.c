@@ -20,8 +20,8 @@ static struct {
     double credit_ns, rest_ns;
     double recent_ns, recent_commands; // Decaying sums.
     // The run under way.
-    int64_t start_ns;
-    double expected_ns;
+    int64_t latest_ns;
+    double expected_ns, giving_ns;
     uint32_t commands, least_commands;
 } state;
 
@@ -52,8 +52,8 @@ void runs_consider(int64_t time_ns, uint64_t commands)
     if (state.rest_ns > 0 || state.credit_ns < -MAX_CREDIT_NS)
         return;
     runs_under_way = true;
-    state.start_ns = time_ns;
-    state.expected_ns = state.commands = 0;
+    state.latest_ns = time_ns;
+    state.expected_ns = state.giving_ns = state.commands = 0;
     state.least_commands = LEAST_COMMANDS + sampling_random_below(LEAST_COMMANDS);
 }
 
@@ -61,8 +61,11 @@ void runs_count(double expected_ns, int64_t time_ns)
 {
     state.commands++;
     state.expected_ns += expected_ns;
+    // A longer pause may be a wait for commands from before the run.
+    state.giving_ns += MIN(time_ns - state.latest_ns, LEAST_LENGTH_NS / LEAST_COMMANDS);
+    state.latest_ns = time_ns;
     // The device takes as long as the commands do, or as the host takes to give them.
-    bool long_enough = MAX(state.expected_ns, time_ns - state.start_ns) >= LEAST_LENGTH_NS;
+    bool long_enough = MAX(state.expected_ns, state.giving_ns) >= LEAST_LENGTH_NS;
     if (state.commands < (long_enough ? state.least_commands : MAX_COMMANDS))
         return;
     runs_under_way = false;

@@ -74,7 +74,7 @@ static void start_period(int64_t time_ns)
     state.demand_ns = 0;
 }
 
-void sampling_count(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
+static inline void account(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
 {
     if (time_ns - state.period_start_ns >= PERIOD_NS)
         start_period(time_ns);
@@ -87,6 +87,11 @@ void sampling_count(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
     sampler->skipped = 0;
     if (state.demand_ns > state.credit_ns + allowance_ns(time_ns))
         state.exceeded = true;
+}
+
+void sampling_count(Sampler *sampler, int64_t cost_ns, int64_t time_ns)
+{
+    account(sampler, cost_ns, time_ns);
 }
 
 // Half of the budget is shared equally among operations, and half by how often each is launched.
@@ -130,7 +135,7 @@ uint32_t sampling_weight(Sampler *sampler, int64_t cost_ns, double expected_ns, 
 {
     if (state.time_all)
         return 1;
-    sampling_count(sampler, cost_ns, time_ns);
+    account(sampler, cost_ns, time_ns);
     if (!state.exceeded || expected_ns * state.budget >= cost_ns ||
         (wanted && can_afford_wanted(cost_ns, time_ns)))
         return 1;
