@@ -1,0 +1,201 @@
+"""The sentences around the kernels' figures: the answer before them, and the notes after."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, DeviceCosts
+from glmon.analysis.scope import Scope
+from glmon.model.events import Kind
+from glmon.model.metrics import Metric, Unavailable
+from glmon.model.quantities import counted, format_duration, format_energy, listed, short
+from glmon.model.text import capitalised
+from glmon.report import columns
+from glmon.report.breakdown import Breakdown, CostRow
+from glmon.report.columns import BARE, MODELLED, PLAIN, ReportColumn
+
+VERDICTS = {
+    Bound.MEMORY: "Bound by memory",
+    Bound.COMPUTE: "Bound by compute",
+    Bound.NEITHER: "Bound by neither",
+}
+#: What a verdict means for the programmer.
+ADVICE = {
+    Bound.MEMORY: "Move fewer bytes, or reuse them from a cache.",
+    Bound.COMPUTE: "Give the busiest unit less work.",
+    Bound.NEITHER: "That usually means too few work-items, waiting for scattered loads or at"
+    " barriers, or very short launches.",
+}
+MODELLED_NOTE = (
+    f"{MODELLED} is modelled: the energy measured for kernels that run together, split by their"
+    " counters."
+)
+SHARES_NOTE = (
+    "Memory and Compute are shares of the peak bandwidth and of the busiest unit's peak rate."
+    f" From {NEAR_LIMIT:.0%} on, that limit bounds a kernel."
+)
+_MOST_NAMES = 3
+#: What is explained where it is missing, by the word for it.
+_FIGURES = {
+    "energy": columns.ENERGY,
+    "bandwidth": columns.BANDWIDTH,
+    "bytes": columns.READ,
+    "verdict": columns.BOUND,
+}
+
+
+def answer(scope: Scope, breakdown: Breakdown) -> list[str]:
+    """Where the devices' time and energy went, which kernels matter, and what bounds them."""
+    devices = [_device(scope, device) for device in breakdown.devices]
+    return [*filter(None, (*devices, _main_kernels(breakdown))), *verdicts(breakdown)]
+
+
+def verdicts(breakdown: Breakdown) -> list[str]:
+    """A line for each kind, the one with the most time first."""
+    kinds = {bound: [row for row in breakdown.large if row.bound is bound] for bound in Bound}
+    lines = []
+    for bound, rows in sorted(kinds.items(), key=lambda kind: -_share(kind[1])):
+        if rows:
+            names = listed([row.name for row in rows], _MOST_NAMES)
+            units = list(dict.fromkeys(filter(None, (row.cost.compute_unit for row in rows))))
+            advice = ADVICE[bound]
+            if bound is Bound.COMPUTE and units:
+                advice = f"Busiest: {', '.join(units)}."
+            lines.append(f"{VERDICTS[bound]}, {_share(rows):.0%} of kernel time: {names}. {advice}")
+    return lines
+
+
+def cost_notes(breakdown: Breakdown, rows: Sequence[CostRow]) -> list[str]:
+    """What the figures of these kernels are, and why any that matter are missing."""
+    notes = []
+    if sensors := [
+        i for d in breakdown.devices if d.whole.energy_j for i in d.hardware.power.metric_ids
+    ]:
+        notes.append(
+            f"Energy is all of {' + '.join(sensors)} during a row's time; ± is a 95% interval."
+        )
+    elif columns.with_figures(_FIGURES.values(), rows):
+        notes.append("± is a 95% interval.")
+    if any(row.has_energy and row.cost.modelled for row in (*rows, *breakdown.totals(rows))):
+        notes.append(MODELLED_NOTE)
+    notes += [group_note(group) for group in breakdown.groups_of([*rows, *breakdown.remainder])]
+    for device in breakdown.devices:
+        on = f" on {device.whole.name}" if len(breakdown.devices) > 1 else ""
+        if not device.whole.energy_j:
+            notes.append(f"No energy figures{on}. {capitalised(device.whole.why_no_energy)}.")
+        if device.whole.why_no_bandwidth and device.rows:
+            notes.append(f"No bandwidth figures{on}. {capitalised(device.whole.why_no_bandwidth)}.")
+    return [*notes, *_lacking(breakdown, rows)]
+
+
+def group_note(group: CostRow) -> str:
+    names = listed([operation.name for operation in group.cost.operations], _MOST_NAMES + 1)
+    return f"{capitalised(group.name.strip('()'))} is {names}: the readings cannot tell them apart."
+
+
+def counters_remedy(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
+    """How to get bytes and verdicts, where a GPU has none and the catalogue knows a way."""
+    why = _why_no_counters(breakdown, catalogue)
+    if why is None or not why.remedy:
+        return ""
+    if "--counters" in why.summary:
+        return "--counters would give each kernel's bytes, and what bounds it."
+    return f"No bytes or verdicts: {why.summary}. {why.remedy}"
+
+
+def why_no_points(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
+    """For a plot of memory against compute that is empty."""
+    if not breakdown.main:
+        return "No kernel ran in this time."
+    if why := _why_no_counters(breakdown, catalogue):
+        cause = f"The plot needs the GPU's counters, which were not read: {why.summary}."
+        return f"{cause} {why.remedy}" if why.remedy else cause
+    first = breakdown.main[0]
+    if first.cost.memory_share:
+        return "No kernel's share of the compute limit is known, only that of the memory's."
+    why_not = first.cost.why_no_bandwidth or "the memory's peak bandwidth is not known"
+    return f"No kernel's share of the limits is known. For {short(first.name)}, {why_not}."
+
+
+def _why_no_counters(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> Unavailable | None:
+    lacking = (device for device in breakdown.devices if not device.whole.read_bytes)
+    metrics = (catalogue.get(f"{device.hardware.prefix}.memory_read") for device in lacking)
+    return next((metric.unavailable for metric in metrics if metric and metric.unavailable), None)
+
+
+def _device(scope: Scope, device: DeviceCosts) -> str:
+    durations, whole = scope.durations, CostRow("", device.whole)
+    its = durations[
+        scope.hardware_index(durations["queue"]) == scope.hardware.index(device.hardware)
+    ]
+    parts = []
+    for kind, name in (Kind.KERNEL, "kernels"), (Kind.TRANSFER, "transfers"):
+        if len(mine := its[scope.is_of_kind(its["operation"], kind)]):
+            mark = PLAIN.mark if any(item.estimated for item in scope.of_kind(kind)) else ""
+            parts.append(f"{name} for {mark}{format_duration(mine['total_ns'].sum())}")
+    if not parts:
+        return ""
+    length = format_duration(scope.length_ns)
+    sentences = [f"In {length}, {short(device.whole.name)} ran {' and '.join(parts)}."]
+    if energy := device.whole.energy_j:
+        idle = next((row.energy_j for row in device.rows if row.name == IDLE), None)
+        known = idle and energy.value and idle.uncertainty < 0.05 * energy.value
+        part = f", {idle.value / energy.value:.0%} of that while idle" if idle and known else ""
+        sentences.append(f"It used {format_energy(energy.value)}{part}.")
+    if device.whole.read_bytes and device.whole.written_bytes:
+        read, written = (c.text(whole, BARE) for c in (columns.READ, columns.WRITTEN))
+        sentences.append(f"It read {read} and wrote {written}.")
+    return " ".join(sentences)
+
+
+def _main_kernels(breakdown: Breakdown) -> str:
+    timed = [row for row in breakdown.main if row.share]
+    if breakdown.kernel_count < 2 or not timed:
+        return ""
+    first = timed[0]
+    sentence = f"{short(first.name)} takes the most kernel time, {first.share:.0%}"
+    hungriest = max(timed, key=lambda row: columns.ENERGY.number(row) or 0)
+    if all(columns.ENERGY.number(row) for row in breakdown.large or timed):
+        energy = format_energy(columns.ENERGY.number(hungriest))
+        energy = f"about {energy}" if hungriest.cost.modelled else energy
+        which = "and" if hungriest is first else f"and {short(hungriest.name)}"
+        sentence += f", {which} the most energy, {energy}"
+    if len(breakdown.main) == breakdown.kernel_count:
+        return f"{sentence}."
+    # Never rounded up to all of it.
+    share = min(_share(timed), 0.99)
+    verb = "takes" if len(timed) == 1 else "take"
+    count = f"{len(timed)} of {counted(breakdown.kernel_count, 'kernel')}"
+    return f"{sentence}. {count} {verb} {share:.0%} of that time."
+
+
+def _lacking(breakdown: Breakdown, kernels: Sequence[CostRow]) -> Iterator[str]:
+    """A line for each figure that some rows lack while others, or their device, have it."""
+    shown = columns.with_figures(_FIGURES.values(), [*kernels, *breakdown.remainder])
+    rows = [*kernels, *(row for row in breakdown.remainder if row.cost.operations)]
+    words: dict[str, list[str]] = {}
+    for word, column in _FIGURES.items():
+        if column not in shown or (column is columns.BANDWIDTH and columns.READ in shown):
+            continue
+        # Only a large kernel is due a verdict.
+        due = breakdown.large if column is columns.BOUND else rows
+        if lacking := [row for row in due if _unexplained(column, row)]:
+            first, *others = lacking
+            why, more = column.why_none(first), f"{len(others):,} more"
+            if all(column.why_none(row) == why for row in others):
+                rest = f"{listed([row.name for row in lacking], 2, 'or')}: {why}"
+            else:
+                rest = f"{short(first.name)} ({why}), nor for {more}"
+            words.setdefault(rest, []).append(word)
+    for rest, its in words.items():
+        yield f"No {listed(its, len(its), 'or')} for {rest}."
+
+
+def _unexplained(column: ReportColumn[CostRow], row: CostRow) -> bool:
+    """Whether neither the row nor its group has the figure, and there is a reason to give."""
+    shown = columns.with_figures([column], [row, row.group or row])
+    return not shown and bool(column.why_none(row))
+
+
+def _share(rows: Sequence[CostRow]) -> float:
+    return sum(row.share for row in rows)
