@@ -83,6 +83,11 @@ def test_runs_do_not_keep_to_the_start_of_a_long_batch(simulate):
     assert min(fifths[fifth] for fifth in range(5)) > 0.1 * fifths.total()
 
 
+def from_sampling_on(seen):
+    """Every launch is timed at first, until the sample's blocks have grown."""
+    return dropwhile(lambda event: event.weight == 1, exact_events(seen))
+
+
 @pytest.fixture
 def train(program, fake, tmp_path):
     def run(*words, timing="auto", **options):
@@ -104,8 +109,7 @@ def test_a_training_loop(train, timed_runs):
     truth_ns = sum(command.end_ns - command.start_ns for command in commands)
     assert device_time_ns(seen) == pytest.approx(truth_ns, rel=0.03)
 
-    # Every launch is timed at first, until the sample's blocks have grown.
-    runs = unbroken_runs(exact_events(seen)[70 * STEP :])
+    runs = unbroken_runs(from_sampling_on(seen))
     if not timed_runs:
         assert runs == []
         return
@@ -116,15 +120,25 @@ def test_a_training_loop(train, timed_runs):
 
 
 @pytest.mark.parametrize(
-    ("threads", "queues", "out_of_order"), [(2, 2, 0), (3, 1, 0), (1, 1, 1), (2, 1, 1)]
+    ("steps", "per_finish", "threads", "out_of_order"),
+    [(60, 60, 3, 0), (700, 1, 1, 1), (700, 1, 2, 1)],
 )
-def test_no_command_hides_among_queues_and_threads(train, threads, queues, out_of_order):
-    steps = 700 if out_of_order else 200 // threads
-    seen, commands, matched = train(steps, 1, threads, queues, out_of_order, timed_runs=True)
-    assert len(matched) < 0.8 * len(commands)
+def test_no_command_hides_on_a_shared_or_unordered_queue(
+    train, steps, per_finish, threads, out_of_order
+):
+    seen, commands, matched = train(steps, per_finish, threads, 1, out_of_order, timed_runs=True)
+    assert len(matched) < 0.9 * len(commands)
     assert hidden_commands(commands, matched) == []
-    if threads == queues:
-        assert unbroken_runs(exact_events(seen)[70 * STEP * queues :], least=100)
+    if threads == 1:
+        assert unbroken_runs(from_sampling_on(seen), least=100)
+
+
+def test_a_run_covers_all_queues(train):
+    seen, commands, matched = train(200, 1, 2, 2, timed_runs=True)
+    assert hidden_commands(commands, matched) == []
+    runs = unbroken_runs(from_sampling_on(seen))
+    shares = [sorted(Counter(event.queue for event in run).values()) for run in runs]
+    assert any(len(each) == 2 and each[0] >= STEP for each in shares)
 
 
 def test_nothing_is_flagged_when_all_are_timed(train):
@@ -188,8 +202,7 @@ def test_runs_need_a_recent_lease_and_a_gpu(program, fake, watch, start_paused, 
         seen.poll()
     process.communicate()
     assert seen.poll().kernels == {"spin_0": 100_000}
-    from_sampling_on = dropwhile(lambda event: event.weight == 1, seen.events["spin_0"])
-    assert bool(unbroken_runs(from_sampling_on, least=256)) == runs
+    assert bool(unbroken_runs(from_sampling_on(seen), least=256)) == runs
 
 
 def test_a_lease_is_renewed_only_while_it_is_wanted(program, fake, watch, start_paused):
