@@ -29,6 +29,8 @@ _REAL_LOADER = f"{LOADERS_FOLDER}/{LOADER}"
 _FLAGS = (
     *("-std=gnu11", "-O2", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-fvisibility=hidden"),
     *("-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete", "-Wl,-Bsymbolic", "-I."),
+    # Otherwise the cost of a launch varies by 7% with where unrelated code puts its functions.
+    "-falign-functions=64",
 )
 # Linking a program under `glmon env` follows the shim's dependency, which ld looks for only
 # under some folder: hence the "/". shim.c needs $ORIGIN to come last.
