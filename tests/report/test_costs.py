@@ -11,7 +11,7 @@ from glmon.analysis.costs import Estimate
 from glmon.cli.main import main
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
-from glmon.model.events import Running, Tally, Trace
+from glmon.model.events import Queue, Running, Tally, Trace
 from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.report.breakdown import how_many_matter
 from glmon.report.summary import traced_lines
@@ -241,3 +241,18 @@ def test_a_real_gpus_summary_is_short_and_narrow_and_has_no_useless_figure(name,
     assert max(map(len, text.splitlines())) <= 100
     assert len(rows(text.splitlines())) <= 20
     assert not re.search(r"<[\d.]+ [mk]?[WJ]\b|±[5-9]\d%|by work-group size", text)
+
+
+def test_each_device_has_its_own_sentence_and_totals():
+    run = Run().rest(SECOND).launch("on_gpu", MS, 2000).launch("on_cpu", MS, 1000, queue=2)
+    run.rest(SECOND)
+    sensors = {
+        "gpu.0.power": Sensor({"idle": 100, "on_gpu": 500}, burst_ms=20),
+        "power.package.0": Sensor({"idle": 10, "on_cpu": 60}, burst_ms=20),
+    }
+    history = run.history(sensors)
+    history.add(Batch(EPOCH + run.now_ns, trace=Trace(queues=(Queue(2, 77, "demo", 2, CPU),))))
+    lines = summary(history)
+    assert "In 5.00 s, Test GPU ran kernels for 2.00 s. It used 1.30 kJ" in prose(lines)
+    assert "In 5.00 s, Test CPU ran kernels for 1.00 s. It used 100 J" in prose(lines)
+    assert list(rows(lines))[3:] == ["(gpu.0 idle)", "(gpu.0 whole)", "(cpu idle)", "(cpu whole)"]

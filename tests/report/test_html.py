@@ -155,11 +155,11 @@ def test_a_range_leaves_out_what_is_outside_it():
 
 
 def test_the_page_plots_memory_against_compute_and_folds_minor_kernels(tmp_path, browser):
-    history = program().launch(MARKUP, MS, 500).history()
+    history = program(minor=3).launch(MARKUP, MS, 500).history()
     with given_costs(FOUR | {MARKUP: stated(300, 0.5, 0.6)}):
         seen = visit(browser, write(tmp_path / "page.html", history))
     page = seen.page
-    assert "Bound by compute, 28% of kernel time: burner." in page.inner_text("body")
+    assert "Bound by compute, 29% of kernel time: burner." in page.inner_text("body")
     assert "Compute is at 95%." in page.inner_text(".verdict:has-text('burner')")
 
     page.wait_for_selector(".bounds .point")
@@ -186,9 +186,9 @@ def test_the_page_plots_memory_against_compute_and_folds_minor_kernels(tmp_path,
     def names():
         return page.locator(".traffic tr:visible td:first-child").all_text_contents()
 
-    assert names() == [*FOUR, MARKUP, "(30 other kernels)", "(idle)", "(whole)"]
+    assert names() == [*FOUR, MARKUP, "(3 other kernels)", "(idle)", "(whole)"]
     page.check("section:has(.traffic) .unfold input")
-    assert (len(names()), "(30 other kernels)" in names()) == (37, False)
+    assert (len(names()), "(3 other kernels)" in names()) == (10, False)
     assert seen.trouble == []
 
 

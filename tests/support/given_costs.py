@@ -109,7 +109,6 @@ def given_costs(by_name, others=None, group=None):
         )
         return SimpleNamespace(
             devices=(DeviceCosts(scope.hardware[0], whole, tuple(rows)),),
-            costs=costs,
             energy_j=whole.energy_j.value,
             of=lambda operation: costs[operation.id],
             together=together,

@@ -41,11 +41,10 @@ def place_of(view, label):
 
 
 def test_the_table_has_the_costs_and_sorts_by_them(view):
-    assert (
-        view.line(" a  reader").split()[-9:-1]
-        == [*("W", "≈2.51", "GiB", "≈858", "MiB", "≈900", "GB/s", "≈90%", "≈10%", "memory")][-8:]
-    )
+    row = " ".join(view.line(" a  reader").split())
+    assert "≈2.00 kJ ≈500 W ≈2.51 GiB ≈858 MiB ≈900 GB/s ≈90% ≈10% memory" in row
     assert "*400 W" in view.line(" b  burner")
+    assert "* modelled" in view.line("Kernels")
     x, y = view.find("compute  ")
     view.click(x, y)
     assert [line.split()[2] for line in view.text.split("\n")[y + 1 : y + 4]] == [
@@ -93,10 +92,10 @@ def test_the_plot_puts_each_kernel_at_its_shares(view, size):
     view.resize(*size).press("b")
     assert "more" not in view.text
     for label, shares in (
-        ("(a) reader", (0.1, 0.9)),
-        ("burner (b)", (0.95, 0)),
+        ("(a)─? reader", (0.1, 0.9)),
+        ("burner ─?(b)", (0.95, 0)),
         ("─(c)─+ chaser", (0.2, 0.3)),
-        ("(d) writer", (0.4, 0.8)),
+        ("(d)─? writer", (0.4, 0.8)),
     ):
         assert place_of(view, label) == pytest.approx(shares, abs=0.05)
     assert view.line("70% ┤").count("·") > 10
@@ -144,8 +143,8 @@ def test_an_empty_plot_says_why(vm):
         return words(View(history, analyse=True).press("b", "down"))
 
     assert "No kernel ran in this time." in plot(vm)
-    assert "not read: needs --counters. Press C." in plot(run.history(catalogue=[reads]))
-    assert "For a, Bandwidth: not exposed in this virtual machine." in plot(run.history())
+    assert "The plot needs the GPU's counters. Press C." in plot(run.history(catalogue=[reads]))
+    assert "known (Bandwidth: not exposed in this virtual machine)." in plot(run.history())
     with given_costs({"a": stated(100, 0.5)}):
         assert "No kernel's share of the compute limit is known" in plot(run.history())
 

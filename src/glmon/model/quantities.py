@@ -12,7 +12,7 @@ UNKNOWN = "-"
 
 _LONGEST_NAME = 60
 #: An interval wider than this share of its figure tells a reader no more than a bound does.
-_ROUGH = 0.4
+_ROUGH = 0.5
 _DECIMAL = ("", "k", "M", "G", "T", "P")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
 _SYMBOLS = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, DeviceCosts
 from glmon.analysis.scope import Scope
@@ -37,10 +37,11 @@ SHARES_NOTE = (
 _MOST_NAMES = 3
 #: What is explained where it is missing, by the word for it.
 _FIGURES = {
-    "energy": columns.ENERGY,
-    "bandwidth": columns.BANDWIDTH,
-    "bytes": columns.READ,
-    "verdict": columns.BOUND,
+    columns.ENERGY: "energy",
+    columns.BANDWIDTH: "bandwidth",
+    columns.READ: "bytes",
+    columns.WRITTEN: "bytes",
+    columns.BOUND: "verdict",
 }
 
 
@@ -74,7 +75,7 @@ def cost_notes(breakdown: Breakdown, rows: Sequence[CostRow]) -> list[str]:
         notes.append(
             f"Energy is all of {' + '.join(sensors)} during a row's time; ± is a 95% interval."
         )
-    elif columns.with_figures(_FIGURES.values(), rows):
+    elif columns.with_figures(_FIGURES, rows):
         notes.append("± is a 95% interval.")
     if any(row.has_energy and row.cost.modelled for row in (*rows, *breakdown.totals(rows))):
         notes.append(MODELLED_NOTE)
@@ -98,7 +99,7 @@ def counters_remedy(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> st
     why = _why_no_counters(breakdown, catalogue)
     if why is None or not why.remedy:
         return ""
-    if "--counters" in why.summary:
+    if _not_asked_for(why):
         return "--counters would give each kernel's bytes, and what bounds it."
     return f"No bytes or verdicts: {why.summary}. {why.remedy}"
 
@@ -108,13 +109,17 @@ def why_no_points(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
     if not breakdown.main:
         return "No kernel ran in this time."
     if why := _why_no_counters(breakdown, catalogue):
-        cause = f"The plot needs the GPU's counters, which were not read: {why.summary}."
-        return f"{cause} {why.remedy}" if why.remedy else cause
+        cause = "" if _not_asked_for(why) else f", which were not read: {why.summary}"
+        return f"The plot needs the GPU's counters{cause}. {why.remedy or ''}".strip()
     first = breakdown.main[0]
     if first.cost.memory_share:
         return "No kernel's share of the compute limit is known, only that of the memory's."
     why_not = first.cost.why_no_bandwidth or "the memory's peak bandwidth is not known"
-    return f"No kernel's share of the limits is known. For {short(first.name)}, {why_not}."
+    return f"No kernel's share of the limits is known ({why_not})."
+
+
+def _not_asked_for(why: Unavailable) -> bool:
+    return "--counters" in why.summary
 
 
 def _why_no_counters(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> Unavailable | None:
@@ -171,23 +176,26 @@ def _main_kernels(breakdown: Breakdown) -> str:
 
 def _lacking(breakdown: Breakdown, kernels: Sequence[CostRow]) -> Iterator[str]:
     """A line for each figure that some rows lack while others, or their device, have it."""
-    shown = columns.with_figures(_FIGURES.values(), [*kernels, *breakdown.remainder])
+    shown = columns.with_figures(_FIGURES, [*kernels, *breakdown.remainder])
     rows = [*kernels, *(row for row in breakdown.remainder if row.cost.operations)]
-    words: dict[str, list[str]] = {}
-    for word, column in _FIGURES.items():
-        if column not in shown or (column is columns.BANDWIDTH and columns.READ in shown):
-            continue
+    large = breakdown.large
+    notes: dict[Hashable, tuple[str, dict[str, None]]] = {}
+    for column in shown:
         # Only a large kernel is due a verdict.
-        due = breakdown.large if column is columns.BOUND else rows
-        if lacking := [row for row in due if _unexplained(column, row)]:
-            first, *others = lacking
-            rest = f"{short(first.name)}: {column.why_none(first)}"
-            if others:
-                more = short(others[0].name) if len(others) == 1 else f"{len(others):,} more"
-                rest = f"{short(first.name)} ({column.why_none(first)}), nor for {more}"
-            words.setdefault(rest, []).append(word)
-    for rest, its in words.items():
-        yield f"No {listed(its, len(its), 'or')} for {rest}."
+        due = large if column is columns.BOUND else rows
+        lacking = [row for row in due if _unexplained(column, row)]
+        if not lacking or (column is columns.BANDWIDTH and columns.READ in shown):
+            continue
+        first, *others = lacking
+        whose = f"{short(first.name)}: {column.why_none(first)}"
+        if others:
+            more = short(others[0].name) if len(others) == 1 else f"{len(others):,} more"
+            whose = f"{short(first.name)} ({column.why_none(first)}), nor for {more}"
+        # For small rows, one reason will do for all that they lack.
+        key = whose if first in large else tuple(row.name for row in lacking)
+        notes.setdefault(key, (whose, {}))[1][_FIGURES[column]] = None
+    for whose, words in notes.values():
+        yield f"No {listed(list(words), len(words), 'or')} for {whose}."
 
 
 def _unexplained(column: ReportColumn[CostRow], row: CostRow) -> bool:

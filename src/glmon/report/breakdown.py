@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from glmon.analysis.attribution import Attribution
 from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, Cost, DeviceCosts, Estimate
 from glmon.analysis.kernels import OperationStats, total_ns
 from glmon.analysis.scope import DEVICE_WORK
@@ -100,10 +99,10 @@ class Breakdown:
     """It is worked out at once and keeps no hold on the study, so the screen can draw from it."""
 
     def __init__(self, study: Study, *, all_kernels: bool = False) -> None:
-        self.attribution = attribution = study.attribution
-        self.devices = attribution.devices
+        self.attribution = study.attribution
+        self.devices = self.attribution.devices
         self._stats = {item.operation.id: item for item in study.of_kind(*DEVICE_WORK)}
-        self._groups = _groups(attribution, self._stats.values())
+        self._groups = _groups(self.devices)
 
         kernels = study.of_kind(Kind.KERNEL)
         self.kernel_count = len(kernels)
@@ -122,9 +121,7 @@ class Breakdown:
 
     def row(self, operation: Operation) -> CostRow:
         cost, stats = self.attribution.of(operation), self._stats.get(operation.id)
-        return CostRow(
-            operation.name, cost, stats, operation, self._group_for(cost, cost.counted_in)
-        )
+        return CostRow(operation.name, cost, stats, operation, self._group_for(cost, [operation]))
 
     @property
     def large(self) -> list[CostRow]:
@@ -146,8 +143,7 @@ class Breakdown:
         ]
 
     def groups_of(self, rows: Sequence[CostRow]) -> list[CostRow]:
-        wanted = {row.group.name for row in rows if row.group}
-        return [group for group in self._groups.values() if group.name in wanted]
+        return list({row.group.name: row.group for row in rows if row.group}.values())
 
     def totals(self, rows: Sequence[CostRow]) -> list[CostRow]:
         """The rows that go under those of these kernels."""
@@ -172,15 +168,14 @@ class Breakdown:
         self, name: str, items: Sequence[OperationStats], stats: OperationStats | None = None
     ) -> CostRow:
         operations = [item.operation for item in items]
-        homes = {self.attribution.of(operation).counted_in for operation in operations}
         cost = self.attribution.together(operations, name)
-        group = self._group_for(cost, homes.pop()) if len(homes) == 1 else None
-        return CostRow(name, cost, stats, group=group)
+        return CostRow(name, cost, stats, group=self._group_for(cost, operations))
 
-    def _group_for(self, cost: Cost, name: str) -> CostRow | None:
-        """Only if it has a figure that the cost lacks."""
-        group = self._groups.get(name)
-        return group if group and _known(group.cost) - _known(cost) else None
+    def _group_for(self, cost: Cost, operations: Sequence[Operation]) -> CostRow | None:
+        """Only if they are all in it, and it has a figure that their cost lacks."""
+        group, *others = (self._groups.get(operation.id) for operation in operations)
+        shared = all(other is group for other in others)
+        return group if group and shared and _known(group.cost) - _known(cost) else None
 
     def _remainder(self, study: Study) -> list[CostRow]:
         if not any(device.rows for device in self.devices):
@@ -215,13 +210,12 @@ def _main_ids(kernels: Sequence[OperationStats], running: Collection[int]) -> se
     return {item.operation.id for item in ranked[: how_many_matter(list(map(share, ranked)))]}
 
 
-def _groups(attribution: Attribution, stats: Iterable[OperationStats]) -> dict[str, CostRow]:
-    """By the name of the device's row. They are numbered from that of the busiest kernel."""
-    rows = (row for device in attribution.devices for row in device.rows)
-    groups = {row.name: row for row in rows if len(row.operations) > 1 and _known(row)}
-    costs = (attribution.costs.get(item.operation.id) for item in stats)
-    names = dict.fromkeys(cost.counted_in for cost in costs if cost and cost.counted_in in groups)
-    return {name: CostRow(f"(group {n})", groups[name]) for n, name in enumerate(names, 1)}
+def _groups(devices: Sequence[DeviceCosts]) -> dict[int, CostRow]:
+    """By operation id, the rows of devices that hold several and have a figure. Longest first."""
+    rows = [r for device in devices for r in device.rows if len(r.operations) > 1 and _known(r)]
+    rows.sort(key=lambda row: -row.busy_ns)
+    groups = [CostRow(f"(group {number})", row) for number, row in enumerate(rows, 1)]
+    return {each.id: group for group in reversed(groups) for each in group.cost.operations}
 
 
 def _has_energy(cost: Cost) -> bool:

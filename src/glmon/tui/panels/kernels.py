@@ -74,6 +74,8 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     notes = _caveats(scene, ranking)
     if costs and (joules := costs.attribution.energy_j) is not None:
         notes.append([(format_energy(joules), inks.TEXT), (" with idle time", inks.MUTED)])
+    if costs and any(row.cost.modelled for row in costs.main):
+        notes.append([("* modelled", inks.MUTED)])
     box.frame(canvas, area, title, notes)
     foot = area.rows(area.height - 1, 1)
     room = area.width - 10 - sum(line_width(note) + 3 for note in footnotes)
