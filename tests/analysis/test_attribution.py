@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from glmon import open_recording
 from glmon.analysis.costs import IDLE, REST
 from glmon.analysis.study import Study
 from glmon.model.batch import Batch
@@ -15,7 +16,9 @@ from glmon.report.view import RunView
 from tests.support.reports import json_of
 from tests.support.scenes import EPOCH, history_of, sample_batch
 from tests.support.simulation import CPU, GPU, MS, PLATFORM, Run, Sensor
+from tests.support.tools import REPOSITORY
 
+SHORT_TURNS = REPOSITORY.parent / "shared/cases/recordings/short-turns-h100.glmon"
 POWER = "gpu.0.power"
 WATTS = {"idle": 100, "hot": 600, "cool": 350, "mild": 200}
 NVML = Sensor(WATTS, burst_ms=20, delay_ms=30, settling_ms=25, noise=0.03)
@@ -116,6 +119,27 @@ def test_quick_and_even_turns_are_not_swapped_by_a_late_sensor(delay_ms):
     told_apart = [name for name, cost in found.items() if cost.watts]
     assert delay_ms < 30 or not told_apart
     assert_watts(found, *told_apart)
+
+
+@pytest.mark.parametrize("timed_one_in", [1, 3])
+def test_turns_shorter_than_a_reading_get_their_watts(timed_one_in):
+    run = Run().rest(SECOND)
+    while run.now_ns < 10 * SECOND:
+        name = run.random.choice(["hot", "cool", "mild"])
+        run.launch(str(name), 450_000, run.random.integers(3, 20), gap_ns=2000)
+    sensor = Sensor(WATTS, burst_ms=20, delay_ms=4, settling_ms=12, average_ms=1, noise=0.01)
+    found = costs(run.rest(SECOND).history({POWER: sensor}, timed_one_in=timed_one_in))
+    watts = {name: cost.watts.value for name, cost in found.items() if cost.watts}
+    assert {"hot", "cool"} <= set(watts)
+    assert watts == pytest.approx({name: WATTS[name] for name in watts}, rel=0.05)
+
+
+@pytest.mark.skipif(not SHORT_TURNS.exists(), reason="needs ../shared")
+def test_short_turns_on_an_h100_get_the_watts_of_each_kernel_alone():
+    with open_recording(SHORT_TURNS) as recording:
+        found = costs(recording.timeline())
+    alone = {"reader": 492, "writer": 460, "cached": 398, "burner": 352}
+    assert {name: found[name].watts.value for name in alone} == pytest.approx(alone, rel=0.03)
 
 
 def test_a_steady_half_load_cannot_be_told_from_idle():

@@ -5,38 +5,40 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glmon.analysis.solver import Design, bounded_solution, fit_levels, nonnegative_solution
+from glmon.analysis.solver import Design, bounded_solution, fit_levels
 
 
-def best_over_every_active_set(matrix, target):
-    errors = [np.linalg.norm(target)]
-    for size in range(1, matrix.shape[1] + 1):
-        for columns in itertools.combinations(matrix.T, size):
-            solution = np.linalg.lstsq(np.transpose(columns), target, rcond=None)[0]
-            if (solution >= 0).all():
-                errors.append(np.linalg.norm(solution @ columns - target))
+def best_over_every_choice_of_bounds(matrix, target, ceilings):
+    errors = []
+    for held in map(np.array, itertools.product((-1, 0, 1), repeat=len(ceilings))):
+        solution = np.where(held > 0, ceilings, 0)
+        rest = target - matrix @ solution
+        solution[held == 0] = np.linalg.lstsq(matrix[:, held == 0], rest, rcond=None)[0]
+        if ((solution >= 0) & (solution <= ceilings)).all():
+            errors.append(np.linalg.norm(matrix @ solution - target))
     return min(errors)
 
 
-@given(st.integers(0, 10**6), st.integers(1, 6))
-def test_it_finds_what_trying_every_active_set_finds(seed, unknowns):
+@given(st.integers(0, 10**6), st.integers(1, 4))
+def test_it_finds_what_trying_every_choice_of_bounds_finds(seed, unknowns):
     random = np.random.default_rng(seed)
-    matrix, target = random.normal(0.5, size=(8, unknowns)), random.normal(size=8)
-    solution = nonnegative_solution(matrix.T @ matrix, matrix.T @ target)
-    assert (solution >= 0).all()
-    error = np.linalg.norm(matrix @ solution - target)
-    assert error == pytest.approx(best_over_every_active_set(matrix, target))
-
-
-@given(st.integers(0, 10**6), st.integers(1, 6))
-def test_ceilings_hold_and_change_nothing_that_is_under_them(seed, unknowns):
-    random = np.random.default_rng(seed)
-    matrix, target = random.normal(0.5, size=(8, unknowns)), random.normal(1, size=8)
-    gram, moments = matrix.T @ matrix, matrix.T @ target
-    unbounded, ceilings = nonnegative_solution(gram, moments), random.uniform(0.05, 1, unknowns)
-    solution = bounded_solution(gram, moments, ceilings)
+    matrix, target = random.normal(0.5, size=(8, unknowns)), random.normal(0.5, size=8)
+    ceilings = random.uniform(0.05, 1, unknowns)
+    solution = bounded_solution(matrix.T @ matrix, matrix.T @ target, ceilings)
     assert ((solution >= 0) & (solution <= ceilings)).all()
-    assert bounded_solution(gram, moments, unbounded + 1) == pytest.approx(unbounded)
+    error = np.linalg.norm(matrix @ solution - target)
+    assert error == pytest.approx(best_over_every_choice_of_bounds(matrix, target, ceilings))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_it_ends_at_the_best_of_many_unknowns_that_are_much_alike(seed):
+    random = np.random.default_rng(seed)
+    matrix = np.cumsum(random.normal(size=(300, 120)), 1)
+    gram, moments = matrix.T @ matrix, matrix.T @ (matrix @ random.normal(0.3, 0.6, 120))
+    solution = bounded_solution(gram, moments, np.ones(120))
+    slope = (gram @ solution - moments) / np.abs(moments).max()
+    assert (slope[solution > 0] < 1e-8).all()
+    assert (slope[solution < 1] > -1e-8).all()
 
 
 def test_a_brief_kernel_is_not_given_more_than_the_device_can_draw():

@@ -7,7 +7,7 @@ import numpy as np
 from glmon.history import History, rows
 from glmon.model.batch import Batch
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.events import Device, Kind, Operation, Queue, Tally, Trace
+from glmon.model.events import Device, Flag, Kind, Operation, Queue, Tally, Trace
 from glmon.model.metrics import Burst, Metric, Reason, Sample, Unavailable, Unit
 from glmon.model.platform import Gpu, Platform
 from tests.support.scenes import EPOCH
@@ -105,8 +105,11 @@ class Run:
         grid = np.arange(self.now_ns // MS + 2) * MS
         return levels["idle"] + np.diff(np.interp(grid, edges, totals)) / MS
 
-    def batches(self, metrics=None, interval_ms=1000, timed_one_in=1, catalogue=()):
-        """`metrics` maps ids to a `Sensor`, or to a function of the time in seconds."""
+    def batches(self, metrics=None, interval_ms=1000, timed_one_in=1, catalogue=(), runs_ms=0):
+        """`metrics` maps ids to a `Sensor`, or to a function of the time in seconds.
+
+        Every launch is timed in the first `runs_ms` of each second.
+        """
         metrics = metrics or {}
         ends_ms = np.arange(interval_ms, self.now_ns // MS + 1, interval_ms)
         values, bursts = {}, {}
@@ -134,9 +137,9 @@ class Run:
                 EPOCH + end_ms * MS,
                 sample=Sample(EPOCH + start_ms * MS, EPOCH + end_ms * MS, taken),
                 bursts=tuple(_burst(name, *b, start_ms, end_ms) for name, b in bursts.items()),
-                trace=self._trace(polls[index], timed_one_in),
+                trace=self._trace(polls[index], timed_one_in, runs_ms),
             )
-        yield Batch(EPOCH + self.now_ns, trace=self._trace(polls[-1], timed_one_in))
+        yield Batch(EPOCH + self.now_ns, trace=self._trace(polls[-1], timed_one_in, runs_ms))
 
     def history(self, *arguments, **options):
         history = History("box")
@@ -156,8 +159,9 @@ class Run:
         means = (totals[ends] - totals[ends - width_ms]) / width_ms
         return np.maximum(means * self.random.normal(1, sensor.noise, len(means)), 0)
 
-    def _trace(self, events, timed_one_in):
-        tallies, timed = [], [events[:0]]
+    def _trace(self, events, timed_one_in, runs_ms):
+        in_run = (events["start_ns"] - EPOCH) % SECOND < runs_ms * MS
+        tallies, timed = [], [events[in_run]]
         for operation in np.unique(events["operation"]).tolist():
             mine = events[events["operation"] == operation]
             tallies.append(
@@ -165,17 +169,22 @@ class Run:
             )
             # As the tracer does: every long launch, and one short one drawn from each block.
             short = np.mean(mine["end_ns"] - mine["start_ns"]) < MS / 2
+            mine = events[(events["operation"] == operation) & ~in_run]
             firsts = np.arange(0, len(mine), timed_one_in if short else 1)
             sizes = np.diff(firsts, append=len(mine))
             timed.append(mine[firsts + self.random.integers(0, sizes)])
             timed[-1]["weight"] = sizes
+        timed = rows.join(timed).copy()
+        if timed_one_in > 1:
+            before = events["end_ns"][events["end_ns"].searchsorted(timed["end_ns"]) - 1]
+            timed["flags"][~np.isin(before, timed["end_ns"])] |= Flag.AFTER_UNTIMED.value
         return Trace(
             operations=tuple(
                 Operation(number, _KINDS.get(name, Kind.KERNEL), name)
                 for number, name in enumerate(self.ids)
             ),
             queues=(Queue(0, 77, "demo", 0), Queue(1, 77, "demo", 1, self.device)),
-            events=rows.join(timed).tobytes(),
+            events=timed.tobytes(),
             tallies=tuple(tallies),
         )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from glmon.analysis.costs import Estimate
 from glmon.analysis.counter_excerpts import counter_excerpts
 from glmon.analysis.counter_fit import fit_counters
@@ -11,6 +13,7 @@ from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
 from glmon.analysis.sensed import USEFUL, Answer
 from glmon.analysis.solver import Fit
+from glmon.model.clock import SECOND
 from glmon.model.quantities import format_duration
 
 #: By the last part of their metrics' ids.
@@ -22,8 +25,13 @@ _FINE = 0.04
 
 
 class Counted:
-    def __init__(self, scope: Scope, occupancy: Occupancy, device: int) -> None:
-        """It holds no fits unless the counters' fine readings cover some of the device's work."""
+    def __init__(self, scope: Scope, occupancy: Occupancy, device: int, held_ns: Floats) -> None:
+        """It holds no fits unless the counters' fine readings cover some of the device's work.
+
+        Its methods take parts of `held_ns`, the time for which each row held the device.
+        """
+        #: For each row, the time for which its level holds, against that.
+        self._stretch = np.ones(len(held_ns))
         hardware = scope.hardware[device]
         self._peak = hardware.bandwidth.maximum
         self._fits: dict[str, Fit] = {}
@@ -39,22 +47,29 @@ class Counted:
             rows = occupancy.rosters[device].idle
             found = fit_counters(excerpts, rows, [maxima.get(name) for name in ids])
             self._fits, self.period_ns = dict(zip(ids, found.fits, strict=True)), found.period_ns
+            at_level_ns = occupancy.spanned_ns(device) * found.own_shares
+            np.divide(at_level_ns[:-1], held_ns[:-1], self._stretch[:-1], where=held_ns[:-1] > 0)
             self._highest = max(scope.summaries[ids[name]].maximum for name in (READS, WRITES))
 
     def rate(self, name: str, times_ns: Floats) -> Answer | None:
         """In bytes a second, over so much of each row's time. None if it was not counted."""
-        if name not in self._fits or not times_ns.any():
+        if name not in self._fits or not self.seconds(times_ns):
             return None
-        estimate = self._fits[name].mean_over(times_ns)
+        estimate = self._fits[name].mean_over(times_ns * self._stretch)
         if _is_useful(estimate, self._peak or self._highest):
             return Answer(estimate)
         period = format_duration(self.period_ns)
         return Answer(None, f"it is too brief or too rare for readings {period} apart")
 
+    def seconds(self, times_ns: Floats) -> float:
+        """For how long the `rate` of those times holds."""
+        return float(times_ns @ self._stretch) / SECOND
+
     def activity(self, times_ns: Floats) -> dict[str, Estimate]:
         """As `levels`, over so much of each row's time. Empty if that is too brief to tell."""
-        if not times_ns.any():
+        if not self.seconds(times_ns):
             return {}
+        times_ns = times_ns * self._stretch
         found = {name: fit.mean_over(times_ns) for name, fit in self.levels().items()}
         known = all(_is_useful(found[name], 1) for name in COMPUTE_UNITS if name in found)
         return found if known else {}

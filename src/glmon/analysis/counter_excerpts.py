@@ -22,6 +22,7 @@ _MOST_EXCERPTS = 40
 _SHORTEST_NS = 4 * SECOND
 #: Events this far outside an excerpt tell whether its queues were idle at its edges.
 _MARGIN_NS = 200 * MILLISECOND
+_LATEST_EVENT_NS = SECOND
 #: Readings further apart than this are no finer than those of power.
 _LONGEST_PERIOD_NS = 10 * MILLISECOND
 #: Past this many events an excerpt is cut short: they are then far too brief to tell apart.
@@ -99,7 +100,9 @@ class _ExcerptReader:
 
     def read(self, start_ns: int, end_ns: int) -> CounterExcerpt | None:
         events = self._events(start_ns - _MARGIN_NS, end_ns + _MARGIN_NS)
-        if not len(events):
+        # A recorder that falls behind gives events up, and marks only when it did so.
+        losses = self._scope.timeline.losses(start_ns, end_ns + _LATEST_EVENT_NS)
+        if not len(events) or losses.shed_events:
             return None
         readings = self._fine_readings(start_ns, end_ns)
         readings = chosen(readings, ~_touching(*readings[:2], *self._unknown(events)))
@@ -169,7 +172,7 @@ class _ExcerptReader:
             flagged = own["flags"] & Flag.AFTER_UNTIMED.value > 0
             # On a queue that is out of order, what was left out may have run beside the next event.
             lefts = np.append(0, np.maximum.accumulate(own["end_ns"]))
-            starts += [lefts[:-1][flagged], made_up["start_ns"]]
+            starts += [np.minimum(lefts[:-1], own["start_ns"])[flagged], made_up["start_ns"]]
             ends += [own["end_ns"][flagged], made_up["end_ns"]]
             if flagged.any() or len(made_up):
                 starts.append(lefts[-1:])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.counter_excerpts import CounterExcerpt
-from glmon.analysis.launch_parts import LaunchParts
+from glmon.analysis.launch_parts import LaunchParts, Placing
 from glmon.analysis.readings import Floats
 from glmon.analysis.solver import COVERAGE, Fit, bounded_solution
 
@@ -42,6 +42,8 @@ _FAINT = 1e-6
 class CounterFits:
     #: One for each metric of the excerpts. Rows are those of the device's `Roster`.
     fits: list[Fit]
+    #: For each row, the share of its commands' time for which its level holds.
+    own_shares: Floats
     period_ns: float
 
 
@@ -49,14 +51,17 @@ def fit_counters(
     excerpts: Sequence[CounterExcerpt], rows: int, maxima: Sequence[float | None]
 ) -> CounterFits:
     """`rows` counts those of the roster but for idle time. No level passes its metric's maximum."""
-    parts, shift_ns = LaunchParts(excerpts, rows), _best_shift(excerpts, rows)
+    parts, placing = LaunchParts(excerpts, rows), _best_placing(excerpts, rows)
     values = np.hstack([excerpt.values for excerpt in excerpts])
-    shares = np.hstack([parts.shares(i, shift_ns).astype(np.float32) for i in range(len(excerpts))])
-    best = _Problem(excerpts, parts, shift_ns)
+    shares = np.hstack([parts.shares(i, placing).astype(np.float32) for i in range(len(excerpts))])
+    best = _Problem(excerpts, parts, placing)
     # How far these disagree shows how much the answer rests on the cutting and on the clock.
     rivals = [
-        _Problem(excerpts, LaunchParts(excerpts, rows, _FEWER_PARTS), shift_ns),
-        *(_Problem(excerpts, parts, shift_ns + way * _SLIP_NS) for way in (-1, 1)),
+        _Problem(excerpts, LaunchParts(excerpts, rows, _FEWER_PARTS), placing),
+        *(
+            _Problem(excerpts, parts, placing._replace(shift_ns=placing.shift_ns + slip_ns))
+            for slip_ns in (-_SLIP_NS, _SLIP_NS)
+        ),
     ]
     fits = []
     for metric, maximum in enumerate(maxima):
@@ -73,7 +78,7 @@ def fit_counters(
         spread = COVERAGE**2 * best.means @ covariance @ best.means.T
         fits.append(Fit(means, spread + errors @ errors.T))
     period_ns = float(np.median(np.concatenate([e.ends - e.starts for e in excerpts])))
-    return CounterFits(fits, period_ns)
+    return CounterFits(fits, _own_shares(excerpts, rows, placing), period_ns)
 
 
 class _Prior(NamedTuple):
@@ -94,7 +99,7 @@ class _Problem:
     """The least squares of every metric, for one way of cutting and placing launches."""
 
     def __init__(
-        self, excerpts: Sequence[CounterExcerpt], parts: LaunchParts, shift_ns: float
+        self, excerpts: Sequence[CounterExcerpt], parts: LaunchParts, placing: Placing
     ) -> None:
         self._owners, self.means = parts.owners, parts.means
         self._departures = np.eye(len(self._owners)) - self.means[self._owners]
@@ -103,7 +108,7 @@ class _Problem:
         self._squares = np.zeros(len(excerpts[0].values))
         self._busy_readings = 0
         for index, excerpt in enumerate(excerpts):
-            shares = parts.shares(index, shift_ns)
+            shares = parts.shares(index, placing)
             self._gram += shares @ shares.T
             self._moments += excerpt.values @ shares.T
             self._squares += (excerpt.values**2).sum(1)
@@ -149,15 +154,29 @@ class _Problem:
         return levels, np.linalg.inv(precision).astype(np.float64)
 
 
-def _best_shift(excerpts: Sequence[CounterExcerpt], rows: int) -> float:
+def _best_placing(excerpts: Sequence[CounterExcerpt], rows: int) -> Placing:
     some = sorted(excerpts, key=lambda excerpt: -len(excerpt.starts))
     some = sorted(some[: len(some) // 2 + 1], key=lambda e: -len(np.unique(e.rows)))
     some = some[:_EXCERPTS_FOR_SHIFT]
     whole = LaunchParts(some, rows, 1)
 
-    def misfit(shift_ns: float) -> float:
-        # Of shifts that fit equally, as all do under one long kernel, the least is taken.
-        return float(np.log(_Problem(some, whole, shift_ns).misfits()).sum()) + 1e-8 * abs(shift_ns)
+    def misfit(placing: Placing) -> float:
+        errors = float(np.log(_Problem(some, whole, placing).misfits()).sum())
+        # Of those that fit equally, as all do under one long kernel, the plainest is taken.
+        return errors + 1e-8 * abs(placing.shift_ns) + 1e-3 * placing.take_turns
 
-    rough_ns = min(_SHIFTS_NS, key=misfit)
-    return min((rough_ns * scale for scale in (0.75, 0.87, 1, 1.15, 1.3)), key=misfit)
+    take_turns = min((Placing(0, False), Placing(0, True)), key=misfit).take_turns
+    rough = min((Placing(shift_ns, take_turns) for shift_ns in _SHIFTS_NS), key=misfit)
+    scales = (0.75, 0.87, 1, 1.15, 1.3)
+    return min((Placing(rough.shift_ns * scale, take_turns) for scale in scales), key=misfit)
+
+
+def _own_shares(excerpts: Sequence[CounterExcerpt], rows: int, placing: Placing) -> Floats:
+    if not placing.take_turns:
+        return np.ones(rows + 1)
+    whole = LaunchParts(excerpts, rows, 1)
+    own, spanned = (
+        sum(whole.shares(i, way) @ (e.ends - e.starts) for i, e in enumerate(excerpts))
+        for way in (placing, placing._replace(take_turns=False))
+    )
+    return np.divide(own + 1, spanned + 1, dtype=np.float64)

@@ -8,6 +8,7 @@ down to the kernels beside it.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,16 @@ _MOST_PARTS = 6
 _LEAST_USE = 0.15
 #: Further uses are told apart only up to so many parts in all.
 _MOST_IN_ALL = 256
+
+
+class Placing(NamedTuple):
+    """How events are laid over readings."""
+
+    #: They are moved later by this.
+    shift_ns: float = 0
+    #: Whether commands that overlap split the time, as two programs' do. If not, each works all
+    #: the while, as a transfer does beside a kernel.
+    take_turns: bool = False
 
 
 class LaunchParts:
@@ -54,11 +65,9 @@ class LaunchParts:
         bounds = np.cumsum([len(excerpt.rows) for excerpt in excerpts])[:-1]
         self._firsts, self._counts = np.split(firsts, bounds), np.split(counts, bounds)
 
-    def shares(self, index: int, shift_ns: float) -> Floats:
-        """Each part's share of each reading of one excerpt, with its events so much later.
-
-        Commands that overlap split the time.
-        """
+    def shares(self, index: int, placing: Placing) -> Floats:
+        """Each part's share of each reading of one excerpt."""
+        shift_ns = placing.shift_ns
         excerpt, counts = self._excerpts[index], self._counts[index]
         starts, ends = excerpt.event_starts + shift_ns, excerpt.event_ends + shift_ns
         event, nth = _numbered(counts)
@@ -69,14 +78,18 @@ class LaunchParts:
         first_readings = excerpt.ends.searchsorted(lefts, "right")
         piece, nth = _numbered(np.maximum(excerpt.starts.searchsorted(rights) - first_readings, 0))
         reading = first_readings[piece] + nth
+        lefts = np.maximum(lefts[piece], excerpt.starts[reading])
+        rights = np.minimum(rights[piece], excerpt.ends[reading])
         clock = _own_time(starts, ends)
-        amounts = np.interp(np.minimum(rights[piece], excerpt.ends[reading]), *clock)
-        amounts -= np.interp(np.maximum(lefts[piece], excerpt.starts[reading]), *clock)
+        own = np.interp(rights, *clock) - np.interp(lefts, *clock)
+        amounts = own if placing.take_turns else rights - lefts
 
         shape = len(self.owners), len(excerpt.starts)
         cells = np.bincount(parts[piece] * shape[1] + reading, amounts, shape[0] * shape[1])
-        shares: Floats = cells.reshape(shape) / (excerpt.ends - excerpt.starts)
-        shares[-1] = np.maximum(1 - shares.sum(0), 0)
+        times = cells.reshape(shape).astype(np.float64, copy=False)
+        lengths = excerpt.ends - excerpt.starts
+        times[-1] = np.maximum(lengths - np.bincount(reading, own, shape[1]), 0)
+        shares: Floats = times / lengths
         return shares
 
 

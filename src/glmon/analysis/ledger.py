@@ -44,7 +44,6 @@ class Ledger:
         work = scope.durations[scope.on_device(scope.durations["operation"])]
         work = work[scope.hardware_index(work["queue"]) == device]
         self._minor_shares = _minor_shares(work, roster.operations)
-        self._counted = Counted(scope, occupancy, device)
 
         def sensed(gauge: Meter, is_power: bool = False) -> SensedQuantity:
             metering = (
@@ -53,11 +52,12 @@ class Ledger:
             return SensedQuantity(gauge, metering, self._names, can_be_nil=not is_power)
 
         self._power = sensed(hardware.power, is_power=True)
-        self._energy = Energy(self._power, self._counted, hardware)
         if self._power.metering:
             self._times_ns = self._power.metering.times_ns
         else:
             self._times_ns = occupancy.times_ns(device, round_column(scope.length_ns / 256))
+        self._counted = Counted(scope, occupancy, device, self._times_ns)
+        self._energy = Energy(self._power, self._counted, hardware)
         gauges = {BANDWIDTH: hardware.bandwidth, READS: hardware.reads, WRITES: hardware.writes}
         self._rates = {
             name: sensed(gauge)
@@ -120,7 +120,8 @@ class Ledger:
     def _cost(self, name: str, operations: tuple[Operation, ...], times_ns: Floats) -> Cost:
         seconds, peak = float(times_ns.sum()) / SECOND, self._hardware.bandwidth.maximum
         draw = self._energy.draw(times_ns)
-        rate, reads, writes = (self._rate(each, times_ns) for each in (BANDWIDTH, READS, WRITES))
+        rate, _ = self._rate(BANDWIDTH, times_ns)
+        reads, writes = self._bytes(READS, times_ns), self._bytes(WRITES, times_ns)
         activity = self._counted.activity(times_ns)
         compute_share, compute_unit = busiest_unit(activity)
         verdict, why_no_verdict = None, "it is not one kernel"
@@ -136,8 +137,8 @@ class Ledger:
             why_no_energy=draw.why_none,
             bytes_per_second=rate.estimate,
             why_no_bandwidth=rate.why_none,
-            read_bytes=reads.estimate and reads.estimate.scaled(seconds),
-            written_bytes=writes.estimate and writes.estimate.scaled(seconds),
+            read_bytes=reads.estimate,
+            written_bytes=writes.estimate,
             why_no_bytes=reads.why_none or writes.why_none,
             memory_share=rate.estimate.scaled(1 / peak) if rate.estimate and peak else None,
             compute_share=compute_share,
@@ -146,12 +147,19 @@ class Ledger:
             why_no_verdict=why_no_verdict,
         )
 
-    def _rate(self, name: str, times_ns: Floats) -> Answer:
+    def _rate(self, name: str, times_ns: Floats) -> tuple[Answer, float]:
+        """And the seconds for which it holds."""
         counted = self._counted.rate(name, times_ns)
+        if counted and counted.estimate:
+            return counted, self._counted.seconds(times_ns)
         sensed = self._rates[name].figure(times_ns) if name in self._rates else None
-        figures = [figure for figure in (counted, sensed) if figure is not None]
-        nothing = Answer(None, "it did not run in this time")
-        return min(figures, key=lambda figure: figure.estimate is None, default=nothing)
+        if sensed and sensed.estimate:
+            return sensed, float(times_ns.sum()) / SECOND
+        return counted or sensed or Answer(None, "it did not run in this time"), 0
+
+    def _bytes(self, name: str, times_ns: Floats) -> Answer:
+        (rate, why_none), seconds = self._rate(name, times_ns)
+        return Answer(rate and rate.scaled(seconds), why_none)
 
     def _counters_suffice(self, name: str, interval_ns: int) -> bool:
         """Whether the fine readings give every figure that whole samples might."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
-from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope
+from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column
 from glmon.analysis.turns import Moved, moved_into_gaps
 from glmon.model.timeline import Window
 
@@ -54,6 +54,21 @@ class Occupancy:
 
     def times_ns(self, device: int, column_ns: int) -> Floats:
         """How long each row held the device in the scope, to its exact ends."""
+        times = np.zeros(self.rosters[device].idle + 1)
+        for window in self._covering(column_ns):
+            times += self.shares(device, window).sum(1) * window.column_ns
+        # Less than a nanosecond is rounding.
+        return np.where(times >= 1, times, 0)
+
+    def spanned_ns(self, device: int) -> Floats:
+        """How long each row's commands lasted in the scope, overlapping or not. Idle time is 0."""
+        times = np.zeros(self.rosters[device].idle + 1)
+        for window in self._covering(round_column(self._scope.length_ns / 256)):
+            times += self._busy(window)[0][device].sum(1) * window.column_ns
+        return times
+
+    def _covering(self, column_ns: int) -> list[Window]:
+        """The scope, in whole columns and its two ragged ends."""
         start_ns, end_ns = self._scope.start_ns, self._scope.end_ns
         inner_start = min(-(-start_ns // column_ns) * column_ns, end_ns)
         inner_end = max(end_ns // column_ns * column_ns, inner_start)
@@ -62,12 +77,7 @@ class Occupancy:
             Window(inner_start, column_ns, (inner_end - inner_start) // column_ns),
             Window(inner_end, end_ns - inner_end, 1),
         )
-        times = np.zeros(self.rosters[device].idle + 1)
-        for window in windows:
-            if window.end_ns > window.start_ns:
-                times += self.shares(device, window).sum(1) * window.column_ns
-        # Less than a nanosecond is rounding.
-        return np.where(times >= 1, times, 0)
+        return [window for window in windows if window.end_ns > window.start_ns]
 
     def _choose_rosters(self) -> list[Roster]:
         scope = self._scope
@@ -90,7 +100,8 @@ class Occupancy:
             rosters.append(Roster(chosen, [_lump_ns(sampled, operation) for operation in chosen]))
         return rosters
 
-    def _read(self, window: Window) -> list[Floats]:
+    def _busy(self, window: Window) -> tuple[list[Floats], list[set[int]]]:
+        """For each device, its rows' busy time as a share of each column, and its busy queues."""
         scope = self._scope
         tables = [np.zeros((roster.idle + 1, window.columns)) for roster in self.rosters]
         rows = [{op: row for row, op in enumerate(r.operations)} for r in self.rosters]
@@ -105,6 +116,10 @@ class Occupancy:
         for queue, operation, busy in self._moved(window, sum(table.sum() for table in tables)):
             (device,) = scope.hardware_index(np.array([queue]))
             tables[device][rows[device].get(operation, self.rosters[device].others)] += busy
+        return tables, queues
+
+    def _read(self, window: Window) -> list[Floats]:
+        tables, queues = self._busy(window)
         for table, roster, used in zip(tables, self.rosters, queues, strict=True):
             # Lumps overfill some columns and starve their neighbours. That is no overlap, and
             # to cut it off would lose time.

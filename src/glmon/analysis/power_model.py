@@ -25,8 +25,8 @@ class Term(NamedTuple):
 #: tests/analysis/data/kernels_alone.csv, and so include what the counters themselves draw.
 TERMS = {
     "memory_bandwidth": Term(0.15, 0.6),
-    "l2_bandwidth": Term(0.32, 0.3),
-    "scattered": Term(0.61, 0.5),
+    "l2_bandwidth": Term(0.33, 0.3),
+    "scattered": Term(0.60, 0.5),
     "l1_active": Term(0.12, 0.7),
     "issue_active": Term(0.44, 0.7),
     "integer_active": Term(0.10, 0.7),
