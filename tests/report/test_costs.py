@@ -19,7 +19,7 @@ from glmon.report.view import RunView
 from tests.support.given_costs import FOUR, GROUP, given_costs, program, stated
 from tests.support.recordings import record
 from tests.support.reports import json_of
-from tests.support.scenes import EPOCH
+from tests.support.scenes import EPOCH, history_of
 from tests.support.simulation import CPU, MS, Run, Sensor
 
 RECORDINGS = Path(__file__).parents[3] / "shared/cases/recordings"
@@ -96,11 +96,19 @@ def test_minor_kernels_are_one_row_with_its_own_figures_unless_all_are_asked_for
         ([0.99, 0.005, 0.005], 3),
         ([0.985, 0.005, 0.005, 0.005], 1),
         ([0.5, 0.385, *[0.005] * 23], 5),
-        ([0.001] * 1000, 20),
+        ([0.002] * 500, 20),
+        ([0.0005] * 2000, 1),
     ],
 )
 def test_how_many_kernels_matter(shares, count):
     assert how_many_matter(shares) == count
+
+
+def test_the_answer_says_so_if_no_kernel_is_large():
+    run = Run()
+    for number in range(200):
+        run.launch(f"k{number}", MS, 10)
+    assert "None of the 200 kernels takes as much as 1% of kernel time." in summary(run.history())
 
 
 @pytest.mark.parametrize("running", [False, True])
@@ -144,7 +152,7 @@ def test_kernels_without_figures_are_shown_as_a_group_and_explained_once():
     times, traffic = rows(lines), rows(lines, "Memory and compute")
     assert times["chaser"][-3:] == times["writer"][-3:] == ["group 1", "group 1", "-"]
     assert times["(group 1)"] == ["3.00 s", "1.05 kJ ±2%", "350 W ±2%"]
-    assert (traffic["chaser"][0], traffic["(group 1)"][0]) == ("group 1", "1.02 TiB ±2%")
+    assert (set(traffic["chaser"]), traffic["(group 1)"][0]) == ({"group 1"}, "1.02 TiB ±2%")
     assert [line for line in lines if line.startswith(("Group", "No "))] == [
         "Group 1 is chaser and writer: the readings cannot tell them apart.",
         "No verdict for chaser (a share is not known), nor for writer.",
@@ -250,9 +258,9 @@ def test_each_device_has_its_own_sentence_and_totals():
         "gpu.0.power": Sensor({"idle": 100, "on_gpu": 500}, burst_ms=20),
         "power.package.0": Sensor({"idle": 10, "on_cpu": 60}, burst_ms=20),
     }
-    history = run.history(sensors)
-    history.add(Batch(EPOCH + run.now_ns, trace=Trace(queues=(Queue(2, 77, "demo", 2, CPU),))))
-    lines = summary(history)
+    first, *rest = run.batches(sensors)
+    second_device = Batch(EPOCH, trace=Trace(queues=(Queue(2, 77, "demo", 2, CPU),)))
+    lines = summary(history_of([first, second_device, *rest]))
     assert "In 5.00 s, Test GPU ran kernels for 2.00 s. It used 1.30 kJ" in prose(lines)
     assert "In 5.00 s, Test CPU ran kernels for 1.00 s. It used 100 J" in prose(lines)
-    assert list(rows(lines))[3:] == ["(gpu.0 idle)", "(gpu.0 whole)", "(cpu idle)", "(cpu whole)"]
+    assert list(rows(lines))[3:] == ["(cpu idle)", "(cpu whole)", "(gpu.0 idle)", "(gpu.0 whole)"]

@@ -11,7 +11,7 @@ from glmon.model.metrics import Metric, Unavailable
 from glmon.model.quantities import counted, format_duration, format_energy, listed, short
 from glmon.model.text import capitalised
 from glmon.report import columns
-from glmon.report.breakdown import Breakdown, CostRow
+from glmon.report.breakdown import LARGE_SHARE, Breakdown, CostRow
 from glmon.report.columns import BARE, MODELLED, PLAIN, ReportColumn
 
 VERDICTS = {
@@ -35,6 +35,8 @@ SHARES_NOTE = (
     f" From {NEAR_LIMIT:.0%} on, that limit bounds a kernel."
 )
 _MOST_NAMES = 3
+#: Idle time's share of the energy is given if it is known to within this much of the whole.
+_IDLE_KNOWN = 0.05
 #: What is explained where it is missing, by the word for it.
 _FIGURES = {
     columns.ENERGY: "energy",
@@ -144,7 +146,7 @@ def _device(scope: Scope, device: DeviceCosts) -> str:
     sentences = [f"In {length}, {short(device.whole.name)} ran {' and '.join(parts)}."]
     if energy := device.whole.energy_j:
         idle = next((row.energy_j for row in device.rows if row.name == IDLE), None)
-        known = idle and energy.value and idle.uncertainty < 0.05 * energy.value
+        known = idle and energy.value and idle.uncertainty < _IDLE_KNOWN * energy.value
         part = f", {idle.value / energy.value:.0%} of that while idle" if idle and known else ""
         sentences.append(f"It used {format_energy(energy.value)}{part}.")
     if device.whole.read_bytes and device.whole.written_bytes:
@@ -158,9 +160,12 @@ def _main_kernels(breakdown: Breakdown) -> str:
     if breakdown.kernel_count < 2 or not timed:
         return ""
     first = timed[0]
+    if first.share < LARGE_SHARE:
+        kernels = counted(breakdown.kernel_count, "kernel")
+        return f"None of the {kernels} takes as much as {LARGE_SHARE:.0%} of kernel time."
     sentence = f"{short(first.name)} takes the most kernel time, {first.share:.0%}"
     hungriest = max(timed, key=lambda row: columns.ENERGY.number(row) or 0)
-    if all(columns.ENERGY.number(row) for row in breakdown.large or timed):
+    if all(columns.ENERGY.number(row) for row in breakdown.large):
         energy = format_energy(columns.ENERGY.number(hungriest))
         energy = f"about {energy}" if hungriest.cost.modelled else energy
         which = "and" if hungriest is first else f"and {short(hungriest.name)}"

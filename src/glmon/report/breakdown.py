@@ -14,12 +14,14 @@ from glmon.analysis.study import Study
 from glmon.model.events import Kind, Operation
 from glmon.model.quantities import counted, is_rough
 
-#: A kernel matters with this share of the time, or if those before it leave too much uncovered.
+#: A kernel matters with this share of the time.
 LARGE_SHARE = 0.01
-_COVERED = 0.9
+#: So does one with the first of these, while those before it have less than the second.
+_SMALL_SHARE, _COVERED = 0.001, 0.9
 _MOST_KERNELS = 20
 #: Folding fewer would hide their names to save a line.
 _FEWEST_FOLDED = 3
+#: A point below this share of both limits is in the plot's lower corner.
 _CROWDED = 0.3
 _OTHER_WORK = {
     Kind.TRANSFER: "(transfers)",
@@ -90,8 +92,11 @@ class PlotScale(NamedTuple):
 def how_many_matter(shares: Sequence[float]) -> int:
     """Of shares of the time in falling order, how many get a row before the rest are folded."""
     before = accumulate(shares, initial=0.0)
-    count = sum(s >= LARGE_SHARE or b < _COVERED for s, b in zip(shares, before, strict=False))
-    count = min(count, _MOST_KERNELS)
+    count = sum(
+        share >= (_SMALL_SHARE if covered < _COVERED else LARGE_SHARE)
+        for share, covered in zip(shares, before, strict=False)
+    )
+    count = min(max(count, 1), _MOST_KERNELS)
     return count if len(shares) - count >= _FEWEST_FOLDED else len(shares)
 
 

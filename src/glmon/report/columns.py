@@ -191,9 +191,14 @@ def _moved(heading: str, read: Callable[[CostRow], Estimate | None]) -> ReportCo
     )
 
 
-def _each(column: ReportColumn[CostRow]) -> ReportColumn[CostRow]:
-    """Blank for what is not one operation, where a mean over launches would mean little."""
-    return replace(column, text=lambda row, n: column.text(row, n) if row.operation else "")
+def _each(column: ReportColumn[CostRow], total: ReportColumn[CostRow]) -> ReportColumn[CostRow]:
+    """Blank for what is not one operation. Where `total` has no figure, it reads as that does."""
+
+    def text(row: CostRow, notation: Notation) -> str:
+        shown = total if total.number(row) is None else column
+        return shown.text(row, notation) if row.operation else ""
+
+    return replace(column, text=text)
 
 
 def _of_limit(heading: str, read: Callable[[CostRow], Estimate | None]) -> ReportColumn[CostRow]:
@@ -232,7 +237,9 @@ PLACE: ReportColumn[OperationStats] = ReportColumn(
 )
 
 ENERGY = _drawn("Energy", lambda row: row.cost.energy_j, format_energy)
-ENERGY_EACH = _each(_drawn("Energy/launch", lambda r: r.a_launch(r.cost.energy_j), format_energy))
+ENERGY_EACH = _each(
+    _drawn("Energy/launch", lambda r: r.a_launch(r.cost.energy_j), format_energy), ENERGY
+)
 POWER = _drawn("Power", lambda row: row.cost.watts, _watts)
 BANDWIDTH = _cost(
     "Bandwidth",
@@ -242,12 +249,14 @@ BANDWIDTH = _cost(
 )
 READ = _moved("Read", lambda row: row.cost.read_bytes)
 WRITTEN = _moved("Written", lambda row: row.cost.written_bytes)
-READ_EACH = _each(_moved("Read/launch", lambda row: row.a_launch(row.cost.read_bytes)))
-WRITTEN_EACH = _each(_moved("Written/launch", lambda row: row.a_launch(row.cost.written_bytes)))
+READ_EACH = _each(_moved("Read/launch", lambda row: row.a_launch(row.cost.read_bytes)), READ)
+WRITTEN_EACH = _each(
+    _moved("Written/launch", lambda row: row.a_launch(row.cost.written_bytes)), WRITTEN
+)
 MEMORY = _of_limit("Memory", lambda row: row.cost.memory_share)
 COMPUTE = _of_limit("Compute", lambda row: row.cost.compute_share)
 UNIT: ReportColumn[CostRow] = _each(
-    ReportColumn("Busiest unit", lambda row, _: row.cost.compute_unit or UNKNOWN, COMPUTE.number)
+    ReportColumn("Busiest unit", lambda row, _: row.cost.compute_unit, COMPUTE.number), COMPUTE
 )
 BOUND: ReportColumn[CostRow] = ReportColumn(
     "Bound by",
