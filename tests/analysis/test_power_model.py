@@ -28,7 +28,10 @@ def activity_of(kernels):
 
 
 LEVELS = np.column_stack(
-    [np.ones(len(KERNELS)), *(fit.levels[:-1] for fit in term_levels(activity_of(KERNELS)).values())]
+    [
+        np.ones(len(KERNELS)),
+        *(fit.levels[:-1] for fit in term_levels(activity_of(KERNELS)).values()),
+    ]
 )
 
 

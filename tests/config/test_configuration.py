@@ -6,6 +6,7 @@ import pytest
 
 from glmon.cli.configuration import apply_configuration
 from glmon.cli.main import build_parser
+from glmon.cli.options import feed_options
 from glmon.model.errors import GlmonError
 from tests.support.tools import glmon
 
@@ -52,6 +53,29 @@ def test_the_letter_case_of_names_does_not_matter(path):
 def test_flags_win(path):
     path.write_text(SAVED)
     assert configured("-i", "2", "--theme", "dark") == (2_000_000_000, "dark", *MEANT[2:])
+
+
+@pytest.mark.parametrize("command", ["monitor", "run", "record", "stream", "serve", "doctor"])
+@pytest.mark.parametrize(
+    ("saved", "flags", "expected"),
+    [
+        ("", [], False),
+        ("counters = true", [], True),
+        ("counters = true", ["--no-counters"], False),
+        ("counters = false", ["--counters"], True),
+    ],
+)
+def test_counters_are_off_unless_asked_for(path, command, saved, flags, expected):
+    path.write_text(saved)
+    arguments = build_parser(command).parse_args([*flags, *(["x.glmon"] * (command == "record"))])
+    apply_configuration(arguments)
+    assert feed_options(arguments).counters is expected
+
+
+def test_counters_in_quotes_are_refused(path):
+    path.write_text('counters = "false"')
+    with pytest.raises(GlmonError, match="counters must be true or false, without quotes"):
+        configured()
 
 
 def test_a_themes_path_is_taken_from_the_files_folder(path):

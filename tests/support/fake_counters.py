@@ -21,7 +21,7 @@ SPECS = (
     *(families.ISSUE_ACTIVE, families.TENSOR_ACTIVE, families.FP64_ACTIVE),
     *(families.INTEGER_ACTIVE, families.L1_ACTIVE),
 )
-WRITE_RATE, EU_PERCENT = 2.0**30, 37.0
+WRITE_RATE, IDLE_RATE, EU_PERCENT = 2.0**30, 5e7, 37.0
 BUSY = Unavailable(Reason.DRIVER, "another profiler has the counters")
 BROKEN = Unavailable(Reason.FAILED, "the GPU's sampling broke down")
 FOR_ROOT = Unavailable(Reason.PERMISSION, "for root", remedy="Use --sudo.", needs_sudo=True)
@@ -77,10 +77,17 @@ def is_running(pid):
         return False
 
 
-def load_library(vendor, _search_path):
+def prepare(_vendor, _search_path):
+    return [str(path) for path in FOLDER.glob("libcupti.so")]
+
+
+def load_library(vendor, search_path):
+    libraries = [
+        path.read_text() for folder in search_path for path in Path(folder).glob("libcupti.so")
+    ]
     facts = {"pid": os.getpid(), "parent": os.getppid(), "user": os.geteuid(), "vendor": vendor}
     draft = FOLDER / f"draft{os.getpid()}"
-    draft.write_text(json.dumps({**facts, "environment": dict(os.environ)}))
+    draft.write_text(json.dumps({**facts, "environment": dict(os.environ), "libraries": libraries}))
     draft.rename(FOLDER / f"{boot_ns():020}.json")
     return _Library()
 
@@ -117,11 +124,20 @@ class _Stream:
             (FOLDER / "break").unlink()
             raise ObstacleError(BROKEN)
         periods = range(self._period, boot_ns() // PERIOD_NS)
+        if _has("idle"):
+            return self._read_idle(periods) if last else []
         self._period = periods.stop
         return [
             CounterReading(n * PERIOD_NS, (n + 1) * PERIOD_NS, (read_rate(n), *_OTHERS))
             for n in periods
         ]
+
+    def _read_idle(self, periods):
+        with (FOLDER / "idle").open("a") as log:
+            log.write(".")
+        self._period = periods.stop
+        values = (IDLE_RATE, *[0] * len(_OTHERS))
+        return [CounterReading(periods.start * PERIOD_NS, periods.stop * PERIOD_NS, values)]
 
     def close(self):
         pass

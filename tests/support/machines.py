@@ -176,10 +176,20 @@ class Watch:
 
     _open: ClassVar[list["Watch"]] = []
 
-    def __init__(self, tree, *, counters=None, providers=None, clock=None, paced=False, **settings):
+    def __init__(
+        self,
+        tree,
+        *,
+        counters=None,
+        providers=None,
+        clock=None,
+        paced=False,
+        gpu_counters=False,
+        **settings,
+    ):
         self.clock = clock or ManualClock()
         self.counters = counters
-        self.settings = Settings(0, sysroot=str(tree), **settings)
+        self.settings = Settings(0, sysroot=str(tree), counters=gpu_counters, **settings)
         self.machine = Machine(Sysroot(str(tree)), self.clock, run_tag=self.settings.run_tag)
         if counters is not None:
             self.machine.perf.open = counters.open

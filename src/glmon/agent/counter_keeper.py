@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from glmon.agent.counter_process import HelperProcess
+from glmon.model.batch import Settings
 from glmon.model.clock import SECOND
 from glmon.model.metrics import Metric, Reason, Unavailable
 from glmon.model.platform import Gpu
@@ -24,6 +25,9 @@ OPEN_PATIENCE_S, READ_PATIENCE_S = 30.0, 5.0
 FIRST_RETRY_S, LAST_RETRY_S = 0.5, 30.0
 # Each try takes half a second of CPU.
 _LASTING_RETRY_S = 300.0
+# A reading of an idle GPU takes 6 ms of CPU, which is too much for each of such samples. But work
+# may begin while they are held back, so the samples of `glmon run` never do without.
+_SHORT_INTERVAL_NS = SECOND // 2
 # Another profiler is among these.
 _MAY_PASS = (Reason.FAILED, Reason.DRIVER)
 # A library may not recover from a breakdown in the same process. But only there can it learn to ask
@@ -45,9 +49,10 @@ class _ChangedError(Exception):
 class HelperKeeper:
     """All the waiting is done on a thread of its own. Any thread may call it."""
 
-    def __init__(self, vendor: str, interval_ns: int, starter: int | None) -> None:
+    def __init__(self, vendor: str, settings: Settings, starter: int | None) -> None:
         """`starter` is the socket through which to have the helper run as root, if need be."""
-        self._vendor, self._interval_ns, self._starter = vendor, interval_ns, starter
+        self._vendor, self._interval_ns, self._starter = vendor, settings.interval_ns, starter
+        self._thrifty = settings.interval_ns < _SHORT_INTERVAL_NS and not settings.run_tag
         self._changed = threading.Condition()
         self._wanted: tuple[Gpu, ...] = ()
         self._offers: dict[int, tuple[Metric, ...] | Unavailable] = {}
@@ -146,7 +151,8 @@ class HelperKeeper:
     def _open(self, gpus: tuple[Gpu, ...]) -> None:
         starter = self._starter if self._as_root else None
         self._helper = self._helper or HelperProcess(self._vendor, starter)
-        answer = self._exchange(messages.OpenStreams(gpus, self._interval_ns), OPEN_PATIENCE_S)
+        request = messages.OpenStreams(gpus, self._interval_ns, self._thrifty)
+        answer = self._exchange(request, OPEN_PATIENCE_S)
         assert isinstance(answer, messages.StreamsOpened)
         obstacles = [offer for offer in answer.offers.values() if isinstance(offer, Unavailable)]
         if self._starter is not None and not self._as_root and any(o.needs_sudo for o in obstacles):

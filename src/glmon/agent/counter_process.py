@@ -27,9 +27,11 @@ exec(zlib.decompress(files["glmon/agent/bootstrap.py"]), bootstrap)
 sys.meta_path.insert(0, bootstrap["MemoryImporter"](files))
 """
 _HELPER = "from glmon.providers.gpu.counters.helper import serve\nserve(*{arguments!r})"
+# The opener has made do with empty packages.
 _STARTER = """\
-from glmon.providers.gpu.counters import starter
-descriptors[starter.KEY] = starter.leave_behind(*{arguments!r})
+del sys.modules["glmon"], sys.modules["glmon.providers"]
+from glmon.providers.gpu.counters import starter, state
+descriptors[state.STARTER_KEY] = starter.leave_behind(*{arguments!r})
 """
 _PACKAGES = ("model", "providers")
 # These load a tracer or a profiler, or hide or renumber GPUs.

@@ -14,6 +14,7 @@ from glmon.model.batch import Settings
 from glmon.model.metrics import Burst, Metric, Unavailable
 from glmon.providers.gpu import families
 from glmon.providers.gpu.counters.providers import GpuCounters
+from glmon.providers.gpu.counters.state import STARTER_KEY
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.machine import Machine
 
@@ -31,8 +32,8 @@ class Counting:
     def __init__(
         self, machine: Machine, kinds: Sequence[type[GpuCounters]], settings: Settings
     ) -> None:
-        self._machine, self._interval_ns = machine, settings.interval_ns
-        self._wanted_at_start = settings.counters
+        """`settings` are those that the agent started with."""
+        self._machine, self._settings = machine, settings
         self._kinds = kinds if machine.root.live else ()
         self._lock = threading.Lock()
         self._wanted = False
@@ -102,10 +103,9 @@ class Counting:
                     awake.append(card)
             if awake and kind.vendor not in self._keepers:
                 from glmon.agent.counter_keeper import HelperKeeper
-                from glmon.providers.gpu.counters.starter import KEY
 
-                starter = self._machine.root.root_descriptors.get(KEY)
-                self._keepers[kind.vendor] = HelperKeeper(kind.vendor, self._interval_ns, starter)
+                starter = self._machine.root.root_descriptors.get(STARTER_KEY)
+                self._keepers[kind.vendor] = HelperKeeper(kind.vendor, self._settings, starter)
             if keeper := self._keepers.get(kind.vendor):
                 keeper.want([card.gpu for card in awake])
         if self._keepers:
@@ -139,7 +139,10 @@ class Counting:
         self, offer: tuple[Metric, ...] | Unavailable
     ) -> tuple[Metric, ...] | Unavailable:
         """For counters that were turned on only after `--sudo` had done its work."""
-        too_late = self._machine.sudo_worked and not self._wanted_at_start
+        machine, settings = self._machine, self._settings
+        maybe_later = settings.restarted or not settings.counters
+        no_starter = machine.sudo_worked and STARTER_KEY not in machine.root.root_descriptors
+        too_late = maybe_later and no_starter
         if not (too_late and isinstance(offer, Unavailable) and offer.needs_sudo):
             return offer
         return replace(

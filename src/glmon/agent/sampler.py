@@ -31,7 +31,7 @@ from glmon.providers.sysroot import Sysroot
 
 #: How long the start waits for slow discoveries, such as NVML's. Later ones join when they end.
 START_PATIENCE_NS = 2 * SECOND
-#: The same for the GPUs' counters, where a program is waiting to be started under them.
+#: The same for the GPUs' counters, under `run`, `stream` and `doctor`.
 COUNTERS_PATIENCE_NS = 10 * SECOND
 #: How often to look for devices that came or went.
 WATCH_INTERVAL_NS = 3 * SECOND
@@ -81,7 +81,8 @@ class Sampler:
             done.wait((deadline_ns - self._pacing.monotonic_ns()) / SECOND)
         # Only now: NVML says which GPUs have counters, and may be all that knows of a GPU.
         self._counting.switch(settings.counters)
-        patience_ns = COUNTERS_PATIENCE_NS if settings.run_tag else START_PATIENCE_NS
+        can_wait = settings.run_tag or not settings.trace
+        patience_ns = COUNTERS_PATIENCE_NS if can_wait else START_PATIENCE_NS
         self._counting.wait_until_started(patience_ns / SECOND)
         self._gather()
         self._last_ns = clock.now_ns()

@@ -11,6 +11,7 @@ from glmon.agent import counter_keeper, counting, sampler
 from glmon.agent.workers import PacingClock
 from glmon.model.clock import SECOND, Clock
 from glmon.model.metrics import Reason
+from glmon.providers.gpu.counters.providers import IntelCounters, NvidiaCounters
 from glmon.providers.gpu.nvidia.library import CONTROL_NODE
 from tests.providers.gpu.conftest import GPU_PROVIDERS, LiveTree
 from tests.support import fake_counters, machines
@@ -50,10 +51,7 @@ def begin(tree, library, monkeypatch):
     def begin(*gpus, counters=True, **settings):
         clock = RealClock()
         FakeNvml(monkeypatch, *gpus).clock = clock
-        with monkeypatch.context() as patch:
-            plain = machines.Settings
-            patch.setattr(machines, "Settings", lambda *a, **k: plain(*a, counters=counters, **k))
-            return Watch(tree, providers=GPU_PROVIDERS, clock=clock, **settings)
+        return Watch(tree, providers=GPU_PROVIDERS, clock=clock, gpu_counters=counters, **settings)
 
     return begin
 
@@ -89,6 +87,11 @@ def test_no_remedy_is_offered_or_tried_where_it_would_fail(begin, library, gpu, 
     assert cause in summary(watch)
     assert watch.why(READ).remedy is None
     assert not library.helpers
+
+
+def test_no_remedy_is_promised_by_a_driver_too_old_to_name_the_architecture(begin):
+    why = begin(FakeGpu(gpm=None, architecture=None), counters=False).why(READ)
+    assert (why.summary, why.remedy) == ("not offered by this driver", None)
 
 
 @pytest.mark.parametrize(
@@ -185,9 +188,11 @@ def test_a_hung_helper_delays_one_sample_only(begin, library, monkeypatch):
 def test_after_a_breakdown_a_new_process_starts_and_after_the_next_it_goes_on(begin, library):
     watch = begin(FakeGpu())
     for processes in 2, 2:
+        library.set("slow-start")
         library.set("break")
         watch.step(0.02)
         assert summary(watch) == BROKEN.summary
+        library.clear("slow-start")
         step_until(watch, lambda values: READ in values)
         assert (len(library.helpers), len(library.running)) == (processes, 1)
 
@@ -248,7 +253,7 @@ def test_the_start_waits_for_the_counters_but_not_for_ever(begin, library, monke
     library.set("slow-start")
     monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", SECOND // 10)
     watch = begin(FakeGpu(), run_tag="tag")
-    assert watch.why(READ).starting
+    assert summary(watch) == "still starting"
     assert "gpu.0.tensor_active" in watch.metrics
     watch.sampler.close()
     monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", 60 * SECOND)
@@ -269,10 +274,11 @@ HUNG_HELPERS_AGENT = f"""
 import sys
 sys.path.append({str(REPOSITORY)!r})
 from glmon.agent.counter_keeper import HelperKeeper
+from glmon.model.batch import Settings
 from glmon.model.platform import Gpu
 from tests.support.fake_counters import Controls
 Controls(sys.argv[1], setattr).set("hang")
-HelperKeeper("nvidia", 10**9, None).want([Gpu(0, "GPU")])
+HelperKeeper("nvidia", Settings(0), None).want([Gpu(0, "GPU")])
 sys.stdin.read()
 """
 
@@ -283,3 +289,30 @@ def test_even_a_stopped_helper_dies_with_a_killed_agent(library):
         wait_for(lambda: library.running)
         agent.kill()
     wait_for(lambda: not library.running)
+
+
+@pytest.mark.parametrize(("run_tag", "is_thrifty"), [(None, True), ("tag", False)])
+def test_at_short_intervals_an_idle_gpu_is_not_read_for_each_sample(
+    begin, library, run_tag, is_thrifty
+):
+    library.set("idle")
+    watch = begin(FakeGpu(window_ns=0), interval_ns=SECOND // 20, run_tag=run_tag)
+    rates = [watch.step(0.01)[READ] for _ in range(6)]
+    assert rates == pytest.approx([fake_counters.IDLE_RATE] * 6)
+    assert (len((library.folder / "idle").read_text()) < 6) == is_thrifty
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "vendors"),
+    [
+        ("proc/version", "Linux", []),
+        ("proc/driver/nvidia/params", "Mobile: 0\nRmProfilingAdminOnly: 1", ["nvidia"]),
+        ("proc/driver/nvidia/params", "Mobile: 0\nRmProfilingAdminOnly: 0", []),
+        ("proc/sys/dev/i915/perf_stream_paranoid", 1, ["intel"]),
+        ("proc/sys/dev/xe/observation_paranoid", 1, ["intel"]),
+        ("proc/sys/dev/xe/observation_paranoid", 0, []),
+    ],
+)
+def test_root_is_kept_at_hand_only_for_a_driver_that_asks_for_it(tree, path, content, vendors):
+    root = LiveTree(str(tree.write(path, content)))
+    assert [k.vendor for k in (NvidiaCounters, IntelCounters) if k.may_need_root(root)] == vendors

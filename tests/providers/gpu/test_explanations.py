@@ -119,7 +119,7 @@ def test_a_gpu_given_to_a_guest(tree):
 
 
 def test_counters_that_exist_are_not_called_absent(tree):
-    tree.pci(INTEGRATED, "8086:9a49", driver="i915", card=0)
+    tree.pci(INTEGRATED, "8086:1616", driver="i915", card=0)
     client(tree, 1, 3, 1, {})
     watch = Watch(tree)
     assert {(watch.why(key).reason, watch.why(key).remedy) for key in INTERNALS} == {

@@ -109,8 +109,8 @@ def test_an_old_gpu_and_driver_give_what_they_have(start):
     assert "gpu.0.fan_duty" not in watch.metrics
     for name in ("memory_bandwidth", "eu_active"):
         why = watch.why(f"gpu.0.{name}")
-        assert (why.reason, why.remedy) == (Reason.DRIVER, None)
-        assert "Hopper" in why.summary
+        assert (why.reason, why.remedy) == (Reason.HARDWARE, None)
+        assert "Turing" in why.summary
 
 
 def test_calls_that_block_are_not_made_where_gpm_serves(start):

@@ -55,11 +55,16 @@ def _is_readable(descriptor: int, timeout_ns: int) -> bool:
     return bool(poll.poll(max(0, timeout_ns) / MILLISECOND))
 
 
+def _until(time_ns: int, delay_ns: int) -> float:
+    """The seconds until so long after that time, which is taken to have come."""
+    return max(0, min(delay_ns, time_ns + delay_ns - boot_ns())) / SECOND
+
+
 class _OpenStream:
-    def __init__(self, gpu: Gpu, stream: CounterStream, interval_ns: int) -> None:
+    def __init__(self, gpu: Gpu, stream: CounterStream, terms: messages.OpenStreams) -> None:
         self.cutter = IntervalCutter(gpu.number, stream.metrics)
         self.obstacle: Unavailable | None = None
-        self.interval_ns = interval_ns
+        self._terms = terms
         self._stream = stream
         self._keep_up_ns = self._drain_ns = 0
 
@@ -74,13 +79,22 @@ class _OpenStream:
             elif boot_ns() >= self._keep_up_ns:
                 self._keep_up()
 
+    def count(self, start_ns: int, end_ns: int) -> messages.CountedInterval:
+        if self._terms.thrifty and self.cutter.can_stand_in(end_ns):
+            time.sleep(_until(end_ns, _DELAYS_NS[0]))
+            with self._noting_obstacle():
+                self._read(last=False)
+            if not self.obstacle and self.cutter.can_stand_in(end_ns):
+                return self.cutter.cut(start_ns, end_ns, stand_in=True)
+        self.read_past(end_ns)
+        return self.cutter.cut(start_ns, end_ns)
+
     def read_past(self, time_ns: int) -> None:
-        """An idle GPU's readings are not left held back: work may have begun in them."""
         with self._noting_obstacle():
             for delay_ns in _DELAYS_NS:
                 if self.obstacle or self.cutter.read_ns >= time_ns:
                     return
-                time.sleep(max(0, min(delay_ns, time_ns + delay_ns - boot_ns())) / SECOND)
+                time.sleep(_until(time_ns, delay_ns))
                 self._read(last=True)
 
     def close(self) -> None:
@@ -88,7 +102,7 @@ class _OpenStream:
             self._stream.close()
 
     def _read(self, *, last: bool) -> None:
-        self.cutter.add(self._stream.read(last=last), self.interval_ns)
+        self.cutter.add(self._stream.read(last=last), self._terms.interval_ns)
         self._drain_ns = boot_ns() + _DRAIN_NS
         self._keep_up()
 
@@ -131,24 +145,23 @@ class CounterServer:
 
     def _answer(self, request: messages.Request) -> messages.Answer:
         if isinstance(request, messages.OpenStreams):
-            offers = {gpu.number: self._open(gpu, request.interval_ns) for gpu in request.gpus}
+            offers = {gpu.number: self._open(gpu, request) for gpu in request.gpus}
             return messages.StreamsOpened(offers)
         counted, obstacles = {}, {}
         for number, stream in list(self._streams.items()):
-            stream.read_past(request.end_ns)
-            counted[number] = stream.cutter.cut(*request)
+            counted[number] = stream.count(*request)
             if stream.obstacle:
                 obstacles[number] = stream.obstacle
                 self._streams.pop(number).close()
         return messages.IntervalRead(request.end_ns, counted, obstacles)
 
-    def _open(self, gpu: Gpu, interval_ns: int) -> tuple[Metric, ...] | Unavailable:
+    def _open(self, gpu: Gpu, terms: messages.OpenStreams) -> tuple[Metric, ...] | Unavailable:
         # Opening is slow, and the buffers of those that run must not fill meanwhile.
         for running in self._streams.values():
             running.keep_up()
         try:
             self._library = self._library or load_library(self._vendor, self._search_path)
-            stream = _OpenStream(gpu, self._library.open(gpu), interval_ns)
+            stream = _OpenStream(gpu, self._library.open(gpu), terms)
         except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
             return _explain(error)
         # So that all of the time after the answer is counted.

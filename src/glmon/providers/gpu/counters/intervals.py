@@ -10,15 +10,18 @@ from itertools import repeat
 from operator import add, mul, sub
 
 from glmon.model.clock import MILLISECOND, SECOND
-from glmon.model.metrics import Metric
+from glmon.model.metrics import LONGEST_STEP_NS, Metric
 from glmon.providers.gpu import families
 from glmon.providers.gpu.counters.messages import CountedInterval
 from glmon.providers.gpu.counters.stream import CounterReading
 
-#: A burst's reading holds back to the one before it, if that is no more than 250 ms earlier. This
-#: is clear of that limit, though the monitor may nudge the clock between two samples.
-BREAK_NS = 255 * MILLISECOND
-_LONGEST_STEP_NS = 245 * MILLISECOND
+# The monitor may nudge the clock between two samples, so stamps keep clear of a burst's limit.
+_STEP_NS = LONGEST_STEP_NS - 5 * MILLISECOND
+#: After this long, a burst's reading is not taken to hold back to the one before it.
+BREAK_NS = LONGEST_STEP_NS + 5 * MILLISECOND
+# A stream holds an idle GPU's readings back for about a second.
+_LONGEST_HOLD_NS = 1500 * MILLISECOND
+_IDLE_PERCENT = 1
 # A device's clock is mapped to ours anew at each read, which moves its stamps by less than this.
 _JITTER_NS = 100_000
 # No stream leaves its GPU unread for so long, so the machine was suspended.
@@ -45,6 +48,8 @@ class IntervalCutter:
         #: The end of the newest reading.
         self.read_ns = 0
         self._ids = tuple(available)
+        self._activity_id = families.EU_ACTIVE.id_of(gpu_number)
+        self._newest: Sequence[float] = ()
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._rows: list[Sequence[float]] = []
@@ -59,7 +64,7 @@ class IntervalCutter:
                 start_ns = self.read_ns
             if not 0 < end_ns - start_ns <= _LONGEST_READING_NS:
                 continue
-            self.read_ns = end_ns
+            self.read_ns, self._newest = end_ns, values
             if follows and len(rows) > self._sent and start_ns - starts[-1] < shortest_ns:
                 share = (end_ns - start_ns) / (end_ns - starts[-1])
                 rows[-1] = [old + (new - old) * share for old, new in zip(rows[-1], values)]
@@ -69,10 +74,18 @@ class IntervalCutter:
                 ends.append(end_ns)
                 rows.append(values)
 
-    def cut(self, start_ns: int, end_ns: int) -> CountedInterval:
-        """Forgets what lies before `end_ns`."""
-        columns = self._columns(self._rows)
-        means = self._means(columns, start_ns, end_ns)
+    def can_stand_in(self, until_ns: int) -> bool:
+        """Whether the newest reading is recent, and that of an idle GPU."""
+        activity = dict(zip(self._ids, self._newest)).get(self._activity_id, 100)
+        return activity < _IDLE_PERCENT and 0 < until_ns - self.read_ns <= _LONGEST_HOLD_NS
+
+    def cut(self, start_ns: int, end_ns: int, *, stand_in: bool = False) -> CountedInterval:
+        """Forgets what lies before `end_ns`. A stand-in counts in the means alone."""
+        starts, ends, rows = self._starts, self._ends, self._rows
+        if stand_in:
+            starts, ends, rows = [*starts, self.read_ns], [*ends, end_ns], [*rows, self._newest]
+        columns = self._columns(rows)
+        means = _means(starts, ends, columns, start_ns, end_ns)
         sent, due = self._sent, max(self._sent, bisect_left(self._starts, end_ns))
         times_ns, indices = self._steps(sent, due)
         if indices == list(range(sent, due)):
@@ -90,18 +103,6 @@ class IntervalCutter:
             columns.append(list(map(add, *(columns[way] for way in self._ways))))
         return columns
 
-    def _means(self, columns: Sequence[Sequence[float]], start_ns: int, end_ns: int) -> list[float]:
-        first, last = bisect_right(self._ends, start_ns), bisect_left(self._starts, end_ns)
-        if first >= last:
-            return []
-        lengths = list(map(float, map(sub, self._ends[first:last], self._starts[first:last])))
-        lengths[0] -= max(0, start_ns - self._starts[first])
-        lengths[-1] -= max(0, self._ends[last - 1] - end_ns)
-        covered_ns = sum(lengths)
-        if not covered_ns or covered_ns < _LEAST_COVERED * (end_ns - start_ns):
-            return []
-        return [sum(map(mul, column[first:last], lengths)) / covered_ns for column in columns]
-
     def _steps(self, first: int, last: int) -> tuple[list[int], list[int]]:
         """The stamps of a burst that holds over just the time of those rows, and each one's row."""
         times_ns: list[int] = []
@@ -117,14 +118,33 @@ class IntervalCutter:
                     continue
                 times_ns.append(start_ns)
                 indices.append(index)
-            if (length_ns := end_ns - start_ns) > _LONGEST_STEP_NS:
-                count = -(-length_ns // _LONGEST_STEP_NS)
+            if (length_ns := end_ns - start_ns) > _STEP_NS:
+                count = -(-length_ns // _STEP_NS)
                 times_ns += (start_ns + length_ns * step // count for step in range(1, count))
                 indices += repeat(index, count - 1)
             times_ns.append(sent_ns := end_ns)
             indices.append(index)
         self._sent_ns = sent_ns
         return times_ns, indices
+
+
+def _means(
+    starts: list[int],
+    ends: list[int],
+    columns: Sequence[Sequence[float]],
+    start_ns: int,
+    end_ns: int,
+) -> list[float]:
+    first, last = bisect_right(ends, start_ns), bisect_left(starts, end_ns)
+    if first >= last:
+        return []
+    lengths = list(map(float, map(sub, ends[first:last], starts[first:last])))
+    lengths[0] -= max(0, start_ns - starts[first])
+    lengths[-1] -= max(0, ends[last - 1] - end_ns)
+    covered_ns = sum(lengths)
+    if not covered_ns or covered_ns < _LEAST_COVERED * (end_ns - start_ns):
+        return []
+    return [sum(map(mul, column[first:last], lengths)) / covered_ns for column in columns]
 
 
 def _rounded(values: Sequence[float]) -> array[float]:

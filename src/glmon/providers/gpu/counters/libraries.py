@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,19 @@ def search_path() -> list[str]:
     folders = [*sys.path, *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
     folders += (os.path.join(toolkit, part) for toolkit in toolkits for part in parts)
     return list(filter(os.path.isabs, folders))
+
+
+def prepare(vendor: str, search_path: Sequence[str]) -> list[str]:
+    """Imports what `load_library` will. Returns the libraries that it may take from that path."""
+    if vendor != "nvidia":
+        importlib.import_module(f"{__package__}.level_zero.library")
+        return []
+    importlib.import_module(f"{__package__}.cupti.library")
+    from glmon.providers.gpu.counters.cupti.installations import _files
+
+    anyway = set(map(os.path.realpath, _files(())))
+    found = dict.fromkeys(map(os.path.realpath, _files(search_path)))
+    return [path for path in found if path not in anyway]
 
 
 def load_library(vendor: str, search_path: Sequence[str]) -> CounterLibrary:

@@ -25,6 +25,8 @@ class OpenStreams(NamedTuple):
     gpus: tuple[Gpu, ...]
     #: About how far apart samples are.
     interval_ns: int
+    #: Whether an idle GPU's readings may be held back, with its last one standing in for them.
+    thrifty: bool
 
 
 class ReadInterval(NamedTuple):
@@ -69,7 +71,8 @@ def send_request(channel: socket.socket, request: Request) -> None:
 def parse_request(line: bytes) -> Request:
     fields = json.loads(line)
     if "gpus" in fields:
-        return OpenStreams(tuple(Gpu(**gpu) for gpu in fields["gpus"]), int(fields["interval_ns"]))
+        gpus = tuple(Gpu(**gpu) for gpu in fields["gpus"])
+        return OpenStreams(gpus, int(fields["interval_ns"]), bool(fields["thrifty"]))
     return ReadInterval(int(fields["start_ns"]), int(fields["end_ns"]))
 
 

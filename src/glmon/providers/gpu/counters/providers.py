@@ -30,6 +30,8 @@ class GpuCounters(Provider):
     vendor: ClassVar[str]
     #: Why they are off unless asked for.
     price: ClassVar[str]
+    #: What can be had without them, with `{}` for the GPU's number.
+    alternative: ClassVar[str] = ""
 
     @classmethod
     def cards(cls, machine: Machine) -> list[Card]:
@@ -81,7 +83,8 @@ class GpuCounters(Provider):
             Reason.UNSUPPORTED,
             "needs --counters",
             remedy=f"Run glmon with --counters, or press C on its screen. {self.price}",
-            detail="It takes the counters inside the GPU, which are read only on request.",
+            detail="It takes the counters inside the GPU, which are read only on request."
+            + self.alternative.format(card.number),
         )
 
 
@@ -96,6 +99,7 @@ class NvidiaCounters(GpuCounters):
     vendor = "nvidia"
     source = "CUPTI"
     price = "That locks out other profilers, such as Nsight Compute, and takes about 200 MiB."
+    alternative = " From Hopper on, gpu.{}.memory_bandwidth gives reads and writes together."
     checked = Checked.HARDWARE
     synthetic_only = "GPUs other than Hopper, several GPUs, and profiling for root only"
     specs = (

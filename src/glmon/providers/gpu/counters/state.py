@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from glmon.model.metrics import Burst, Metric, Unavailable
 
+#: Of the socket of root's starter, among the descriptors that `--sudo` opened.
+STARTER_KEY = "counters' starter"
+
 
 @dataclass
 class CounterState:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from glmon.model.metrics import Quality
+from glmon.model.metrics import Quality, Reason, Unavailable
 from glmon.providers.base import Reading
 from glmon.providers.gpu import families
 from glmon.providers.gpu.gauges import Gauge, KeepUp, gauge, missing, polled_gauge, throttle_gauge
@@ -29,7 +29,9 @@ class NvmlGauges:
         self._gpu, self._clock = gpu, machine.clock
         self.power_buffer = PowerBuffer(gpu, machine.clock)
         self._counters = GpmGauges(machine, self._gpu, self.power_buffer.note_use)
-        machine.counters.capable[gpu.card.number] = not gpu.counters_lack
+        self._names_architecture = bool(gpu.fixed("Architecture"))
+        if gpu.counters_lack or self._names_architecture:
+            machine.counters.capable[gpu.card.number] = not gpu.counters_lack
         self._used_bytes: float | None = None
         self._memory_version, self._memory_size = _memory_layout(gpu.api, gpu.handle)
         # Where main memory is the GPU's, the driver calls it idle whatever happens.
@@ -75,6 +77,10 @@ class NvmlGauges:
         yield from self._memory()
         if lack := self._gpu.counters_lack:
             yield missing(self._gpu.card, lack, *families.INTERNALS)
+        elif not self._names_architecture:
+            evidence = ("NVML does not name its architecture", self._gpu.card.evidence)
+            unknown = Unavailable(Reason.UNSUPPORTED, "not offered by this driver", evidence)
+            yield missing(self._gpu.card, unknown, *families.INTERNALS)
 
     def _find_means(self) -> UtilisationMeans | None:
         if self._gpu.is_mig_enabled:
