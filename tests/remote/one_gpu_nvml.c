@@ -53,3 +53,9 @@ int nvmlDeviceGetUtilizationRates(void *handle, unsigned *rates)
     rates[0] = 73;
     return 0;
 }
+
+int nvmlDeviceGetArchitecture(void *handle, unsigned *architecture)
+{
+    *architecture = 9;
+    return 0;
+}
