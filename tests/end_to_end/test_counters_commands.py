@@ -1,7 +1,6 @@
 """--counters through the commands, with CUPTI's real host half over a stand-in for the GPU."""
 
 import json
-import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -64,15 +63,16 @@ def test_a_run_is_counted_from_its_first_moment_to_its_last(fake, tmp_path, over
     path = tmp_path / "run.glmon"
     program = sys.executable, "-c", "import time; print(time.time_ns())"
     with Sshd(variables=fake.variables) if over_ssh else nullcontext() as sshd:
-        flags = ["--counters", "--record", path, *(sshd.options() if sshd else ())]
+        flags = ["--counters", "-i", "1h", "--record", path, *(sshd.options() if sshd else ())]
         result = glmon("run", *flags, "--", *program)
         wait_for(lambda: not (sshd and sshd.processes()))
     assert result.returncode == 0, result.stderr
     with open_recording(path) as recording:
         (timeline,) = recording.timelines
-        metric = by_name({m.id: m for m in timeline.state().catalogue}, "memory_read")
-        READINGS
-    assert not fake.gpu.enabled
+        metric = by_name(timeline.state().catalogue, "memory_read")
+        times_ns, _ = timeline.bursts(metric.id)
+    assert times_ns[0] < int(result.stdout) < times_ns[-1]
+    assert len(times_ns) > 20
 
 
 @pytest.mark.parametrize("over_ssh", [False, True])

@@ -51,7 +51,7 @@ class HelperKeeper:
 
     def __init__(self, vendor: str, settings: Settings, starter: int | None) -> None:
         """`starter` is the socket through which to have the helper run as root, if need be."""
-        self._vendor, self._interval_ns, self._starter = vendor, settings.interval_ns, starter
+        self._vendor, self._starter = vendor, starter
         self._thrifty = settings.interval_ns < _SHORT_INTERVAL_NS and not settings.run_tag
         self._changed = threading.Condition()
         self._wanted: tuple[Gpu, ...] = ()
@@ -151,8 +151,7 @@ class HelperKeeper:
     def _open(self, gpus: tuple[Gpu, ...]) -> None:
         starter = self._starter if self._as_root else None
         self._helper = self._helper or HelperProcess(self._vendor, starter)
-        request = messages.OpenStreams(gpus, self._interval_ns, self._thrifty)
-        answer = self._exchange(request, OPEN_PATIENCE_S)
+        answer = self._exchange(messages.OpenStreams(gpus, self._thrifty), OPEN_PATIENCE_S)
         assert isinstance(answer, messages.StreamsOpened)
         obstacles = [offer for offer in answer.offers.values() if isinstance(offer, Unavailable)]
         if self._starter is not None and not self._as_root and any(o.needs_sudo for o in obstacles):

@@ -14,7 +14,7 @@ from glmon.model.batch import Settings
 from glmon.model.metrics import Burst, Metric, Unavailable
 from glmon.providers.gpu import families
 from glmon.providers.gpu.counters.providers import GpuCounters
-from glmon.providers.gpu.counters.state import STARTER_KEY
+from glmon.providers.gpu.counters.state import LEAST_COVERED, STARTER_KEY
 from glmon.providers.gpu.inventory import Card
 from glmon.providers.machine import Machine
 
@@ -40,8 +40,16 @@ class Counting:
         self._keepers: dict[str, HelperKeeper] = {}
         self._asleep: dict[int, Unavailable] = {}
         self._asked: list[HelperKeeper] = []
-        self._end_ns = self._offset_ns = 0
+        self._offset_ns = 0
+        #: The sample so far, and on the boot clock the part of it that was last asked for.
+        self._sample_ns = self._part_ns = (0, 0)
+        #: By GPU and its metrics: the time that has been read, and each one's integral over it.
+        self._sums: dict[tuple[int, tuple[str, ...]], tuple[int, list[float]]] = {}
         self._basis: object = None
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._wanted
 
     @property
     def is_under_way(self) -> bool:
@@ -61,22 +69,33 @@ class Counting:
             keeper.wait_until_started(deadline_s - time.monotonic())
 
     def ask(self, start_ns: int, end_ns: int) -> None:
-        """For a sample's interval. The helpers work while the providers are read."""
+        """For the sample that began at `start_ns`, as far as `end_ns`. It may be asked again.
+
+        The helpers work while the providers are read.
+        """
+        if start_ns != self._sample_ns[0]:
+            self._sample_ns, self._sums = (start_ns, start_ns), {}
         self._offset_ns = offset_ns = self._machine.clock.offset_ns
-        self._end_ns = end_ns - offset_ns
+        self._part_ns = self._sample_ns[1] - offset_ns, end_ns - offset_ns
+        self._sample_ns = start_ns, end_ns
         with self._lock:
             self._choose_gpus()
-            keepers = self._keepers.values()
-            self._asked = [each for each in keepers if each.ask(start_ns - offset_ns, self._end_ns)]
+            self._asked = [each for each in self._keepers.values() if each.ask(*self._part_ns)]
 
     def collect(self) -> bool:
         """Waits for the answers. Returns whether the providers are to be discovered anew."""
         state, deadline_s = self._machine.counters, time.monotonic() + ANSWER_PATIENCE_S
-        state.means, state.bursts = {}, {}
+        state.bursts = {}
         for keeper in list(self._keepers.values()):
             patience_s = deadline_s - time.monotonic() if keeper in self._asked else 0
             for answer in keeper.take_answers(patience_s):
                 self._take_in(answer)
+        least_ns = LEAST_COVERED * (self._sample_ns[1] - self._sample_ns[0])
+        state.means = {
+            number: {key: integral / read_ns for key, integral in zip(metric_ids, integrals)}
+            for (number, metric_ids), (read_ns, integrals) in self._sums.items()
+            if read_ns >= least_ns
+        }
         with self._lock:
             state.wanted, state.offers = self._wanted, dict(self._asleep)
             for keeper in self._keepers.values():
@@ -124,11 +143,14 @@ class Counting:
                 card.held_awake = any(m.id == wanted and not m.unavailable for m in offer)
 
     def _take_in(self, answer: IntervalRead) -> None:
-        state = self._machine.counters
+        state, (start_ns, end_ns) = self._machine.counters, self._part_ns
         for number, counted in answer.counted.items():
             # A late answer's means belong to a sample that has gone.
-            if answer.end_ns == self._end_ns:
-                state.means[number] = dict(zip(counted.metric_ids, counted.means))
+            if answer.end_ns == end_ns and counted.means:
+                key, length_ns = (number, counted.metric_ids), end_ns - start_ns
+                read_ns, before = self._sums.get(key, (0, [0.0] * len(counted.means)))
+                integrals = [old + mean * length_ns for old, mean in zip(before, counted.means)]
+                self._sums[key] = read_ns + length_ns, integrals
             times_ns = tuple(map(add, counted.times_ns, repeat(self._offset_ns)))
             state.bursts.setdefault(number, []).extend(
                 Burst(metric_id, times_ns, tuple(values))

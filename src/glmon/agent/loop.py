@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _SHORTEST_LAST_SAMPLE_NS = 50 * MILLISECOND
 # Nearer to a sample than this, the sample itself reads whatever is due.
 _LEAST_ROOM_TO_KEEP_UP_NS = 30 * MILLISECOND
+# Between samples that are well over this far apart, the counters' fine readings go out alone.
+_FINE_READINGS_NS = 3 * SECOND
 # After its input ends, the agent leaves in this long even if nobody takes what it has left.
 _FAREWELL_S = 10
 # Events that a slow link has not taken in this long go as summaries.
@@ -128,6 +130,14 @@ class Agent:
 
     def _wait_until(self, due_ns: int, sampler: Sampler) -> bool:
         """Returns early, and True, on being told to stop."""
+        while due_ns - boot_ns() > _FINE_READINGS_NS + _FINE_READINGS_NS // 3:
+            if self._keep_up_until(boot_ns() + _FINE_READINGS_NS, sampler):
+                return True
+            if batch := sampler.take_fine_readings():
+                self._samples.put(batch)
+        return self._keep_up_until(due_ns, sampler)
+
+    def _keep_up_until(self, due_ns: int, sampler: Sampler) -> bool:
         while (pause_ns := sampler.keep_up()) < due_ns - boot_ns() - _LEAST_ROOM_TO_KEEP_UP_NS:
             if self._stopping.wait(pause_ns / SECOND):
                 return True

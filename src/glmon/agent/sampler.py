@@ -133,6 +133,15 @@ class Sampler:
         self._start_background_work(due)
         return self._with_news(batch)
 
+    def take_fine_readings(self) -> Batch | None:
+        """The counters' so far, and their news, for which a sample is too far off to wait."""
+        if not (self._counting.is_wanted or self._machine.counters.wanted):
+            return None
+        now_ns = self._clock.now_ns()
+        self._counting.ask(self._last_ns, now_ns)
+        self._gather()
+        return self._with_news(Batch(now_ns, bursts=self._take_bursts()))
+
     def note_traced(self, devices: Iterable[Device]) -> None:
         """Looks up the cache size of each GPU that a traced program uses, once."""
         from glmon.providers.gpu.caches import cache_size

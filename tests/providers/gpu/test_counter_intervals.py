@@ -28,9 +28,9 @@ def at(milliseconds):
     return START + round(milliseconds * MILLISECOND)
 
 
-def cutter_with(*spans, interval_ns=SECOND, metrics=(READ,)):
+def cutter_with(*spans, metrics=(READ,)):
     cutter = IntervalCutter(0, metrics)
-    cutter.add([CounterReading(at(a), at(b), values) for a, b, *values in spans], interval_ns)
+    cutter.add([CounterReading(at(a), at(b), values) for a, b, *values in spans])
     return cutter
 
 
@@ -84,23 +84,27 @@ def test_bandwidth_is_the_sum_only_where_the_stream_lacks_it():
     assert own.cut(at(0), at(10)).means == [1, 2, 7]
 
 
-@pytest.mark.parametrize("interval_ms", [50, 1000, 60_000])
+@pytest.mark.parametrize("interval_ms", [50, 1000, 20_000])
 def test_samples_and_bursts_both_add_up_to_what_was_counted(interval_ms):
     dice, spans, now = random.Random(interval_ms), [], 0
-    while now < 60_000:
-        end = min(60_000, now + (dice.uniform(200, 1200) if dice.random() < 1e-3 else 1.5))
+    while now < 20_000:
+        end = min(20_000, now + (dice.uniform(200, 1200) if dice.random() < 1e-3 else 1.5))
         spans.append((now, now := end, dice.uniform(0, 3e12)))
     truth = sum((at(b) - at(a)) * value for a, b, value in spans)
-    cutter = cutter_with(*spans, interval_ns=interval_ms * MILLISECOND)
-    edges = range(0, 60_001, interval_ms)[:41]
+    cutter = cutter_with(*spans)
+    edges = range(0, 20_001, interval_ms)
     parts = [cutter.cut(at(a), at(b)) for a, b in pairwise(edges)]
     by_samples = sum(part.means[0] for part in parts) * interval_ms * MILLISECOND
-    if edges[-1] < 60_000:
-        parts.append(cutter.cut(at(edges[-1]), at(60_000)))
-        by_samples += parts[-1].means[0] * (60_000 - edges[-1]) * MILLISECOND
     assert by_samples == pytest.approx(truth, rel=1e-9)
     line = steps(*parts)
-    assert sum(b - a for a, b, _ in line) == 60 * SECOND
-    assert sum((b - a) * value for a, b, value in line) == pytest.approx(truth, rel=3e-5)
+    assert sum(b - a for a, b, _ in line) == 20 * SECOND
+    assert sum((b - a) * value for a, b, value in line) == pytest.approx(truth, rel=2**-12)
+    # Cutting the bits off, not rounding, would lose 17 times this.
+    rounded = sum(value for a, b, value in line if b - a < 2 * MILLISECOND)
+    assert rounded == pytest.approx(sum(v for a, b, v in spans if b - a < 2), rel=1e-5)
     assert all(struct.unpack("<Q", struct.pack("<d", v))[0] % 2**41 == 0 for _, _, v in line)
-    assert interval_ms < 60_000 or len(line) < 8192 < len(spans)
+
+
+def test_what_nobody_asks_for_is_not_kept_for_ever():
+    counted = cutter_with(*((ms, ms + 1, 1) for ms in range(20_000))).cut(at(0), at(20_000))
+    assert (counted.means, len(steps(counted))) == ([], 1 << 14)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 
 import pynvml
 import pytest
@@ -136,6 +137,20 @@ def test_samples_add_up_to_the_bytes_counted_and_bursts_carry_every_reading(begi
     assert [v for b in bursts for v in b.values][1:] == pytest.approx(truths, rel=2**-12)
     assert len({burst.metric for burst in batches[1].bursts}) == 10
     assert watch.metrics[BOTH].source == "CUPTI"
+
+
+def test_fine_readings_can_go_ahead_of_a_sample_whose_mean_is_still_of_all_of_it(begin):
+    watch = begin(FakeGpu())
+    time.sleep(0.05)
+    early = watch.sampler.take_fine_readings()
+    values, sample, offset_ns = watch.step(0.2), watch.batch.sample, watch.clock.offset_ns
+    truth = fake_counters.bytes_read(sample.start_ns - offset_ns, sample.end_ns - offset_ns)
+    assert values[READ] * (sample.end_ns - sample.start_ns) / SECOND == pytest.approx(truth)
+    first, second = (
+        next(b for b in each.bursts if b.metric == READ) for each in (early, watch.batch)
+    )
+    assert second.times_ns[0] - first.times_ns[-1] == fake_counters.PERIOD_NS
+    assert early.sample is None
 
 
 def test_turning_them_off_ends_the_helper_between_samples_and_gpm_takes_over(begin, library):

@@ -22,8 +22,8 @@ from glmon.providers.gpu.counters.stream import CounterLibrary, CounterStream, O
 
 # How long after a moment to read for it, and to try again while the readings end before it.
 _DELAYS_NS = tuple(count * MILLISECOND for count in (4, 12, 40, 120))
-# Between samples that are further apart, this bounds what a stream holds.
-_DRAIN_NS = 3 * SECOND
+# Bounds what a stream holds, if the agent does not ask.
+_DRAIN_NS = 5 * SECOND
 _LONGEST_REQUEST = 1 << 16
 
 
@@ -61,10 +61,10 @@ def _until(time_ns: int, delay_ns: int) -> float:
 
 
 class _OpenStream:
-    def __init__(self, gpu: Gpu, stream: CounterStream, terms: messages.OpenStreams) -> None:
+    def __init__(self, gpu: Gpu, stream: CounterStream, *, thrifty: bool) -> None:
         self.cutter = IntervalCutter(gpu.number, stream.metrics)
         self.obstacle: Unavailable | None = None
-        self._terms = terms
+        self._thrifty = thrifty
         self._stream = stream
         self._keep_up_ns = self._drain_ns = 0
 
@@ -80,7 +80,7 @@ class _OpenStream:
                 self._keep_up()
 
     def count(self, start_ns: int, end_ns: int) -> messages.CountedInterval:
-        if self._terms.thrifty and self.cutter.can_stand_in(end_ns):
+        if self._thrifty and self.cutter.can_stand_in(end_ns):
             time.sleep(_until(end_ns, _DELAYS_NS[0]))
             with self._noting_obstacle():
                 self._read(last=False)
@@ -102,7 +102,7 @@ class _OpenStream:
             self._stream.close()
 
     def _read(self, *, last: bool) -> None:
-        self.cutter.add(self._stream.read(last=last), self._terms.interval_ns)
+        self.cutter.add(self._stream.read(last=last))
         self._drain_ns = boot_ns() + _DRAIN_NS
         self._keep_up()
 
@@ -145,7 +145,7 @@ class CounterServer:
 
     def _answer(self, request: messages.Request) -> messages.Answer:
         if isinstance(request, messages.OpenStreams):
-            offers = {gpu.number: self._open(gpu, request) for gpu in request.gpus}
+            offers = {gpu.number: self._open(gpu, thrifty=request.thrifty) for gpu in request.gpus}
             return messages.StreamsOpened(offers)
         counted, obstacles = {}, {}
         for number, stream in list(self._streams.items()):
@@ -155,13 +155,13 @@ class CounterServer:
                 self._streams.pop(number).close()
         return messages.IntervalRead(request.end_ns, counted, obstacles)
 
-    def _open(self, gpu: Gpu, terms: messages.OpenStreams) -> tuple[Metric, ...] | Unavailable:
+    def _open(self, gpu: Gpu, *, thrifty: bool) -> tuple[Metric, ...] | Unavailable:
         # Opening is slow, and the buffers of those that run must not fill meanwhile.
         for running in self._streams.values():
             running.keep_up()
         try:
             self._library = self._library or load_library(self._vendor, self._search_path)
-            stream = _OpenStream(gpu, self._library.open(gpu), terms)
+            stream = _OpenStream(gpu, self._library.open(gpu), thrifty=thrifty)
         except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
             return _explain(error)
         # So that all of the time after the answer is counted.

@@ -13,6 +13,7 @@ from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.metrics import LONGEST_STEP_NS, Metric
 from glmon.providers.gpu import families
 from glmon.providers.gpu.counters.messages import CountedInterval
+from glmon.providers.gpu.counters.state import LEAST_COVERED
 from glmon.providers.gpu.counters.stream import CounterReading
 
 # The monitor may nudge the clock between two samples, so stamps keep clear of a burst's limit.
@@ -26,10 +27,8 @@ _IDLE_PERCENT = 1
 _JITTER_NS = 100_000
 # No stream leaves its GPU unread for so long, so the machine was suspended.
 _LONGEST_READING_NS = 30 * SECOND
-# With less of it read, an interval has no mean: its fine readings tell of the part that was.
-_LEAST_COVERED = 0.99
-# Readings are joined to keep a sample's to about this many. At 1.5 ms, that is past 12 s.
-_MOST_READINGS = 8192
+# The agent asks every few seconds. If it has been stopped, older readings than these are lost.
+_MOST_READINGS = 1 << 14
 # Veltkamp's splitting with this factor rounds to the nearest number of 12 significant bits.
 _SPLITTER = float(2 ** (53 - 12) + 1)
 
@@ -56,23 +55,17 @@ class IntervalCutter:
         #: How many of those have gone out as fine readings, and the stamp of the last that did.
         self._sent, self._sent_ns = 0, -BREAK_NS
 
-    def add(self, readings: Iterable[CounterReading], interval_ns: int) -> None:
+    def add(self, readings: Iterable[CounterReading]) -> None:
         starts, ends, rows = self._starts, self._ends, self._rows
-        shortest_ns = interval_ns // _MOST_READINGS
         for start_ns, end_ns, values in readings:
-            if follows := start_ns - self.read_ns <= _JITTER_NS:
+            if start_ns - self.read_ns <= _JITTER_NS:
                 start_ns = self.read_ns
-            if not 0 < end_ns - start_ns <= _LONGEST_READING_NS:
-                continue
-            self.read_ns, self._newest = end_ns, values
-            if follows and len(rows) > self._sent and start_ns - starts[-1] < shortest_ns:
-                share = (end_ns - start_ns) / (end_ns - starts[-1])
-                rows[-1] = [old + (new - old) * share for old, new in zip(rows[-1], values)]
-                ends[-1] = end_ns
-            else:
+            if 0 < end_ns - start_ns <= _LONGEST_READING_NS:
+                self.read_ns, self._newest = end_ns, values
                 starts.append(start_ns)
                 ends.append(end_ns)
                 rows.append(values)
+        self._forget(max(0, len(rows) - _MOST_READINGS))
 
     def can_stand_in(self, until_ns: int) -> bool:
         """Whether the newest reading is recent, and that of an idle GPU."""
@@ -92,10 +85,13 @@ class IntervalCutter:
             values = [_rounded(column[sent:due]) for column in columns]
         else:
             values = [_rounded([column[index] for index in indices]) for column in columns]
-        past = bisect_right(self._ends, end_ns)
-        del self._starts[:past], self._ends[:past], self._rows[:past]
-        self._sent = due - past
+        self._sent = due
+        self._forget(bisect_right(self._ends, end_ns))
         return CountedInterval(self._ids, means, array("q", times_ns), values)
+
+    def _forget(self, count: int) -> None:
+        del self._starts[:count], self._ends[:count], self._rows[:count]
+        self._sent = max(0, self._sent - count)
 
     def _columns(self, rows: Sequence[Sequence[float]]) -> list[Sequence[float]]:
         columns: list[Sequence[float]] = list(zip(*rows))
@@ -142,7 +138,7 @@ def _means(
     lengths[0] -= max(0, start_ns - starts[first])
     lengths[-1] -= max(0, ends[last - 1] - end_ns)
     covered_ns = sum(lengths)
-    if not covered_ns or covered_ns < _LEAST_COVERED * (end_ns - start_ns):
+    if not covered_ns or covered_ns < LEAST_COVERED * (end_ns - start_ns):
         return []
     return [sum(map(mul, column[first:last], lengths)) / covered_ns for column in columns]
 

@@ -23,14 +23,12 @@ class OpenStreams(NamedTuple):
     """Answered by `StreamsOpened`."""
 
     gpus: tuple[Gpu, ...]
-    #: About how far apart samples are.
-    interval_ns: int
     #: Whether an idle GPU's readings may be held back, with its last one standing in for them.
     thrifty: bool
 
 
 class ReadInterval(NamedTuple):
-    """A sample's, on the boot clock. Answered by `IntervalRead`."""
+    """A sample's, or a part of a long one, on the boot clock. Answered by `IntervalRead`."""
 
     start_ns: int
     end_ns: int
@@ -72,7 +70,7 @@ def parse_request(line: bytes) -> Request:
     fields = json.loads(line)
     if "gpus" in fields:
         gpus = tuple(Gpu(**gpu) for gpu in fields["gpus"])
-        return OpenStreams(gpus, int(fields["interval_ns"]), bool(fields["thrifty"]))
+        return OpenStreams(gpus, bool(fields["thrifty"]))
     return ReadInterval(int(fields["start_ns"]), int(fields["end_ns"]))
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from glmon.model.metrics import Burst, Metric, Unavailable
 
+#: With less of it read, an interval has no mean. Its fine readings tell of the part that was.
+LEAST_COVERED = 0.99
 #: Of the socket of root's starter, among the descriptors that `--sudo` opened.
 STARTER_KEY = "counters' starter"
 
