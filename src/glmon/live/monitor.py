@@ -40,7 +40,7 @@ _LAST_EVENTS_NS = 750 * MILLISECOND
 _CANNOT_START, _FALSE_START_S = (126, 127), 1.0
 _M_ARENA_MAX = -8
 _TRIM_EVERY_S = 2.0
-_COUNTERS_ON = "GPU counters on. They lock out other profilers, and keep the GPU awake."
+_COUNTERS_ON = "GPU counters on, where a GPU has them. They lock out profilers, and keep it awake."
 _COUNTERS_OFF = "GPU counters off. Other profilers can use the GPU."
 
 

@@ -48,12 +48,13 @@ def built_in_providers(linux: bool) -> list[type[Provider]]:
         # Ahead of the GPUs: an APU's own figures for main memory can wrap.
         MemoryController,
         NvidiaCounters,
-        IntelCounters,
         Nvml,
         NvmlPcie,
         NvmlProcesses,
         Amd,
         IntelPmu,
+        # Its busy may leave out video, so it takes the place of time awake alone.
+        IntelCounters,
         IntelSysfs,
         SocGpus,
         DrmClients,

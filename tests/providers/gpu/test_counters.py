@@ -292,13 +292,13 @@ from glmon.agent.counter_keeper import HelperKeeper
 from glmon.model.batch import Settings
 from glmon.model.platform import Gpu
 from tests.support.fake_counters import Controls
-Controls(sys.argv[1], setattr).set("hang")
+Controls(sys.argv[1], setattr).set("slow-start")
 HelperKeeper("nvidia", Settings(0), None).want([Gpu(0, "GPU")])
 sys.stdin.read()
 """
 
 
-def test_even_a_stopped_helper_dies_with_a_killed_agent(library):
+def test_even_a_helper_stuck_in_its_library_dies_with_a_killed_agent(library):
     command = [sys.executable, "-c", HUNG_HELPERS_AGENT, library.folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as agent:
         wait_for(lambda: library.running)

@@ -8,8 +8,8 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
@@ -73,48 +73,46 @@ class _OpenStream:
         return min(self._keep_up_ns, self._drain_ns)
 
     def keep_up(self) -> None:
-        with self._noting_obstacle():
-            if boot_ns() >= self._drain_ns:
-                self._read(last=False)
-            elif boot_ns() >= self._keep_up_ns:
-                self._keep_up()
+        if (now_ns := boot_ns()) >= self._drain_ns:
+            self._read(last=False)
+        elif now_ns >= self._keep_up_ns:
+            self._attempt(self._keep_up)
 
     def count(self, start_ns: int, end_ns: int) -> messages.CountedInterval:
         if self._thrifty and self.cutter.can_stand_in(end_ns):
             time.sleep(_until(end_ns, _DELAYS_NS[0]))
-            with self._noting_obstacle():
-                self._read(last=False)
+            self._read(last=False)
             if not self.obstacle and self.cutter.can_stand_in(end_ns):
                 return self.cutter.cut(start_ns, end_ns, stand_in=True)
         self.read_past(end_ns)
         return self.cutter.cut(start_ns, end_ns)
 
     def read_past(self, time_ns: int) -> None:
-        with self._noting_obstacle():
-            for delay_ns in _DELAYS_NS:
-                if self.obstacle or self.cutter.read_ns >= time_ns:
-                    return
-                time.sleep(_until(time_ns, delay_ns))
-                self._read(last=True)
+        for delay_ns in _DELAYS_NS:
+            if self.obstacle or self.cutter.read_ns >= time_ns:
+                return
+            time.sleep(_until(time_ns, delay_ns))
+            self._read(last=True)
 
     def close(self) -> None:
-        with self._noting_obstacle():
+        # Its metrics have gone by now, so there is nowhere to show a failure.
+        with suppress(Exception):
             self._stream.close()
 
     def _read(self, *, last: bool) -> None:
-        self.cutter.add(self._stream.read(last=last))
-        self._drain_ns = boot_ns() + _DRAIN_NS
-        self._keep_up()
+        self._attempt(lambda: self.cutter.add(self._stream.read(last=last)))
+        # What the stream needs may have changed. It is asked once the agent has its answer.
+        self._keep_up_ns, self._drain_ns = 0, boot_ns() + _DRAIN_NS
 
     def _keep_up(self) -> None:
         self._keep_up_ns = max(MILLISECOND, self._stream.keep_up()) + boot_ns()
 
-    @contextmanager
-    def _noting_obstacle(self) -> Iterator[None]:
+    def _attempt(self, work: Callable[[], None]) -> None:
         try:
-            yield
+            if not self.obstacle:
+                work()
         except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
-            self.obstacle = self.obstacle or _explain(error)
+            self.obstacle = _explain(error)
 
 
 class CounterServer:

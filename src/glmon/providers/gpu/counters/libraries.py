@@ -14,7 +14,7 @@ def search_path() -> list[str]:
     """Where a library may be, as the user's own process sees that: sudo drops these variables."""
     toolkits = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")))
     parts = ("extras/CUPTI/lib64", "lib64", "lib")
-    folders = [*sys.path, *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *sys.path]
     folders += (os.path.join(toolkit, part) for toolkit in toolkits for part in parts)
     return list(filter(os.path.isabs, folders))
 
