@@ -79,7 +79,8 @@ class HelperKeeper:
 
     def want(self, gpus: Sequence[Gpu]) -> None:
         with self._changed:
-            if tuple(gpus) != self._wanted:
+            # NVML may name a GPU later, which is no reason to start again.
+            if [gpu.number for gpu in gpus] != [gpu.number for gpu in self._wanted]:
                 self._wanted = tuple(gpus)
                 self._offers = {gpu.number: _STARTING for gpu in gpus}
                 self._request = None
@@ -111,6 +112,9 @@ class HelperKeeper:
         with self._changed:
             self._notify()
         self._thread.join(1)
+        if not self._thread.is_alive():
+            os.close(self._woken)
+            os.close(self._wake)
 
     def _notify(self) -> None:
         self._changed.notify_all()

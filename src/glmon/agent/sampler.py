@@ -31,7 +31,7 @@ from glmon.providers.sysroot import Sysroot
 
 #: How long the start waits for slow discoveries, such as NVML's. Later ones join when they end.
 START_PATIENCE_NS = 2 * SECOND
-#: The same for the GPUs' counters, under `run`, `stream` and `doctor`.
+#: The same where the GPUs' counters are to be opened too, under `run`, `stream` and `doctor`.
 COUNTERS_PATIENCE_NS = 10 * SECOND
 #: How often to look for devices that came or went.
 WATCH_INTERVAL_NS = 3 * SECOND
@@ -76,14 +76,15 @@ class Sampler:
         quick = [r for r in self._runners if not r.slow and r not in self._of_counters]
         unfinished = self._in_line(quick, Runner.run)
         unfinished += map(self._apart, slow)
-        deadline_ns = self._pacing.monotonic_ns() + START_PATIENCE_NS
+        can_wait = settings.counters and (settings.run_tag or not settings.trace)
+        patience_ns = COUNTERS_PATIENCE_NS if can_wait else START_PATIENCE_NS
+        deadline_ns = self._pacing.monotonic_ns() + patience_ns
         for done in unfinished:
             done.wait((deadline_ns - self._pacing.monotonic_ns()) / SECOND)
         # Only now: NVML says which GPUs have counters, and may be all that knows of a GPU.
         self._counting.switch(settings.counters)
-        can_wait = settings.run_tag or not settings.trace
-        patience_ns = COUNTERS_PATIENCE_NS if can_wait else START_PATIENCE_NS
-        self._counting.wait_until_started(patience_ns / SECOND)
+        left_ns = deadline_ns - self._pacing.monotonic_ns()
+        self._counting.wait_until_started(max(left_ns, START_PATIENCE_NS) / SECOND)
         self._gather()
         self._last_ns = clock.now_ns()
 

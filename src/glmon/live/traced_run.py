@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _LAST_LINES = 10
 _START_PATIENCE_S = 5
-# An agent says nothing until the counters run or have failed, and gives them up to 10 s.
+# An agent says nothing until the counters run or have failed, and gives them up to 12 s.
 _COUNTERS_PATIENCE_S = 15
 
 

@@ -246,6 +246,13 @@ def test_a_sleeping_gpu_is_left_asleep(tree, begin, library):
     wait_for(lambda: not library.running)
 
 
+def test_a_gpu_that_is_named_late_keeps_its_helper(begin, library):
+    watch = begin(FakeGpu())
+    watch.machine.gpus.identify_nvidia("0000:3b:00.0", "10de:2335", "Another name", None)
+    assert READ in watch.step(0.02)
+    assert len(library.helpers) == 1
+
+
 def test_an_intel_gpu_is_known_to_be_held_awake_while_its_stream_is_open(tree, begin, library):
     tree.pci(INTEGRATED, "8086:9a49", driver="i915", card=0)
     watch = begin()
@@ -266,7 +273,8 @@ def test_saved_files_start_no_helper(tree, library):
 
 def test_the_start_waits_for_the_counters_but_not_for_ever(begin, library, monkeypatch):
     library.set("slow-start")
-    monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", SECOND // 10)
+    monkeypatch.setattr(sampler, "START_PATIENCE_NS", 0)
+    monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", SECOND)
     watch = begin(FakeGpu(), run_tag="tag")
     assert summary(watch) == "still starting"
     assert "gpu.0.tensor_active" in watch.metrics

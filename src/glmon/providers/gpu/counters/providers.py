@@ -47,6 +47,9 @@ class GpuCounters(Provider):
         """Whether turning them on is known to be the remedy."""
         return True
 
+    def annotated(self, metric: Metric) -> Metric:
+        return metric
+
     def discover(self) -> Iterator[Metric]:
         self._cards = self.cards(self.machine)
         for card in self._cards:
@@ -59,7 +62,7 @@ class GpuCounters(Provider):
                 yield from {m.id: replace(m, unavailable=offer) for m in listed}.values()
             elif offer:
                 card.offered[self.name] = tuple(m for m in offer if not m.unavailable)
-                yield from (_with_warning(card, metric) for metric in offer)
+                yield from map(self.annotated, offer)
 
     def sample(self) -> Readings:
         readings: dict[str, float] = {}
@@ -86,12 +89,6 @@ class GpuCounters(Provider):
             detail="It takes the counters inside the GPU, which are read only on request."
             + self.alternative.format(card.number),
         )
-
-
-def _with_warning(card: Card, metric: Metric) -> Metric:
-    if not card.held_awake or metric.unavailable or "awake" in metric.note:
-        return metric
-    return replace(metric, note="; ".join(filter(None, (metric.note, _KEEPS_AWAKE))))
 
 
 class NvidiaCounters(GpuCounters):
@@ -125,6 +122,9 @@ class NvidiaCounters(GpuCounters):
 
     def is_capable(self, card: Card) -> bool:
         return card.number in self.machine.counters.capable
+
+    def annotated(self, metric: Metric) -> Metric:
+        return replace(metric, note="; ".join(filter(None, (metric.note, _KEEPS_AWAKE))))
 
 
 class IntelCounters(GpuCounters):
