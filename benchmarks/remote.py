@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """What watching over ssh costs, through a real sshd on loopback, at a 1 s interval.
 
-Name parts to run only those: agent, fleet, slow-link. It exits 1 if a target is missed.
+Name parts to run only those: agent, fleet, slow-link, counters.
+It exits 1 if a target is missed.
 """
 
 import os
@@ -19,8 +20,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from glmon.model.clock import SECOND
 from glmon.recording.reader import Recording
 from glmon.trace.environment import tracing_environment
+from tests.support import fine_plugin
 from tests.support.slow_link import SlowLink
-from tests.support.sshd import Sshd, open_ssh_feed
+from tests.support.sshd import Sshd, open_ssh_feed, until
 from tests.support.tmux import Tmux
 from tests.support.tools import GLMON, require
 
@@ -157,7 +159,33 @@ def slow_link():
     return show("  its longest, s", max(delays_s), 1)
 
 
+def counters():
+    """Made-up counters from a plugin, on a fast link and on one that cannot carry them."""
+    results = []
+    for gpus, rate in (1, None), (8, None), (8, SLOW_LINK_BYTES_PER_SECOND):
+        with fine_plugin.installed(gpus) as variables, ExitStack() as stack:
+            sshd = stack.enter_context(Sshd(variables=variables))
+            link = stack.enter_context(SlowLink(sshd.port))
+            sshd.configure(f"Port {link.port}")
+            feed = stack.enter_context(open_ssh_feed(sshd, interval="1s"))
+            until(feed, lambda batch: batch.bursts)
+            link.bytes_per_second, sent = rate, link.bytes
+            delays_s, readings = [], 0
+            for batch in feed:
+                readings += sum(len(burst.values) for burst in batch.bursts)
+                if batch.sample:
+                    delays_s.append((feed.clock.now_ns() - batch.sample.end_ns) / SECOND)
+                if len(delays_s) == SPAN_S:
+                    break
+            taken = SPAN_S * SECOND / fine_plugin.PERIOD_NS * fine_plugin.METRICS_A_GPU * gpus
+            speed = f"{rate / 1000:g} kB/s" if rate else "fast"
+            show(f"counters of {gpus}, {speed} link: kB/s", (link.bytes - sent) / SPAN_S / 1000)
+            show("  readings received for each one taken", readings / taken)
+            results.append(show("  a sample's longest delay, s", max(delays_s), 1))
+    return all(results)
+
+
 if __name__ == "__main__":
-    parts = {"agent": agent, "fleet": fleet, "slow-link": slow_link}
+    parts = {"agent": agent, "fleet": fleet, "slow-link": slow_link, "counters": counters}
     results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(results))

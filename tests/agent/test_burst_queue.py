@@ -44,7 +44,8 @@ def test_bursts_go_with_their_sample_while_the_monitor_keeps_up():
     assert emptied(filled([batch])) == [batch]
 
 
-def test_those_of_a_long_interval_go_in_frames_that_the_monitor_accepts():
+def test_those_of_a_long_interval_go_in_frames_that_the_monitor_accepts(monkeypatch):
+    monkeypatch.setattr(burst_queue, "MAX_WAITING_READINGS", 20_000)
     many = tuple(Burst(f"plugin.{n}", (EPOCH,), (1.0,)) for n in range(2 * MAX_BURSTS))
     batch = counter_batch(EPOCH, EPOCH + 30 * SECOND)
     batch = replace(batch, bursts=batch.bursts + many)
@@ -63,7 +64,7 @@ def test_a_stalled_monitor_gets_every_sample_first_and_then_longer_means(monkeyp
     assert [batch.sample for batch in received] == [batch.sample for batch in sent]
     assert not any(batch.bursts for batch in received[:-1])
     times, values = readings_in(received)
-    assert len(times) < 2000
+    assert len(times) < 3000
     assert integral(times, values) == pytest.approx(integral(*readings_in(sent)), rel=1e-7)
     assert figures_of(history_of(received))[1] == pytest.approx(true_figures(sent)[1], rel=1e-3)
 

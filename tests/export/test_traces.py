@@ -91,7 +91,10 @@ def test_queues_are_tracks_and_metrics_are_counters(viewed):
         "demo 77/builds and waits",
     }
     watts = [((m.start_ns - EPOCH) / SECOND, m.name) for m in marks["box/gpu.0.power [watts]"]]
-    assert watts == [(0, 100), (1, 200), (2, 100), (3, 100)]
+    # Each second has one fine reading, which follows no other and so holds for an instant.
+    instants = [((n * SECOND + 19_999_999) / SECOND, 123.5) for n in range(3)]
+    assert watts[1::3] == instants
+    assert [watts[0], *watts[3::3]] == [(0, 100), (1, 200), (2, 100), (3, 100)]
     assert marks["box/markers"] == [Mark(EPOCH + 2 * SECOND, None, "warm", {})]
     slices = marks["demo 77/queue 1: Test GPU"] + marks["demo 77/builds and waits"]
     assert sorted(m[:2] for m in slices) == [row[:2] for row in all_events(history_of(work(3)))]

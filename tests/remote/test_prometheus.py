@@ -17,6 +17,7 @@ from glmon.model.events import NEVER_NS, Flag, Kind, Operation, Trace, Uncounted
 from glmon.model.metrics import ALWAYS_LISTED, Metric, Reason, Unavailable, Unit
 from glmon.model.platform import Gpu, Platform
 from glmon.providers.registry import built_in_providers
+from tests.support.fine_readings import counter_batches
 from tests.support.prometheus import Prometheus, fetch, promtool_complaints
 from tests.support.scenes import EPOCH, event, sample_batch, trace_batch
 from tests.support.tools import GLMON, REPOSITORY, glmon
@@ -157,6 +158,25 @@ def test_rates_become_counters_in_base_units_with_their_device_as_a_label():
     assert series_in(page, "glmon_gpu_busy_seconds_total") == {("3",): 1.5}
     assert 'glmon_gpu_busy_ratio{gpu="3",host="box"} 0.5' in page
     assert series_in(page, "glmon_sensor_speed_rpm") == {("nct", "fan1"): 900}
+
+
+def test_prometheus_has_a_gpus_counters_in_base_units_and_their_bytes_as_totals(tmp_path):
+    batches = list(counter_batches(3, gpus=2))
+    server, _ = start_http_server(0, "127.0.0.1", exporter_of(*batches)[1])
+    address = f"127.0.0.1:{server.server_port}"
+    shipped = (DEPLOY / "prometheus.yml").read_text().replace("15s", "1s")
+    last, expected = batches[-1].sample.values, {}
+    for name in "memory_read", "memory_write", "memory_bandwidth", "l2_bandwidth":
+        expected[f"{name}_bytes_per_second"] = last[f"gpu.1.{name}"]
+        expected[f"{name}_bytes_total"] = sum(b.sample.values[f"gpu.1.{name}"] for b in batches[1:])
+    for name in "eu", "issue", "tensor", "fp64", "integer", "l1":
+        expected[f"{name}_active_ratio"] = last[f"gpu.1.{name}_active"] / 100
+    with server, Prometheus(tmp_path, shipped.replace("127.0.0.1:9747", address)) as prometheus:
+        wait_for(lambda: prometheus.query("glmon_up"))
+        for name, value in expected.items():
+            assert prometheus.query(f'abs(glmon_gpu_{name}{{gpu="1"}} / {value} - 1) < 1e-9'), name
+        assert promtool_complaints(fetch(f"http://{address}/metrics")) == ""
+        server.shutdown()
 
 
 def test_what_is_unknown_has_no_series():

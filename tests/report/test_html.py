@@ -2,6 +2,7 @@ import re
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from glmon.cli.main import main
@@ -14,8 +15,9 @@ from glmon.report.view import RunView
 from glmon.tui.draw import ink
 from glmon.tui.state.legend import Legend
 from tests.support.browser import chromium, visit
+from tests.support.fine_readings import counter_batches, readings_in
 from tests.support.recordings import record
-from tests.support.scenes import EPOCH
+from tests.support.scenes import EPOCH, history_of
 from tests.support.simulation import GPU, MS, Run, Sensor
 from tests.support.tools import REPOSITORY
 
@@ -122,6 +124,30 @@ def test_a_long_run_beside_an_empty_host(tmp_path, browser, monkeypatch):
     assert seen.page.locator(".host").count() == 2
     assert seen.page.evaluate("document.documentElement.scrollWidth") <= 400
     assert seen.trouble == []
+
+
+def test_a_short_range_can_be_zoomed_to_each_fine_reading(tmp_path, browser):
+    batches = list(counter_batches(3))
+    seen = visit(browser, write(tmp_path / "page.html", history_of(batches)))
+    drawn = seen.page.evaluate("""() => {
+        const chart = document.querySelector('.timeline');
+        const title = chart.layout.annotations.find((a) => a.text === 'GPU 0 memory read');
+        return chart.data.find((trace) => trace.yaxis === title.yref.split(' ')[0]);
+    }""")
+    times, values = readings_in(batches)
+    at = np.searchsorted(drawn["x"], (times[1:] - EPOCH) / SECOND - 1e-6)
+    np.testing.assert_allclose(np.array(drawn["y"], float)[at], values[1:] / 1e12, rtol=1e-3)
+    assert seen.trouble == []
+
+
+def test_past_the_pages_room_the_lesser_metrics_have_bands_instead(monkeypatch):
+    monkeypatch.setattr(charts, "_MOST_READINGS_IN_ALL", 15_000)
+    batches = list(counter_batches(10))
+    drawn = {m["id"]: m for m in charts.host_charts(RunView(history_of(batches)))["metrics"]}
+    whole = {name for name, chart in drawn.items() if "highs" not in chart}
+    assert whole == {"gpu.0.power", "gpu.0.memory_read", "gpu.0.memory_write"}
+    highest = max(filter(None, drawn["gpu.0.l1_active"]["highs"]))
+    assert highest == pytest.approx(readings_in(batches, "gpu.0.l1_active")[1].max(), rel=1e-3)
 
 
 def test_kernels_have_the_colours_that_the_screen_gives_them():

@@ -12,7 +12,7 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.metrics import LONGEST_STEP_NS, Burst, bundles_of
 from glmon.wire.bursts import MAX_BURSTS, MAX_READINGS
 
-#: About 9 MB, and 20 s of the counters of eight GPUs.
+#: Besides the newest batch's. About 9 MB, and 20 s of the counters of eight GPUs.
 MAX_WAITING_READINGS = 1 << 20
 #: What a metric costs to keep in a bundle, in readings.
 _OVERHEAD = 32
@@ -83,12 +83,13 @@ class BurstQueue:
         return sum(b.readings + _OVERHEAD * len(b.values) for b in self._bundles.values())
 
     def put(self, bursts: Iterable[Burst]) -> None:
-        for alike in bundles_of(burst for burst in bursts if burst.values):
-            for at in range(0, len(alike), MAX_BURSTS):
-                self._append(alike[at : at + MAX_BURSTS])
+        # First, so that a long interval's readings are not cut down before they could be sent.
         if self.readings > MAX_WAITING_READINGS:
             self.thin(MAX_WAITING_READINGS // 4)
             self._drop_oldest(MAX_WAITING_READINGS // 2)
+        for alike in bundles_of(burst for burst in bursts if burst.values):
+            for at in range(0, len(alike), MAX_BURSTS):
+                self._append(alike[at : at + MAX_BURSTS])
 
     def take(self, most: int) -> tuple[Burst, ...]:
         """The oldest, up to about `most` readings. Each metric's leave in the order of time."""

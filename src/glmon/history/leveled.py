@@ -454,7 +454,8 @@ def _whole_widths(start_ns: int, end_ns: int, width_ns: int) -> tuple[int, int]:
 
 
 def _limits(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
-    return max(start_ns or 0, 0), FOREVER if end_ns is None else min(end_ns, FOREVER)
+    """As plain integers: SQLite would take one of numpy's for a blob, and find nothing."""
+    return int(max(start_ns or 0, 0)), int(FOREVER if end_ns is None else min(end_ns, FOREVER))
 
 
 def _stretches(buckets: Sequence[int], width_ns: int) -> list[tuple[int, int]]:
