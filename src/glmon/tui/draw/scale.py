@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import lru_cache
 
 from glmon.model.metrics import Metric, Unit
@@ -25,6 +26,12 @@ _SHRINK_BELOW = 0.3
 _OVERSHOOT = 1.05
 #: Memory use below this share of what is installed would be a flat line.
 _SLIVER = 1 / 8
+#: A GPU's counters are of peak rates that most programs stay far below. Under the first share of
+#: its peak a chart is magnified, though to no less than the second, where idling would show.
+_OF_A_PEAK_RATE = re.compile(
+    r"gpu\.\d+\.(memory_(read|write)|(issue|tensor|fp64|integer|l1)_active)"
+)
+_FAR_BELOW_PEAK, _LEAST_OF_PEAK = 1 / 4, 1 / 100
 
 
 def round_up(value: float, unit: Unit) -> float:
@@ -53,8 +60,13 @@ def full_scale(metric: Metric, peak: float, last: float = 0.0) -> float:
     least = _LEAST.get(metric.unit, 1.0)
     needed = peak if peak > least else least
     if metric.maximum and metric.maximum > 0 and not peak > metric.maximum * _OVERSHOOT:
-        if metric.unit is not Unit.BYTES or not peak < metric.maximum * _SLIVER:
+        if _OF_A_PEAK_RATE.fullmatch(metric.id):
+            if last > metric.maximum or peak > max(metric.maximum * _FAR_BELOW_PEAK, last):
+                return metric.maximum
+            needed = max(needed, metric.maximum * _LEAST_OF_PEAK)
+        elif metric.unit is Unit.BYTES and peak < metric.maximum * _SLIVER:
+            # Magnified, but never so much that the memory looks nearly full.
+            needed *= 2
+        else:
             return metric.maximum
-        # Magnified, but never so much that the memory looks nearly full.
-        needed *= 2
     return last if last * _SHRINK_BELOW <= needed <= last else round_up(needed, metric.unit)
