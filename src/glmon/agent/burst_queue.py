@@ -32,8 +32,9 @@ class _Bundle:
         return len(self.times_ns) * len(self.values)
 
     def remove_first(self, times: int) -> None:
-        for column in (self.times_ns, *self.values):
-            del column[:times]
+        del self.times_ns[:times]
+        for values in self.values:
+            del values[:times]
 
     def kept_by(self, step_ns: int) -> list[int]:
         """The indices of the times that would be left, about `step_ns` apart.

@@ -15,11 +15,10 @@ from glmon.model.quantities import counted_were
 from glmon.model.timeline import Readings, Timeline
 
 TIMING_NAMES = {timing.value: timing.name.lower() for timing in Timing}
+#: Fine readings are fetched for up to this much time at once.
+STRETCH_NS = 20 * SECOND
 
 _EVENTS_AT_ONCE = 1024
-_READINGS_AT_ONCE_NS = 20 * SECOND
-#: A device's record may begin this long before the recording, or end so long after it.
-_OVERHANG_NS = 60 * SECOND
 # As plain integers, which are ten times quicker to test.
 _SUMMARY, _FAILED, _INFERRED = Flag.SUMMARY.value, Flag.FAILED.value, Flag.INFERRED.value
 
@@ -32,6 +31,8 @@ class Recorded(Timeline, Protocol):
     def fine_readings(
         self, metric_id: str, start_ns: int | None = None, end_ns: int | None = None
     ) -> Readings: ...
+
+    def has_bursts(self, metric_id: str, start_ns: int, end_ns: int) -> bool: ...
 
     def holds_all_bursts(self, start_ns: int | None = None, end_ns: int | None = None) -> bool: ...
 
@@ -78,14 +79,10 @@ class Selection:
     def readings(self, timeline: Recorded) -> Iterator[tuple[str, Readings]]:
         """The fine readings that end in the range, a stretch of time and a metric at once."""
         metric_ids, (first_ns, last_ns) = self.fine_metrics(timeline), timeline.span() or (0, 0)
-        end_ns = min(self._range.stop, last_ns + _OVERHANG_NS)
-        starts = range(
-            max(self._range.start, first_ns - _OVERHANG_NS), end_ns, _READINGS_AT_ONCE_NS
-        )
-        for done, start_ns in enumerate(starts if metric_ids else ()):
-            limits = start_ns, min(start_ns + _READINGS_AT_ONCE_NS, end_ns)
+        for limits in _stretches(timeline, metric_ids, self._range.start, self._range.stop):
             yield from ((name, timeline.fine_readings(name, *limits)) for name in metric_ids)
-            self._progress(self._expected.total() * done // len(starts), self._expected.total())
+            share = (limits[1] - first_ns) / max(last_ns - first_ns, 1)
+            self._progress(int(self._expected.total() * max(share, 0)), self._expected.total())
 
     def events(self, timeline: Recorded) -> Iterator[list[Event]]:
         if self._has_events:
@@ -141,6 +138,20 @@ class Selection:
     def _count(self, name: str, amount: int) -> None:
         self._given[name] += amount
         self._progress(self._given.total(), self._expected.total())
+
+
+def _stretches(
+    timeline: Recorded, metric_ids: Sequence[str], start_ns: int, end_ns: int
+) -> Iterator[tuple[int, int]]:
+    """Short ones that take in all of the range's bursts. Time with none costs next to nothing."""
+    if not any(timeline.has_bursts(name, start_ns, end_ns) for name in metric_ids):
+        return
+    if end_ns - start_ns <= STRETCH_NS:
+        yield start_ns, end_ns
+        return
+    middle_ns = (start_ns + end_ns) // 2
+    yield from _stretches(timeline, metric_ids, start_ns, middle_ns)
+    yield from _stretches(timeline, metric_ids, middle_ns, end_ns)
 
 
 def kind_name(kind: Kind) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from glmon.export.selection import (
+    STRETCH_NS,
     TIMING_NAMES,
     Recorded,
     Selection,
@@ -22,9 +23,6 @@ from glmon.model.events import Event, Queue
 from glmon.model.metrics import Sample
 
 Details = Mapping[str, int | str]
-
-#: Fine readings are fetched for about this much time at once.
-_STRETCH_NS = 20 * SECOND
 
 
 class TraceWriter(Protocol):
@@ -97,7 +95,7 @@ class _Counters:
         for name, value in sample.values.items():
             if name not in self._fine_metrics:
                 self._set(name, sample.start_ns, value)
-        if self._stretch and sample.end_ns - self._stretch[0].start_ns > _STRETCH_NS:
+        if self._stretch and sample.end_ns - self._stretch[0].start_ns > STRETCH_NS:
             self._draw_stretch()
         self._stretch.append(sample)
         self._previous = sample
@@ -110,19 +108,19 @@ class _Counters:
 
     def _draw_stretch(self) -> None:
         first_ns, last_ns = self._stretch[0].start_ns, self._stretch[-1].end_ns
-        for start_ns in range(first_ns, last_ns, _STRETCH_NS):
-            for name in self._fine_metrics:
-                self._draw_line(name, start_ns, min(start_ns + _STRETCH_NS, last_ns))
+        for name in self._fine_metrics:
+            self._draw_line(name, first_ns, last_ns)
         self._stretch = []
 
     def _draw_line(self, name: str, start_ns: int, end_ns: int) -> None:
-        line = self._timeline.step_line(name, start_ns, end_ns)
+        is_short = end_ns - start_ns <= STRETCH_NS
+        line = self._timeline.step_line(name, start_ns, end_ns) if is_short else None
         if line is not None and len(line.values):
             for time_ns, value in zip(line.start_ns.tolist(), line.values.tolist(), strict=True):
                 if value != self._values.get(name):
                     self._set(name, time_ns, value)
-        elif end_ns - start_ns > SECOND and len(self._timeline.bursts(name, start_ns, end_ns)[0]):
-            # The recording holds the readings of only a part of this time.
+        elif end_ns - start_ns > SECOND and self._timeline.has_bursts(name, start_ns, end_ns):
+            # It is too long, or the recording holds the readings of only a part of it.
             middle_ns = (start_ns + end_ns) // 2
             self._draw_line(name, start_ns, middle_ns)
             self._draw_line(name, middle_ns, end_ns)

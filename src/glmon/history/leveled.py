@@ -185,6 +185,11 @@ class LeveledTimeline(ABC):
         refined = set(rows.join(list(totals), rows.REFINEMENT)["metric"].tolist())
         return [name for name, column in self.metric_columns.items() if column in refined]
 
+    def has_bursts(self, metric_id: str, start_ns: int, end_ns: int) -> bool:
+        limits = _limits(start_ns, end_ns)
+        blocks = self.burst_blocks(self.metric_columns.get(metric_id, -1), *limits)
+        return any(_within([block], *limits) for block in blocks)
+
     def holds_all_bursts(self, start_ns: int | None = None, end_ns: int | None = None) -> bool:
         limits = _limits(start_ns, end_ns)
         return all(self.holds_bursts(column, *limits) for column in self.metric_columns.values())
@@ -373,7 +378,7 @@ class LeveledTimeline(ABC):
         for block in self.burst_blocks(column, *reach):
             blocks.append(block)
             if most is not None:
-                count += np.count_nonzero((block.times_ns >= start_ns) & (block.times_ns < end_ns))
+                count += int(np.ptp(block.times_ns.searchsorted([start_ns, end_ns])))
                 if count > most:
                     return None
         found = _within(blocks, *reach)

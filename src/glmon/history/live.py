@@ -121,7 +121,7 @@ class History(LeveledTimeline):
     @property
     def nbytes(self) -> int:
         with self._lock:
-            return sum(table.nbytes for table in (*self._tables.values(), self._burst_store))
+            return self._burst_store.nbytes + sum(table.nbytes for table in self._tables.values())
 
     def markers(self) -> Sequence[Marker]:
         return self._markers

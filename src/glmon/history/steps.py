@@ -27,8 +27,9 @@ class Steps(NamedTuple):
     minimum: Values
     maximum: Values
 
-    def chosen(self, which: NDArray[np.bool_]) -> Steps:
-        return Steps(self.metrics, *(column[..., which] for column in self[1:]))
+    def chosen(self, which: NDArray[np.bool_] | Indices) -> Steps:
+        figures = (figure[:, which] for figure in (self.mean, self.minimum, self.maximum))
+        return Steps(self.metrics, self.start_ns[which], self.end_ns[which], *figures)
 
 
 NO_STEPS = Steps((-1,), *np.zeros((2, 0), np.int64), *np.zeros((3, 1, 0)))
@@ -65,8 +66,7 @@ def chained(pieces: Sequence[Steps]) -> Steps:
         return pieces[0]
     metrics, *columns = zip(*pieces, strict=True)
     steps = Steps(metrics[0], *(np.concatenate(column, axis=-1) for column in columns))
-    order = np.argsort(steps.end_ns, kind="stable")
-    return Steps(steps.metrics, *(column[..., order] for column in steps[1:]))
+    return steps.chosen(np.argsort(steps.end_ns, kind="stable"))
 
 
 def merged(steps: Steps, edges_ns: Times) -> Steps:

@@ -22,7 +22,7 @@ _TIMES_A_CHUNK = 4096
 #: How many metrics it has, and the size of a value. Their positions follow.
 _HEADER = struct.Struct("<HB")
 _POSITION, _TIME = np.dtype("<u2"), np.dtype("<i8")
-_VALUES = {4: np.dtype("<f4"), 8: np.dtype("<f8")}
+_VALUES: dict[int, np.dtype[np.floating]] = {4: np.dtype("<f4"), 8: np.dtype("<f8")}
 
 
 def pieces(block: BurstBlock) -> Iterator[BurstBlock]:

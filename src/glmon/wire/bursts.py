@@ -28,7 +28,7 @@ _TIME_BYTES = 8
 
 
 def pack(bursts: Iterable[Burst]) -> bytes:
-    parts = []
+    parts: list[bytes] = []
     for bundle in bundles_of(bursts):
         times = bundle[0].times_ns
         ids = plain.dumps([burst.metric for burst in bundle])
