@@ -91,6 +91,12 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *address, void **)
 {
     return strcmp(address, gpu.bus_address) ? 6 : 0;
 }
+int nvmlDeviceGetCudaComputeCapability(void *, int *major, int *minor)
+{
+    *major = gpu.capability / 10;
+    *minor = gpu.capability % 10;
+    return 0;
+}
 int nvmlDeviceGetMigMode(void *, unsigned *current, unsigned *pending)
 {
     *current = *pending = gpu.mig;
@@ -250,6 +256,9 @@ CUptiResult cuptiPmSamplingSetConfig(CUpti_PmSampling_SetConfig_Params *p)
     MAY_FAIL;
     CUpti_Profiler_Host_GetNumOfPasses_Params passes = {sizeof passes, 0, p->configSize,
                                                         (uint8_t *)p->pConfig};
+    size_t size = CUpti_PmSampling_SetConfig_Params_STRUCT_SIZE;
+    if (p->structSize != (gpu.cupti_version < 26 ? size - sizeof p->hwBufferAppendMode : size))
+        return CUPTI_ERROR_INVALID_PARAMETER;
     bool timed = p->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
     if (cuptiProfilerHostGetNumOfPasses(&passes) || passes.numOfPasses != 1 ||
         (timed && gpu.capability <= 80))
@@ -281,7 +290,6 @@ CUptiResult cuptiPmSamplingGetCounterDataSize(CUpti_PmSampling_GetCounterDataSiz
     sampler.capacity = p->maxSamples;
     sampler.metrics = p->numMetrics;
     p->counterDataSize = sizeof(Image) + p->maxSamples * sizeof(Sample);
-    gpu.resizes++;
     return CUPTI_SUCCESS;
 }
 
@@ -291,6 +299,7 @@ cuptiPmSamplingCounterDataImageInitialize(CUpti_PmSampling_CounterDataImage_Init
     if (p->counterDataSize != sizeof(Image) + sampler.capacity * sizeof(Sample))
         return CUPTI_ERROR_INVALID_PARAMETER;
     *(Image *)p->pCounterData = {sampler.capacity, 0};
+    usleep(gpu.clearing_ms * 1000);
     gpu.cleared += sampler.capacity;
     return CUPTI_SUCCESS;
 }

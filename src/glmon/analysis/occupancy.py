@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
-from glmon.analysis.scope import Scope
+from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope
+from glmon.analysis.turns import Moved, moved_into_gaps
 from glmon.model.timeline import Window
 
 #: A device's busiest operations get a row each, and the others share one.
 MAX_OPERATIONS = 32
 _LUMPS_TO_EVEN_OUT = 8
+#: Even then, they overfill a busy queue by up to this share.
+_BY_CHANCE = 0.25
+_KEPT = 0.99
 
 
 class Roster(NamedTuple):
@@ -89,19 +94,39 @@ class Occupancy:
         scope = self._scope
         tables = [np.zeros((roster.idle + 1, window.columns)) for roster in self.rosters]
         rows = [{op: row for row, op in enumerate(r.operations)} for r in self.rosters]
+        queues: list[set[int]] = [set() for _ in self.rosters]
         for columns, activity in scope.activities(window):
             devices = scope.hardware_index(activity.queues)
             for pair in np.flatnonzero(scope.on_device(activity.operations)):
                 device = devices[pair]
                 row = rows[device].get(int(activity.operations[pair]), self.rosters[device].others)
                 tables[device][row, columns] += activity.busy[pair]
-        for table, roster in zip(tables, self.rosters, strict=True):
+                queues[device].add(int(activity.queues[pair]))
+        for queue, operation, busy in self._moved(window, sum(table.sum() for table in tables)):
+            (device,) = scope.hardware_index(np.array([queue]))
+            tables[device][rows[device].get(operation, self.rosters[device].others)] += busy
+        for table, roster, used in zip(tables, self.rosters, queues, strict=True):
             # Lumps overfill some columns and starve their neighbours. That is no overlap, and
             # to cut it off would lose time.
             reach = round(_LUMPS_TO_EVEN_OUT * max(roster.lumps_ns, default=0) / window.column_ns)
-            table /= np.maximum(_moving_mean(table.sum(0), reach), 1)
+            load = _moving_mean(table.sum(0), reach)
+            chance = _BY_CHANCE if any(roster.lumps_ns) and len(used) == 1 else 0
+            table /= np.where(load > 1 + chance, load, 1)
             table[-1] = 1 - table.sum(0)
         return tables
+
+    def _moved(self, window: Window, busy_columns: float) -> Iterable[Moved]:
+        """Only columns that are filled from single events show where an untimed launch was put."""
+        scope, is_sampled = self._scope, any(any(roster.lumps_ns) for roster in self.rosters)
+        if not is_sampled or window.columns == 1 or window.column_ns >= COLUMN_WIDTHS_NS[0]:
+            return ()
+        chunks = scope.timeline.events(window.start_ns, window.end_ns)
+        if not (parts := [chunk[scope.on_device(chunk["operation"])] for chunk in chunks]):
+            return ()
+        events = np.concatenate(parts)
+        kept_ns = (events["end_ns"] - events["start_ns"]) @ events["weight"]
+        all_kept = kept_ns >= _KEPT * busy_columns * window.column_ns
+        return moved_into_gaps(events, window) if all_kept else ()
 
 
 def _lump_ns(sampled: Rows, operation: int) -> float:
