@@ -60,7 +60,7 @@ def _in_columns(
     window: Window, starts: Floats | Integers, ends: Floats | Integers, densities: Floats
 ) -> Floats:
     """Times are from the window's start."""
-    edges = np.concatenate((starts, ends))
+    edges = np.concatenate((starts, ends)).astype(np.float64)
     order = np.argsort(edges, kind="stable")
     running = np.cumsum(np.concatenate((densities, -densities))[order])
     totals = np.append(0, np.cumsum(running[:-1] * np.diff(edges[order])))

@@ -25,10 +25,10 @@ def prepare(vendor: str, search_path: Sequence[str]) -> list[str]:
         importlib.import_module(f"{__package__}.level_zero.library")
         return []
     importlib.import_module(f"{__package__}.cupti.library")
-    from glmon.providers.gpu.counters.cupti.installations import _files
+    from glmon.providers.gpu.counters.cupti.installations import candidate_files
 
-    anyway = set(map(os.path.realpath, _files(())))
-    found = dict.fromkeys(map(os.path.realpath, _files(search_path)))
+    anyway = set(map(os.path.realpath, candidate_files(())))
+    found = dict.fromkeys(map(os.path.realpath, candidate_files(search_path)))
     return [path for path in found if path not in anyway]
 
 
