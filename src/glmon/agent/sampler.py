@@ -31,7 +31,7 @@ from glmon.providers.sysroot import Sysroot
 
 #: How long the start waits for slow discoveries, such as NVML's. Later ones join when they end.
 START_PATIENCE_NS = 2 * SECOND
-#: The same for the GPUs' counters, where a program is waiting to be started under them.
+#: The same where the GPUs' counters are to be opened too, under `run`, `stream` and `doctor`.
 COUNTERS_PATIENCE_NS = 10 * SECOND
 #: How often to look for devices that came or went.
 WATCH_INTERVAL_NS = 3 * SECOND
@@ -76,13 +76,15 @@ class Sampler:
         quick = [r for r in self._runners if not r.slow and r not in self._of_counters]
         unfinished = self._in_line(quick, Runner.run)
         unfinished += map(self._apart, slow)
-        deadline_ns = self._pacing.monotonic_ns() + START_PATIENCE_NS
+        can_wait = settings.counters and (settings.run_tag or not settings.trace)
+        patience_ns = COUNTERS_PATIENCE_NS if can_wait else START_PATIENCE_NS
+        deadline_ns = self._pacing.monotonic_ns() + patience_ns
         for done in unfinished:
             done.wait((deadline_ns - self._pacing.monotonic_ns()) / SECOND)
         # Only now: NVML says which GPUs have counters, and may be all that knows of a GPU.
         self._counting.switch(settings.counters)
-        patience_ns = COUNTERS_PATIENCE_NS if settings.run_tag else START_PATIENCE_NS
-        self._counting.wait_until_started(patience_ns / SECOND)
+        left_ns = deadline_ns - self._pacing.monotonic_ns()
+        self._counting.wait_until_started(max(left_ns, START_PATIENCE_NS) / SECOND)
         self._gather()
         self._last_ns = clock.now_ns()
 
@@ -131,6 +133,15 @@ class Sampler:
         )
         self._start_background_work(due)
         return self._with_news(batch)
+
+    def take_fine_readings(self) -> Batch | None:
+        """The counters' so far, and their news, for which a sample is too far off to wait."""
+        if not (self._counting.is_wanted or self._machine.counters.wanted):
+            return None
+        now_ns = self._clock.now_ns()
+        self._counting.ask(self._last_ns, now_ns)
+        self._gather()
+        return self._with_news(Batch(now_ns, bursts=self._take_bursts()))
 
     def note_traced(self, devices: Iterable[Device]) -> None:
         """Looks up the cache size of each GPU that a traced program uses, once."""

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 
 import pynvml
 import pytest
@@ -11,6 +12,7 @@ from glmon.agent import counter_keeper, counting, sampler
 from glmon.agent.workers import PacingClock
 from glmon.model.clock import SECOND, Clock
 from glmon.model.metrics import Reason
+from glmon.providers.gpu.counters.providers import IntelCounters, NvidiaCounters
 from glmon.providers.gpu.nvidia.library import CONTROL_NODE
 from tests.providers.gpu.conftest import GPU_PROVIDERS, LiveTree
 from tests.support import fake_counters, machines
@@ -50,10 +52,7 @@ def begin(tree, library, monkeypatch):
     def begin(*gpus, counters=True, **settings):
         clock = RealClock()
         FakeNvml(monkeypatch, *gpus).clock = clock
-        with monkeypatch.context() as patch:
-            plain = machines.Settings
-            patch.setattr(machines, "Settings", lambda *a, **k: plain(*a, counters=counters, **k))
-            return Watch(tree, providers=GPU_PROVIDERS, clock=clock, **settings)
+        return Watch(tree, providers=GPU_PROVIDERS, clock=clock, gpu_counters=counters, **settings)
 
     return begin
 
@@ -89,6 +88,11 @@ def test_no_remedy_is_offered_or_tried_where_it_would_fail(begin, library, gpu, 
     assert cause in summary(watch)
     assert watch.why(READ).remedy is None
     assert not library.helpers
+
+
+def test_no_remedy_is_promised_by_a_driver_too_old_to_name_the_architecture(begin):
+    why = begin(FakeGpu(gpm=None, architecture=None), counters=False).why(READ)
+    assert (why.summary, why.remedy) == ("not offered by this driver", None)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +137,20 @@ def test_samples_add_up_to_the_bytes_counted_and_bursts_carry_every_reading(begi
     assert [v for b in bursts for v in b.values][1:] == pytest.approx(truths, rel=2**-12)
     assert len({burst.metric for burst in batches[1].bursts}) == 10
     assert watch.metrics[BOTH].source == "CUPTI"
+
+
+def test_fine_readings_can_go_ahead_of_a_sample_whose_mean_is_still_of_all_of_it(begin):
+    watch = begin(FakeGpu())
+    time.sleep(0.05)
+    early = watch.sampler.take_fine_readings()
+    values, sample, offset_ns = watch.step(0.2), watch.batch.sample, watch.clock.offset_ns
+    truth = fake_counters.bytes_read(sample.start_ns - offset_ns, sample.end_ns - offset_ns)
+    assert values[READ] * (sample.end_ns - sample.start_ns) / SECOND == pytest.approx(truth)
+    first, second = (
+        next(b for b in each.bursts if b.metric == READ) for each in (early, watch.batch)
+    )
+    assert second.times_ns[0] - first.times_ns[-1] == fake_counters.PERIOD_NS
+    assert early.sample is None
 
 
 def test_turning_them_off_ends_the_helper_between_samples_and_gpm_takes_over(begin, library):
@@ -185,9 +203,11 @@ def test_a_hung_helper_delays_one_sample_only(begin, library, monkeypatch):
 def test_after_a_breakdown_a_new_process_starts_and_after_the_next_it_goes_on(begin, library):
     watch = begin(FakeGpu())
     for processes in 2, 2:
+        library.set("slow-start")
         library.set("break")
         watch.step(0.02)
         assert summary(watch) == BROKEN.summary
+        library.clear("slow-start")
         step_until(watch, lambda values: READ in values)
         assert (len(library.helpers), len(library.running)) == (processes, 1)
 
@@ -226,6 +246,13 @@ def test_a_sleeping_gpu_is_left_asleep(tree, begin, library):
     wait_for(lambda: not library.running)
 
 
+def test_a_gpu_that_is_named_late_keeps_its_helper(begin, library):
+    watch = begin(FakeGpu())
+    watch.machine.gpus.identify_nvidia("0000:3b:00.0", "10de:2335", "Another name", None)
+    assert READ in watch.step(0.02)
+    assert len(library.helpers) == 1
+
+
 def test_an_intel_gpu_is_known_to_be_held_awake_while_its_stream_is_open(tree, begin, library):
     tree.pci(INTEGRATED, "8086:9a49", driver="i915", card=0)
     watch = begin()
@@ -246,9 +273,10 @@ def test_saved_files_start_no_helper(tree, library):
 
 def test_the_start_waits_for_the_counters_but_not_for_ever(begin, library, monkeypatch):
     library.set("slow-start")
-    monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", SECOND // 10)
+    monkeypatch.setattr(sampler, "START_PATIENCE_NS", 0)
+    monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", SECOND)
     watch = begin(FakeGpu(), run_tag="tag")
-    assert watch.why(READ).starting
+    assert summary(watch) == "still starting"
     assert "gpu.0.tensor_active" in watch.metrics
     watch.sampler.close()
     monkeypatch.setattr(sampler, "COUNTERS_PATIENCE_NS", 60 * SECOND)
@@ -269,17 +297,45 @@ HUNG_HELPERS_AGENT = f"""
 import sys
 sys.path.append({str(REPOSITORY)!r})
 from glmon.agent.counter_keeper import HelperKeeper
+from glmon.model.batch import Settings
 from glmon.model.platform import Gpu
 from tests.support.fake_counters import Controls
-Controls(sys.argv[1], setattr).set("hang")
-HelperKeeper("nvidia", 10**9, None).want([Gpu(0, "GPU")])
+Controls(sys.argv[1], setattr).set("slow-start")
+HelperKeeper("nvidia", Settings(0), None).want([Gpu(0, "GPU")])
 sys.stdin.read()
 """
 
 
-def test_even_a_stopped_helper_dies_with_a_killed_agent(library):
+def test_even_a_helper_stuck_in_its_library_dies_with_a_killed_agent(library):
     command = [sys.executable, "-c", HUNG_HELPERS_AGENT, library.folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as agent:
         wait_for(lambda: library.running)
         agent.kill()
     wait_for(lambda: not library.running)
+
+
+@pytest.mark.parametrize(("run_tag", "is_thrifty"), [(None, True), ("tag", False)])
+def test_at_short_intervals_an_idle_gpu_is_not_read_for_each_sample(
+    begin, library, run_tag, is_thrifty
+):
+    library.set("idle")
+    watch = begin(FakeGpu(window_ns=0), interval_ns=SECOND // 20, run_tag=run_tag)
+    rates = [watch.step(0.01)[READ] for _ in range(6)]
+    assert rates == pytest.approx([fake_counters.IDLE_RATE] * 6)
+    assert (len((library.folder / "idle").read_text()) < 6) == is_thrifty
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "vendors"),
+    [
+        ("proc/version", "Linux", []),
+        ("proc/driver/nvidia/params", "Mobile: 0\nRmProfilingAdminOnly: 1", ["nvidia"]),
+        ("proc/driver/nvidia/params", "Mobile: 0\nRmProfilingAdminOnly: 0", []),
+        ("proc/sys/dev/i915/perf_stream_paranoid", 1, ["intel"]),
+        ("proc/sys/dev/xe/observation_paranoid", 1, ["intel"]),
+        ("proc/sys/dev/xe/observation_paranoid", 0, []),
+    ],
+)
+def test_root_is_kept_at_hand_only_for_a_driver_that_asks_for_it(tree, path, content, vendors):
+    root = LiveTree(str(tree.write(path, content)))
+    assert [k.vendor for k in (NvidiaCounters, IntelCounters) if k.may_need_root(root)] == vendors

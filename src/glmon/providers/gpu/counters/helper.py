@@ -8,8 +8,8 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
@@ -22,8 +22,8 @@ from glmon.providers.gpu.counters.stream import CounterLibrary, CounterStream, O
 
 # How long after a moment to read for it, and to try again while the readings end before it.
 _DELAYS_NS = tuple(count * MILLISECOND for count in (4, 12, 40, 120))
-# Between samples that are further apart, this bounds what a stream holds.
-_DRAIN_NS = 3 * SECOND
+# Bounds what a stream holds, if the agent does not ask.
+_DRAIN_NS = 5 * SECOND
 _LONGEST_REQUEST = 1 << 16
 
 
@@ -55,11 +55,16 @@ def _is_readable(descriptor: int, timeout_ns: int) -> bool:
     return bool(poll.poll(max(0, timeout_ns) / MILLISECOND))
 
 
+def _until(time_ns: int, delay_ns: int) -> float:
+    """The seconds until so long after that time, which is taken to have come."""
+    return max(0, min(delay_ns, time_ns + delay_ns - boot_ns())) / SECOND
+
+
 class _OpenStream:
-    def __init__(self, gpu: Gpu, stream: CounterStream, interval_ns: int) -> None:
+    def __init__(self, gpu: Gpu, stream: CounterStream, *, thrifty: bool) -> None:
         self.cutter = IntervalCutter(gpu.number, stream.metrics)
         self.obstacle: Unavailable | None = None
-        self.interval_ns = interval_ns
+        self._thrifty = thrifty
         self._stream = stream
         self._keep_up_ns = self._drain_ns = 0
 
@@ -68,39 +73,46 @@ class _OpenStream:
         return min(self._keep_up_ns, self._drain_ns)
 
     def keep_up(self) -> None:
-        with self._noting_obstacle():
-            if boot_ns() >= self._drain_ns:
-                self._read(last=False)
-            elif boot_ns() >= self._keep_up_ns:
-                self._keep_up()
+        if (now_ns := boot_ns()) >= self._drain_ns:
+            self._read(last=False)
+        elif now_ns >= self._keep_up_ns:
+            self._attempt(self._keep_up)
+
+    def count(self, start_ns: int, end_ns: int) -> messages.CountedInterval:
+        if self._thrifty and self.cutter.can_stand_in(end_ns):
+            time.sleep(_until(end_ns, _DELAYS_NS[0]))
+            self._read(last=False)
+            if not self.obstacle and self.cutter.can_stand_in(end_ns):
+                return self.cutter.cut(start_ns, end_ns, stand_in=True)
+        self.read_past(end_ns)
+        return self.cutter.cut(start_ns, end_ns)
 
     def read_past(self, time_ns: int) -> None:
-        """An idle GPU's readings are not left held back: work may have begun in them."""
-        with self._noting_obstacle():
-            for delay_ns in _DELAYS_NS:
-                if self.obstacle or self.cutter.read_ns >= time_ns:
-                    return
-                time.sleep(max(0, min(delay_ns, time_ns + delay_ns - boot_ns())) / SECOND)
-                self._read(last=True)
+        for delay_ns in _DELAYS_NS:
+            if self.obstacle or self.cutter.read_ns >= time_ns:
+                return
+            time.sleep(_until(time_ns, delay_ns))
+            self._read(last=True)
 
     def close(self) -> None:
-        with self._noting_obstacle():
+        # Its metrics have gone by now, so there is nowhere to show a failure.
+        with suppress(Exception):
             self._stream.close()
 
     def _read(self, *, last: bool) -> None:
-        self.cutter.add(self._stream.read(last=last), self.interval_ns)
-        self._drain_ns = boot_ns() + _DRAIN_NS
-        self._keep_up()
+        self._attempt(lambda: self.cutter.add(self._stream.read(last=last)))
+        # What the stream needs may have changed. It is asked once the agent has its answer.
+        self._keep_up_ns, self._drain_ns = 0, boot_ns() + _DRAIN_NS
 
     def _keep_up(self) -> None:
         self._keep_up_ns = max(MILLISECOND, self._stream.keep_up()) + boot_ns()
 
-    @contextmanager
-    def _noting_obstacle(self) -> Iterator[None]:
+    def _attempt(self, work: Callable[[], None]) -> None:
         try:
-            yield
+            if not self.obstacle:
+                work()
         except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
-            self.obstacle = self.obstacle or _explain(error)
+            self.obstacle = _explain(error)
 
 
 class CounterServer:
@@ -131,24 +143,23 @@ class CounterServer:
 
     def _answer(self, request: messages.Request) -> messages.Answer:
         if isinstance(request, messages.OpenStreams):
-            offers = {gpu.number: self._open(gpu, request.interval_ns) for gpu in request.gpus}
+            offers = {gpu.number: self._open(gpu, thrifty=request.thrifty) for gpu in request.gpus}
             return messages.StreamsOpened(offers)
         counted, obstacles = {}, {}
         for number, stream in list(self._streams.items()):
-            stream.read_past(request.end_ns)
-            counted[number] = stream.cutter.cut(*request)
+            counted[number] = stream.count(*request)
             if stream.obstacle:
                 obstacles[number] = stream.obstacle
                 self._streams.pop(number).close()
         return messages.IntervalRead(request.end_ns, counted, obstacles)
 
-    def _open(self, gpu: Gpu, interval_ns: int) -> tuple[Metric, ...] | Unavailable:
+    def _open(self, gpu: Gpu, *, thrifty: bool) -> tuple[Metric, ...] | Unavailable:
         # Opening is slow, and the buffers of those that run must not fill meanwhile.
         for running in self._streams.values():
             running.keep_up()
         try:
             self._library = self._library or load_library(self._vendor, self._search_path)
-            stream = _OpenStream(gpu, self._library.open(gpu), interval_ns)
+            stream = _OpenStream(gpu, self._library.open(gpu), thrifty=thrifty)
         except Exception as error:  # noqa: BLE001 - the other GPUs must go on.
             return _explain(error)
         # So that all of the time after the answer is counted.

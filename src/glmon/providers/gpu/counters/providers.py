@@ -30,6 +30,8 @@ class GpuCounters(Provider):
     vendor: ClassVar[str]
     #: Why they are off unless asked for.
     price: ClassVar[str]
+    #: What can be had without them, with `{}` for the GPU's number.
+    alternative: ClassVar[str] = ""
 
     @classmethod
     def cards(cls, machine: Machine) -> list[Card]:
@@ -45,6 +47,9 @@ class GpuCounters(Provider):
         """Whether turning them on is known to be the remedy."""
         return True
 
+    def annotated(self, metric: Metric) -> Metric:
+        return metric
+
     def discover(self) -> Iterator[Metric]:
         self._cards = self.cards(self.machine)
         for card in self._cards:
@@ -57,7 +62,7 @@ class GpuCounters(Provider):
                 yield from {m.id: replace(m, unavailable=offer) for m in listed}.values()
             elif offer:
                 card.offered[self.name] = tuple(m for m in offer if not m.unavailable)
-                yield from (_with_warning(card, metric) for metric in offer)
+                yield from map(self.annotated, offer)
 
     def sample(self) -> Readings:
         readings: dict[str, float] = {}
@@ -81,14 +86,9 @@ class GpuCounters(Provider):
             Reason.UNSUPPORTED,
             "needs --counters",
             remedy=f"Run glmon with --counters, or press C on its screen. {self.price}",
-            detail="It takes the counters inside the GPU, which are read only on request.",
+            detail="It takes the counters inside the GPU, which are read only on request."
+            + self.alternative.format(card.number),
         )
-
-
-def _with_warning(card: Card, metric: Metric) -> Metric:
-    if not card.held_awake or metric.unavailable or "awake" in metric.note:
-        return metric
-    return replace(metric, note="; ".join(filter(None, (metric.note, _KEEPS_AWAKE))))
 
 
 class NvidiaCounters(GpuCounters):
@@ -96,6 +96,7 @@ class NvidiaCounters(GpuCounters):
     vendor = "nvidia"
     source = "CUPTI"
     price = "That locks out other profilers, such as Nsight Compute, and takes about 200 MiB."
+    alternative = " From Hopper on, gpu.{}.memory_bandwidth gives reads and writes together."
     checked = Checked.HARDWARE
     synthetic_only = "GPUs other than Hopper, several GPUs, and profiling for root only"
     specs = (
@@ -121,6 +122,9 @@ class NvidiaCounters(GpuCounters):
 
     def is_capable(self, card: Card) -> bool:
         return card.number in self.machine.counters.capable
+
+    def annotated(self, metric: Metric) -> Metric:
+        return replace(metric, note="; ".join(filter(None, (metric.note, _KEEPS_AWAKE))))
 
 
 class IntelCounters(GpuCounters):

@@ -52,7 +52,7 @@ def find_copies(search_path: Sequence[str]) -> tuple[list[CuptiCopy], list[str]]
     # Asked first: once a copy is loaded, the loader gives that one for its name.
     known_to_loader = list(_ask_loader())
     copies, errors = [], []
-    for path in dict.fromkeys(map(os.path.realpath, (*_files(search_path), *known_to_loader))):
+    for path in dict.fromkeys(map(os.path.realpath, (*candidate_files(search_path), *known_to_loader))):
         try:
             copies.append(CuptiCopy(path, _cuda_version(version_number(ctypes.CDLL(path)))))
         except (OSError, AttributeError) as error:
@@ -70,7 +70,7 @@ def suited_to(driver: Version, copies: Sequence[CuptiCopy]) -> list[CuptiCopy]:
     return [copy for _, copy in older + newer]
 
 
-def _files(search_path: Sequence[str]) -> Iterator[str]:
+def candidate_files(search_path: Sequence[str]) -> Iterator[str]:
     named = [os.environ.get(variable, "") for variable in _TOOLKIT_VARIABLES]
     toolkits = named + [folder for pattern in _TOOLKITS for folder in sorted(glob.glob(pattern))]
     for folders, patterns in (search_path, _IN_SEARCH_PATH), (toolkits, _IN_TOOLKIT):
