@@ -17,7 +17,7 @@ from glmon.export.selection import Selection
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.timeline import Window
-from glmon.recording import chunks, reader, schema
+from glmon.recording import burst_chunks, chunks, reader, schema
 from glmon.recording.reader import Recording, RecordingWarning
 from glmon.recording.tables import DamageError
 from glmon.report.as_json import report_json
@@ -51,6 +51,7 @@ def use_in_every_way(recording):
     report_json(recording, views)
     text = io.StringIO()
     records.write_json_lines(Selection(recording.timelines), text)
+    records.write_csv(Selection(recording.timelines, rows="readings"), text)
     tracks.draw(Selection(recording.timelines), PerfettoWriter(io.BytesIO()))
     return "\n".join(report_lines(recording, views))
 
@@ -111,10 +112,12 @@ def test_chunks_that_were_tampered_with_under_a_good_checksum_break_nothing(path
     random = Random(3)
 
     def tamper(row):
-        body = bytearray(zlib.decompress(row.data[4:]))
+        metrics = burst_chunks.metrics_in(row)
+        header = 3 + 2 * len(metrics) if metrics else 4
+        body = bytearray(zlib.decompress(row.data[header:]))
         if random.random() < 0.3:
             body[random.randrange(len(body))] = random.choice([0, 1, 0x7F, 0x80, 0xFF])
-        return row._replace(data=row.data[:4] + zlib.compress(body))
+        return row._replace(data=row.data[:header] + zlib.compress(body))
 
     for _ in range(20):
         path.write_bytes(small)
