@@ -167,6 +167,12 @@ def test_the_outputs_name_chooses_the_format(path, run, name, start):
     assert sorted(os.listdir(path.parent)) == ["run.glmon", name]
 
 
+def test_fine_readings_are_exported_when_asked_for(path, run):
+    status, rows, said = run("export", path, "--rows", "readings", "--format", "csv", "-o", "-")
+    assert (status, said) == (0, "")
+    assert rows.splitlines()[1].startswith("reading,box,gpu.0.power,")
+
+
 def test_an_export_never_destroys_a_recording(path, run):
     before = path.read_bytes()
     status, _, said = run("export", path, "--format", "csv", "-o", path)

@@ -194,8 +194,7 @@ class Agent:
                 self._sampler.note_traced(devices)
 
     def _send_samples(self) -> None:
-        while self._samples.wait():
-            self._uplink.send(self._samples.take())
+        self._uplink.send_samples(self._samples)
 
     def _send_traces(self) -> None:
         bytes_per_event = EVENT.size

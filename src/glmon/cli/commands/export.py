@@ -2,8 +2,8 @@
 
 formats:
   perfetto  for ui.perfetto.dev; as Trace Event JSON if OUT ends in .json
-  csv       a row for each sample or, with --rows events, each event
-  jsonl     a line for each sample, event and marker
+  csv       a row for each sample or, with --rows, each fine reading or event
+  jsonl     a line for each sample, event and marker, or each fine reading
   html      one page that needs no network
 """
 
@@ -47,8 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--rows",
-        choices=("samples", "events"),
-        help="just these (default: samples for csv, both for jsonl and perfetto)",
+        choices=("samples", "readings", "events"),
+        help="just these; readings are those taken between samples, as by --counters (default: "
+        "samples for csv, samples and events for jsonl, all for perfetto)",
     )
     ranges.add_range_options(parser)
 

@@ -138,7 +138,7 @@ def test_where_it_looks(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "home[1]"))
     monkeypatch.setattr(installations, "_TOOLKIT_VARIABLES", ("CUDA_HOME",))
     monkeypatch.setattr(installations, "_TOOLKITS", (f"{tmp_path}/cuda*",))
-    found = installations._files(["", ".", f"{tmp_path}/env/lib/python3.12/site-packages"])
+    found = installations.candidate_files(["", ".", f"{tmp_path}/env/lib/python3.12/site-packages"])
     assert [os.path.relpath(os.path.dirname(path)) for path in found] == places
 
 
