@@ -99,9 +99,10 @@ def sampled_run(run):
     """The same run, in which one short launch in 40 is timed and each stall has weight 1."""
 
     class Sampled(Run):
-        def _trace(self, events, timed_one_in):
+        def _trace(self, events, timed_one_in, runs_ms):
             long = events["end_ns"] - events["start_ns"] > MS
-            sampled, whole = super()._trace(events[~long], 40), super()._trace(events[long], 1)
+            sampled = super()._trace(events[~long], 40, runs_ms)
+            whole = super()._trace(events[long], 1, runs_ms)
             tallies = sampled.tallies + whole.tallies
             return replace(sampled, events=sampled.events + whole.events, tallies=tallies)
 
