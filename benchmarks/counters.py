@@ -14,14 +14,18 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from tests.analysis.counter_truth import ENVIRON
+from tests.analysis.energy_counter import watts_over
 from tests.support.measuring import MIB, Measured, cpu_seconds
 
 GLMON = [sys.executable, "-m", "glmon"]
 MOST_SLOWDOWN, MOST_WORKING, MOST_IDLE = 1.02, 0.05, 0.01
-# Kernels over all and over a sixteenth of the buffer, back to back. It prints the seconds that each took.
+# A long kernel back to back, then a short one. It prints the seconds that a launch of each took,
+# and the watts of the long one.
 PROGRAM = """
 import sys, time
 import pyopencl as cl
+from tests.analysis.energy_counter import watts_while
 
 devices = (d for platform in cl.get_platforms() for d in platform.get_devices())
 device = next(d for d in devices if d.type & cl.device_type.GPU)
@@ -37,11 +41,10 @@ def seconds(share, launches):
     queue.finish()
     return (time.perf_counter() - began) / launches
 
-seconds(1, 200)
-while True:
-    print(seconds(1, 1000), seconds(16, 16000), device.name, flush=True)
-    if sys.argv[1:] != ["forever"]:
-        break
+while sys.argv[1:] == ["forever"]:
+    seconds(1, 1000)
+watts = watts_while(lambda: seconds(1, 100), 0.5)
+print(seconds(1, 1000), seconds(16, 16000), watts, device.name)
 """
 WAYS = {
     "untraced": [],
@@ -56,15 +59,15 @@ def slowdowns(rounds):
     for _ in range(rounds):
         for way, prefix in WAYS.items():
             command = [*prefix, sys.executable, "-c", PROGRAM]
-            ended = subprocess.run(command, capture_output=True, text=True, check=True)
-            *seconds, device = ended.stdout.strip().split(maxsplit=2)
-            times[way].append(list(map(float, seconds)))
+            ended = subprocess.run(command, capture_output=True, text=True, check=True, env=ENVIRON)
+            *figures, device = ended.stdout.strip().split(maxsplit=3)
+            times[way].append(list(map(float, figures)))
     medians = {way: list(map(statistics.median, zip(*t, strict=True))) for way, t in times.items()}
     plain = medians["untraced"]
     print(f"{device}: kernels of {plain[0] * 1e6:.0f} and {plain[1] * 1e6:.0f} µs")
-    for way, own in medians.items():
-        ratios = [traced / untraced for traced, untraced in zip(own, plain, strict=True)]
-        print(f"  {way:22}{ratios[0]:7.3f}{ratios[1]:7.3f} times untraced")
+    for way, (*own, watts) in medians.items():
+        ratios = [traced / untraced for traced, untraced in zip(own, plain[:2], strict=True)]
+        print(f"  {way:22}{ratios[0]:7.3f}{ratios[1]:7.3f} times untraced, {watts:.0f} W")
     return max(ratios) <= MOST_SLOWDOWN
 
 
@@ -82,16 +85,17 @@ def shares_of_a_core(programs, seconds=10):
 def own_cost():
     """Prints it beside that of a glmon with no counters. Returns whether it is within target."""
     met = True
+    print(f"With no counters, the idle GPU draws {watts_over(1, 1):.0f} W")
     with Measured([*GLMON, "stream"]) as plain, Measured([*GLMON, "stream", "--counters"]) as ours:
         for state, most in (("idle", MOST_IDLE), ("working", MOST_WORKING)):
             command = [sys.executable, "-c", PROGRAM, "forever"]
-            load = Measured(command) if state == "working" else nullcontext()
+            load = Measured(command, ENVIRON) if state == "working" else nullcontext()
             with load:
-                time.sleep(5)
+                watts = watts_over(1, 4)
                 (monitor, agent), (our_monitor, our_agent, helper) = shares_of_a_core([plain, ours])
             resident = ours.family()[-1].memory_info().rss / MIB
             print(
-                f"GPU {state}: the helper takes {helper:.2%} of a core and {resident:.0f} MiB;"
+                f"GPU {state}, at {watts:.0f} W: the helper takes {helper:.2%} of a core and {resident:.0f} MiB;"
                 f" the agent {our_agent:.2%} against {agent:.2%} with no counters,"
                 f" and the monitor {our_monitor:.2%} against {monitor:.2%}"
             )

@@ -19,7 +19,7 @@ from glmon.model.clock import SECOND
 
 ROOT = Path(__file__).parents[2]
 # So that "python3" is this one, without its path getting into the recording.
-_ENVIRON = os.environ | {
+ENVIRON = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "PYTHONPATH": os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))),
 }
@@ -32,7 +32,7 @@ def _output(module, *arguments, path=None, flags=()):
     if flags := [*flags, "--record", path.name] if path else flags:
         command = [sys.executable, "-m", "glmon", "run", "--no-tui", *flags, "--", *command]
     with tempfile.TemporaryDirectory() as folder:
-        ended = subprocess.run(command, cwd=folder, env=_ENVIRON, capture_output=True, text=True)
+        ended = subprocess.run(command, cwd=folder, env=ENVIRON, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stderr
         if path:
             shutil.move(Path(folder, path.name), path)

@@ -40,7 +40,7 @@ def completed_by_pocl(log):
 def summary_counts(summary, heading):
     table = next((block for block in summary.split("\n\n") if block.startswith(heading)), "")
     rows = [re.split(" {2,}", row) for row in table.splitlines()[1:]]
-    return Counter({name: int(count) for name, count, *_ in rows})
+    return Counter({name: int(count) for name, count, *_ in rows if not name.startswith("(")})
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,8 @@ def test_tracing_changes_no_result_and_misses_no_command(tmp_path, command, comp
     log = tmp_path / "pocl.log"
     logging = {"POCL_TRACING": "text", "POCL_TRACING_OPT": str(log)}
 
-    traced = glmon("run", "--no-tui", "--", *command, env=environ | logging, timeout=600)
+    words = "run", "--no-tui", "--all-kernels", "--", *command
+    traced = glmon(*words, env=environ | logging, timeout=600)
     untraced = subprocess.run(
         command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
     )

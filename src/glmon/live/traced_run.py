@@ -45,6 +45,7 @@ class RunOptions:
     timing: str
     #: None leaves the program glmon's own streams.
     screen: ScreenOptions | None
+    all_kernels: bool
     log_path: str | None
     plan: Plan | None
     #: glmon's own, as a recording may store it.
@@ -80,7 +81,7 @@ def run_traced(run: RunOptions, sampling: FeedOptions) -> int:
                 monitor.close()
     # With the terminal gone there is nobody to tell, but the status is still the program's.
     with suppress(OSError):
-        summary = summary_lines(monitor.timelines[0])
+        summary = summary_lines(monitor.timelines[0], all_kernels=run.all_kernels)
         remarks += _still_running(monitor.timelines[0].state().programs)
         print(_describe_end(program), *remarks, *summary, sep="\n", file=sys.stderr)
     return program.wait()

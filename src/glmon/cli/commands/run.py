@@ -17,6 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="show no screen, and leave the program its own streams (implied without a terminal)",
     )
+    parser.add_argument(
+        "--all-kernels",
+        action="store_true",
+        help="list every kernel in the summary, however little time it took",
+    )
     options.add_timing_option(parser)
     parser.add_argument(
         "--log",
@@ -42,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         command=arguments.command,
         timing=arguments.timing,
         screen=None if arguments.no_tui or why_no_screen() else options.screen_options(arguments),
+        all_kernels=arguments.all_kernels,
         log_path=arguments.log,
         plan=recording.plan_from(arguments),
         command_line=recording.command_line(arguments),

@@ -52,7 +52,9 @@ def find_copies(search_path: Sequence[str]) -> tuple[list[CuptiCopy], list[str]]
     # Asked first: once a copy is loaded, the loader gives that one for its name.
     known_to_loader = list(_ask_loader())
     copies, errors = [], []
-    for path in dict.fromkeys(map(os.path.realpath, (*candidate_files(search_path), *known_to_loader))):
+    for path in dict.fromkeys(
+        map(os.path.realpath, (*candidate_files(search_path), *known_to_loader))
+    ):
         try:
             copies.append(CuptiCopy(path, _cuda_version(version_number(ctypes.CDLL(path)))))
         except (OSError, AttributeError) as error:

@@ -12,7 +12,8 @@ from glmon.providers.gpu.counters.cupti import api
 from glmon.providers.gpu.counters.cupti.api import CuptiApi, CuptiError, CuptiResult
 from glmon.providers.gpu.counters.cupti.selection import CounterSet, host_object
 
-PERIOD_NS = 1_500_000
+#: CUPTI takes some 70 µs of CPU for each sample of an H100, so this keeps it under 5% of a core.
+PERIOD_NS = 1_750_000
 
 #: A start, an end, and the count of each name of the set.
 RawSample = tuple[int, int, list[float]]
