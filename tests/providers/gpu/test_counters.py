@@ -70,7 +70,7 @@ def test_while_off_the_reason_gives_the_remedy_and_its_price_and_nothing_runs(be
     watch.step(0)
     for metric_id in READ, WRITE, BOTH, EU:
         assert summary(watch, metric_id) == "needs --counters"
-        assert all(word in watch.why(metric_id).remedy for word in ("press C", "Nsight", "200 MiB"))
+        assert all(word in watch.why(metric_id).remedy for word in ("press C", "Nsight", "300 MiB"))
     assert "gpu.0.tensor_active" not in watch.metrics
     assert not library.helpers
 

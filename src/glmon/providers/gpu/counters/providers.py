@@ -95,7 +95,7 @@ class NvidiaCounters(GpuCounters):
     name = "nvidia-counters"
     vendor = "nvidia"
     source = "CUPTI"
-    price = "That locks out other profilers, such as Nsight Compute, and takes about 200 MiB."
+    price = "That locks out other profilers, such as Nsight Compute, and takes about 300 MiB."
     alternative = " From Hopper on, gpu.{}.memory_bandwidth gives reads and writes together."
     checked = Checked.HARDWARE
     synthetic_only = "GPUs other than Hopper, several GPUs, and profiling for root only"

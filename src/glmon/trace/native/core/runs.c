@@ -4,7 +4,7 @@
 #define FIRST_CREDIT_NS (BUDGET * SECOND)
 // It may owe as much as it may save, since a batch is enqueued before its time is earned.
 #define MAX_CREDIT_NS (BUDGET * 2 * SECOND)
-// A run loses a reading of 1.5 ms at each end.
+// A run loses a reading of nearly 2 ms at each end.
 #define LEAST_LENGTH_NS (20 * MILLISECOND)
 enum { LEAST_COMMANDS = 256, MAX_COMMANDS = 4096 };
 // The rest after a run, as a multiple of the time that earns its cost: in credit, and in debt.
