@@ -47,16 +47,29 @@ def clpeak():
     )
 
 
-def gpu():
-    """A recording of a real one."""
+def _tinygrad(size, act):
+    """A recording of it on a real GPU."""
+    return photograph(["replay", REPOSITORY / "examples" / "tinygrad.glmon"], *size, act)
 
+
+def gpu():
     def zoomed_in(terminal):
         terminal.wait_for("energy")
-        terminal.press("3", "w", "g", *"2.6s", "Enter", "+", "+", "Escape")
-        terminal.wait_for("s in view", "W ", lambda text: "at the cursor" not in text)
+        terminal.press("1", "3", "0", "w", "g", *"20s", "Enter", *"+" * 10, "Escape")
+        terminal.wait_for("ms in view", "neither", lambda text: "at the cursor" not in text)
         time.sleep(2)
 
-    return photograph(["replay", REPOSITORY / "examples" / "h200.glmon"], 150, 42, zoomed_in)
+    return _tinygrad((150, 44), zoomed_in)
+
+
+def bounds():
+    def plotted(terminal):
+        terminal.wait_for("energy")
+        terminal.press("b")
+        terminal.wait_for("root scale")
+        time.sleep(1)
+
+    return _tinygrad((130, 36), plotted)
 
 
 def simulated(timelines, size, keys=(), scale=2, **options):
@@ -79,6 +92,7 @@ def themes():
 
 PICTURES = {
     "gpu": gpu,
+    "bounds": bounds,
     "probe": probe,
     "clpeak": clpeak,
     "workstation": lambda: simulated([hosts.workstation(62)], (150, 46)),

@@ -99,7 +99,7 @@ def test_an_installed_glmon_is_used_and_a_slow_link_sheds_events_but_no_counts(s
 def test_without_a_compiler_it_says_so_and_runs_the_program(sshd):
     result = glmon("run", *sshd.options(), "echo", "ran")
     assert (result.returncode, result.stdout) == (0, "ran\n")
-    assert "untraced: no C compiler there" in result.stderr.splitlines()[-2]
+    assert "untraced: no C compiler there" in " ".join(result.stderr.splitlines()[-3:-1])
     assert result.stderr.endswith("Counts are incomplete: tracing was off.\n")
     assert list(sshd.tmp.iterdir()) == []
 

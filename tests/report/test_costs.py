@@ -181,7 +181,12 @@ def test_a_device_with_bytes_and_no_compute_share_has_no_such_column():
     ("why", "notes"),
     [
         (
-            Unavailable(Reason.UNSUPPORTED, "needs --counters", remedy="Run with --counters."),
+            Unavailable(
+                Reason.UNSUPPORTED,
+                "needs --counters",
+                remedy="Run with --counters.",
+                needs_counters=True,
+            ),
             ["--counters would give each kernel's bytes, and what bounds it."],
         ),
         (

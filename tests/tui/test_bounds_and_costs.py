@@ -135,7 +135,9 @@ def test_dots_at_one_place_all_show_and_stay_on_their_side_of_the_lines():
 
 
 def test_an_empty_plot_says_why(vm):
-    why = Unavailable(Reason.UNSUPPORTED, "needs --counters", remedy="Press C.")
+    why = Unavailable(
+        Reason.UNSUPPORTED, "needs --counters", remedy="Press C.", needs_counters=True
+    )
     reads = Metric("gpu.0.memory_read", Unit.BYTES_PER_SECOND, "Reads", unavailable=why)
     run = Run().launch("a", MS, 2000)
 

@@ -79,6 +79,6 @@ def _other_causes(activity: Mapping[str, Estimate], peak: float) -> list[str]:
 
 
 def _percent(share: Estimate) -> str:
-    if share.uncertainty >= share.value:
+    if share.uncertainty >= share.value / 2 or share.value < 0.005:
         return f"under {max(sum(share), 0.01):.0%}"
     return f"{min(share.value, 1):.0%}"

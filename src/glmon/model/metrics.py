@@ -58,6 +58,8 @@ class Unavailable:
     starting: bool = False
     #: The remedy is to run glmon with `--sudo`.
     needs_sudo: bool = False
+    #: Nothing is in the way but that `--counters` was not given.
+    needs_counters: bool = False
 
     @property
     def explanation(self) -> str:

@@ -68,6 +68,7 @@ def _checked_reason(reason: Unavailable) -> Unavailable:
         reason.remedy and printable(reason.remedy),
         printable(reason.detail),
         needs_sudo=bool(reason.needs_sudo),
+        needs_counters=bool(reason.needs_counters),
     )
 
 

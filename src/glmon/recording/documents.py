@@ -33,7 +33,7 @@ KEYS: dict[type, tuple[str, ...]] = {
         Gpu: "number name driver bus_address uuid pci_id generation integrated cache_bytes",
         Device: "name is_cpu bus_address uuid compute_units cache_bytes local_memory_bytes",
         Metric: "id unit label quality source maximum note unavailable",
-        Unavailable: "reason summary evidence remedy detail starting needs_sudo",
+        Unavailable: "reason summary evidence remedy detail starting needs_sudo needs_counters",
         Operation: "id kind name api",
         Queue: "id pid program number device timing clock_note api",
         Link: "state message",

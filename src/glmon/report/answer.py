@@ -101,7 +101,7 @@ def counters_remedy(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> st
     why = _why_no_counters(breakdown, catalogue)
     if why is None or not why.remedy:
         return ""
-    if _not_asked_for(why):
+    if why.needs_counters:
         return "--counters would give each kernel's bytes, and what bounds it."
     return f"No bytes or verdicts: {why.summary}. {why.remedy}"
 
@@ -111,17 +111,13 @@ def why_no_points(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
     if not breakdown.main:
         return "No kernel ran in this time."
     if why := _why_no_counters(breakdown, catalogue):
-        cause = "" if _not_asked_for(why) else f", which were not read: {why.summary}"
+        cause = "" if why.needs_counters else f", which were not read: {why.summary}"
         return f"The plot needs the GPU's counters{cause}. {why.remedy or ''}".strip()
     first = breakdown.main[0]
     if first.cost.memory_share:
         return "No kernel's share of the compute limit is known, only that of the memory's."
     why_not = first.cost.why_no_bandwidth or "the memory's peak bandwidth is not known"
     return f"No kernel's share of the limits is known ({why_not})."
-
-
-def _not_asked_for(why: Unavailable) -> bool:
-    return "--counters" in why.summary
 
 
 def _why_no_counters(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> Unavailable | None:

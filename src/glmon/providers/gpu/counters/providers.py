@@ -88,6 +88,7 @@ class GpuCounters(Provider):
             remedy=f"Run glmon with --counters, or press C on its screen. {self.price}",
             detail="It takes the counters inside the GPU, which are read only on request."
             + self.alternative.format(card.number),
+            needs_counters=True,
         )
 
 
