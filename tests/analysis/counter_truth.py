@@ -23,12 +23,13 @@ ENVIRON = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "PYTHONPATH": os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))),
 }
+_KINDS = "tests/analysis/kinds_of_kernel.py"
 _MIX = ("mixed", "gather", "hash", "level1", "narrow", "copy")
 
 
-def _output(module, *arguments, path=None, flags=()):
-    """What one of the programs here prints, recorded to `path` if there is one."""
-    command = ["python3", "-m", f"tests.analysis.{module}", *map(str, arguments)]
+def _output(program, *arguments, path=None, flags=()):
+    """What a program of this repository prints, recorded to `path` if there is one."""
+    command = ["python3", ROOT / program, *map(str, arguments)]
     if flags := [*flags, "--record", path.name] if path else flags:
         command = [sys.executable, "-m", "glmon", "run", "--no-tui", *flags, "--", *command]
     with tempfile.TemporaryDirectory() as folder:
@@ -44,18 +45,18 @@ def _with_watts_alone(path, flags, *arguments, names=()):
 
     Counters draw some power themselves, so they run then too, or not at all.
     """
-    alone = partial(_output, "kinds_of_kernel", "alone", *names, flags=flags)
+    alone = partial(_output, _KINDS, "alone", *names, flags=flags)
     before = alone()
-    truth = _output("kinds_of_kernel", *arguments, *names, path=path, flags=flags)
+    truth = _output(_KINDS, *arguments, *names, path=path, flags=flags)
     after = alone()
     return truth | {"watts_alone": {name: (before[name] + after[name]) / 2 for name in before}}
 
 
 def _training(path):
-    _output("train", 700, path=path, flags=["--counters"])
+    _output("examples/train.py", 700, path=path, flags=["--counters"])
     with tempfile.TemporaryDirectory() as folder:
         alone_path = Path(folder, "alone.glmon")
-        alone = _output("train", 20, 8, path=alone_path, flags=["--counters"])
+        alone = _output("tests/analysis/train_alone.py", 8, path=alone_path, flags=["--counters"])
         # While only one kernel runs, the totals are its own, with no fit.
         with open_recording(alone_path) as recording:
             for truth in alone.values():
@@ -67,9 +68,7 @@ def _training(path):
 
 
 def _turns(least, most):
-    return lambda path: _output(
-        "kinds_of_kernel", "turns", 4, least, most, path=path, flags=["--counters"]
-    )
+    return lambda path: _output(_KINDS, "turns", 4, least, most, path=path, flags=["--counters"])
 
 
 CASES = {
