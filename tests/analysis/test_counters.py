@@ -110,7 +110,7 @@ def test_kernels_too_short_to_tell_apart_are_one_row(steps):
     assert {operation.name for operation in rows[REST].operations} == set(TINY)
     tiny = study.attribution.of(rows[REST].operations[0])
     assert (tiny.read_bytes, tiny.energy_j, tiny.counted_in) == (None, None, REST)
-    assert tiny.why_no_bytes == "it is too brief or too rare for readings 2.00 ms apart"
+    assert tiny.why_no_bytes == "readings 2.00 ms apart cannot tell it from what ran beside it"
 
 
 def test_any_set_of_kernels_has_figures_together(steps):

@@ -54,7 +54,7 @@ class HelperKeeper:
         self._vendor, self._starter = vendor, starter
         self._thrifty = settings.interval_ns < _SHORT_INTERVAL_NS and not settings.run_tag
         self._changed = threading.Condition()
-        self._wanted: tuple[Gpu, ...] = ()
+        self._wanted: list[Gpu] = []
         self._offers: dict[int, tuple[Metric, ...] | Unavailable] = {}
         self._request: messages.ReadInterval | None = None
         self._answers: list[messages.IntervalRead] = []
@@ -62,7 +62,7 @@ class HelperKeeper:
         self._closing = False
         # The rest belongs to the thread.
         self._helper: HelperProcess | None = None
-        self._served: tuple[Gpu, ...] = ()
+        self._served = self._wanted
         self._streaming: set[int] = set()
         self._as_root = False
         self._breakdowns = 0
@@ -80,8 +80,15 @@ class HelperKeeper:
     def want(self, gpus: Sequence[Gpu]) -> None:
         with self._changed:
             # NVML may name a GPU later, which is no reason to start again.
-            if [gpu.number for gpu in gpus] != [gpu.number for gpu in self._wanted]:
-                self._wanted = tuple(gpus)
+            before, now = ({gpu.number for gpu in each} for each in (self._wanted, gpus))
+            if before and before < now:
+                # One that wakes must not interrupt the counters of the others.
+                self._wanted += [gpu for gpu in gpus if gpu.number not in before]
+                self._offers |= dict.fromkeys(now - before, _STARTING)
+                self._due_s = 0
+                self._notify()
+            elif before != now:
+                self._wanted = list(gpus)
                 self._offers = {gpu.number: _STARTING for gpu in gpus}
                 self._request = None
                 self._notify()

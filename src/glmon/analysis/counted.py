@@ -10,6 +10,7 @@ from glmon.analysis.counter_fit import fit_counters
 from glmon.analysis.limits import COMPUTE_UNITS
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.readings import Floats
+from glmon.analysis.reconciling import Stretches
 from glmon.analysis.scope import Scope
 from glmon.analysis.sensed import USEFUL, Answer
 from glmon.analysis.solver import Fit
@@ -22,6 +23,9 @@ _RATES = (READS, WRITES, BANDWIDTH, "l2_bandwidth")
 _SHARES = ("eu_active", "l1_active", *COMPUTE_UNITS)
 #: A figure is also given if its uncertainty is within this share of the full scale.
 _FINE = 0.04
+_MOST_OFF = 0.1
+#: The L2 cache is no more than so many times as fast as the memory.
+_CACHE_SPEED = 5
 
 
 class Counted:
@@ -30,36 +34,53 @@ class Counted:
 
         Its methods take parts of `held_ns`, the time for which each row held the device.
         """
-        #: For each row, the time for which its level holds, against that.
-        self._stretch = np.ones(len(held_ns))
         hardware = scope.hardware[device]
         self._peak = hardware.bandwidth.maximum
         self._fits: dict[str, Fit] = {}
-        self._highest = 0.0
+        #: For each row, the time for which its level holds, against that.
+        self._stretch = np.ones(len(held_ns))
+        self._uncounted = np.zeros(len(held_ns))
         self.period_ns: float | None = None
         ids = {name: f"{hardware.prefix}.{name}" for name in (*_RATES, *_SHARES)}
-        if not (scope.varies(ids[READS]) and scope.varies(ids[WRITES])):
-            return
         ids = {name: metric_id for name, metric_id in ids.items() if scope.varies(metric_id)}
-        if excerpts := counter_excerpts(scope, occupancy, device, list(ids.values())):
-            memory = dict.fromkeys((READS, WRITES, BANDWIDTH), self._peak)
-            maxima = memory | dict.fromkeys(_SHARES, 100.0)
-            rows = occupancy.rosters[device].idle
-            found = fit_counters(excerpts, rows, [maxima.get(name) for name in ids])
-            self._fits, self.period_ns = dict(zip(ids, found.fits, strict=True)), found.period_ns
-            at_level_ns = occupancy.spanned_ns(device) * found.own_shares
-            np.divide(at_level_ns[:-1], held_ns[:-1], self._stretch[:-1], where=held_ns[:-1] > 0)
-            self._highest = max(scope.summaries[ids[name]].maximum for name in (READS, WRITES))
+        if READS not in ids or WRITES not in ids:
+            return
+        stretches = Stretches(scope, occupancy, device, list(ids.values()))
+        self._uncounted[:-1] = stretches.uncounted[:-1]
+        if not (excerpts := counter_excerpts(scope, occupancy, device, list(ids.values()))):
+            return
+        # Where the peak is not known, nothing went faster than the fastest that was seen.
+        highest = max(scope.summaries[ids[name]].maximum for name in (READS, WRITES))
+        self._full_rate = self._peak or max(highest, 1)
+        scales = dict.fromkeys(_SHARES, 100.0) | dict.fromkeys(_RATES, self._full_rate)
+        scales["l2_bandwidth"] *= _CACHE_SPEED
+        maxima = [scales[name] * (1 if self._peak or name in _SHARES else 2) for name in ids]
+        found = fit_counters(excerpts, len(held_ns) - 1, maxima)
+        at_level_ns = occupancy.spanned_ns(device) * found.own_shares
+        at_level_ns[-1] = held_ns[-1]
+        self._fits = {
+            name: stretches.reconciled(metric, fit, at_level_ns, scales[name])
+            for metric, (name, fit) in enumerate(zip(ids, found.fits, strict=True))
+        }
+        np.divide(at_level_ns, held_ns, self._stretch, where=held_ns > 0)
+        self._stretch[-1] = 1 - stretches.uncounted[-1]
+        self.period_ns = found.period_ns
+
+    def why_incomplete(self, times_ns: Floats) -> str:
+        """If the counters missed too much of those times for a total."""
+        share = float(times_ns @ self._uncounted / max(times_ns.sum(), 1))
+        return f"the counters were off for {share:.0%} of its time" if share > _MOST_OFF else ""
 
     def rate(self, name: str, times_ns: Floats) -> Answer | None:
         """In bytes a second, over so much of each row's time. None if it was not counted."""
         if name not in self._fits or not self.seconds(times_ns):
             return None
         estimate = self._fits[name].mean_over(times_ns * self._stretch)
-        if _is_useful(estimate, self._peak or self._highest):
+        if _is_useful(estimate, self._full_rate):
             return Answer(estimate)
         period = format_duration(self.period_ns)
-        return Answer(None, f"it is too brief or too rare for readings {period} apart")
+        unclear = f"readings {period} apart cannot tell it from what ran beside it"
+        return Answer(None, self.why_incomplete(times_ns) or unclear)
 
     def seconds(self, times_ns: Floats) -> float:
         """For how long the `rate` of those times holds."""

@@ -26,13 +26,12 @@ _SLIP_NS = 15 * _MICROSECOND
 #: A part's level is taken to differ from its launch's by about this share of that, and this share
 #: of the highest reading.
 _UNEVENNESS, _LEAST_UNEVENNESS = 0.5, 0.05
-#: A brief kernel's level may well be this many times the highest reading, which is a mean.
-_HEADROOM = 6
+#: A brief kernel's level may well be this many times the highest reading, which is a mean, or this
+#: share of the maximum.
+_HEADROOM, _LEAST_REACH = 6, 0.25
 #: What is left over comes from the model, and is alike in readings that hold the same work. So no
 #: more than this many for each unknown add any certainty.
 _READINGS_AN_UNKNOWN = 6
-#: Of every figure: for launches that were not timed, and the stamps' own errors.
-_LEAST_ERROR = 0.01
 _LEAST_SCATTER = 0.003
 _BLOCKS = 64
 _FAINT = 1e-6
@@ -48,7 +47,7 @@ class CounterFits:
 
 
 def fit_counters(
-    excerpts: Sequence[CounterExcerpt], rows: int, maxima: Sequence[float | None]
+    excerpts: Sequence[CounterExcerpt], rows: int, maxima: Sequence[float]
 ) -> CounterFits:
     """`rows` counts those of the roster but for idle time. No level passes its metric's maximum."""
     parts, placing = LaunchParts(excerpts, rows), _best_placing(excerpts, rows)
@@ -74,7 +73,7 @@ def fit_counters(
         scatter = COVERAGE * best.means @ covariance @ pushes.T / prior.variance
         means = best.means @ levels
         disagreements = [rival.means @ rival.solve(metric, prior)[0] - means for rival in rivals]
-        errors = np.column_stack((scatter, *disagreements, _LEAST_ERROR * means))
+        errors = np.column_stack((scatter, *disagreements))
         spread = COVERAGE**2 * best.means @ covariance @ best.means.T
         fits.append(Fit(means, spread + errors @ errors.T))
     period_ns = float(np.median(np.concatenate([e.ends - e.starts for e in excerpts])))
@@ -86,9 +85,9 @@ class _Prior(NamedTuple):
 
     #: Of a reading, widened for how little the readings are independent.
     variance: float
-    #: What no level passes, and how far from its guess one may well be.
+    #: What no level passes, and how far from its guess each row's may well be.
     ceiling: float
-    reach: float
+    reaches: Floats
     #: For each row: what the readings leave open is settled by this.
     guesses: Floats
     #: For each row, the standard deviation of its parts.
@@ -126,11 +125,13 @@ class _Problem:
         misfits: Floats = np.maximum(self._squares - explained, 1e-9 * self._squares + 1e-300)
         return misfits
 
-    def prior(self, metric: int, values: Floats, maximum: float | None) -> _Prior:
+    def prior(self, metric: int, values: Floats, maximum: float) -> _Prior:
         # A unit that was never used has readings of nothing but zero.
-        highest = max(float(values.max()), _LEAST_SCATTER * (maximum or 0), 1e-9)
-        ceiling = max(maximum or _HEADROOM**2 * highest, highest)
-        reach = min(ceiling, _HEADROOM * highest)
+        highest = max(float(values.max()), _LEAST_SCATTER * maximum, 1e-9)
+        ceiling = max(maximum, highest)
+        reach = min(ceiling, max(_HEADROOM * highest, _LEAST_REACH * maximum))
+        # The readings say nothing at all of a row that ran in none of them.
+        reaches = np.where(self.means @ self._gram.diagonal() > _FAINT, reach, ceiling)
         unknowns = np.count_nonzero(self._gram.diagonal())
         freedom = self._busy_readings - unknowns
         variance = self.misfits()[metric] / freedom if freedom > unknowns else (highest / 4) ** 2
@@ -139,17 +140,17 @@ class _Problem:
         guesses = np.full(len(self.means), float(values.sum()) / max(self._busy_readings, 1))
         guesses[-1] = 0
         unevenness = np.full(len(guesses), _LEAST_UNEVENNESS * highest)
-        even = _Prior(variance, ceiling, reach, guesses, unevenness)
+        even = _Prior(variance, ceiling, reaches, guesses, unevenness)
         levels = self.means @ self.solve(metric, even)[0]
         return even._replace(unevenness=even.unevenness + _UNEVENNESS * levels)
 
     def solve(self, metric: int, prior: _Prior) -> tuple[Floats, Floats]:
         """The levels of the parts, and their covariance."""
         departures = self._departures / prior.unevenness[self._owners, None]
-        pull = (COVERAGE / prior.reach) ** 2
+        pull = (COVERAGE / prior.reaches) ** 2
         precision = self._gram / prior.variance + departures.T @ departures
-        precision += pull * self.means.T @ self.means
-        moments = self._moments[metric] / prior.variance + pull * prior.guesses @ self.means
+        precision += (pull * self.means.T) @ self.means
+        moments = self._moments[metric] / prior.variance + (pull * prior.guesses) @ self.means
         levels = bounded_solution(precision, moments, np.full(len(moments), prior.ceiling))
         return levels, np.linalg.inv(precision).astype(np.float64)
 

@@ -40,7 +40,7 @@ class Energy:
             if highest > 0:
                 board = _board(hardware, max(hardware.power.maximum or 0, highest))
                 model = modelled_power(activity, metering.as_one_fit(), board)
-                self._model = _joined(model, metering)
+                self._model = _joined(model, metering, board.limit_w)
 
     @property
     def is_modelled(self) -> bool:
@@ -83,7 +83,7 @@ def _is_sure(watts: Estimate) -> bool:
     return watts.uncertainty <= _SURE * watts.value
 
 
-def _joined(model: Fit, metering: Metering) -> Fit:
+def _joined(model: Fit, metering: Metering, limit_w: float) -> Fit:
     """The sensor's levels where it is sure of them, and the model's elsewhere, with its total."""
     times_ns = metering.times_ns
     sensed = [metering.mean_over(row) for row in np.eye(len(times_ns))]
@@ -94,9 +94,14 @@ def _joined(model: Fit, metering: Metering) -> Fit:
     )
     # What is left over goes to those whose energy is least certain.
     slack = np.abs(variances) * times_ns
-    if slack @ times_ns > 0:
-        levels += (metering.levels - levels) @ times_ns * slack / (slack @ times_ns)
-    levels = np.maximum(levels, 0)
+    for _ in times_ns:
+        levels = np.clip(levels, 0, limit_w)
+        left_over = (metering.levels - levels) @ times_ns
+        free = slack * (levels < limit_w if left_over > 0 else levels > 0)
+        if abs(left_over) < 1 or not free @ times_ns:
+            break
+        levels += left_over * free / (free @ times_ns)
+    levels = np.clip(levels, 0, limit_w)
     if total := levels @ times_ns:
         levels *= metering.levels @ times_ns / total
     return Fit(levels, model.covariance)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,8 @@ class Excerpt:
     window: Window
     shares: Floats
     readings: Readings
+    #: Of the device's own readings, where they are mixed with samples, which are plain means.
+    period_ns: float | None = None
 
     def seen_through(self, response: Response) -> Floats:
         """Each row's share of each reading."""
@@ -75,7 +77,9 @@ class Excerpt:
 
     def sampled(self, totals: Floats, response: Response) -> Floats:
         window, readings = self.window, self.readings
-        widths_ns = response.average_ns or readings.end_ns - readings.start_ns
+        widths_ns = (readings.end_ns - readings.start_ns).astype(np.float64)
+        if response.average_ns:
+            widths_ns[widths_ns <= 5 * (self.period_ns or np.inf)] = response.average_ns
         ends = (readings.end_ns - window.start_ns - response.delay_ns) / window.column_ns
         ends = np.clip(ends, 0.01, window.columns)
         starts = np.maximum(ends - np.maximum(widths_ns / window.column_ns, 0.01), 0)
@@ -129,7 +133,7 @@ class _Search:
         count = sum(len(excerpt.readings.values) for excerpt in excerpts)
         some, alike = slice(0, None, -(-count // _SEARCH_READINGS)), _alike_rows(excerpts)
         self._excerpts = [
-            Excerpt(e.window, alike @ e.shares, chosen(e.readings, some)) for e in excerpts
+            replace(e, shares=alike @ e.shares, readings=chosen(e.readings, some)) for e in excerpts
         ]
         self._values = np.concatenate([e.readings.values for e in self._excerpts])
         self._errors: dict[Response, float] = {}

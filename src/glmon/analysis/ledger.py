@@ -127,6 +127,9 @@ class Ledger:
         verdict, why_no_verdict = None, "it is not one kernel"
         if len(operations) == 1 and operations[0].kind is Kind.KERNEL and not times_ns[-1]:
             verdict, why_no_verdict = verdict_of(rate.estimate, peak, activity)
+            if verdict and (incomplete := self._counted.why_incomplete(times_ns)):
+                caveat = f"That is of only some of its launches: {incomplete}."
+                verdict = verdict._replace(evidence=(*verdict.evidence, caveat))
         return Cost(
             name,
             seconds * SECOND,
@@ -158,6 +161,8 @@ class Ledger:
         return counted or sensed or Answer(None, "it did not run in this time"), 0
 
     def _bytes(self, name: str, times_ns: Floats) -> Answer:
+        if incomplete := self._counted.why_incomplete(times_ns):
+            return Answer(None, incomplete)
         (rate, why_none), seconds = self._rate(name, times_ns)
         return Answer(rate and rate.scaled(seconds), why_none)
 

@@ -41,6 +41,8 @@ _OUTLINE_COLUMNS = 1024
 #: A scope with fewer readings or less time than this borrows from the time around it.
 _FEWEST_READINGS = 60
 _SHORTEST_NS = 5 * SECOND
+#: For so long, work still shows clearly in the readings of a quick sensor.
+_AFTERGLOW_NS = 100 * MILLISECOND
 #: Clocks and columns put even exactly timed work about this far from where it was.
 _SHARE_ERROR = 0.01
 #: A kernel is not one steady load, and a sensor not the filter that it is taken for.
@@ -204,12 +206,17 @@ class _MeterFitter:
         bursts = self._bursts(start_ns, end_ns)
         work = column_readings(window, 1 - shares[-1])
         in_samples, in_bursts = (amount_within(work, *part[:2]) for part in (samples, bursts))
-        if not len(bursts.values) or 2 * in_bursts.sum() < in_samples.sum():
-            return Excerpt(window, shares, samples)
-        # Samples stand in while the device was out of use.
-        idle = in_samples + covered_within(bursts, *samples[:2]) < 0.01 * lengths_ns(samples)
-        readings = joined([bursts, chosen(samples, idle)])
-        return Excerpt(window, shares, chosen(readings, np.argsort(readings.end_ns)))
+        readings, period = samples, None
+        if len(bursts.values) and 2 * in_bursts.sum() >= in_samples.sum():
+            # Samples stand in while the device was out of use, or its readings were not kept.
+            uncovered = covered_within(bursts, *samples[:2]) < 0.01 * lengths_ns(samples)
+            readings, period = joined([bursts, chosen(samples, uncovered)]), period_ns(bursts)
+            readings = chosen(readings, np.argsort(readings.end_ns))
+        # Around the scope, kernels that have no row may have run. Their one level would not fit.
+        scope, others = self._scope, column_readings(window, shares[-2])
+        outside = (readings.end_ns <= scope.start_ns) | (readings.start_ns >= scope.end_ns)
+        mixed = amount_within(others, readings.start_ns - _AFTERGLOW_NS, readings.end_ns) > 1
+        return Excerpt(window, shares, chosen(readings, ~(outside & mixed)), period)
 
     def _bursts(self, start_ns: int, end_ns: int) -> Readings:
         if not self._with_bursts:

@@ -16,6 +16,7 @@ COVERAGE = 2.0
 _ASSUMED_SCATTER = 0.05
 _LEAST_SCATTER = 0.005
 _BLOCKS = 24
+_COMPANY = 0.03
 _NOTHING = 1e-9
 _PATIENCE = 4
 _MOST_STEPS = 10
@@ -120,7 +121,8 @@ def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
     pulls = inverse @ shares
     # A kernel's draw wanders, but in a census its own readings have seen all of the wandering. That
     # is an error only in so far as the fit hands those readings to another row.
-    owned = shares / np.maximum(shares.sum(1, keepdims=True), 1) if census else 0
+    owned_in_all = shares / np.maximum(shares.sum(1, keepdims=True), 1)
+    owned = owned_in_all if census else 0
     jitter = min(_scatter(np.diff(residuals) / np.sqrt(2), fitted, scale), variance)
     strays = pulls - owned
     plain = jitter * pulls @ pulls.T + (variance - jitter) * strays @ strays.T
@@ -128,7 +130,10 @@ def fit_levels(design: Design, values: Floats, *, census: bool) -> Fit:
     # Each of the two can understate, in different cases: take the wider for each level.
     excess = np.maximum(by_block.diagonal() / np.maximum(plain.diagonal(), 1e-300), 1)
     widen = np.sqrt(np.minimum(excess, 100))
-    return Fit(levels, COVERAGE**2 * plain * np.outer(widen, widen) + unseen @ unseen.T)
+    # A kernel draws a little more in one company than in another. Where only a difference between
+    # two mixes tells kernels apart, that little is magnified.
+    company = _block_covariance(pulls - owned_in_all, _COMPANY * values)
+    return Fit(levels, COVERAGE**2 * plain * np.outer(widen, widen) + unseen @ unseen.T + company)
 
 
 def lingering(residuals: Floats) -> float:
