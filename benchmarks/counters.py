@@ -95,9 +95,9 @@ def own_cost():
                 (monitor, agent), (our_monitor, our_agent, helper) = shares_of_a_core([plain, ours])
             resident = ours.family()[-1].memory_info().rss / MIB
             print(
-                f"GPU {state}, at {watts:.0f} W: the helper takes {helper:.2%} of a core and {resident:.0f} MiB;"
-                f" the agent {our_agent:.2%} against {agent:.2%} with no counters,"
-                f" and the monitor {our_monitor:.2%} against {monitor:.2%}"
+                f"GPU {state}, at {watts:.0f} W: the helper takes {helper:.2%} of a core and"
+                f" {resident:.0f} MiB; the agent {our_agent:.2%} against {agent:.2%} with"
+                f" no counters, and the monitor {our_monitor:.2%} against {monitor:.2%}"
             )
             met &= helper <= most
     return met

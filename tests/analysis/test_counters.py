@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from glmon.analysis.costs import IDLE, REST, Bound
+from glmon.analysis.costs import IDLE, REST, Bound, Cause
 from glmon.analysis.study import Study
-from glmon.history import History
+from glmon.history import History, rows
 from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
-from glmon.model.events import Queue, Trace
+from glmon.model.events import Queue, Running, Trace
 from glmon.model.metrics import Burst, Metric, Unit
 from glmon.report.view import RunView
 from tests.support.reports import json_of
@@ -87,6 +87,7 @@ def test_each_is_bound_by_what_it_saturates(steps):
     }
     assert found["sum"].compute_unit == "FP64 units"
     assert "too few work-groups" in found["wait"].verdict.evidence[-1]
+    assert found["wait"].verdict.cause is Cause.UNFILLED
 
 
 def test_their_energy_is_modelled_and_adds_up_to_what_was_measured():
@@ -105,10 +106,10 @@ def test_their_energy_is_modelled_and_adds_up_to_what_was_measured():
 
 def test_kernels_too_short_to_tell_apart_are_one_row(steps):
     study = Study(history_of(steps))
-    rows = {row.name: row for row in study.attribution.devices[0].rows}
-    assert set(rows) == {*LENGTHS_NS, REST, IDLE}
-    assert {operation.name for operation in rows[REST].operations} == set(TINY)
-    tiny = study.attribution.of(rows[REST].operations[0])
+    named = {row.name: row for row in study.attribution.devices[0].rows}
+    assert set(named) == {*LENGTHS_NS, REST, IDLE}
+    assert {operation.name for operation in named[REST].operations} == set(TINY)
+    tiny = study.attribution.of(named[REST].operations[0])
     assert (tiny.read_bytes, tiny.energy_j, tiny.counted_in) == (None, None, REST)
     assert tiny.why_no_bytes == "readings 2.00 ms apart cannot tell it from what ran beside it"
 
@@ -144,6 +145,80 @@ def test_a_moment_learns_from_the_time_around_it(steps):
     assert_rates(costs(history_of(steps), EPOCH + 3000 * MS, EPOCH + 3020 * MS))
 
 
+def test_a_moment_that_holds_only_part_of_a_step_has_figures_for_that_part():
+    run = training(2)
+    start_ns = EPOCH + run.now_ns
+    history = history_of(counted(training(2, run)))
+    found = costs(history, start_ns, start_ns + LENGTHS_NS["load"] + LENGTHS_NS["sum"])
+    assert set(found) == {"load", "sum"}
+    assert_rates(found, found)
+
+
+def test_a_launchs_bytes_in_a_range_are_by_the_launches_that_ran_in_it():
+    """Tallies say only to the nearest poll when launches were enqueued."""
+    run = training(3).rest(800 * MS)
+    history = history_of(counted(training(3, run), timed_one_in=4, runs_ms=250))
+    view = RunView(history, EPOCH + 3500 * MS, EPOCH + 4600 * MS)
+    (load,) = (kernel for kernel in json_of(view)["kernels"] if kernel["name"] == "load")
+    each = READ["load"] * LENGTHS_NS["load"] / SECOND
+    assert load["read_bytes"] / load["launches"] != pytest.approx(each, rel=0.1)
+    assert load["read_bytes_per_launch"] == pytest.approx(each, rel=0.05)
+
+
+def test_a_phase_between_the_excerpts_of_a_long_run_gets_its_own_bytes():
+    run = Run().rest(SECOND).launch("sum", 5 * MS, 21_900).launch("load", 5 * MS, 800)
+    assert_rates(costs(history_of(counted(run.launch("sum", 5 * MS, 37_000)))), ["load", "sum"])
+
+
+def test_a_kernel_that_has_not_ended_has_its_bytes_so_far():
+    run = Run().rest(SECOND).launch("sum", 5 * MS, 600).launch("load", 8 * SECOND)
+    history = history_of(b for b in counted(run) if b.time_ns <= EPOCH + 10 * SECOND)
+    running = (Running(run.ids["load"], 1, EPOCH + 4 * SECOND),)
+    history.add(Batch(EPOCH + 10 * SECOND, trace=Trace(running=running)))
+    (load,) = (operation for operation in history.operations.values() if operation.name == "load")
+    assert Study(history).attribution.of(load).read_bytes.value == pytest.approx(
+        6 * READ["load"], rel=0.02
+    )
+
+
+def test_one_name_on_other_data_has_in_each_range_what_it_moved_then():
+    def renamed(batch):
+        if not batch.trace:
+            return batch
+        events = np.frombuffer(batch.trace.events, rows.EVENT).copy()
+        events["operation"] = 0
+        return replace(batch, trace=replace(batch.trace, events=events.tobytes(), tallies=()))
+
+    run = Run().rest(SECOND).launch("sum", MS, 3000).launch("load", MS, 3000)
+    history = history_of(map(renamed, counted(run)))
+    for second, name in (3, "sum"), (4, "load"):
+        found = costs(history, EPOCH + second * SECOND, EPOCH + (second + 1) * SECOND)
+        read = found["sum"].read_bytes
+        assert abs(read.value - READ[name]) <= read.uncertainty <= 0.02 * PEAK_BANDWIDTH
+
+
+def test_what_ran_before_the_counters_were_turned_on_has_no_bytes():
+    def only_power(batch):
+        if not batch.sample or batch.time_ns > EPOCH + 7 * SECOND:
+            return batch
+        values = {"gpu.0.power": batch.sample.values["gpu.0.power"]}
+        return replace(batch, sample=replace(batch.sample, values=values), bursts=batch.bursts[-1:])
+
+    run = Run().rest(SECOND).launch("load", 5 * MS, 1000).rest(SECOND).launch("sum", 5 * MS, 1000)
+    found = costs(history_of(map(only_power, counted(run))))
+    assert_rates(found, ["sum"])
+    assert found["load"].read_bytes is None
+    assert found["load"].why_no_bytes == "the counters were off for 100% of its time"
+    assert found["load"].watts.value == pytest.approx(WATTS["load"], rel=0.03)
+
+
+def test_a_large_kernel_is_told_apart_from_a_storm_of_tiny_ones():
+    run = Run().rest(SECOND)
+    for _ in range(150):
+        run.launch("load", 10 * MS).launch("tiny0", 3000, 3000, gap_ns=1000)
+    assert_rates(costs(history_of(counted(run))), ["load"])
+
+
 def test_a_long_run_is_read_from_the_fine_readings_that_are_still_kept():
     history = History("box", share=0.01)
     run = training(2).launch("long", 50 * MS, 4000)
@@ -176,9 +251,13 @@ def test_commands_on_two_queues_keep_their_own_bytes(take_turns):
     if take_turns:
         shares /= np.maximum(shares.sum(0), 1)
     rates = 800e9 * shares[0] + 30e9 * shares[1]
+
+    def mean_rate(second):
+        return rates[int(second) * 1000 :][:1000].mean()
+
+    sources = {"read": mean_rate, "write": lambda second: 0, "bandwidth": mean_rate}
     opening, *batches = runs[0].batches(
-        {f"gpu.0.memory_{way}": Sensor({"idle": 0}) for way in ("read", "write", "bandwidth")},
-        catalogue=CATALOGUE,
+        {f"gpu.0.memory_{way}": source for way, source in sources.items()}, catalogue=CATALOGUE
     )
     times = tuple((EPOCH + np.arange(1, 6001) * MS).tolist())
     bursts = [

@@ -87,7 +87,7 @@ def test_power_in_a_fixed_rotation_is_modelled(run, case, tolerance):
 
 
 def test_nine_tenths_of_a_training_steps_time_have_bytes_and_energy(run):
-    report, kernels, _ = run("tinygrad")
+    _, kernels, _ = run("tinygrad")
     known = [k for k in kernels.values() if None not in (*moved(k), k["energy_j"], k["bound"])]
     assert len(kernels) > 30
     assert sum(k["total_s"] for k in known) >= 0.9 * sum(k["total_s"] for k in kernels.values())

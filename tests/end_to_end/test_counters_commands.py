@@ -58,6 +58,16 @@ def test_doctor_tries_them_and_gives_the_obstacle(fake):
     assert entry["summary"] == "another profiler has the counters"
 
 
+@pytest.mark.parametrize("command", [("stream", "--count=3"), ("run", "--", "sleep", "0.5")])
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_a_command_says_once_if_they_give_nothing(fake, command, is_busy):
+    if is_busy:
+        fake.gpu.failing, fake.gpu.error = b"cuptiPmSamplingSetConfig", HARDWARE_BUSY
+    said = glmon(command[0], "--counters", "-i", "100ms", *command[1:]).stderr
+    assert said.count("--counters gives nothing") == is_busy
+    assert ("another profiler has the counters" in said) == is_busy
+
+
 @pytest.mark.parametrize("over_ssh", [False, True])
 def test_a_run_is_counted_from_its_first_moment_to_its_last(fake, tmp_path, over_ssh):
     path = tmp_path / "run.glmon"

@@ -102,3 +102,9 @@ def test_minor_kernels_are_folded_unless_the_gate_names_them_or_all_are_asked_fo
     )
     assert table("--fail-over", "10%")[0] == [*FOUR, "speck"]
     assert len(table("--all-kernels")[0]) + 1 == 35
+
+
+def test_it_says_which_side_had_no_counters():
+    counted, plain = profile(FOUR), profile({name: stated(400) for name in FOUR})
+    assert "Only B has bytes by kernel" in shown([plain], [counted])[0]
+    assert "has bytes by kernel" not in shown([plain], [plain])[0] + shown([counted], [counted])[0]

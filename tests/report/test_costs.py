@@ -52,7 +52,7 @@ def test_the_answer_comes_before_any_table():
         " Move fewer bytes, or reuse them from a cache."
         " Bound by compute, 30% of kernel time: burner. Busiest: instruction issue."
         " Bound by neither, 20% of kernel time: chaser."
-        " The limit is then usually a cache, too few work-items, or waiting for loads or barriers."
+        " The limit is then usually a cache, or waiting for loads or barriers."
     )
 
 

@@ -132,12 +132,19 @@ def test_a_long_run_beside_an_empty_host(tmp_path, browser, monkeypatch):
 def test_a_short_range_can_be_zoomed_to_each_fine_reading(tmp_path, browser):
     batches = list(counter_batches(3))
     seen = visit(browser, write(tmp_path / "page.html", history_of(batches)))
-    drawn = seen.page.evaluate("""() => {
+    line = """async (range) => {
         const chart = document.querySelector('.timeline');
+        const [start, end] = range ?? [];
+        if (range) await Plotly.relayout(chart, {'xaxis.range[0]': start, 'xaxis.range[1]': end});
         const title = chart.layout.annotations.find((a) => a.text === 'GPU 0 memory read');
-        return chart.data.find((trace) => trace.yaxis === title.yref.split(' ')[0]);
-    }""")
+        return chart.data.findLast((trace) => trace.yaxis === title.yref.split(' ')[0]);
+    }"""
     times, values = readings_in(batches)
+    # Too many to tell apart are drawn as their mean.
+    whole = np.array(seen.page.evaluate(line, None)["y"], float)
+    assert len(whole) < len(values)
+    assert np.nanmean(whole) == pytest.approx(values.mean() / 1e12, rel=0.01)
+    drawn = seen.page.evaluate(line, [1.5, 1.7])
     at = np.searchsorted(drawn["x"], (times[1:] - EPOCH) / SECOND - 1e-6)
     np.testing.assert_allclose(np.array(drawn["y"], float)[at], values[1:] / 1e12, rtol=1e-3)
     assert seen.trouble == []

@@ -35,7 +35,7 @@ TOURS = {
         *[("a", "type to search"), ("escape", "!type to search")],
         *[("f", "Findings, in view"), ("f", "!Findings, in view")],
         *[("t", "Theme: light"), ("p", "probe on"), ("r", " REC "), ("r", "! REC ")],
-        *[("C", "counters on"), ("C", "!counters on"), ("b", "The plot"), ("b", "!The plot")],
+        *[("C", "no counters"), ("C", "!no counters"), ("b", "The plot"), ("b", "!The plot")],
         *[("m", "Marker"), ("x", "Marker x"), ("enter", "!Marker")],
     ],
     "time": [

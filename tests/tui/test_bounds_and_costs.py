@@ -8,7 +8,9 @@ from glmon.model.metrics import Metric, Reason, Unavailable, Unit
 from glmon.tui.actions.keymap import actions_for
 from glmon.tui.draw.glyphs import ASCII
 from glmon.tui.draw.scatter import SCALE_WIDTH, Dot, Scatter
+from tests.support.fine_readings import counter_batches
 from tests.support.given_costs import FOUR, GROUP, given_costs, program, stated
+from tests.support.scenes import history_of
 from tests.support.simulation import MS, Run
 from tests.tui.driving import View
 
@@ -164,8 +166,12 @@ def test_the_plot_is_in_the_footer_the_help_and_the_palette(view):
     assert "b plot memory against compute" in words(view.press("?"))
 
 
-def test_the_header_says_when_the_counters_are_on(workstation):
-    view = View(workstation, size=(200, 48))
-    assert ("counters on" in view.text, "C counters" in view.text) == (False, True)
-    view.press("C")
-    assert ("counters on" in view.text, "C stop counters" in view.text) == (True, True)
+def test_the_header_says_whether_the_counters_that_were_asked_for_are_on(workstation):
+    for history, status in (
+        (history_of(counter_batches(3)), "counters on"),
+        (workstation, "no counters"),
+    ):
+        view = View(history, size=(200, 48))
+        assert (status in view.text, "C counters" in view.text) == (False, True)
+        view.press("C")
+        assert (status in view.text, "C stop counters" in view.text) == (True, True)

@@ -16,6 +16,7 @@ from glmon.agent.uplink import Uplink, start_thread
 from glmon.model.batch import Batch, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import EVENT, NEVER_NS, Device, Trace, Uncounted
+from glmon.model.metrics import why_no_counters
 from glmon.trace.collector import Collector
 from glmon.trace.gaps import TRACING_WAS_OFF
 from glmon.wire import frames
@@ -53,6 +54,7 @@ class Agent:
         # The same news, for a thread that waits on descriptors.
         self._stop_heard, self._stop_told = os.pipe()
         self._why_untraced = ""
+        self._owes_counters_news = settings.counters
 
     def apply(self, settings: Settings) -> None:
         self._clock.offset_ns = settings.clock_offset_ns
@@ -104,7 +106,7 @@ class Agent:
         if self.settings.sudo and sampler.sudo_failure:
             self._uplink.send(UserNotice(sampler.sudo_failure))
         told_interval_ns = self.settings.interval_ns
-        self._samples.put(replace(sampler.describe(), interval_ns=told_interval_ns))
+        self._send(replace(sampler.describe(), interval_ns=told_interval_ns))
         due_ns = sampled_ns = boot_ns()
         stopping = False
         while not stopping:
@@ -124,9 +126,17 @@ class Agent:
             batch = _without_backward_sample(sampler.sample(self.settings))
             if interval_ns != told_interval_ns:
                 batch, told_interval_ns = replace(batch, interval_ns=interval_ns), interval_ns
-            self._samples.put(batch)
+            self._send(batch)
         self._samples.close()
         sampler.close()
+
+    def _send(self, batch: Batch) -> None:
+        """Tells once if `--counters` gives nothing: only a screen has the reason in view."""
+        if self._owes_counters_news and (why := why_no_counters(batch.catalogue or ())):
+            self._owes_counters_news = False
+            text = f"--counters gives nothing: {why.summary}. {why.remedy or ''}"
+            self._uplink.send(UserNotice(text.strip()))
+        self._samples.put(batch)
 
     def _wait_until(self, due_ns: int, sampler: Sampler) -> bool:
         """Returns early, and True, on being told to stop."""
@@ -134,7 +144,7 @@ class Agent:
             if self._keep_up_until(boot_ns() + _FINE_READINGS_NS, sampler):
                 return True
             if batch := sampler.take_fine_readings():
-                self._samples.put(batch)
+                self._send(batch)
         return self._keep_up_until(due_ns, sampler)
 
     def _keep_up_until(self, due_ns: int, sampler: Sampler) -> bool:

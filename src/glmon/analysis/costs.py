@@ -31,10 +31,19 @@ class Bound(str, Enum):
     NEITHER = "neither"
 
 
+class Cause(str, Enum):
+    """What holds back a kernel that is near neither limit, as far as the counters show it."""
+
+    UNFILLED = "too few work-groups"
+    L1 = "L1 cache"
+    L2 = "L2 cache"
+
+
 class Verdict(NamedTuple):
     bound: Bound
     #: Whole sentences, each with a figure that the verdict rests on.
     evidence: tuple[str, ...]
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Counted:
         at_level_ns = occupancy.spanned_ns(device) * found.own_shares
         at_level_ns[-1] = held_ns[-1]
         self._fits = {
-            name: stretches.reconciled(metric, fit, at_level_ns, scales[name])
+            name: stretches.reconciled(metric, fit, at_level_ns, scales[name], found.period_ns)
             for metric, (name, fit) in enumerate(zip(ids, found.fits, strict=True))
         }
         np.divide(at_level_ns, held_ns, self._stretch, where=held_ns > 0)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.kernels import Rows
-from glmon.analysis.occupancy import Occupancy
+from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy
 from glmon.analysis.readings import Floats, Integers, burst_readings, lengths_ns, period_ns
 from glmon.analysis.scope import Scope
 from glmon.model.clock import MILLISECOND, SECOND
@@ -41,7 +41,7 @@ class CounterExcerpt:
     #: Of the events, each of which is at its true place.
     event_starts: Floats
     event_ends: Floats
-    #: Each event's row in the device's roster.
+    #: Each event's row in the device's roster. What ran only around the scope has rows past those.
     rows: Integers
     #: How many work-items it had.
     sizes: Floats
@@ -56,6 +56,8 @@ def counter_excerpts(
     first = max(scope.start_ns - margin_ns, scope.first_ns)
     last = min(scope.end_ns + margin_ns, scope.last_ns)
     if last - first <= _MOST_EXCERPTS * _LENGTH_NS:
+        if margin_ns:
+            reader.add_rows_for(scope.timeline.durations(first, last))
         starts = range(first, last, _LENGTH_NS)
         found = [reader.read(start, min(start + _LENGTH_NS, last)) for start in starts]
         return list(filter(None, found))
@@ -71,7 +73,18 @@ class _ExcerptReader:
         roster = occupancy.rosters[device]
         self._row_of = np.full(max(scope.timeline.operations) + 1, roster.others)
         self._row_of[roster.operations] = range(roster.others)
-        self._in_scope = np.union1d(scope.durations["operation"], roster.operations)
+        self._with_rows = np.union1d(scope.durations["operation"], roster.operations)
+
+    def add_rows_for(self, durations: Rows) -> None:
+        """A moment holds only part of a step, and its kernels share readings with the rest."""
+        strangers = self._of_device(durations)
+        strangers = strangers[~np.isin(strangers["operation"], self._with_rows)]
+        times_ns = np.bincount(strangers["operation"], strangers["total_ns"])
+        ids = np.argsort(-times_ns, kind="stable")[: np.count_nonzero(times_ns)]
+        others = self._occupancy.rosters[self._device].others
+        room = max(MAX_OPERATIONS - others, 1)
+        self._row_of[ids] = others + 1 + np.minimum(np.arange(len(ids)), room)
+        self._with_rows = np.union1d(self._with_rows, ids)
 
     def spread_over(self, window: Window) -> list[CounterExcerpt]:
         timeline, leader = self._scope.timeline, self._metric_ids[0]
@@ -104,6 +117,9 @@ class _ExcerptReader:
         losses = self._scope.timeline.losses(start_ns, end_ns + _LATEST_EVENT_NS)
         if not len(events) or losses.shed_events:
             return None
+        most = int(events["start_ns"].searchsorted(start_ns)) + _MOST_EVENTS
+        if len(events) > most:
+            events, end_ns = events[:most], min(end_ns, int(events["start_ns"][most]))
         readings = self._fine_readings(start_ns, end_ns)
         readings = chosen(readings, ~_touching(*readings[:2], *self._unknown(events)))
         if not len(readings.values):
@@ -123,19 +139,17 @@ class _ExcerptReader:
         sizes = np.prod([np.maximum(events[f"global_{axis}"], 1.0) for axis in "xyz"], 0)
         return CounterExcerpt(starts, ends, values[:, whole], event_starts, event_ends, rows, sizes)
 
+    def _of_device(self, rows: Rows) -> Rows:
+        is_here = self._scope.hardware_index(rows["queue"]) == self._device
+        ours: Rows = rows[self._scope.on_device(rows["operation"]) & is_here]
+        return ours
+
     def _events(self, start_ns: int, end_ns: int) -> Rows:
-        scope = self._scope
-        parts = [
-            part[
-                scope.on_device(part["operation"])
-                & (scope.hardware_index(part["queue"]) == self._device)
-            ]
-            for part in scope.timeline.events(start_ns, end_ns)
-        ]
+        parts = list(map(self._of_device, self._scope.timeline.events(start_ns, end_ns)))
         if not parts:
             return np.zeros(0, np.void)
         events = np.concatenate(parts)
-        return events[np.argsort(events["start_ns"], kind="stable")[:_MOST_EVENTS]]
+        return events[np.argsort(events["start_ns"], kind="stable")]
 
     def _fine_readings(self, start_ns: int, end_ns: int) -> Readings:
         timeline, leader = self._scope.timeline, self._metric_ids[0]
@@ -163,8 +177,8 @@ class _ExcerptReader:
         queues = np.array([item.queue for item in running], np.int64)
         ours = scope.hardware_index(queues) == self._device
         since = [item.since_ns for item, is_ours in zip(running, ours, strict=True) if is_ours]
-        last_ns = events["start_ns"][-1] if len(events) == _MOST_EVENTS else events["end_ns"].max()
-        starts, ends = [np.array([min([int(last_ns), *since])])], [np.array([scope.last_ns])]
+        last_ns = int(events["end_ns"].max())
+        starts, ends = [np.array([min([last_ns, *since])])], [np.array([scope.last_ns])]
         exact = _is_exact(events)
         for queue in np.unique(events["queue"]):
             mine = events["queue"] == queue
@@ -177,8 +191,8 @@ class _ExcerptReader:
             if flagged.any() or len(made_up):
                 starts.append(lefts[-1:])
                 ends.append(np.array([scope.last_ns]))
-        # In the time around the scope, what has no row would only add to the errors.
-        strangers = events[~np.isin(events["operation"], self._in_scope)]
+        # What has no row would only add to the errors.
+        strangers = events[~np.isin(events["operation"], self._with_rows)]
         starts.append(strangers["start_ns"])
         ends.append(strangers["end_ns"])
         return np.concatenate(starts), np.concatenate(ends)

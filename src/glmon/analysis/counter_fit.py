@@ -50,6 +50,8 @@ def fit_counters(
     excerpts: Sequence[CounterExcerpt], rows: int, maxima: Sequence[float]
 ) -> CounterFits:
     """`rows` counts those of the roster but for idle time. No level passes its metric's maximum."""
+    wanted = np.append(np.arange(rows), -1)
+    rows = max(rows, *(int(excerpt.rows.max()) + 1 for excerpt in excerpts))
     parts, placing = LaunchParts(excerpts, rows), _best_placing(excerpts, rows)
     values = np.hstack([excerpt.values for excerpt in excerpts])
     shares = np.hstack([parts.shares(i, placing).astype(np.float32) for i in range(len(excerpts))])
@@ -75,9 +77,9 @@ def fit_counters(
         disagreements = [rival.means @ rival.solve(metric, prior)[0] - means for rival in rivals]
         errors = np.column_stack((scatter, *disagreements))
         spread = COVERAGE**2 * best.means @ covariance @ best.means.T
-        fits.append(Fit(means, spread + errors @ errors.T))
+        fits.append(Fit(means[wanted], (spread + errors @ errors.T)[np.ix_(wanted, wanted)]))
     period_ns = float(np.median(np.concatenate([e.ends - e.starts for e in excerpts])))
-    return CounterFits(fits, _own_shares(excerpts, rows, placing), period_ns)
+    return CounterFits(fits, _own_shares(excerpts, rows, placing)[wanted], period_ns)
 
 
 class _Prior(NamedTuple):

@@ -40,6 +40,14 @@ class OperationStats:
         return self.timed < self.launches or self.operation.kind is Kind.UNEXPLAINED
 
     @property
+    def launches_in_total(self) -> float:
+        """How many launches `total_ns` stands for, and with it the energy and the bytes.
+
+        `launches` also counts those that were lost, and in a range those that only began to wait.
+        """
+        return self.total_ns / self.mean_ns if self.total_ns and self.mean_ns else self.launches
+
+    @property
     def bytes_per_second(self) -> float | None:
         """Of a transfer, while it ran."""
         if not (self.bytes and self.total_ns and self.operation.copies_its_bytes):

@@ -221,6 +221,11 @@ class Ledger:
                 groups.append(sorted(group))
             else:
                 rest += group
+        # Too brief for a figure even together, they still ran among those of the largest group.
+        joint = [group for group in groups if len(group) > 1 and has_figure(group + rest)]
+        if rest and joint and not has_figure(rest):
+            max(joint, key=lambda group: power.times_ns[group].sum()).extend(rest)
+            rest = []
         rows = [self._with_energy(rows) for rows in groups if rows != [idle]]
         rows.sort(key=lambda cost: -cost.energy_j.value if cost.energy_j else 0)
         if rest:

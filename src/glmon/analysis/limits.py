@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from glmon.analysis.costs import NEAR_LIMIT, Bound, Estimate, Verdict
+from glmon.analysis.costs import NEAR_LIMIT, Bound, Cause, Estimate, Verdict
 from glmon.model.quantities import format_rate, with_uncertainty
 
 #: What limits compute, by the last part of its metric's id.
@@ -57,24 +57,26 @@ def verdict_of(
         return None, "its share of the compute units' peak is not known"
     if any(sum(share) >= NEAR_LIMIT + 0.05 for share in shares.values()):
         return None, "its figures are too uncertain"
-    return Verdict(Bound.NEITHER, (*evidence, *_other_causes(activity, peak))), ""
+    causes = _other_causes(activity, peak)
+    return Verdict(Bound.NEITHER, (*evidence, *causes.values()), next(iter(causes), None)), ""
 
 
 def _is_near(share: Estimate) -> bool:
     return share.value >= NEAR_LIMIT and share.value - share.uncertainty >= NEAR_LIMIT - 0.1
 
 
-def _other_causes(activity: Mapping[str, Estimate], peak: float) -> list[str]:
-    causes = []
+def _other_causes(activity: Mapping[str, Estimate], peak: float) -> dict[Cause, str]:
+    """With the evidence of each, the surest first."""
+    causes = {}
     if (units := activity.get("eu_active")) and sum(units) < _FILLED:
-        causes.append(
+        causes[Cause.UNFILLED] = (
             f"Only {_percent(units)} of the execution units have work: it has too few work-groups"
             " to fill the device."
         )
     if (first := activity.get("l1_active")) and _is_near(first):
-        causes.append(f"The L1 cache and local memory are at {_percent(first)} of their peak.")
+        causes[Cause.L1] = f"The L1 cache and local memory are at {_percent(first)} of their peak."
     if (second := activity.get("l2_bandwidth")) and second.value >= NEAR_LIMIT:
-        causes.append(f"It moves {format_rate(second.value * peak)} through the L2 cache.")
+        causes[Cause.L2] = f"It moves {format_rate(second.value * peak)} through the L2 cache."
     return causes
 
 

@@ -186,7 +186,7 @@ def profile_of(study: Study, path: str = "") -> Profile:
         energy = cost.energy_j and _widened(cost.energy_j, slack)
         contention = _contention(study, launches) if len(launches.events) else overall
         operations[_key(item.operation)] = OperationProfile(
-            item, timing, contention, energy, _launch_cost(cost, item.launches, slack)
+            item, timing, contention, energy, _launch_cost(cost, item.launches_in_total, slack)
         )
     wholes = [device.whole for device in study.attribution.devices]
     return Profile(
@@ -223,7 +223,7 @@ def _widened(estimate: Estimate, share: float) -> Estimate:
     return Estimate(estimate.value, math.hypot(estimate.uncertainty, share * estimate.value))
 
 
-def _launch_cost(cost: Cost, launches: int, slack: float) -> LaunchCost:
+def _launch_cost(cost: Cost, launches: float, slack: float) -> LaunchCost:
     """`slack` is the share by which another run's launches could take longer or less long."""
 
     def each(total: Estimate | None, share: float) -> Estimate | None:

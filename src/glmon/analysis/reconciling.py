@@ -22,6 +22,8 @@ _COVERED = 0.98
 _DRIFT = 0.1
 #: Where that cannot explain a sample, any row's may be off by this share of the full scale.
 _SURPRISE = 0.1
+#: Idle time's is less likely to be: that takes a program that is not traced.
+_IDLE_SURPRISE = 0.03
 #: Of every figure: for the edges of launches, and the stamps' own errors.
 _LEAST_ERROR = 0.01
 
@@ -46,11 +48,13 @@ class Stretches:
             ]
         )
         # The scope's ends cut samples, of whose parts only the fine readings can tell.
-        for piece in {0, len(inner)}:
+        self._cut_heights = np.zeros(amounts.shape)
+        for piece in 0, len(inner):
             found = scope.timeline.summaries(int(edges[piece]), int(edges[piece + 1]), metric_ids)
             for metric, summary in enumerate(map(found.get, metric_ids)):
                 covered_ns[metric, piece] = summary.covered_ns if summary else 0
                 amounts[metric, piece] = summary.mean * summary.covered_ns if summary else 0
+                self._cut_heights[metric, piece] += abs(summary.maximum) if summary else 0
         self._covered = covered_ns >= _COVERED * self._lengths_ns
         self._amounts = amounts * self._lengths_ns / np.maximum(covered_ns, 1)
 
@@ -67,20 +71,27 @@ class Stretches:
         #: For each row, the share of its time for which the counters gave nothing.
         self.uncounted: Floats = self._times_ns @ off / np.maximum(self._times_ns.sum(1), 1)
 
-    def reconciled(self, metric: int, fit: Fit, times_ns: Floats, full_scale: float) -> Fit:
+    def reconciled(
+        self, metric: int, fit: Fit, times_ns: Floats, full_scale: float, period_ns: float
+    ) -> Fit:
         """`times_ns` has the whole time for which each row's level holds."""
         known_ns = np.maximum(times_ns, 1)
         rescale = times_ns / np.maximum(self._times_ns.sum(1), 1)
         times = (self._times_ns * rescale[:, None])[:, self._covered[metric]]
         misses = self._amounts[metric, self._covered[metric]] - fit.levels @ times
         doubts = np.sqrt(np.abs(fit.covariance.diagonal()))
+        # A fine reading that the scope cuts is divided by time, and not by what ran in its parts.
+        slack = self._cut_heights[metric, self._covered[metric]] * period_ns / 2
+        misses *= 1 - slack**2 / np.maximum(np.maximum(misses**2, slack**2), 1)
 
-        # What the fit's own errors, drift and sampled timing can explain goes by how large they are.
+        # What the fit's own errors, drift and sampled timing can explain goes by their sizes.
         usual = ((doubts + _DRIFT * fit.levels)[:, None] * times) ** 2
         usual += (COVERAGE * fit.levels[:, None]) ** 2 * self._lumps_ns[:, None] * times
         explained = np.clip(misses, -np.sqrt(usual.sum(0)), np.sqrt(usual.sum(0)))
-        surprising = ((doubts + _SURPRISE * full_scale)[:, None] * times) ** 2
-        moved, variances = np.zeros((2, len(times)))
+        surprises = np.append(np.full(len(times) - 1, _SURPRISE), _IDLE_SURPRISE) * full_scale
+        surprising = ((doubts + surprises)[:, None] * times) ** 2
+        moved = np.zeros(len(times))
+        variances = (_shares_of(usual) @ np.minimum(COVERAGE * slack, np.abs(misses))) ** 2
         for amounts, weights in ((explained, usual), (misses - explained, surprising)):
             gains = _shares_of(weights)
             moved += gains @ amounts

@@ -160,3 +160,12 @@ class Process:
     memory_bytes: Optional[int] = None
     gpu_percent: Optional[float] = None
     gpu_memory_bytes: Optional[int] = None
+
+
+def why_no_counters(catalogue: Iterable[Metric]) -> Unavailable | None:
+    """If they have failed on every GPU, a reason: one with a remedy, where there is one."""
+    reasons = [m.unavailable for m in catalogue if re.fullmatch(r"gpu\.\d+\.memory_read", m.id)]
+    failures = [why for why in reasons if why and not (why.starting or why.needs_counters)]
+    if len(failures) < len(reasons):
+        return None
+    return min(failures, key=lambda why: why.remedy is None, default=None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, DeviceCosts
+from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, Cause, DeviceCosts, Verdict
 from glmon.analysis.scope import Scope
 from glmon.model.events import Kind
 from glmon.model.metrics import Metric, Unavailable
@@ -20,11 +20,13 @@ VERDICTS = {
     Bound.NEITHER: "Bound by neither",
 }
 #: What a verdict means for the programmer.
-ADVICE = {
+_ADVICE: dict[Bound | Cause, str] = {
     Bound.MEMORY: "Move fewer bytes, or reuse them from a cache.",
     Bound.COMPUTE: "Give the busiest unit less work.",
-    Bound.NEITHER: "The limit is then usually a cache, too few work-items, or waiting for loads or"
-    " barriers.",
+    Bound.NEITHER: "The limit is then usually a cache, or waiting for loads or barriers.",
+    Cause.UNFILLED: "Split the work among more work-groups, to fill the device.",
+    Cause.L1: "The L1 cache is at its limit: load less, or from neighbouring addresses.",
+    Cause.L2: "Much goes through the L2 cache: reuse data from registers or local memory.",
 }
 MODELLED_NOTE = (
     f"{MODELLED} is modelled: the energy measured for kernels that run together, split by their"
@@ -33,6 +35,9 @@ MODELLED_NOTE = (
 SHARES_NOTE = (
     "Memory and Compute are shares of the peak bandwidth and of the busiest unit's peak rate."
     f" From {NEAR_LIMIT:.0%} on, that limit bounds a kernel."
+)
+WRITES_NOTE = (
+    "A write counts when it leaves the cache, which for small data may be during a later kernel."
 )
 _MOST_NAMES = 3
 #: Idle time's share of the energy is given if it is known to within this much of the whole.
@@ -54,23 +59,31 @@ def answer(scope: Scope, breakdown: Breakdown) -> list[str]:
 
 
 def verdicts(breakdown: Breakdown) -> list[str]:
-    """A line for each kind, the one with the most time first."""
-    kinds = {bound: [row for row in breakdown.large if row.bound is bound] for bound in Bound}
+    """A line for each kind and cause, the one with the most time first."""
+    kinds: dict[Verdict, list[CostRow]] = {}
+    for row in breakdown.large:
+        if verdict := row.cost.verdict:
+            kinds.setdefault(verdict._replace(evidence=()), []).append(row)
     lines = []
-    for bound, rows in sorted(kinds.items(), key=lambda kind: -_share(kind[1])):
-        if rows:
-            names = listed([row.name for row in rows], _MOST_NAMES)
-            units = list(dict.fromkeys(filter(None, (row.cost.compute_unit for row in rows))))
-            advice = ADVICE[bound]
-            if bound is Bound.COMPUTE and units:
-                advice = f"Busiest: {', '.join(units)}."
-            lines.append(f"{VERDICTS[bound]}, {_share(rows):.0%} of kernel time: {names}. {advice}")
+    for kind, rows in sorted(kinds.items(), key=lambda kind: -_share(kind[1])):
+        names = listed([row.name for row in rows], _MOST_NAMES)
+        units = list(dict.fromkeys(filter(None, (row.cost.compute_unit for row in rows))))
+        more = advice(kind)
+        if kind.bound is Bound.COMPUTE and units:
+            more = f"Busiest: {', '.join(units)}."
+        lines.append(f"{VERDICTS[kind.bound]}, {_share(rows):.0%} of kernel time: {names}. {more}")
     return lines
+
+
+def advice(verdict: Verdict) -> str:
+    return _ADVICE[verdict.cause or verdict.bound]
 
 
 def cost_notes(breakdown: Breakdown, rows: Sequence[CostRow]) -> list[str]:
     """What the figures of these kernels are, and why any that matter are missing."""
-    notes = []
+    notes: list[str] = []
+    if not rows:
+        return notes
     if sensors := [
         i for d in breakdown.devices if d.whole.energy_j for i in d.hardware.power.metric_ids
     ]:

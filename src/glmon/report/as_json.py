@@ -110,7 +110,7 @@ def _kernel(row: KernelRow) -> dict[str, Any]:
         "estimated": row.estimated,
         **_times(row, "total", "mean", "p50", "p95", "max"),
         **_cost(row.cost),
-        **_a_launch(row.cost, row.launches),
+        **_a_launch(row.cost, row.launches_in_total),
         **_verdict(row.cost),
         "by_work_size": [_size(size) for size in row.work_sizes],
     }
@@ -155,7 +155,7 @@ def _cost(cost: Cost) -> dict[str, Any]:
     }
 
 
-def _a_launch(cost: Cost, launches: int) -> dict[str, Any]:
+def _a_launch(cost: Cost, launches: float) -> dict[str, Any]:
     totals = {
         "energy_j": cost.energy_j,
         "read_bytes": cost.read_bytes,
@@ -168,6 +168,7 @@ def _verdict(cost: Cost) -> dict[str, Any]:
     verdict = cost.verdict
     return {
         "bound": verdict.bound.value if verdict else None,
+        "bound_cause": verdict.cause.value if verdict and verdict.cause else None,
         "bound_evidence": list(verdict.evidence) if verdict else [],
         "why_no_bound": cost.why_no_verdict or None,
         "counted_in": cost.counted_in or None,

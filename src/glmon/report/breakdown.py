@@ -62,7 +62,7 @@ class CostRow:
         return _has_energy(self.cost)
 
     def a_launch(self, total: Estimate | None) -> Estimate | None:
-        return total.scaled(1 / self.stats.launches) if total and self.stats else None
+        return total.scaled(1 / self.stats.launches_in_total) if total and self.stats else None
 
 
 class Point(NamedTuple):

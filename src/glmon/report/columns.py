@@ -260,7 +260,7 @@ UNIT: ReportColumn[CostRow] = _each(
 )
 BOUND: ReportColumn[CostRow] = ReportColumn(
     "Bound by",
-    lambda row, _: row.bound.value if row.bound else UNKNOWN * row.is_kernel,
+    lambda row, _: row.bound.value if row.bound else (UNKNOWN if row.is_kernel else ""),
     lambda row: _BOUNDS[row.bound.value] if row.bound else None,
     lambda row: row.cost.why_no_verdict if row.is_kernel else "",
 )

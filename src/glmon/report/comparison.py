@@ -175,6 +175,10 @@ def _cost_table(kernels: Sequence[OperationChange], unchanged_too: bool) -> list
         figures = listed(list(dict.fromkeys(row[0] for rows in same for row in rows)), 4, "or")
         which = counted(len(same), "other kernel" if rows else "kernel")
         lines.append(f"For {which}, nothing beyond noise changed in a launch's {figures}.")
+    counted_a, counted_b = (any(item.cost.read_bytes[side] for item in kernels) for side in (0, 1))
+    if counted_a != counted_b:
+        side = "A" if counted_a else "B"
+        lines.append(f"Only {side} has bytes by kernel. To compare them, give both --counters.")
     return lines
 
 
@@ -182,7 +186,8 @@ def _cost_rows(cost: CostChange) -> Iterator[tuple[str, ...]]:
     """What both sides have. The last cell is empty unless it changed beyond noise."""
     if all(estimate and not is_rough(estimate) for estimate in cost.energy_j):
         name, a, b, *rest = _estimates_row("energy", cost.energy_j, format_energy)
-        yield name, MODELLED * cost.modelled[0] + a, MODELLED * cost.modelled[1] + b, *rest
+        mark_a, mark_b = (MODELLED if modelled else "" for modelled in cost.modelled)
+        yield name, mark_a + a, mark_b + b, *rest
     for name, estimates in ("bytes read", cost.read_bytes), ("bytes written", cost.written_bytes):
         if all(estimates):
             yield _estimates_row(name, estimates, format_bytes)

@@ -12,7 +12,14 @@ from glmon.analysis.kernels import OperationStats
 from glmon.model.quantities import short
 from glmon.model.timeline import Timeline
 from glmon.report import columns
-from glmon.report.answer import SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
+from glmon.report.answer import (
+    SHARES_NOTE,
+    VERDICTS,
+    WRITES_NOTE,
+    answer,
+    cost_notes,
+    counters_remedy,
+)
 from glmon.report.breakdown import Breakdown, CostRow
 from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells
 from glmon.report.tables import spaced, table
@@ -64,6 +71,7 @@ def _kernels(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
     if kernels and traffic:
         yield _fitted([replace(_NAME, heading="Memory and compute"), *traffic], rows)
         notes += [SHARES_NOTE] if columns.COMPUTE in traffic else []
+        notes += [WRITES_NOTE] if columns.WRITTEN in traffic else []
     if kernels and (remedy := counters_remedy(breakdown, view.catalogue)):
         notes.append(remedy)
     if breakdown.folded:
@@ -104,7 +112,7 @@ def _work_sizes(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
 
 def _evidence(breakdown: Breakdown) -> list[str]:
     lines = []
-    for row in breakdown.kernels:
+    for row in breakdown.large:
         if verdict := row.cost.verdict:
             lines.append(f"{short(row.name)}: {VERDICTS[verdict.bound].lower()}")
             lines += _wrapped(" ".join(verdict.evidence), "   ", "   ")

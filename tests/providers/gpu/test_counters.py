@@ -339,3 +339,17 @@ def test_at_short_intervals_an_idle_gpu_is_not_read_for_each_sample(
 def test_root_is_kept_at_hand_only_for_a_driver_that_asks_for_it(tree, path, content, vendors):
     root = LiveTree(str(tree.write(path, content)))
     assert [k.vendor for k in (NvidiaCounters, IntelCounters) if k.may_need_root(root)] == vendors
+
+
+def test_a_gpu_that_wakes_does_not_interrupt_the_others(tree, begin, library):
+    status = f"{DEVICES}/0000:3c:00.0/power/runtime_status"
+    for address in "0000:3b:00.0", "0000:3c:00.0":
+        tree.pci(address, "10de:2335", driver="nvidia")
+    tree.write(status, "suspended")
+    watch = begin(FakeGpu(), FakeGpu(bus=0x3C))
+    step_until(watch, lambda values: READ in values)
+    tree.write(status, "active")
+    seen = []
+    step_until(watch, lambda values: seen.append(READ in values) or "gpu.1.memory_read" in values)
+    assert seen[-1]
+    assert len(library.helpers) == 1

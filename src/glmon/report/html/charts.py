@@ -18,13 +18,12 @@ from glmon.model.timeline import Readings
 from glmon.report.view import RunView
 
 #: The busiest operations get a row and a colour each.
-_MOST_LANES = 10
+_COLOURS = 12
 _SHARED_LANES = {
     "(others)": DEVICE_WORK,
     "(host builds)": (Kind.BUILD,),
     "(host waits)": (Kind.WAIT,),
 }
-_COLOURS = 12
 _MOST_SPANS = 60_000
 _MOST_POINTS = 2_000
 #: Of the readings that devices took between samples: for one chart, and for one host's together.
@@ -75,7 +74,7 @@ def coloured(view: RunView) -> dict[Operation, int]:
     numbers = {operation_id: number for number, operation_id in enumerate(sorted(in_order))}
     timed = [item.operation for item in view.stats if item.timed and item.operation.id in numbers]
     colours: dict[Operation, int] = {}
-    for operation in timed[:_MOST_LANES]:
+    for operation in timed[:_COLOURS]:
         choices = ((numbers[operation.id] + step) % _COLOURS for step in range(_COLOURS))
         colours[operation] = next(colour for colour in choices if colour not in colours.values())
     return colours

@@ -52,6 +52,31 @@ function valuesAt(metric, times) {
   });
 }
 
+// Drawn one by one, many readings to a pixel would be a solid block. These are their mean and range.
+function inColumns(metric, start, end, count) {
+  const { times, values } = metric;
+  if (metric.lows || times.filter((time) => time > start && time < end).length < 2 * count) return metric;
+  const width = (end - start) / count;
+  const merged = { times: [start], values: [null], lows: [null], highs: [null] };
+  let first = 1;
+  for (let column = 0; column < count; column++) {
+    const [left, right] = [start + column * width, start + (column + 1) * width];
+    let [sum, covered, low, high] = [0, 0, Infinity, -Infinity];
+    while (times[first] <= left) first++;
+    for (let point = first; point < times.length && times[point - 1] < right; point++) {
+      if (values[point] === null) continue;
+      const length = Math.min(times[point], right) - Math.max(times[point - 1], left);
+      [sum, covered] = [sum + values[point] * length, covered + length];
+      [low, high] = [Math.min(low, values[point]), Math.max(high, values[point])];
+    }
+    merged.times.push(right);
+    merged.values.push(covered ? sum / covered : null);
+    merged.lows.push(covered ? low : null);
+    merged.highs.push(covered ? high : null);
+  }
+  return merged;
+}
+
 function timeUnitFor(seconds) {
   if (seconds > 3 * 3600) return { size: 3600, symbol: "h" };
   return seconds > 900 ? { size: 60, symbol: "min" } : { size: 1, symbol: "s" };
@@ -198,7 +223,7 @@ class TimelineChart {
         ticksuffix: ` ${scale.symbol} `,
       });
       layout.annotations.push(heading(literal(metric.label), "paper", `y${id} domain`));
-      traces.push(...this.lines(metric, scale, `y${id}`));
+      traces.push(...this.lines(inColumns(metric, ...this.view, count), scale, `y${id}`));
     });
     return Plotly.react(this.element, traces, layout, CONFIG);
   }

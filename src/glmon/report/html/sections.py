@@ -9,7 +9,14 @@ from glmon.analysis.findings import Finding
 from glmon.model.events import Operation
 from glmon.model.quantities import counted, format_duration
 from glmon.report import columns
-from glmon.report.answer import SHARES_NOTE, VERDICTS, answer, cost_notes, counters_remedy
+from glmon.report.answer import (
+    SHARES_NOTE,
+    VERDICTS,
+    WRITES_NOTE,
+    answer,
+    cost_notes,
+    counters_remedy,
+)
 from glmon.report.breakdown import CostRow
 from glmon.report.columns import Notation, ReportColumn, Row, cells
 from glmon.report.html.charts import coloured, details_of
@@ -87,6 +94,7 @@ def _bounds(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iter
     _, traffic = columns.cost_columns([*kernels, *breakdown.totals(kernels)])
     if kernels and traffic:
         yield from _cost_table(view, traffic, kernels, colours, "traffic")
+        yield from [_note(WRITES_NOTE)] if columns.WRITTEN in traffic else []
     verdicts = [
         tag(
             "li",

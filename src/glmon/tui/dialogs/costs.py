@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from glmon.model.events import Operation
 from glmon.model.quantities import short
-from glmon.report.answer import ADVICE, VERDICTS
+from glmon.report.answer import VERDICTS, advice
 from glmon.report.breakdown import CostRow
 from glmon.report.columns import BOUND, ReportColumn
 from glmon.tui.dialogs.dialog import paragraph
@@ -68,7 +68,7 @@ def verdict_lines(row: CostRow, width: int, lead: str = "", *, named: bool = Fal
             else []
         )
     title = name + VERDICTS[verdict.bound].lower()
-    text = " ".join(verdict.evidence if named else (*verdict.evidence, ADVICE[verdict.bound]))
+    text = " ".join(verdict.evidence if named else (*verdict.evidence, advice(verdict)))
     return [
         *paragraph(title, width, inks.TEXT | inks.BOLD, lead, inks.ACCENT),
         *paragraph(text, width, inks.MUTED, " " * len(lead)),

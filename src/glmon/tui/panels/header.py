@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from glmon.model.batch import LinkState
+from glmon.model.metrics import why_no_counters
 from glmon.model.quantities import counted, format_duration
 from glmon.model.timeline import HostState, Timeline, Window
 from glmon.tui.draw import ink as inks
@@ -104,7 +105,8 @@ def _status(screen: ScreenState, state: HostState, width: int) -> list[Line]:
         name = shorten_name(program_name(program), 20)
         parts.append([(name + " ", inks.TEXT), program_status(program)])
     if monitor.reads_counters:
-        parts.append([("counters on", inks.ACCENT)])
+        failed = why_no_counters(state.catalogue.values())
+        parts.append([("no counters", inks.WARNING) if failed else ("counters on", inks.ACCENT)])
     if monitor.probing:
         parts.append([("probe on", inks.ACCENT)])
     interval = format_duration(state.interval_ns).replace(".00", "")

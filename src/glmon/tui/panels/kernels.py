@@ -10,6 +10,7 @@ from glmon.model.quantities import counted, format_energy
 from glmon.tui.draw import box
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
+from glmon.tui.draw.table import fit_columns
 from glmon.tui.draw.text import Line, line_width, shorten, wrap
 from glmon.tui.panels.listing import draw_listing, draw_message
 from glmon.tui.panels.scene import Scene, panel_title
@@ -74,7 +75,8 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
     notes = _caveats(scene, ranking)
     if costs and (joules := costs.attribution.energy_j) is not None:
         notes.append([(format_energy(joules), inks.TEXT), (" with idle time", inks.MUTED)])
-    if costs and any(row.cost.modelled for row in costs.main):
+    shows_energy = any(column.key == "energy" for column, _ in fit_columns(columns, inside.width))
+    if costs and shows_energy and any(row.cost.modelled for row in costs.main):
         notes.append([("* modelled", inks.MUTED)])
     box.frame(canvas, area, title, notes)
     foot = area.rows(area.height - 1, 1)
@@ -88,7 +90,7 @@ def draw_kernels(canvas: Canvas, area: Rect, scene: Scene) -> None:
 def _table_width(scene: Scene) -> int:
     last = scene.screen.inspection.last_costs.get(scene.timeline.host)
     has_bytes = last is not None and any(device.whole.read_bytes for device in last.devices)
-    return _TABLE_WIDTH + _COUNTED_WIDTH * has_bytes
+    return _TABLE_WIDTH + (_COUNTED_WIDTH if has_bytes else 0)
 
 
 def _findings(scene: Scene, ranking: Ranking) -> Sequence[Finding] | None:

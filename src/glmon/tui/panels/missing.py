@@ -40,6 +40,9 @@ def name_metrics(metrics: Sequence[Metric], catalogue: Mapping[str, Metric]) -> 
         gpu_power = catalogue.get("gpu.0.power")
         apart = "gpu.N.power" in families or (gpu_power and not gpu_power.unavailable)
         names["power.package.N"] = "CPU power" if apart else "power"
+    if any(m.id.endswith(".memory_read") and not m.unavailable for m in catalogue.values()):
+        # Under a GPU's charts of the same name, these would seem to deny them.
+        names |= {f"memory.{way}": f"system memory {way}" for way in ("read", "write")}
     words = (
         names.get(key) or _family_name(each, len(listed) > 1) for key, each in families.items()
     )
