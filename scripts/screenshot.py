@@ -55,7 +55,8 @@ def _tinygrad(size, act):
 def gpu():
     def zoomed_in(terminal):
         terminal.wait_for("energy")
-        terminal.press("1", "3", "0", "w", "g", *"20s", "Enter", *"+" * 10, "Escape")
+        # A moment at which every launch was timed.
+        terminal.press("1", "3", "w", "g", *"19.311s", "Enter", *"+" * 11, "Escape")
         terminal.wait_for("ms in view", "neither", lambda text: "at the cursor" not in text)
         time.sleep(2)
 

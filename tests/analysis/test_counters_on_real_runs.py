@@ -78,12 +78,12 @@ def test_power_in_turns_of_a_few_milliseconds_needs_no_counters(run):
         assert_near_its_power_alone(kernels[name], truth["watts_alone"][name], 0.05)
 
 
-@pytest.mark.parametrize(("case", "tolerance"), [("rotation", 0.15), ("mixed-rotation", 0.25)])
-def test_power_in_a_fixed_rotation_is_modelled(run, case, tolerance):
+@pytest.mark.parametrize("case", ["rotation", "mixed-rotation"])
+def test_power_in_a_fixed_rotation_is_modelled(run, case):
     _, kernels, truth = run(case)
     for name, watts in truth["watts_alone"].items():
         assert kernels[name]["energy_modelled"]
-        assert_near_its_power_alone(kernels[name], watts, tolerance)
+        assert_near_its_power_alone(kernels[name], watts, 0.15)
 
 
 def test_nine_tenths_of_a_training_steps_time_have_bytes_and_energy(run):
