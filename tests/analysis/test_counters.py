@@ -13,6 +13,7 @@ from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
 from glmon.model.events import Queue, Running, Trace
 from glmon.model.metrics import Burst, Metric, Unit
+from glmon.report.summary import summary_lines
 from glmon.report.view import RunView
 from tests.support.reports import json_of
 from tests.support.scenes import EPOCH, history_of
@@ -274,6 +275,13 @@ def test_commands_on_two_queues_keep_their_own_bytes(take_turns):
         truth, abs=0.02 * truth.sum()
     )
     assert found["load"].verdict.bound is Bound.MEMORY
+
+
+def test_a_gpu_that_ran_nothing_traced_still_has_its_totals_in_the_summary():
+    batches = counted(Run().rest(SECOND).launch("load", SECOND, 2))
+    lines = summary_lines(history_of(replace(batch, trace=None) for batch in batches))
+    assert "In 4.00 s, GPU 0 read 1.55 TiB and wrote 0 B, all untraced." in lines
+    assert not any("untraced" in line for line in summary_lines(history_of(batches)))
 
 
 def test_a_cpus_kernels_get_bytes_from_its_memory_controller():

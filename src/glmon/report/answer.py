@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from glmon.analysis.costs import IDLE, NEAR_LIMIT, Bound, Cause, DeviceCosts, Verdict
 from glmon.analysis.scope import Scope
+from glmon.model.clock import SECOND
 from glmon.model.events import Kind
 from glmon.model.metrics import Metric, Unavailable
 from glmon.model.quantities import counted, format_duration, format_energy, listed, short
@@ -55,6 +56,7 @@ _FIGURES = {
 def answer(scope: Scope, breakdown: Breakdown) -> list[str]:
     """Where the devices' time and energy went, which kernels matter, and what bounds them."""
     devices = [_device(scope, device) for device in breakdown.devices]
+    devices += _untraced_traffic(scope, breakdown)
     return [*filter(None, (*devices, _main_kernels(breakdown))), *verdicts(breakdown)]
 
 
@@ -162,6 +164,18 @@ def _device(scope: Scope, device: DeviceCosts) -> str:
         read, written = (c.text(whole, BARE) for c in (columns.READ, columns.WRITTEN))
         sentences.append(f"It read {read} and wrote {written}.")
     return " ".join(sentences)
+
+
+def _untraced_traffic(scope: Scope, breakdown: Breakdown) -> Iterator[str]:
+    """Counters see the work of every API, also on a GPU that ran no traced kernel."""
+    platform, traced = scope.state.platform, {d.hardware.prefix for d in breakdown.devices}
+    for number in (gpu.number for gpu in platform.gpus) if platform else ():
+        ids = f"gpu.{number}.memory_read", f"gpu.{number}.memory_write"
+        if f"gpu.{number}" not in traced and all(map(scope.varies, ids)):
+            rates = [scope.summaries[metric_id] for metric_id in ids]
+            read, written = (columns.format_bytes(r.mean * r.covered_ns / SECOND) for r in rates)
+            length = format_duration(rates[0].covered_ns)
+            yield f"In {length}, GPU {number} read {read} and wrote {written}, all untraced."
 
 
 def _main_kernels(breakdown: Breakdown) -> str:

@@ -53,9 +53,10 @@ function valuesAt(metric, times) {
 }
 
 // Drawn one by one, many readings to a pixel would be a solid block. These are their mean and range.
-function inColumns(metric, start, end, count) {
+function inColumns(metric, start, end, pixels) {
   const { times, values } = metric;
-  if (metric.lows || times.filter((time) => time > start && time < end).length < 2 * count) return metric;
+  if (metric.lows || times.filter((time) => time > start && time < end).length < 2 * pixels) return metric;
+  const count = Math.round(pixels / 5);
   const width = (end - start) / count;
   const merged = { times: [start], values: [null], lows: [null], highs: [null] };
   let first = 1;
