@@ -21,7 +21,7 @@ _INSTALL_A_DRIVER = (
 )
 #: By CPU flag, the targets that PoCL's libraries of built-in functions were compiled for. A kernel
 #: must have the same target as the library that PoCL picks, or they pass vectors differently.
-_TARGETS = {"avx512f": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybridge"}
+_TARGETS = {"AVX512F": b"skylake-avx512", "AVX2": b"haswell", "AVX": b"sandybridge"}
 _BASELINE_TARGET = b"athlon64"
 _DEVICE_BYTES_SEARCHED = 4096
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
@@ -81,9 +81,11 @@ def _name_unknown_cpu(device: int) -> None:
     field = _target_field(device)
     if field is None or field.value != b"generic":
         return
-    flags = Path("/proc/cpuinfo").read_text().split()
+    # numpy asks the CPU itself, as PoCL does. Under an emulator, /proc/cpuinfo is of another CPU.
+    from numpy._core._multiarray_umath import __cpu_features__ as has
+
     # These are constants, so their bytes outlive the device.
-    field.value = next((name for flag, name in _TARGETS.items() if flag in flags), _BASELINE_TARGET)
+    field.value = next((name for flag, name in _TARGETS.items() if has[flag]), _BASELINE_TARGET)
 
 
 def _check_linker() -> None:
