@@ -121,6 +121,17 @@ def test_a_dead_host_does_not_take_the_top_level():
     assert (other["interval_s"], other["link"]["message"]) == (None, "refused")
 
 
+def test_part_of_a_sampled_run_never_claims_exact_counts():
+    events = [event(second * SECOND, 1000, weight=100) for second in range(4)]
+    history = history_of([traced(events, tallies=(Tally(0, 0, 400),))])
+
+    whole, part = RunView(history), RunView(history, EPOCH + SECOND // 2)
+
+    assert "Counts are exact" in whole.caveats[0]
+    assert "Counts are exact" not in part.caveats[0]
+    assert "their counts are estimates too" in part.caveats[0]
+
+
 def test_a_damaged_file_never_claims_exact_counts():
     history = history_of([traced([event(0, 1)], tallies=(Tally(0, 0, 3),))])
     whole, damaged = origin(), origin()

@@ -69,7 +69,7 @@ def operation_stats(
 
     timed, weights, totals = (sums(durations, name) for name in ("timed", "weight", "total_ns"))
     launches, sizes = sums(tallies, "launches"), sums(tallies, "bytes")
-    if _is_part(timeline, start_ns, end_ns) and not timeline.losses(start_ns, end_ns).lost_events:
+    if is_part(timeline, start_ns, end_ns) and not timeline.losses(start_ns, end_ns).lost_events:
         # Tallies say when launches were enqueued, and only to the nearest poll. Where every launch
         # was timed, the events say exactly which of them ran in the range.
         by_events = (timed > 0) & (timed == weights)
@@ -133,6 +133,6 @@ def quantiles(
     return result
 
 
-def _is_part(timeline: Timeline, start_ns: int | None, end_ns: int | None) -> bool:
+def is_part(timeline: Timeline, start_ns: int | None, end_ns: int | None) -> bool:
     first, last = timeline.span() or (0, 0)
     return (start_ns is not None and start_ns > first) or (end_ns is not None and end_ns < last)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from glmon.analysis.costs import Cost
 from glmon.analysis.detail import WorkSize
 from glmon.analysis.findings import Finding
-from glmon.analysis.kernels import OperationStats
+from glmon.analysis.kernels import OperationStats, is_part
 from glmon.analysis.launches import Stall, longest_stalls
 from glmon.analysis.scope import HOST_CALLS
 from glmon.analysis.study import Origin, Study
@@ -167,6 +167,8 @@ class RunView(Study):
         elif estimated := [item for item in self.stats if 0 < item.timed < item.launches]:
             timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
             exact = "" if self.uncounted else " Counts are exact."
+            if is_part(self.timeline, *self.limits):
+                exact = " In part of a run, their counts are estimates too."
             notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")
         notes += [f"Counts are incomplete: {gap.cause}." for gap in self.uncounted]
         for number, noun, fate in (
