@@ -33,6 +33,15 @@ for step in sys.argv[2:]:
 program.communicate()
 """
 TAKE_STEPS = 'exec "$PYTHON" -c "$STEPS" "$0" "$@"'
+AWAIT_NO_RINGS = (
+    "timeout 60 sh -c 'while ls $GLMON_RING_DIR | grep -q .ring$; do sleep 0.05; done' || exit"
+)
+#: Calls the method of psutil's that follows it, on the agent of the glmon that runs the script.
+AGENT = """"$PYTHON" -c '
+import psutil, sys
+children = psutil.Process(int(sys.argv[1])).children()
+(agent,) = (child for child in children if "glmon.agent" in child.cmdline())
+getattr(agent, sys.argv[2])()' $PPID"""
 
 
 def reported(path):
@@ -74,12 +83,34 @@ def run_in_folder_of(program, fake, path):
     return run
 
 
-@pytest.mark.parametrize(
-    ("size", "count"), [("16m", 750), pytest.param("64m", 3000, marks=pytest.mark.slow)]
-)
-def test_more_short_programs_than_the_folder_holds(run_in_folder_of, path, size, count):
-    run_in_folder_of(size, f'for i in $(seq {count}); do "$0" launch 10; done')
-    assert_exact(path, {"spin_0": 10 * count})
+def short_programs(count):
+    return f'for i in $(seq {count}); do "$0" launch 10; done'
+
+
+def test_more_short_programs_than_the_folder_holds(run_in_folder_of, path):
+    # In waves, since a program never waits for the agent, which a busy machine may hold up.
+    wave = f"{short_programs(150)}; {AWAIT_NO_RINGS}"
+    run_in_folder_of("8m", f"for wave in $(seq 5); do {wave}; done")
+    assert_exact(path, {"spin_0": 7500})
+
+
+@pytest.mark.slow
+def test_thousands_of_short_programs_without_a_pause(run_in_folder_of, path):
+    run_in_folder_of("64m", short_programs(3000))
+    assert_exact(path, {"spin_0": 30_000})
+
+
+def test_short_programs_wait_in_the_folder_for_an_agent_that_is_held_up(run_in_folder_of, path):
+    run_in_folder_of("16m", f"{AGENT} suspend; {short_programs(600)}; {AGENT} resume")
+    assert assert_exact(path, {"spin_0": 6000})["kernels"][0]["timed"] == 6000
+
+
+def test_those_that_do_not_fit_there_are_admitted_to_be_missing(run_in_folder_of, path):
+    run_in_folder_of("4m", f"{AGENT} suspend; {short_programs(300)}; {AGENT} resume")
+    host = reported(path)
+    assert 1000 < launches_in(host)["spin_0"] < 3000
+    assert not host["counts_complete"]
+    assert "its folder was full" in host["uncounted"][0]
 
 
 def test_a_flood_of_events_leaves_room_for_other_programs(run_in_folder_of, path):
@@ -110,7 +141,7 @@ def test_a_ring_that_once_could_not_grow_grows_later(run_in_folder_of, path):
     run_in_folder_of("1900k", TAKE_STEPS, "0 1", FILL, "0 1000", EMPTY, "sleep 0.1", "1 6000")
     host = assert_exact(path, {"spin_0": 1001, "spin_1": 6000})
     timed = {kernel["name"]: kernel["timed"] for kernel in host["kernels"]}
-    assert timed["spin_1"] > 1000  # It was full at 256.
+    assert timed["spin_1"] > 1000  # It was full at 64.
     assert sum(timed.values()) + host["lost_events"] >= 7001
 
 

@@ -14,7 +14,9 @@
 #define RESERVE "reserve"
 // The folder's file system is the program's too: PyTorch passes its batches through /dev/shm.
 enum { SPARE_SHARE = 8, MAX_SPARE_BYTES = 64 << 20, SPARE_FROM_FIRST_EVENTS = 512 << 10 };
-enum { PAGE = 4096, FIRST_CAPACITY = 256, MAX_GROWTH = 8192, LOCK_TRIES_AT_EXIT = 200 };
+enum { PAGE = 4096, FIRST_EVENTS = 256, MAX_GROWTH = 8192, LOCK_TRIES_AT_EXIT = 200 };
+// One page, since the rings of short programs pile up whenever a monitor falls behind.
+enum { FIRST_CAPACITY = PAGE / sizeof(RingEvent) };
 enum { MAX_COMMAND_LINE = 4040, MAX_DEVICE_NAME = 184, MAX_NAME_TRIES = 4 };
 #define RETRY_NS (20 * MILLISECOND)
 // The part of a ring that holds its counts and their definitions.
@@ -288,7 +290,7 @@ static void grow_events(void)
     if (growth == 0 || from + growth > MAX_EVENTS || system_now_ns() < state.grow_due_ns)
         return;
     SHIELD_THREAD();
-    if (!can_spare(growth * (sizeof(RingEvent) + sizeof(RingBounds)), from == 0) ||
+    if (!can_spare(growth * (sizeof(RingEvent) + sizeof(RingBounds)), from < FIRST_EVENTS) ||
         !allocate(&state.file->events[from], growth * sizeof(RingEvent)) ||
         !allocate(&state.file->bounds[from], growth * sizeof(RingBounds))) {
         state.grow_due_ns = system_now_ns() + RETRY_NS;
