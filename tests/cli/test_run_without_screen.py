@@ -4,9 +4,9 @@ import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
+from tests.support.agents import agents_of
 from tests.support.launcher import LAUNCHER
 from tests.support.pty_session import PtySession
 from tests.support.tools import GLMON, glmon
@@ -81,20 +81,10 @@ def test_counts_stay_whole_after_the_agent_died():
     command = [*GLMON, "run", "--", "sh", "-c", "echo ready; read _"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as run:
-
-        def agents():
-            # Unlike `children`, this passes over a process that goes while it is being read.
-            found = psutil.process_iter(["ppid", "cmdline"])
-            return {
-                p
-                for p in found
-                if p.info["ppid"] == run.pid and "glmon.agent" in (p.info["cmdline"] or ())
-            }
-
         run.stdout.readline()
-        (first,) = agents()
+        (first,) = agents_of(run.pid)
         first.kill()
-        wait_for(lambda: agents() - {first})
+        wait_for(lambda: set(agents_of(run.pid)) - {first})
         summary = run.communicate("\n")[1]
     assert "ended with status 0" in summary
     assert "incomplete" not in summary

@@ -1,9 +1,9 @@
+import os
 import signal
 import sys
 from contextlib import closing
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from glmon.hosts.feed import Feed
@@ -12,6 +12,7 @@ from glmon.launch.child import Child
 from glmon.model.batch import Link, LinkState, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.errors import GlmonError
+from tests.support.agents import agents_of
 
 
 @pytest.fixture
@@ -23,8 +24,7 @@ def feed():
 
 
 def agents():
-    children = psutil.Process().children()
-    return [c for c in children if c.status() != "zombie" and "glmon.agent" in c.cmdline()]
+    return agents_of(os.getpid())
 
 
 def until(feed, condition):

@@ -2,15 +2,16 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 
-import psutil
 import pytest
 
 from glmon.recording.reader import Recording
+from tests.support import agents
 from tests.support.slow_link import SlowLink
 from tests.support.sshd import Sshd
 from tests.support.tools import GLMON, glmon, require
@@ -36,12 +37,8 @@ TAKE_STEPS = 'exec "$PYTHON" -c "$STEPS" "$0" "$@"'
 AWAIT_NO_RINGS = (
     "timeout 60 sh -c 'while ls $GLMON_RING_DIR | grep -q .ring$; do sleep 0.05; done' || exit"
 )
-#: Calls the method of psutil's that follows it, on the agent of the glmon that runs the script.
-AGENT = """"$PYTHON" -c '
-import psutil, sys
-children = psutil.Process(int(sys.argv[1])).children()
-(agent,) = (child for child in children if "glmon.agent" in child.cmdline())
-getattr(agent, sys.argv[2])()' $PPID"""
+#: Followed by suspend or resume, for the agent of the glmon that runs the script.
+AGENT = f'"$PYTHON" {shlex.quote(agents.__file__)} $PPID'
 
 
 def reported(path):
@@ -194,8 +191,7 @@ class Recorder:
         wait_for(lambda: self._timeline(counted) >= count, 20)
 
     def kill_agent(self):
-        children = psutil.Process(self.process.pid).children()
-        (agent,) = (child for child in children if "glmon.agent" in child.cmdline())
+        (agent,) = agents.agents_of(self.process.pid)
         agent.kill()
 
     def finish(self):
