@@ -37,7 +37,11 @@ def contents(timeline):
         window = Window(first_ns // column_ns * column_ns, column_ns, 500)
         return round(timeline.activity(window).busy.sum() * column_ns / MILLISECOND, 3)
 
+    events = dict(
+        zip(Event._fields, map(sum, zip(*all_events(timeline), strict=True)), strict=True)
+    )
     since_format_2 = {
+        "variants": events.pop("variant"),
         "uncounted": [list(astuple(gap)) for gap in state.uncounted],
         "outcome": state.outcome and asdict(state.outcome),
         "suspects": [item.suspects for item in timeline.operations.values() if item.suspects],
@@ -57,9 +61,7 @@ def contents(timeline):
         "bursts": sum(timeline.bursts("gpu.0.power")[1].tolist()),
         "operations": [f"{item.kind.value} {item.name}" for item in timeline.operations.values()],
         "devices": [queue.device.name for queue in timeline.queues.values() if queue.device],
-        "events": dict(
-            zip(Event._fields, map(sum, zip(*all_events(timeline), strict=True)), strict=True)
-        ),
+        "events": events,
         "launches": int(launches["launches"].sum()),
         "timed_by_bin": int((durations["timed"] * durations["bin"]).sum()),
         "busy_ms": [busy_ms(n * MILLISECOND) for n in (1, 10, 100, 1000, 100_000)],
@@ -109,7 +111,8 @@ def test_all_that_memory_holds_has_a_place_in_the_file():
 def test_stored_numbers_and_words_keep_their_meanings():
     assert [(t.name, t.value) for t in Timing] == [("ALIGNED", 0), ("ANCHORED", 1), ("HOST", 2)]
     assert (Flag.FAILED, Flag.SUMMARY, Flag.INFERRED, folding.BINS_PER_OCTAVE) == (1, 2, 4, 8)
-    assert " ".join(kind.value for kind in Kind) == "kernel transfer other build wait unexplained"
+    kinds = " ".join(kind.value for kind in Kind)
+    assert kinds == "kernel transfer other build wait unexplained phase"
     assert Running._fields == ("operation", "queue", "since_ns")
 
 
@@ -120,7 +123,7 @@ def test_a_chunk_can_be_read_by_following_the_manual(tmp_path):
             "SELECT * FROM chunks WHERE shape = 'events'"
         ).fetchone()
     assert checksum == zlib.crc32("\0".join(map(str, ["chunks", *columns])).encode() + data)
-    (count, width), record_of = columns[-3:-1], struct.Struct("<qqqQIIIHHHBBIII")
+    (count, width), record_of = columns[-3:-1], struct.Struct("<qqqQIIIHHHBBHHII")
     body = zlib.decompressobj().decompress(data[4:])
     records = [
         bytearray(body[:width]),

@@ -183,7 +183,7 @@ def with_later_facts(path, batches, monkeypatch):
     ranges = chunks.pack(Shape.LOSSES, np.array([(EPOCH, EPOCH, 1, 2, 3)], rows.LOSS))
     with closing(sqlite3.connect(path)) as connection, connection:
         for table, values in (
-            (schema.DEFINITIONS, (1, "site", 1, None, '{"file":"train.py","line":7}')),
+            (schema.DEFINITIONS, (1, "rank", 1, None, '{"file":"train.py","line":7}')),
             (schema.STATES, (1, EPOCH, "peak_device_bytes", "4096")),
             (schema.CHUNKS, (1, "ranges", 0, EPOCH, EPOCH, 1 << 62, *ranges)),
             (schema.HOLES, (1, "ranges", 0, 0, 1 << 62)),

@@ -7,12 +7,13 @@ wait apart too, and go with a sample or after it, as far as the link has room.
 from __future__ import annotations
 
 import threading
-from collections import Counter, deque
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from glmon.agent.burst_queue import BurstQueue
 from glmon.model.batch import Batch
+from glmon.model.calls import Count, Subjects
 from glmon.model.clock import SECOND
 from glmon.model.events import EVENT, Tally, Trace
 from glmon.trace.ring.shedding import shed
@@ -190,23 +191,41 @@ def _size_in_values(batch: Batch) -> int:
 def _can_join(batch: Batch, overdue_ns: int) -> bool:
     assert batch.trace
     # One that binds ids would change what they mean in the traces before it.
-    return batch.time_ns < overdue_ns and not (batch.trace.operations or batch.trace.queues)
+    binds = batch.trace.operations or batch.trace.variants or batch.trace.queues
+    return batch.time_ns < overdue_ns and not binds
 
 
 def _joined(traces: Sequence[Trace]) -> Trace:
-    launches: Counter[tuple[int, int]] = Counter()
-    moved: Counter[tuple[int, int]] = Counter()
+    tallies: dict[Tally, Tally] = {}
     for tally in (tally for trace in traces for tally in trace.tallies):
-        launches[tally.operation, tally.queue] += tally.launches
-        moved[tally.operation, tally.queue] += tally.bytes
+        known = tallies.get(key := tally._replace(launches=0, bytes=0), key)
+        sums = {"launches": known.launches + tally.launches, "bytes": known.bytes + tally.bytes}
+        tallies[key] = tally._replace(**sums)
     return replace(
         traces[-1],
         operations=traces[0].operations,
         queues=traces[0].queues,
         events=b"".join(trace.events for trace in traces),
-        tallies=tuple(Tally(*key, count, moved[key]) for key, count in launches.items()),
+        tallies=tuple(tallies.values()),
+        variants=traces[0].variants,
+        subjects=Subjects.of(subject for trace in traces for subject in trace.subjects),
+        counts=_joined_counts(count for trace in traces for count in trace.counts),
         lost=sum(trace.lost for trace in traces),
         shed=sum(trace.shed for trace in traces),
         abandoned=sum(trace.abandoned for trace in traces),
         uncounted=tuple(gap for trace in traces for gap in trace.uncounted),
     )
+
+
+def _joined_counts(counts: Iterable[Count]) -> tuple[Count, ...]:
+    joined: dict[Count, Count] = {}
+    for count in counts:
+        key = count._replace(start_ns=0, end_ns=0, number=0, amount=0)
+        known = joined.get(key, count._replace(number=0, amount=0))
+        joined[key] = count._replace(
+            start_ns=min(known.start_ns, count.start_ns),
+            end_ns=max(known.end_ns, count.end_ns),
+            number=known.number + count.number,
+            amount=known.amount + count.amount,
+        )
+    return tuple(joined.values())

@@ -8,10 +8,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from glmon.analysis.builds import BuildStats, builds_by_operation
+from glmon.analysis.device_memory import Holding, holdings
+from glmon.analysis.failures import FailedCalls, failed_calls
 from glmon.analysis.hardware import Hardware, hardware_of
 from glmon.analysis.kernels import OperationStats, Rows, operation_stats, total_ns
+from glmon.analysis.narrowing import queues_of
 from glmon.analysis.readings import NO_READINGS, Integers, column_readings
+from glmon.analysis.sites import SiteShare, sites_by_operation
 from glmon.model.batch import Marker
+from glmon.model.calls import Life
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import NEVER_NS, Kind, Uncounted
 from glmon.model.metrics import Quality
@@ -64,6 +70,44 @@ class Scope:
     @cached_property
     def durations(self) -> Rows:
         return self.timeline.durations(*self.limits)
+
+    @cached_property
+    def counts(self) -> Rows:
+        return self.timeline.counts(*self.limits)
+
+    @cached_property
+    def sites(self) -> dict[int, list[SiteShare]]:
+        """By operation id. One that was not sampled in a short range has those of all time."""
+        subjects = self.timeline.subjects
+        ever = sites_by_operation(subjects, self.timeline.counts()) if any(self.limits) else {}
+        return ever | sites_by_operation(subjects, self.counts)
+
+    @cached_property
+    def failures(self) -> list[FailedCalls]:
+        return failed_calls(self.timeline, self.counts)
+
+    @cached_property
+    def builds(self) -> dict[int, list[BuildStats]]:
+        """By operation id."""
+        launches = self.timeline.launches(*self.limits)
+        return builds_by_operation(self.timeline, launches, self.durations)
+
+    @cached_property
+    def lives(self) -> list[Life]:
+        """The traced programs that ran in the scope, each as last known, the earliest first."""
+        start_ns, end_ns = self.limits
+        found = [
+            life
+            for life in self.timeline.subjects.values()
+            if isinstance(life, Life)
+            if life.start_ns < (end_ns or NEVER_NS) and (life.end_ns or NEVER_NS) >= (start_ns or 0)
+        ]
+        return sorted(found, key=lambda life: life.start_ns)
+
+    def held_by(self, life: Life) -> list[Holding]:
+        """The device memory that it held at the scope's end, or as it ended."""
+        queues = queues_of(self.timeline, life.pid, life.name)
+        return holdings(self.timeline, self._counts_so_far, queues)
 
     @cached_property
     def summaries(self) -> dict[str, Summary]:
@@ -164,6 +208,10 @@ class Scope:
             return self.timeline.readings(metric_id, self.start_ns, self.end_ns)
         window = self.window(_MOST_READINGS // 4)
         return column_readings(window, self.timeline.series([metric_id], window)[metric_id].mean)
+
+    @cached_property
+    def _counts_so_far(self) -> Rows:
+        return self.timeline.counts(None, self.limits[1])
 
     @cached_property
     def _believed(self) -> set[str]:

@@ -8,17 +8,21 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmon.history import folding, levels, rows
 from glmon.history.bursts import BurstBlock, blocks_of
 from glmon.history.levels import Level
-from glmon.history.names import Names
+from glmon.history.names import KnownSubjects, Names
 from glmon.history.refining import Refiner
 from glmon.history.rows import Rows
 from glmon.model.batch import Batch, LinkState
+from glmon.model.calls import Count, Subject
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace, Uncounted
+from glmon.model.events import Operation, Queue, Running, Tally, Timing, Trace, Uncounted, Variant
 from glmon.model.metrics import Sample
+
+Ids = NDArray[np.integer[Any]]
 
 # An event outside these bounds of its batch has a broken clock behind it. Drawn, it would stretch
 # the timeline until nothing else showed, so it counts as lost.
@@ -52,6 +56,8 @@ class Digest:
     metrics: tuple[str, ...] = ()
     operations: tuple[Operation, ...] = ()
     queues: tuple[Queue, ...] = ()
+    variants: tuple[Variant, ...] = ()
+    subjects: tuple[Subject, ...] = ()
     #: Not yet merged to each level's width, and shared between levels: never change them.
     #: Rollups are left to whoever wants them, since a recorder folds a hundred samples at once.
     rows: dict[Level, Rows] = field(default_factory=dict)
@@ -75,6 +81,7 @@ class Digester:
 
     def __init__(self) -> None:
         self.names = Names()
+        self.subjects = KnownSubjects()
         self._refiner: Refiner | None = None
         self._previous_ns: int | None = None
         self._remembered: dict[str, Any] = {}
@@ -146,6 +153,10 @@ class Digester:
         now_ns = digest.batch.time_ns
         digest.operations = self.names.bind_operations(trace.operations)
         digest.queues = self.names.bind_queues(trace.queues)
+        digest.variants = self.names.bind_variants(trace.variants)
+        digest.subjects = self.subjects.add(trace.subjects)
+        if trace.counts:
+            digest.put(levels.COUNTS, self._counts(trace.counts, now_ns))
         if trace.tallies:
             digest.put(levels.LAUNCHES, self._launches(trace.tallies, now_ns))
         digest.running = ()
@@ -161,8 +172,7 @@ class Digester:
             return 0
         received = np.frombuffer(trace.events, rows.EVENT, len(trace.events) // rows.EVENT.itemsize)
         events = received.compress(_plausible(received, now_ns))
-        events["operation"] = self.names.lasting_operations(events["operation"])
-        events["queue"] = self.names.lasting_queues(events["queue"])
+        self._name(events, *(events[name] for name in rows.WHO))
         digest.put([levels.EVENTS], events)
         digest.put(levels.SPANS, folding.spans_of(events, levels.SPANS[0].width_ns))
         durations = folding.durations_of(events, levels.DURATIONS[0].width_ns)
@@ -172,14 +182,31 @@ class Digester:
         return len(received) - len(events)
 
     def _launches(self, tallies: Sequence[Tally], now_ns: int) -> Rows:
-        operations, queues, counts, sizes = np.array(tallies, np.int64).T
+        operations, queues, counts, sizes, variants = np.array(tallies, np.int64).T
         launches = np.empty(len(tallies), rows.LAUNCH)
         launches["start_ns"] = min(self._previous_ns or now_ns, now_ns)
         launches["end_ns"] = now_ns
-        launches["operation"] = self.names.lasting_operations(operations)
-        launches["queue"] = self.names.lasting_queues(queues)
+        self._name(launches, operations, variants, queues)
         launches["launches"], launches["bytes"] = counts, sizes
         return launches
+
+    def _counts(self, counts: Sequence[Count], now_ns: int) -> Rows:
+        told = dict(zip(Count._fields, np.array(counts, np.int64).T, strict=True))
+        found = np.empty(len(counts), rows.COUNT)
+        self._name(found, *(told[name] for name in rows.WHO))
+        found["end_ns"] = np.clip(told["end_ns"], max(now_ns - _OLDEST_EVENT_NS, 0), now_ns)
+        found["start_ns"] = np.clip(
+            told["start_ns"], max(now_ns - _OLDEST_EVENT_NS, 0), found["end_ns"]
+        )
+        found["subject"] = np.maximum(told["subject"], 0)
+        found["number"], found["amount"] = told["number"], told["amount"]
+        return found
+
+    def _name(self, named: Rows, operations: Ids, variants: Ids, queues: Ids) -> None:
+        """Gives the rows the lasting ids for these of the agent's."""
+        named["operation"] = self.names.lasting_operations(operations)
+        named["variant"] = self.names.lasting_variants(variants)
+        named["queue"] = self.names.lasting_queues(queues)
 
 
 def _merged_by_cause(gaps: Sequence[Uncounted]) -> tuple[Uncounted, ...]:
@@ -192,11 +219,11 @@ def _merged_by_cause(gaps: Sequence[Uncounted]) -> tuple[Uncounted, ...]:
     return tuple(merged.values())
 
 
-def _plausible(events: Rows, now_ns: int) -> np.typing.NDArray[np.bool_]:
+def _plausible(events: Rows, now_ns: int) -> NDArray[np.bool_]:
     starts, ends = events["start_ns"], events["end_ns"]
     in_time = (starts >= max(now_ns - _OLDEST_EVENT_NS, 0)) & (ends <= now_ns + _LATEST_EVENT_NS)
     well_formed = (
         (starts <= ends) & (events["weight"] > 0) & (events["timing"] <= Timing.HOST.value)
     )
-    mask: np.typing.NDArray[np.bool_] = in_time & well_formed
+    mask: NDArray[np.bool_] = in_time & well_formed
     return mask

@@ -27,7 +27,7 @@ def spans_of(events: Rows, width_ns: int) -> Rows:
     if stretched.any():
         starts = np.where(stretched, ends - np.minimum(busy, ends).astype(np.int64), starts)
     columns = {"start_ns": starts, "end_ns": ends, "busy_ns": busy, "starts": weights}
-    columns |= {name: events[name] for name in ("operation", "queue")}
+    columns |= {name: events[name] for name in rows.WHO}
     if width_ns:
         return rows.group(columns, rows.SPAN, width_ns)
     spans = np.empty(len(events), rows.SPAN)
@@ -55,7 +55,7 @@ def durations_of(events: Rows, width_ns: int) -> Rows:
         "total_ns": lengths.astype(np.float64) * weights,
         "delay_ns": delays.astype(np.float64) * weights,
     }
-    for name in ("operation", "queue", "local_x", "local_y", "local_z"):
+    for name in (*rows.WHO, "local_x", "local_y", "local_z"):
         columns[name] = np.ascontiguousarray(events[name])
     return rows.group(columns, rows.DURATION, width_ns)
 

@@ -91,6 +91,9 @@ def totals_within(totals: Rows, budget_bytes: int) -> Rows:
             for name in details:
                 totals[name] = OVERFLOW
             totals = rows.merge(totals, FOREVER)
+    if totals.nbytes > budget_bytes and "subject" in rows.fields(totals):
+        # Subjects never stop coming, and by now the names of the oldest have been forgotten too.
+        totals = totals.take(np.argsort(totals["end_ns"])[-(budget_bytes // totals.itemsize) :])
     return totals
 
 

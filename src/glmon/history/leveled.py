@@ -41,6 +41,8 @@ _NEAR_BUCKETS = 100
 _FEW_SAMPLES = 512
 #: Of a step line with bursts in it, which have up to a thousand readings a second.
 _LONGEST_LINE_NS = 600 * SECOND
+#: For which counts are read as they came, and in the narrower buckets.
+_LONGEST_COUNTS_NS = 3600 * SECOND, 36_000 * SECOND
 
 
 class LeveledTimeline(ABC):
@@ -226,6 +228,17 @@ class LeveledTimeline(ABC):
             [p for _, p in self._parts(levels.LAUNCHES, start_ns, end_ns)], rows.LAUNCH
         )
 
+    def counts(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
+        return rows.join([p for _, p in self._parts(levels.COUNTS, start_ns, end_ns)], rows.COUNT)
+
+    def counts_over_time(
+        self, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Iterator[Rows]:
+        limits, span = _limits(start_ns, end_ns), self.span() or (0, 0)
+        length_ns = min(limits[1], span[1]) - max(limits[0], span[0])
+        ladder = levels.COUNTS[sum(length_ns > most_ns for most_ns in _LONGEST_COUNTS_NS) :]
+        return self._overlapping(self._finest_holding(ladder, *limits), *limits)
+
     def durations(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
         parts = [
             folding.durations_of(part, FOREVER) if level == levels.EVENTS else part
@@ -243,7 +256,7 @@ class LeveledTimeline(ABC):
     def _running_spans(self) -> Rows:
         _, now_ns = self.span() or (0, 0)
         spans = [
-            (item.since_ns, now_ns, item.operation, item.queue, now_ns - item.since_ns, 1)
+            (item.since_ns, now_ns, item.operation, 0, item.queue, now_ns - item.since_ns, 1)
             for item in self.state().running
         ]
         return np.array(spans, rows.SPAN)

@@ -25,6 +25,7 @@ class Shape(str, Enum):
     BURSTS = "bursts"
     REFINEMENTS = "refinements"
     LOSSES = "losses"
+    COUNTS = "counts"
 
 
 class Level(NamedTuple):
@@ -50,5 +51,6 @@ DURATIONS = _ladder(Shape.DURATIONS, SECOND, *_WIDE, FOREVER)
 ROLLUPS = _ladder(Shape.ROLLUPS, *_WIDE, FOREVER)
 REFINEMENTS = _ladder(Shape.REFINEMENTS, 0, *_WIDE, FOREVER)
 LOSSES = _ladder(Shape.LOSSES, 0, *_WIDE, FOREVER)
+COUNTS = _ladder(Shape.COUNTS, 0, *_WIDE, FOREVER)
 
-ALL = (EVENTS, SAMPLES, *SPANS, *LAUNCHES, *DURATIONS, *ROLLUPS, *REFINEMENTS, *LOSSES)
+ALL = (EVENTS, SAMPLES, *SPANS, *LAUNCHES, *DURATIONS, *ROLLUPS, *REFINEMENTS, *LOSSES, *COUNTS)

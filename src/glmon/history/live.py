@@ -17,8 +17,9 @@ from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.names import OVERFLOW
 from glmon.history.rows import Rows
 from glmon.model.batch import Batch, Marker
+from glmon.model.calls import Subject
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation, Queue, Running
+from glmon.model.events import Operation, Queue, Running, Variant
 from glmon.model.timeline import HostState
 
 _HOUR = 3600 * SECOND
@@ -55,6 +56,8 @@ class Backlog(NamedTuple):
     #: Each level has forgotten what came before this.
     complete_from_ns: Mapping[Level, int]
     bursts: Sequence[BurstBlock] = ()
+    variants: tuple[Variant, ...] = ()
+    subjects: tuple[Subject, ...] = ()
 
 
 class History(LeveledTimeline):
@@ -119,6 +122,14 @@ class History(LeveledTimeline):
         return self._digester.names.queues
 
     @property
+    def variants(self) -> Mapping[int, Variant]:
+        return self._digester.names.variants
+
+    @property
+    def subjects(self) -> Mapping[int, Subject]:
+        return self._digester.subjects.by_id
+
+    @property
     def nbytes(self) -> int:
         with self._lock:
             return self._burst_store.nbytes + sum(table.nbytes for table in self._tables.values())
@@ -172,6 +183,8 @@ class History(LeveledTimeline):
                 {level: table.complete_from_ns for level, table in self._tables.items()}
                 | {levels.BURSTS: self._burst_store.complete_from_ns()},
                 self._burst_store.all_blocks(),
+                tuple(item for item in self.variants.values() if item.id != OVERFLOW),
+                tuple(self.subjects.values()),
             )
 
     def _update_state(self, digest: Digest) -> None:

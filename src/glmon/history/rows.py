@@ -19,7 +19,7 @@ Rows = NDArray[np.void]
 Layout = np.dtype[np.void]
 
 _TIMES = [("start_ns", "<i8"), ("end_ns", "<i8")]
-_WHO = [("operation", "<u4"), ("queue", "<u4")]
+_WHO = [("operation", "<u2"), ("variant", "<u2"), ("queue", "<u4")]
 
 EVENT = np.dtype(EVENT_FIELDS)
 #: `busy_ns` of work, somewhere between the start and the end.
@@ -44,8 +44,10 @@ REFINED: dict[str, np.ufunc] = {
 #: What one metric's bursts add to the rollup of the samples from the start to the end.
 REFINEMENT = np.dtype([*_TIMES, ("metric", "<u4"), *[(name, "<f8") for name in REFINED]])
 LOSS = np.dtype([*_TIMES, ("lost", "<i8"), ("shed", "<i8"), ("dropped", "<i8")])
+COUNT = np.dtype([*_TIMES, *_WHO, *[(name, "<i8") for name in ("subject", "number", "amount")]])
 
-_KEYS = ("operation", "queue", "local_x", "local_y", "local_z", "bin", "metric")
+WHO = tuple(name for name, _ in _WHO)
+_KEYS = (*WHO, "local_x", "local_y", "local_z", "bin", "metric", "subject")
 # Fields that are neither keys nor listed here add up. fmin and fmax pass over gaps.
 _REDUCERS: dict[str, np.ufunc] = {
     "start_ns": np.minimum,

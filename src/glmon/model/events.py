@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, IntFlag
 from typing import NamedTuple, Optional
 
+from glmon.model.calls import Count, Subjects
 from glmon.model.platform import Gpu, Platform
 
 
@@ -25,6 +26,9 @@ class Kind(str, Enum):
     #: A queue was busy for longer than its timed commands account for, and more than one of the
     #: untimed ones could be the cause. `Operation.suspects` names them.
     UNEXPLAINED = "unexplained"
+    #: A range that the program has named. Its event's `global_x` is how many its thread had open
+    #: around it, and its `global_y` numbers that thread from 1; 0 is for a range of all threads.
+    PHASE = "phase"
 
     @property
     def on_device(self) -> bool:
@@ -78,6 +82,7 @@ class Event(NamedTuple):
     timing: int = Timing.ALIGNED
     flags: int = 0
     operation: int = 0
+    variant: int = 0
     queue: int = 0
     #: How many launches it stands for: 1, or more where only some are timed. The sum of
     #: weight x duration is an operation's total time.
@@ -102,15 +107,17 @@ class Event(NamedTuple):
 
 
 #: The `struct` code of each field of `Event`. No padding; 64 bytes.
-EVENT_CODES = "qqqQIIIHHHBBIII"
+EVENT_CODES = "qqqQIIIHHHBBHHII"
 EVENT = struct.Struct("<" + EVENT_CODES)
 #: The same, as numpy takes it.
 EVENT_FIELDS = [(name, "<" + code) for name, code in zip(Event._fields, EVENT_CODES)]
 
-#: Ids of operations and queues in a `Trace` are below this.
+#: Ids of operations, variants and queues in a `Trace` are below this.
 MAX_ID = 1 << 16
 #: The most that an event's `weight` can hold.
 MAX_EVENT_WEIGHT = (1 << 32) - 1
+
+PHASES_API = "nvtx"
 
 _UNEXPLAINED = "unexplained: "
 # For the size of the cache, NVIDIA's and AMD's drivers give that of the first level.
@@ -141,6 +148,33 @@ class Operation:
     def copies_its_bytes(self) -> bool:
         """A map may copy all that it covers, some or none, so it has no rate."""
         return self.kind is Kind.TRANSFER and not self.name.startswith("map ")
+
+
+@dataclass(frozen=True)
+class Build:
+    """One kernel as one build made it. What the driver does not tell is None."""
+
+    #: Of the program's source or binary, and its options. The source itself is never kept.
+    digest: str
+    options: str = ""
+    #: For a work-group, at the first launch; and for a work-item.
+    local_memory_bytes: Optional[int] = None
+    private_memory_bytes: Optional[int] = None
+    registers: Optional[int] = None
+    spill_bytes: Optional[int] = None
+    #: Work-groups should be a multiple of the first, and can be no larger than the second.
+    work_group_multiple: Optional[int] = None
+    largest_work_group: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What sets some of an operation's launches apart from the rest. Id 0 is that nothing does."""
+
+    id: int
+    #: The names of the ranges that they were enqueued in, the outermost first, each once.
+    phases: tuple[str, ...] = ()
+    build: Optional[Build] = None
 
 
 @dataclass(frozen=True)
@@ -187,7 +221,10 @@ class Device:
 
 @dataclass(frozen=True)
 class Queue:
-    """A command queue, or with number 0 and no device, a program's builds and waits."""
+    """A command queue, or with number 0 and no device, a program's builds and waits.
+
+    A program's phases have a queue of that second sort to themselves, whose `api` is `PHASES_API`.
+    """
 
     id: int
     pid: int
@@ -209,6 +246,7 @@ class Tally(NamedTuple):
     queue: int
     launches: int
     bytes: int = 0
+    variant: int = 0
 
 
 class Running(NamedTuple):
@@ -267,3 +305,7 @@ class Trace:
     uncounted: tuple[Uncounted, ...] = ()
     #: Commands that programs which have ended since then were not seen to finish.
     abandoned: int = 0
+    #: These bind their ids as operations do.
+    variants: tuple[Variant, ...] = ()
+    subjects: Subjects = Subjects()  # noqa: RUF009 - it is frozen
+    counts: tuple[Count, ...] = ()

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from glmon.model.batch import Link, LinkState, Marker, Outcome
+from glmon.model.calls import Subject
 from glmon.model.clock import SECOND
-from glmon.model.events import Operation, Program, Queue, Running, Uncounted
+from glmon.model.events import Operation, Program, Queue, Running, Uncounted, Variant
 from glmon.model.metrics import Metric, Process
 from glmon.model.platform import Platform
 
@@ -138,6 +139,14 @@ class Timeline(Protocol):
     @property
     def queues(self) -> Mapping[int, Queue]: ...
 
+    @property
+    def variants(self) -> Mapping[int, Variant]:
+        """Id 0 is always there. A row's id that is not means no more than 0 does."""
+
+    @property
+    def subjects(self) -> Mapping[int, Subject]:
+        """Each as it was last told. Of a very long watch, only the latest few thousand."""
+
     def span(self) -> tuple[int, int] | None:
         """The first and last instants known, or None before any."""
 
@@ -188,13 +197,27 @@ class Timeline(Protocol):
         """Ended commands and, up to the last instant known, those still running."""
 
     def launches(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
-        """Exact counts. Fields: `operation`, `queue`, `launches`, `bytes`; keys may repeat."""
+        """Exact counts. Fields: `operation`, `variant`, `queue`, `launches`, `bytes`.
+
+        Keys may repeat.
+        """
+
+    def counts(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
+        """Those that start in the range, merged over any length of time. Fields: as `Count`."""
+
+    def counts_over_time(
+        self, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Iterator[Rows]:
+        """Those that overlap the range, in chunks, as finely as they are kept and can be read.
+
+        That is as they came for up to an hour, and otherwise in buckets of 10 or 100 s.
+        """
 
     def durations(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
         """Histograms of the commands that started in the range; keys may repeat.
 
-        Fields: the key `operation`, `queue`, `local_x`, `local_y`, `local_z`, `bin` (an eighth of
-        an octave); then `timed` (events), `weight` (launches they stand for), `bytes`,
+        Fields: the key `operation`, `variant`, `queue`, `local_x`, `local_y`, `local_z`, `bin` (an
+        eighth of an octave); then `timed` (events), `weight` (launches they stand for), `bytes`,
         `total_ns`, `max_ns` and `delay_ns` (the weighted sum of start minus enqueue).
         """
 

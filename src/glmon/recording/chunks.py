@@ -26,11 +26,12 @@ MAX_RATIO = 128
 _HEADER = struct.Struct("<I")
 _FIELDS = {
     Shape.EVENTS: "queued_ns:i8 bytes:u8 global_x:u4 global_y:u4 global_z:u4 local_x:u2 local_y:u2"
-    " local_z:u2 timing:u1 flags:u1 operation:u4 queue:u4 weight:u4",
-    Shape.SPANS: "operation:u4 queue:u4 busy_ns:f8 starts:f8",
-    Shape.LAUNCHES: "operation:u4 queue:u4 launches:i8 bytes:i8",
-    Shape.DURATIONS: "operation:u4 queue:u4 local_x:u2 local_y:u2 local_z:u2 bin:u2 timed:i8"
-    " weight:i8 bytes:i8 max_ns:i8 total_ns:f8 delay_ns:f8",
+    " local_z:u2 timing:u1 flags:u1 operation:u2 variant:u2 queue:u4 weight:u4",
+    Shape.SPANS: "operation:u2 variant:u2 queue:u4 busy_ns:f8 starts:f8",
+    Shape.LAUNCHES: "operation:u2 variant:u2 queue:u4 launches:i8 bytes:i8",
+    Shape.DURATIONS: "operation:u2 variant:u2 queue:u4 local_x:u2 local_y:u2 local_z:u2 bin:u2"
+    " timed:i8 weight:i8 bytes:i8 max_ns:i8 total_ns:f8 delay_ns:f8",
+    Shape.COUNTS: "operation:u2 variant:u2 queue:u4 subject:i8 number:i8 amount:i8",
     Shape.BURSTS: "metric:u4 value:f8",
     Shape.REFINEMENTS: "metric:u4 minimum:f8 maximum:f8 integral:f8 covered_ns:f8",
     Shape.LOSSES: "lost:i8 shed:i8 dropped:i8",
@@ -43,11 +44,13 @@ IN_MEMORY = {
     Shape.DURATIONS: rows.DURATION,
     Shape.REFINEMENTS: rows.REFINEMENT,
     Shape.LOSSES: rows.LOSS,
+    Shape.COUNTS: rows.COUNT,
 }
 # The least and greatest values that the code which reads rows can take. NaN is outside any range.
 _BOUNDS = {
     "timing": (0, Timing.HOST.value),
     "weight": (1, FOREVER),
+    "subject": (0, FOREVER),
     "value": (-1e300, 1e300),
     **dict.fromkeys(("busy_ns", "starts", "total_ns", "delay_ns"), (0, 1e300)),
     **dict.fromkeys(("timed", "max_ns", "covered_ns", "samples"), (0, FOREVER)),

@@ -13,7 +13,8 @@ from glmon.history import rows
 from glmon.history.names import MAX_METRICS
 from glmon.history.rows import Rows
 from glmon.model.batch import Link, Outcome
-from glmon.model.events import Device, Operation, Program, Queue, Uncounted
+from glmon.model.calls import Allocation, Failure, Frame, Life, Pause, Site
+from glmon.model.events import Build, Device, Operation, Program, Queue, Uncounted, Variant
 from glmon.model.metrics import Metric, Unavailable
 from glmon.model.platform import Gpu, Limits, Platform
 from glmon.model.text import printable
@@ -40,10 +41,30 @@ KEYS: dict[type, tuple[str, ...]] = {
         Program: "pid name timing_one_in",
         Uncounted: "start_ns end_ns cause",
         Outcome: "name pid exit_status signal loss",
+        Variant: "id phases build",
+        Build: "digest options local_memory_bytes private_memory_bytes registers spill_bytes"
+        " work_group_multiple largest_work_group",
+        Site: "id frame callers",
+        Frame: "file line function module address",
+        Failure: "id call code name site kernel probing log",
+        Allocation: "id kind site",
+        Pause: "id before after before_site after_site",
+        Life: "id pid name start_ns end_ns cpu_ns peak_memory_bytes device_bytes peak_device_bytes"
+        " exit_status signal crash_site unfinished unfinished_site limits_passed",
     }.items()
 }
 #: The `type` of each row of `definitions`, by what it holds.
-DEFINITION_TYPES: dict[type, str] = {Metric: "metric", Operation: "operation", Queue: "queue"}
+DEFINITION_TYPES: dict[type, str] = {
+    Metric: "metric",
+    Operation: "operation",
+    Queue: "queue",
+    Variant: "variant",
+    Site: "site",
+    Failure: "failure",
+    Allocation: "allocation",
+    Pause: "pause",
+    Life: "life",
+}
 #: What each `field` of `states` holds. A catalogue is the ids of its rows.
 STATE_TYPES: dict[str, Any] = {
     "platform": Platform,

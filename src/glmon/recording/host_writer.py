@@ -14,11 +14,12 @@ from glmon.history.bursts import BurstBlock, gathered, stacked
 from glmon.history.digest import Digest, StateChange, widened
 from glmon.history.levels import FOREVER, Level
 from glmon.history.live import Backlog
-from glmon.history.names import MAX_QUEUES
+from glmon.history.names import MAX_QUEUES, KnownSubjects
 from glmon.history.rows import Rows
 from glmon.model.batch import Marker
+from glmon.model.calls import Life, Subject
 from glmon.model.clock import SECOND
-from glmon.model.events import Flag, Operation, Queue, Running
+from glmon.model.events import Flag, Operation, Queue, Running, Variant
 from glmon.model.metrics import Metric
 from glmon.recording import burst_chunks, chunks, documents, schema
 from glmon.recording.schema import BASES, FINE_SPANS, SECOND_SPANS
@@ -53,6 +54,8 @@ class HostWriter:
         self._metrics: list[str] = []
         self._operations: list[Operation] = []
         self._queues: dict[int, Queue] = {}
+        self._variants: list[Variant] = []
+        self._subjects = KnownSubjects()
         self._latest: dict[str, StateChange] = {}
         self._catalogue_rows: dict[str, tuple[Metric, int]] = {}
         self._holes: dict[Level, tuple[int, int]] = {}
@@ -63,11 +66,15 @@ class HostWriter:
     def handover(self) -> Backlog:
         """What the next file must start with, if it is to open alone."""
         names = (tuple(self._metrics), tuple(self._operations), tuple(self._queues.values()))
-        return Backlog(*names, list(self._latest.values()), (), None, self._running, {}, {})
+        return Backlog(
+            *(*names, list(self._latest.values()), (), None, self._running, {}, {}),
+            variants=tuple(self._variants),
+            subjects=tuple(s for s in self._subjects.by_id.values() if not _has_ended(s)),
+        )
 
     def write_backlog(self, backlog: Backlog) -> None:
         """Its levels reach back different distances, so each is stored and none feeds another."""
-        self._write_names(backlog.metrics, backlog.operations, backlog.queues)
+        self._write_names(backlog)
         self._write_notes(backlog.changes, backlog.markers)
         held = {level: rows.join(pieces) for level, pieces in backlog.rows.items() if pieces}
         for level, level_rows in held.items():
@@ -88,7 +95,7 @@ class HostWriter:
         new: dict[Level, list[Rows]] = defaultdict(list)
         unkept: list[Rows] = []
         for digest in digests:
-            self._write_names(digest.metrics, digest.operations, digest.queues)
+            self._write_names(digest)
             self._write_notes(digest.changes, digest.batch.markers)
             self._span = widened(self._span, digest.span)
             self._running = self._running if digest.running is None else digest.running
@@ -133,6 +140,8 @@ class HostWriter:
     def _shortlisted(self, bases: Mapping[Level, Rows]) -> Mapping[Level, Rows]:
         already = self._shortlist.overflowed_ns
         folded = self._shortlist.fold(bases, self._operations)
+        if (counts := levels.COUNTS[0]) in folded:
+            folded[counts] = rows.merge(folded[counts], SECOND)
         if not already and (time_ns := self._shortlist.overflowed_ns):
             self._write_notes((), [Marker(time_ns, OVERFLOW_NOTE)])
         return folded
@@ -205,16 +214,19 @@ class HostWriter:
         place = (self._number, level.shape.value, level.width_ns, start_ns, end_ns)
         self._store.add(schema.HOLES, *place)
 
-    def _write_names(
-        self, metrics: Iterable[str], operations: Iterable[Operation], queues: Sequence[Queue]
-    ) -> None:
-        for metric in metrics:
+    def _write_names(self, news: Backlog | Digest) -> None:
+        for metric in news.metrics:
             self._store.add(schema.METRICS, self._number, len(self._metrics), metric)
             self._metrics.append(metric)
-        for item in operations:
+        for item in news.operations:
             self._define(item, number=item.id)
             self._operations.append(item)
-        for queue in queues:
+        for variant in news.variants:
+            self._define(variant, number=variant.id)
+            self._variants.append(variant)
+        for subject in self._subjects.add(news.subjects):
+            self._define(subject, number=subject.id)
+        for queue in news.queues:
             self._define(queue, number=queue.id)
             self._queues[queue.id] = queue
         for oldest in list(islice(self._queues, max(len(self._queues) - MAX_QUEUES, 0))):
@@ -244,6 +256,10 @@ class HostWriter:
         span: tuple[Any, Any] = self._span or (None, None)
         running = documents.dumps(self._running)
         self._store.put(schema.HOSTS, (self._number, self._name, *span, running))
+
+
+def _has_ended(subject: Subject) -> bool:
+    return isinstance(subject, Life) and subject.end_ns is not None
 
 
 def _merged(pieces: Sequence[Rows], level: Level) -> Rows:

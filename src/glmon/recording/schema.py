@@ -28,13 +28,14 @@ BASES = (
     Level(Shape.DURATIONS, SECOND),
     Level(Shape.LOSSES),
     Level(Shape.REFINEMENTS),
+    Level(Shape.COUNTS),
 )
 #: Kept in `outlines`, and computed from the bases and the samples. Finest first.
 OUTLINED = tuple(
     Level(shape, width_ns)
     for shape in (
         *(Shape.SPANS, Shape.LAUNCHES, Shape.DURATIONS, Shape.LOSSES),
-        *(Shape.ROLLUPS, Shape.REFINEMENTS),
+        *(Shape.ROLLUPS, Shape.REFINEMENTS, Shape.COUNTS),
     )
     for width_ns in (10 * SECOND, 100 * SECOND, FOREVER)
     if (shape, width_ns) != (Shape.SPANS, FOREVER)

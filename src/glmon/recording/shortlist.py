@@ -17,6 +17,7 @@ MOST_KERNELS = 32
 OVERFLOW_NOTE = f"size limit: all but {MOST_KERNELS} kernels are now (other kernels)"
 # A kernel keeps its place while it runs, so that its seconds are not named only now and then.
 _IDLE_NS = 100 * SECOND
+_DETAILS = frozenset(("operation", "variant", "local_x", "local_y", "local_z", "subject"))
 
 
 class Shortlist:
@@ -65,6 +66,6 @@ def _folded(found: Rows, unlisted: Rows) -> Rows:
     if not others.any():
         return found
     rest = found[others]
-    for name in {"operation", "local_x", "local_y", "local_z"} & set(rows.fields(rest)):
+    for name in _DETAILS & set(rows.fields(rest)):
         rest[name] = OVERFLOW
     return rows.join([found[~others], rows.merge(rest, SECOND)])

@@ -15,13 +15,19 @@ from glmon.history.levels import FOREVER, Level, Shape
 from glmon.history.names import (
     MAX_METRICS,
     MAX_OPERATIONS,
+    MAX_PHASE_NAMES,
+    MAX_SUBJECTS,
+    MAX_VARIANTS,
+    NO_VARIANT,
     OVERFLOW,
     UNNAMED_OPERATION,
     UNNAMED_QUEUE,
+    KnownSubjects,
 )
 from glmon.history.rows import Rows
 from glmon.model.batch import Marker
-from glmon.model.events import Kind, Operation, Queue, Running
+from glmon.model.calls import Subject
+from glmon.model.events import Kind, Operation, Queue, Running, Variant
 from glmon.model.metrics import Metric
 from glmon.model.text import printable
 from glmon.model.timeline import HostState
@@ -49,6 +55,8 @@ class RecordedTimeline(LeveledTimeline):
         self._metrics: Mapping[str, int] = {}
         self._operations: Mapping[int, Operation] = {OVERFLOW: UNNAMED_OPERATION}
         self._queues: Mapping[int, Queue] = {OVERFLOW: UNNAMED_QUEUE}
+        self._variants: Mapping[int, Variant] = {OVERFLOW: NO_VARIANT}
+        self._subjects = KnownSubjects()
         self._markers: Sequence[Marker] = ()
         self._holes: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
         self._state_value = lru_cache(64)(self._read_state_value)
@@ -90,6 +98,14 @@ class RecordedTimeline(LeveledTimeline):
     @property
     def queues(self) -> Mapping[int, Queue]:
         return self._queues
+
+    @property
+    def variants(self) -> Mapping[int, Variant]:
+        return self._variants
+
+    @property
+    def subjects(self) -> Mapping[int, Subject]:
+        return self._subjects.by_id
 
     def markers(self) -> Sequence[Marker]:
         return self._markers
@@ -149,12 +165,18 @@ class RecordedTimeline(LeveledTimeline):
                 )
             self._metrics = metrics
         if named := {item.id: item for item in self._new_definitions(Operation, moment)}:
+            last = min(max(named), MAX_OPERATIONS + MAX_PHASE_NAMES)
             self._operations = dict(self._operations) | {
                 number: named.get(number) or Operation(number, Kind.KERNEL, f"(lost name {number})")
-                for number in range(len(self._operations), min(max(named), MAX_OPERATIONS) + 1)
+                for number in range(len(self._operations), last + 1)
             }
         if queues := self._new_definitions(Queue, moment):
             self._queues = {**self._queues, **{q.id: q for q in queues if 0 < q.id < 1 << 31}}
+        if variants := self._new_definitions(Variant, moment):
+            possible = {v.id: v for v in variants if 0 < v.id <= MAX_VARIANTS}
+            self._variants = {**self._variants, **possible}
+        for kind in MAX_SUBJECTS:
+            self._subjects.add(self._new_definitions(kind, moment))
 
     def _running(self, host: Row) -> tuple[Running, ...]:
         _, last = self._span or (0, -1)

@@ -78,9 +78,11 @@ class _Events:
         self._flags = column(packed, "flags").tobytes()
 
     def groups(self) -> list[list[int]]:
-        """Indexes by operation and queue. Failed commands are kept apart: they have no duration."""
+        """Indexes by operation, variant and queue. Failed commands, with no duration, are apart."""
         failed = self._flags.translate(bytes(flags & Flag.FAILED for flags in range(256)))
-        keys = zip(column(self._packed, "operation"), self.queues, failed)
+        keys = zip(
+            *(column(self._packed, f) for f in ("operation", "variant")), self.queues, failed
+        )
         groups = defaultdict(list)
         for index, key in enumerate(keys):
             groups[key].append(index)
@@ -118,6 +120,7 @@ class _Events:
             timing=middle.timing,
             flags=middle.flags & Flag.FAILED | Flag.SUMMARY,
             operation=middle.operation,
+            variant=middle.variant,
             queue=middle.queue,
         )
         for left in range(weight, 0, -MAX_EVENT_WEIGHT):

@@ -1,0 +1,58 @@
+"""The differently built kernels beneath one name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmon.analysis.kernels import Rows
+from glmon.model.events import Build
+from glmon.model.timeline import Timeline
+
+
+class BuildStats(NamedTuple):
+    build: Build
+    #: The ids that its rows have: one for each set of phases that it ran in.
+    variants: tuple[int, ...]
+    launches: int
+    timed: int
+    #: None when no launch was timed.
+    total_ns: float | None
+    mean_ns: float | None
+
+
+def build_numbers(timeline: Timeline, variants: NDArray[np.integer]) -> NDArray[np.intp]:
+    """For each of these variant ids, a number that only those of one build share. 0 is unknown."""
+    numbers: dict[Build | None, int] = {None: 0}
+    table = np.zeros(max(timeline.variants) + 2, np.intp)
+    for variant in timeline.variants.values():
+        table[variant.id] = numbers.setdefault(variant.build, len(numbers))
+    return table.take(variants, mode="clip")
+
+
+def builds_by_operation(
+    timeline: Timeline, launches: Rows, durations: Rows
+) -> dict[int, list[BuildStats]]:
+    """Each kernel's builds, the largest total first. None for a recording that has none."""
+    sums: dict[tuple[int, Build], NDArray[np.float64]] = defaultdict(lambda: np.zeros(4))
+    ids: dict[tuple[int, Build], set[int]] = defaultdict(set)
+    figures = (launches, ("launches",), 0), (durations, ("timed", "weight", "total_ns"), 1)
+    for rows, names, at in figures:
+        keys = rows["operation"].astype(np.int64) << 16 | rows["variant"]
+        pairs, pair_of_row = np.unique(keys, return_inverse=True)
+        totals = np.array([np.bincount(pair_of_row, rows[name]) for name in names]).T
+        for pair, total in zip(pairs.tolist(), totals, strict=True):
+            variant = timeline.variants.get(pair & 0xFFFF)
+            if variant and variant.build:
+                sums[pair >> 16, variant.build][at : at + len(names)] += total
+                ids[pair >> 16, variant.build].add(variant.id)
+    found: dict[int, list[BuildStats]] = defaultdict(list)
+    for key, total in sorted(sums.items(), key=lambda item: (-item[1][3], -item[1][0])):
+        count, timed, weight, total_ns = total.tolist()
+        times = (total_ns, total_ns / weight) if weight else (None, None)
+        counts = int(max(count or weight, timed)), int(timed)
+        found[key[0]].append(BuildStats(key[1], tuple(sorted(ids[key])), *counts, *times))
+    return dict(found)

@@ -1,0 +1,69 @@
+"""The calls that returned an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.kernels import Rows
+from glmon.analysis.sites import counted, site_of
+from glmon.model.calls import Failure, Site, Subject
+from glmon.model.timeline import Timeline
+
+
+class FailedCalls(NamedTuple):
+    """All with one call and one error, in any program. The details are of the first."""
+
+    failure: Failure
+    calls: int
+    first_ns: int
+    last_ns: int
+    site: Site | None
+    phases: tuple[str, ...]
+    #: Whose calls they were, each once.
+    pids: tuple[int, ...]
+
+
+def failed_calls(timeline: Timeline, counts: Rows) -> list[FailedCalls]:
+    """In the order in which they first happened, and after them those made only to probe."""
+    groups: dict[tuple[str, int], list[tuple[Failure, Rows]]] = {}
+    for failure, its in counted(Failure, timeline.subjects, counts):
+        groups.setdefault((failure.call, failure.code), []).append((failure, its))
+    found = []
+    for group in groups.values():
+        failure, _ = min(group, key=lambda pair: pair[1]["start_ns"].min())
+        rows = np.concatenate([its for _, its in group])
+        rows = rows.take(np.argsort(rows["start_ns"], kind="stable"))
+        variant = timeline.variants.get(int(rows["variant"][0]))
+        queues = filter(None, map(timeline.queues.get, dict.fromkeys(rows["queue"].tolist())))
+        found.append(
+            FailedCalls(
+                failure,
+                int(rows["number"].sum()),
+                int(rows["start_ns"][0]),
+                int(rows["end_ns"].max()),
+                site_of(timeline.subjects, failure.site),
+                variant.phases if variant else (),
+                tuple(dict.fromkeys(queue.pid for queue in queues if queue.pid)),
+            )
+        )
+    return sorted(found, key=lambda each: (each.failure.probing, each.first_ns))
+
+
+def failure_times(
+    timeline: Timeline, start_ns: int | None = None, end_ns: int | None = None
+) -> Iterator[tuple[Failure, Rows]]:
+    """For marks on a time axis: the first and last of each row's calls were at its two ends.
+
+    Those made only to probe are left out. A failure may come more than once.
+    """
+    if marked := _not_probing(timeline.subjects):
+        for chunk in timeline.counts_over_time(start_ns, end_ns):
+            wanted = chunk.compress(np.isin(chunk["subject"], marked))
+            yield from counted(Failure, timeline.subjects, wanted)
+
+
+def _not_probing(subjects: Mapping[int, Subject]) -> list[int]:
+    return [s.id for s in subjects.values() if isinstance(s, Failure) and not s.probing]

@@ -1,0 +1,66 @@
+"""Where in a program its calls were made."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from glmon.analysis.kernels import Rows
+from glmon.model.calls import Frame, Site, Subject
+
+S = TypeVar("S", bound=Subject)
+
+
+class SiteShare(NamedTuple):
+    #: Of the sites that share its frame, the one with the most calls.
+    site: Site
+    #: Of the operation's calls, as estimated from a sample. The rest have no known site.
+    share: float
+
+
+def site_of(subjects: Mapping[int, Subject], site_id: int) -> Site | None:
+    found = subjects.get(site_id)
+    return found if isinstance(found, Site) else None
+
+
+def place_of(site: Site) -> Frame:
+    """The same for two calls on one line, or in one function that has no lines."""
+    frame = site.frame
+    if frame.file:
+        return Frame(frame.file, frame.line, frame.function)
+    return Frame(function=frame.function, module=frame.module) if frame.function else frame
+
+
+def counted(
+    kind: type[S], subjects: Mapping[int, Subject], counts: Rows
+) -> Iterator[tuple[S, Rows]]:
+    """Each subject of that type, with its rows."""
+    counts = counts.take(np.argsort(counts["subject"], kind="stable"))
+    ids, firsts = np.unique(counts["subject"], return_index=True)
+    for subject_id, its in zip(ids.tolist(), np.split(counts, firsts[1:]), strict=False):
+        if isinstance(subject := subjects.get(subject_id), kind):
+            yield subject, its
+
+
+def sites_by_operation(subjects: Mapping[int, Subject], counts: Rows) -> dict[int, list[SiteShare]]:
+    """The most frequent first. Give it only some rows for the sites of a phase or a program."""
+    calls: dict[int, Counter[int]] = defaultdict(Counter)
+    for operation, site_id, number in counts[["operation", "subject", "number"]].tolist():
+        # What is no site has no operation, and neither has a site past the limit on names.
+        if operation and number > 0:
+            calls[operation][site_id] += number
+    return {operation: _shares(subjects, its) for operation, its in calls.items()}
+
+
+def _shares(subjects: Mapping[int, Subject], calls: Counter[int]) -> list[SiteShare]:
+    sites: dict[Frame, Site] = {}
+    by_place: Counter[Frame] = Counter()
+    for site_id, number in calls.most_common():
+        if site := site_of(subjects, site_id):
+            sites.setdefault(place_of(site), site)
+            by_place[place_of(site)] += number
+    total = calls.total()
+    return [SiteShare(sites[place], number / total) for place, number in by_place.most_common()]
