@@ -15,6 +15,7 @@ from glmon.analysis.launches import Launches, work_items
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.readings import Floats, amount_within
 from glmon.analysis.scope import HOST_CALLS, Scope
+from glmon.model.calls import Site
 from glmon.model.events import Flag, Kind, Operation, Timing
 from glmon.model.timeline import Readings
 
@@ -39,6 +40,10 @@ class Finding:
     #: About how much time is at stake, by which findings are ranked.
     stake_ns: float
     operation: Operation | None = None
+    #: The one place in the program that it is about. Where several are, the evidence names them.
+    site: Site | None = None
+    #: The named ranges that it all but wholly lies in, the outermost first.
+    phases: tuple[str, ...] = ()
 
 
 class Clues(NamedTuple):
