@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glmon.analysis.kernels import Rows
+from glmon.analysis.kernels import OperationStats, Rows
 from glmon.model.events import Build
 from glmon.model.timeline import Timeline
 
@@ -34,9 +35,15 @@ def build_numbers(timeline: Timeline, variants: NDArray[np.integer]) -> NDArray[
 
 
 def builds_by_operation(
-    timeline: Timeline, launches: Rows, durations: Rows
+    timeline: Timeline, launches: Rows, durations: Rows, stats: Iterable[OperationStats] = ()
 ) -> dict[int, list[BuildStats]]:
-    """Each kernel's builds, the largest total first. None for a recording that has none."""
+    """Each kernel's builds, the largest total first. None for a recording that has none.
+
+    Where `stats` count a kernel's launches in a range by its events, so are its builds'.
+    """
+    tallied = np.bincount(launches["operation"], launches["launches"], max(timeline.operations) + 1)
+    by_events = [s.operation.id for s in stats if s.launches != tallied[s.operation.id]]
+    launches = launches.compress(~np.isin(launches["operation"], by_events))
     sums: dict[tuple[int, Build], NDArray[np.float64]] = defaultdict(lambda: np.zeros(4))
     ids: dict[tuple[int, Build], set[int]] = defaultdict(set)
     figures = (launches, ("launches",), 0), (durations, ("timed", "weight", "total_ns"), 1)

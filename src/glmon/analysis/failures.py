@@ -28,9 +28,9 @@ class FailedCalls(NamedTuple):
 
 def failed_calls(timeline: Timeline, counts: Rows) -> list[FailedCalls]:
     """In the order in which they first happened, and after them those made only to probe."""
-    groups: dict[tuple[str, int], list[tuple[Failure, Rows]]] = {}
+    groups: dict[tuple[str, int, bool], list[tuple[Failure, Rows]]] = {}
     for failure, its in counted(Failure, timeline.subjects, counts):
-        groups.setdefault((failure.call, failure.code), []).append((failure, its))
+        groups.setdefault((failure.call, failure.code, failure.probing), []).append((failure, its))
     found = []
     for group in groups.values():
         failure, _ = min(group, key=lambda pair: pair[1]["start_ns"].min())

@@ -90,7 +90,7 @@ class Scope:
     def builds(self) -> dict[int, list[BuildStats]]:
         """By operation id."""
         launches = self.timeline.launches(*self.limits)
-        return builds_by_operation(self.timeline, launches, self.durations)
+        return builds_by_operation(self.timeline, launches, self.durations, self.stats)
 
     @cached_property
     def lives(self) -> list[Life]:

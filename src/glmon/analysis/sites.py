@@ -49,8 +49,8 @@ def sites_by_operation(subjects: Mapping[int, Subject], counts: Rows) -> dict[in
     """The most frequent first. Give it only some rows for the sites of a phase or a program."""
     calls: dict[int, Counter[int]] = defaultdict(Counter)
     for operation, site_id, number in counts[["operation", "subject", "number"]].tolist():
-        # What is no site has no operation, and neither has a site past the limit on names.
-        if operation and number > 0:
+        # A site past the limit on names has no operation. An unknown subject is an unknown site.
+        if operation and number > 0 and isinstance(subjects.get(site_id), Site | None):
             calls[operation][site_id] += number
     return {operation: _shares(subjects, its) for operation, its in calls.items()}
 
