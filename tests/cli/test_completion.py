@@ -27,6 +27,8 @@ LINES = [
     "completion z|sh ",
     "report two|\\ words.glmon ",
     "diff a unus|ual-name.log ",
+    "mar|k ",
+    "mark unus|",
     "ru|n ",
     "run -i 1 --no-t|ui ",
     "run -i 1 clpea|k ",

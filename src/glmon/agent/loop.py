@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 from glmon.agent.outbox import SampleOutbox, TraceOutbox
 from glmon.agent.sampler import Sampler
 from glmon.agent.uplink import Uplink, start_thread
-from glmon.model.batch import Batch, Settings
+from glmon.model.batch import Batch, Marker, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import EVENT, NEVER_NS, Device, Trace, Uncounted
 from glmon.model.metrics import why_no_counters
@@ -21,6 +21,7 @@ from glmon.trace.collector import Collector
 from glmon.trace.gaps import TRACING_WAS_OFF
 from glmon.wire import frames
 from glmon.wire.bookmarks import BookmarkChanges, Bookmarks, Place, progress_messages
+from glmon.wire.marks import MarkListener, has_pipe, new_pipe_name
 from glmon.wire.messages import Decoder, Finish, Kept, Ping, Pong, Progress, Received, UserNotice
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class Agent:
         self._stop_heard, self._stop_told = os.pipe()
         self._why_untraced = ""
         self._owes_counters_news = settings.counters
+        self._marks: MarkListener | None = None
+        if settings.marks_pipe and not has_pipe(settings.marks_pipe, os.environ):
+            self._marks = MarkListener(new_pipe_name(), os.environ)
 
     def apply(self, settings: Settings) -> None:
         self._clock.offset_ns = settings.clock_offset_ns
@@ -66,6 +70,8 @@ class Agent:
     def stop(self) -> None:
         self._stopping.set()
         os.write(self._stop_told, b".")
+        if self._marks:
+            self._marks.stop()
 
     def lose_link(self) -> None:
         """A distant monitor connects again, unless it ran a program. A local one has died."""
@@ -91,6 +97,8 @@ class Agent:
         works = [self._send_samples]
         if self.settings.trace:
             works += [self._trace, self._send_traces]
+        if self._marks:
+            works.append(self._send_marks)
         started = [start_thread(work) for work in works]
         self._sample()
         for thread in started:
@@ -202,6 +210,11 @@ class Agent:
             self._traced_devices |= devices
             if self._sampler:
                 self._sampler.note_traced(devices)
+
+    def _send_marks(self) -> None:
+        for mark in self._marks or ():
+            marker = Marker(mark.boot_ns + self._clock.offset_ns, mark.note)
+            self._uplink.send(Batch(self._clock.now_ns(), markers=(marker,)))
 
     def _send_samples(self) -> None:
         self._uplink.send_samples(self._samples)

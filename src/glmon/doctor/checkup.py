@@ -44,7 +44,7 @@ def run_checkup(options: FeedOptions, *, as_json: bool, bundle_path: str | None)
 
 
 def _examine(options: FeedOptions) -> list[diagnosis.Diagnosis]:
-    with open_feed(options, trace=False) as feed, ThreadPoolExecutor(1) as pool:
+    with open_feed(options, trace=False, marks=False) as feed, ThreadPoolExecutor(1) as pool:
         opencl = None if options.ssh or options.sysroot else pool.submit(opencl_report)
         found = diagnosis.examine(feed, feed.hosts)
         feed.finish()

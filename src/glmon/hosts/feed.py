@@ -7,7 +7,7 @@ import platform
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -17,10 +17,11 @@ from queue import SimpleQueue
 from glmon.console import signals
 from glmon.hosts.source import Source, local_source
 from glmon.launch import system
-from glmon.model.batch import Batch, Settings
+from glmon.model.batch import Batch, Marker, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.text import printable
+from glmon.wire.marks import MarkListener, new_pipe_name
 
 # For each source, so that one that floods cannot hold up the others. Past it the source stops
 # reading, and its agent sheds.
@@ -29,6 +30,8 @@ _FINISH_PATIENCE_S = 12
 _CLOSE_PATIENCE_S = 3
 #: Each takes five descriptors while it logs in, of the usual 1,024.
 MAX_HOSTS = 128
+
+_Deliver = Callable[[Batch], None]
 
 
 class _Control(Enum):
@@ -39,19 +42,25 @@ class _Control(Enum):
 class Feed:
     """Iterate it from one thread. It ends after `finish`, with the agents' last batches."""
 
-    def __init__(self, sources: Sequence[Source], clock: Clock) -> None:
+    def __init__(
+        self, sources: Sequence[Source], clock: Clock, marks_pipe: str | None = None
+    ) -> None:
+        """With `marks_pipe`, each `glmon mark` on this machine becomes a batch for every host."""
         self.clock = clock
+        self._opened_ns = clock.now_ns()
         self.sources = {source.host: source for source in sources}
         self._queue: SimpleQueue[
             tuple[Batch, threading.Semaphore | None] | _Control | Exception
         ] = SimpleQueue()
-        self._room = [threading.Semaphore(_WAITING_BATCHES) for _ in sources]
+        self._marks = MarkListener(marks_pipe, os.environ) if marks_pipe else None
+        works = [*(source.run for source in sources), self._take_marks]
+        self._room = [threading.Semaphore(_WAITING_BATCHES) for _ in works]
         self._closed = False
         self._deadline = threading.Timer(_FINISH_PATIENCE_S, self._kill)
         self._deadline.daemon = True
         self._threads = [
             threading.Thread(target=self._run, args=pair, daemon=True)
-            for pair in zip(sources, self._room, strict=True)
+            for pair in zip(works, self._room, strict=True)
         ]
         self._running = len(self._threads)
         for thread in self._threads:
@@ -103,21 +112,33 @@ class Feed:
     def _finish_sources(self) -> None:
         if self._deadline.ident is None:
             self._deadline.start()
+            self._stop_taking_marks()
             for source in self.sources.values():
                 source.finish()
 
+    def _take_marks(self, deliver: _Deliver) -> None:
+        for mark in self._marks or ():
+            marker = Marker(max(mark.boot_ns + self.clock.offset_ns, self._opened_ns), mark.note)
+            for host in self.sources:
+                deliver(Batch(self.clock.now_ns(), host, markers=(marker,)))
+
+    def _stop_taking_marks(self) -> None:
+        if self._marks:
+            self._marks.stop()
+
     def _kill(self) -> None:
+        self._stop_taking_marks()
         for source in self.sources.values():
             source.kill()
 
-    def _run(self, source: Source, room: threading.Semaphore) -> None:
+    def _run(self, work: Callable[[_Deliver], None], room: threading.Semaphore) -> None:
         def deliver(batch: Batch) -> None:
             if not self._closed:
                 room.acquire()
                 self._queue.put((batch, room))
 
         try:
-            source.run(deliver)
+            work(deliver)
         except Exception as error:  # noqa: BLE001 - raised again in the thread that iterates
             self._queue.put(error)
         finally:
@@ -146,6 +167,7 @@ def open_feed(
     trace: bool = True,
     run_tag: str | None = None,
     need_a_host: bool = True,
+    marks: bool = True,
 ) -> AbstractContextManager[Feed]:
     """Over ssh it is entered once the prompts are over and, with `need_a_host`, one is live."""
     if options.sudo and options.sysroot:
@@ -158,6 +180,7 @@ def open_feed(
         disabled_providers=options.disabled_providers,
         trace=trace,
         run_tag=run_tag,
+        marks_pipe=new_pipe_name() if marks and hasattr(os, "mkfifo") else None,
     )
     if options.ssh:
         return _remote_feed(options, settings, clock, need_a_host)
@@ -179,7 +202,9 @@ def _local_feed(options: FeedOptions, settings: Settings, clock: Clock) -> Itera
         # This machine's kernels have no place over another's charts, unless one was asked to run.
         trace = settings.trace and not (sysroot and settings.run_tag is None)
         settings = replace(settings, sysroot=sysroot, counters_socket=counters_socket, trace=trace)
-        with closing(Feed([local_source(printable(name), settings, clock)], clock)) as feed:
+        # Here the monitor takes the marks itself, so none is lost while an agent is replaced.
+        source = local_source(printable(name), replace(settings, marks_pipe=None), clock)
+        with closing(Feed([source], clock, settings.marks_pipe)) as feed:
             yield feed
 
 
@@ -233,7 +258,7 @@ def _remote_feed(
     terminal = system.has_users_terminal()
     commands = (SshCommand(host, config, running) for host in options.ssh)
     sources = [SshSource(each, shipment, settings, clock, terminal=terminal) for each in commands]
-    with closing(Feed(sources, clock)) as feed:
+    with closing(Feed(sources, clock, settings.marks_pipe)) as feed:
         # So that a prompt's terminal modes are undone.
         with signals.handling(signals.unwind):
             prompts.await_logins(sources, need_one=need_a_host)

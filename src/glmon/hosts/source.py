@@ -190,7 +190,7 @@ class Source:
         elif isinstance(message, Batch):
             news = None if self.link.state is LinkState.LIVE else Link(LinkState.LIVE)
             self.link, self._has_been_live = news or self.link, True
-            self._deliver(replace(message, host=self.host, link=news, markers=(), outcome=None))
+            self._deliver(replace(message, host=self.host, link=news, outcome=None))
             if trace := message.trace:
                 self._trace_state = Trace(programs=trace.programs, notice=trace.notice)
                 self._traced_ns = message.time_ns

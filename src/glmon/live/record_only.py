@@ -67,6 +67,8 @@ def record_feed(feed: Feed, plan: Plan, duration_ns: int | None) -> int:
             recorder.add(digesters[batch.host].digest(batch))
             if batch.link and batch.link.message:
                 status.say(f"{batch.host}: {batch.link.message}")
+            for marker in batch.markers:
+                status.say(f"{batch.host}: marker: {marker.note}")
             if status.due:
                 status.show(f"{recorder.path}: {counts.describe(recorder)}. Ctrl-C stops.")
     finally:

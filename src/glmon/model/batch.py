@@ -100,3 +100,6 @@ class Settings:
     run_tag: Optional[str] = None
     #: An earlier agent has reported what those programs did so far, so take them up from now.
     restarted: bool = False
+    #: The name of the monitor's own pipe for `glmon mark`, if it takes marks. An agent that does
+    #: not find that pipe is on another machine, or is another user's, and takes them for it there.
+    marks_pipe: Optional[str] = None

@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping
 
 from glmon.model.errors import GlmonError, UsageError
+from glmon.model.meeting_folder import FOLDER_VARIABLE
 from glmon.trace import compiler
 from glmon.trace.apis import APIS
-from glmon.trace.folder import FOLDER_VARIABLE, TAG_VARIABLE, file_tag, prepare_folder
+from glmon.trace.folder import TAG_VARIABLE, file_tag, prepare_folder
 
 TIMINGS = ("auto", "all")
 

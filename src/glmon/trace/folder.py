@@ -6,17 +6,16 @@ import contextlib
 import os
 import re
 import select
-import stat
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from glmon.model.errors import GlmonError
+from glmon.model.meeting_folder import make_private_folder
 
 if sys.platform == "linux":
     import fcntl
 
-FOLDER_VARIABLE = "GLMON_RING_DIR"
 TAG_VARIABLE = "GLMON_RUN_TAG"
 
 #: Room for eleven of the largest rings.
@@ -49,22 +48,10 @@ def prepare_folder(environ: Mapping[str, str]) -> str:
         from glmon.trace.apis import ANY_TITLE
 
         raise GlmonError(f"{ANY_TITLE} tracing works on Linux only")
-    # Not XDG_RUNTIME_DIR by choice: cron jobs and many ssh sessions have none, and would
-    # look for rings in another place than the user's terminals do.
-    parent = "/dev/shm" if os.path.isdir("/dev/shm") else environ.get("XDG_RUNTIME_DIR", "/tmp")
-    path = os.path.abspath(environ.get(FOLDER_VARIABLE) or f"{parent}/glmon-{os.geteuid()}")
-    remedy = f"Set {FOLDER_VARIABLE} to a folder of your own, in memory if possible."
     try:
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(path, 0o700)
-        status = os.lstat(path)
-    except OSError as error:
-        raise GlmonError(f"tracing is off: {path}: {error.strerror}\n{remedy}") from error
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise GlmonError(
-            f"tracing is off: {path} is not a folder that only you can write\n{remedy}"
-        )
-    return path
+        return make_private_folder(environ)
+    except GlmonError as error:
+        raise GlmonError(f"tracing is off: {error}") from error
 
 
 def writer_lives(descriptor: int) -> bool:

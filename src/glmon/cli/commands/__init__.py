@@ -9,6 +9,7 @@ DEFAULT = "monitor"
 SUMMARIES = {
     "run": "run a program with its OpenCL kernels traced",
     "env": "print shell exports that trace the programs started after them",
+    "mark": "set a marker, now, in every running glmon of yours",
     "probe": "check an OpenCL device: latency, bandwidth, arithmetic, caches and clock",
     "doctor": "say what this machine can and cannot show, and why",
     "stream": "print a line per sample",

@@ -66,6 +66,8 @@ def _with_completers(parser: Any) -> Any:
             action.nargs, action.help, action.complete = None, "program", _call("program_files")
             rest = parser.add_argument("argument", nargs=argparse.REMAINDER)
             rest.complete = FILE | {"zsh": "_glmon_arguments"}
+        elif action.metavar == "NOTE":
+            continue
         elif action.metavar in _PATHS or not (action.option_strings or action.choices):
             action.complete = FILE
         elif action.dest in ("theme", "ssh"):

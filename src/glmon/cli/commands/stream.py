@@ -41,6 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
                 say(f"{batch.host}: {batch.link.message}")
             if batch.link:
                 (down.add if batch.link.state is LinkState.DOWN else down.discard)(batch.host)
+            for marker in batch.markers:
+                lines.mark(batch.host, marker)
             if batch.dropped_samples:
                 say(f"{batch.host}: {batch.dropped_samples} samples dropped: the reader is slow")
             if batch.sample and printed[batch.host] != arguments.count:

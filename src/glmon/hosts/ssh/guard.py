@@ -10,12 +10,13 @@ from collections import deque
 from dataclasses import replace
 from itertools import compress
 
-from glmon.model.batch import Batch
+from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND, Clock
 from glmon.model.events import EVENT, Trace, Uncounted
 from glmon.model.metrics import Burst, Metric, Sample, bundles_of
 from glmon.wire import plain
 from glmon.wire.frames import WireError
+from glmon.wire.marks import MAX_NOTE_LENGTH
 
 #: A host with 1,024 CPUs and 16 GPUs has about 2,500.
 MAX_METRICS = 8192
@@ -36,6 +37,9 @@ _BURST_S = 5
 READINGS_PER_SECOND = 1_000_000
 #: What a burst costs the monitor apart from its readings, in readings.
 _READINGS_A_BURST = 100
+#: Each is stored for good. An agent sends one in a message.
+MARKERS_PER_SECOND = 50
+MAX_MARKERS = 16
 _AHEAD_NS = 2 * SECOND
 _BEFORE_START_NS = 5 * SECOND
 # A kernel may have been running for a while when the watch began.
@@ -64,6 +68,7 @@ class BatchGuard:
         self._check_sizes(batch)
         readings = sum(len(burst.values) + _READINGS_A_BURST for burst in batch.bursts)
         self._charge(SECOND * readings // READINGS_PER_SECOND)
+        self._charge(SECOND * len(batch.markers) // MARKERS_PER_SECOND)
         now_ns = self._clock.now_ns()
         times = range(self._started_ns - _BEFORE_START_NS, now_ns + _AHEAD_NS)
         sample = batch.sample and self._in_order(batch.sample, times)
@@ -75,6 +80,10 @@ class BatchGuard:
             dropped_samples=_count(batch.dropped_samples) + bool(batch.sample and not sample),
             bursts=tuple(b for bundle in bundles_of(batch.bursts) for b in _within(bundle, times)),
             trace=batch.trace and self._possible(batch.trace, times),
+            markers=tuple(
+                Marker(m.time_ns if m.time_ns in times else now_ns, m.note[:MAX_NOTE_LENGTH])
+                for m in batch.markers
+            ),
         )
 
     def _charge(self, cost_ns: int) -> None:
@@ -93,6 +102,7 @@ class BatchGuard:
             ("bytes of catalogue", self._catalogue_bytes(batch.catalogue), MAX_CATALOGUE_BYTES),
             ("bytes of platform or programs", max(map(_json_size, state)), MAX_STATE_BYTES),
             ("processes", len(batch.processes or ()), MAX_PROCESSES),
+            ("markers at once", len(batch.markers), MAX_MARKERS),
         ):
             if size > limit:
                 raise WireError(f"it sent {size} {what}, and the limit is {limit}")
