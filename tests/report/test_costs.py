@@ -58,7 +58,7 @@ def test_the_answer_comes_before_any_table():
 
 def test_each_kernel_has_its_energy_bytes_limits_and_verdict():
     with given_costs(FOUR):
-        lines = summary(program().history(), evidence=True)
+        lines = summary(program().history(), whole=True)
     times, traffic = rows(lines), rows(lines, "Memory and compute")
     assert times["reader"][-3:] == ["2.00 kJ ±2%", "500 W ±2%", "memory"]
     assert times["burner"][-3:] == ["*1.20 kJ ±2%", "*400 W ±2%", "compute"]

@@ -12,9 +12,16 @@ from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats
 from glmon.analysis.launches import Stall
 from glmon.analysis.study import Origin
-from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.events import Queue
+from glmon.report.calls_json import (
+    build_json,
+    error_json,
+    program_json,
+    seconds,
+    site_json,
+    sites_json,
+)
 from glmon.report.view import KernelRow, MetricRow, RunView
 
 _MOST_STALLS = 100
@@ -43,7 +50,8 @@ def _host(view: RunView) -> dict[str, Any]:
         "sampled_s": view.sampled_ns / SECOND,
         "interval_s": state.interval_ns / SECOND if state.catalogue or view.summaries else None,
         "link": {"state": state.link.state.value, "message": state.link.message or None},
-        "programs": [_program(view.outcome)] if view.outcome else [],
+        "programs": [program_json(row) for row in view.programs],
+        "errors": [error_json(each) for each in view.failures] if view.knows_calls else None,
         "counts_complete": not view.uncounted,
         "uncounted": [gap.cause for gap in view.uncounted],
         "unexplained_s": view.unexplained_ns / SECOND,
@@ -63,19 +71,17 @@ def _host(view: RunView) -> dict[str, Any]:
             for name, metric in view.catalogue.items()
             if (why := metric.unavailable)
         ],
-        "kernels": [_kernel(row) for row in view.kernels],
-        "transfers": [_call(row) | {"bytes": row.bytes or None} for row in view.transfers],
-        "other": [_call(r) | {"on_device": r.operation.kind.on_device} for r in view.other_calls],
+        "kernels": [_kernel(view, row) for row in view.kernels],
+        "transfers": [_call(view, row) | {"bytes": row.bytes or None} for row in view.transfers],
+        "other": [
+            _call(view, r) | {"on_device": r.operation.kind.on_device} for r in view.other_calls
+        ],
         "queues": [_queue(queue) for queue in view.queues],
         "trace_notice": state.trace_notice or None,
         "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in view.markers],
         "energy": [_device(device) for device in view.attribution.devices],
         "findings": [_finding(finding) for finding in view.findings],
     }
-
-
-def _program(outcome: Outcome) -> dict[str, Any]:
-    return {key: getattr(outcome, key) for key in ("pid", "name", "exit_status", "signal")}
 
 
 def _stall(stall: Stall) -> dict[str, Any]:
@@ -101,7 +107,8 @@ def _metric(row: MetricRow) -> dict[str, Any]:
     }
 
 
-def _kernel(row: KernelRow) -> dict[str, Any]:
+def _kernel(view: RunView, row: KernelRow) -> dict[str, Any]:
+    builds = view.build_rows.get(row.operation.id)
     return {
         "name": row.operation.name,
         "api": row.operation.api or None,
@@ -113,7 +120,13 @@ def _kernel(row: KernelRow) -> dict[str, Any]:
         **_a_launch(row.cost, row.launches_in_total),
         **_verdict(row.cost),
         "by_work_size": [_size(size) for size in row.work_sizes],
+        "sites": _sites(view, row),
+        "builds": [build_json(each) for each in builds or ()] if view.knows_calls else None,
     }
+
+
+def _sites(view: RunView, row: OperationStats) -> list[dict[str, Any]] | None:
+    return sites_json(view.sites.get(row.operation.id, ())) if view.knows_calls else None
 
 
 def _queue(queue: Queue) -> dict[str, Any]:
@@ -127,9 +140,14 @@ def _queue(queue: Queue) -> dict[str, Any]:
     }
 
 
-def _call(row: OperationStats) -> dict[str, Any]:
+def _call(view: RunView, row: OperationStats) -> dict[str, Any]:
     counts = {"count": row.launches, "timed": row.timed, "estimated": row.estimated}
-    return {"name": row.operation.name, **counts, **_times(row, "total")}
+    return {
+        "name": row.operation.name,
+        **counts,
+        **_times(row, "total"),
+        "sites": _sites(view, row),
+    }
 
 
 def _pair(name: str, unit: str, estimate: Estimate | None) -> dict[str, Any]:
@@ -180,15 +198,15 @@ def _device(device: DeviceCosts) -> dict[str, Any]:
         "device": device.whole.name,
         "power_metrics": list(device.hardware.power.metric_ids),
         "bandwidth_metrics": list(device.hardware.bandwidth.metric_ids),
-        "sensor_period_s": _seconds(device.period_ns),
-        "sensor_lag_s": _seconds(device.lag_ns),
-        "counters_period_s": _seconds(device.counters_period_ns),
+        "sensor_period_s": seconds(device.period_ns),
+        "sensor_lag_s": seconds(device.lag_ns),
+        "counters_period_s": seconds(device.counters_period_ns),
         **_cost(device.whole),
         "rows": [
             {
                 "name": row.name,
                 "operations": [operation.name for operation in row.operations],
-                "time_s": _seconds(row.busy_ns),
+                "time_s": seconds(row.busy_ns),
                 **_cost(row),
             }
             for row in device.rows
@@ -210,15 +228,13 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "id": finding.id,
         "message": finding.message,
         "evidence": list(finding.evidence),
-        "start_time": _seconds(finding.start_ns),
-        "end_time": _seconds(finding.end_ns),
+        "start_time": seconds(finding.start_ns),
+        "end_time": seconds(finding.end_ns),
         "operation": finding.operation.name if finding.operation else None,
+        "site": site_json(finding.site),
+        "phases": list(finding.phases),
     }
 
 
 def _times(row: OperationStats | WorkSize, *names: str) -> dict[str, Any]:
-    return {f"{name}_s": _seconds(getattr(row, f"{name}_ns")) for name in names}
-
-
-def _seconds(nanoseconds: float | None) -> float | None:
-    return None if nanoseconds is None else nanoseconds / SECOND
+    return {f"{name}_s": seconds(getattr(row, f"{name}_ns")) for name in names}

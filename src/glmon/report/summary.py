@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from glmon.analysis.kernels import OperationStats
 from glmon.model.quantities import short
+from glmon.model.text import capitalised
 from glmon.model.timeline import Timeline
 from glmon.report import columns
 from glmon.report.answer import (
@@ -21,16 +20,14 @@ from glmon.report.answer import (
     counters_remedy,
 )
 from glmon.report.breakdown import Breakdown, CostRow
+from glmon.report.calls_text import build_blocks, fault_lines, program_blocks, with_sites
 from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells
-from glmon.report.tables import spaced, table
+from glmon.report.sites import whereabouts
+from glmon.report.tables import TABLE_WIDTH, paragraphs, spaced, table, wrapped
 from glmon.report.view import RunView
 
 Row = TypeVar("Row", bound=OperationStats)
 
-WIDTH = 96
-_TABLE_WIDTH = 100
-
-_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[^\W\d]{1,3}\b)")
 _MOST_STALLS = 10
 _MOST_SWEPT_KERNELS = 5
 _NAME: ReportColumn[CostRow] = ReportColumn("Kernel", lambda row, _: row.name)
@@ -43,19 +40,27 @@ def summary_lines(timeline: Timeline, *, all_kernels: bool = False) -> list[str]
     return traced_lines(RunView(timeline), all_kernels=all_kernels)
 
 
-def traced_lines(view: RunView, *, all_kernels: bool = False, evidence: bool = False) -> list[str]:
-    """Blocks of lines, with an empty one before each. `evidence` adds that of each verdict."""
+def traced_lines(view: RunView, *, all_kernels: bool = False, whole: bool = False) -> list[str]:
+    """Blocks of lines, with an empty one before each.
+
+    `whole` adds what a summary has no room for: whole logs, kernels' facts, verdicts' evidence.
+    """
     breakdown = Breakdown(view, all_kernels=True) if all_kernels else view.breakdown
+    listed = breakdown.kernels if all_kernels or whole else breakdown.large
+    kernels = [row.operation for row in listed if row.operation]
     return spaced(
         [
-            _paragraphs(answer(view, breakdown)),
+            fault_lines(view, whole=whole),
+            paragraphs(answer(view, breakdown)),
             *_kernels(view, breakdown),
             _unexplained(view) if view.unexplained_ns else [],
-            _operations("Transfer", columns.TRANSFER_COLUMNS, view.transfers),
-            _operations("Other", (PLACE, COUNT, TOTAL), view.other_calls, text_columns=2),
+            *_operations(view, "Transfer", columns.TRANSFER_COLUMNS, view.transfers),
+            *_operations(view, "Other", (PLACE, COUNT, TOTAL), view.other_calls, text_columns=2),
+            *build_blocks(view, kernels, whole=whole, every=all_kernels),
             *_work_sizes(view, breakdown),
+            *program_blocks(view, whole=whole),
             _findings(view),
-            _evidence(breakdown) if evidence else [],
+            _evidence(breakdown) if whole else [],
         ]
     )
 
@@ -67,7 +72,8 @@ def _kernels(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
     notes = [*view.caveats, *cost_notes(breakdown, kernels)]
     costs, traffic = columns.cost_columns(rows)
     if kernels:
-        yield _fitted([_NAME, _LAUNCHES, _TOTAL, _SHARE, _MEAN, _P95, _MAX, *costs], rows)
+        lines = _fitted([_NAME, _LAUNCHES, _TOTAL, _SHARE, _MEAN, _P95, _MAX, *costs], rows)
+        yield from with_sites(view, _NAME.heading, lines, [row.operation for row in kernels])
     if kernels and traffic:
         yield _fitted([replace(_NAME, heading="Memory and compute"), *traffic], rows)
         notes += [SHARES_NOTE] if columns.COMPUTE in traffic else []
@@ -76,24 +82,30 @@ def _kernels(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
         notes.append(remedy)
     if breakdown.folded:
         notes.append("--all-kernels lists every kernel.")
-    yield _paragraphs(notes)
+    yield paragraphs(notes)
 
 
 def _fitted(shown: Sequence[ReportColumn[CostRow]], rows: Sequence[CostRow]) -> list[str]:
     """Without the spare columns that it has no room for. If that is not enough, it keeps all."""
     lines = whole = table(cells(shown, rows))
     for spare in _SPARE:
-        if spare in shown and max(map(len, lines)) > _TABLE_WIDTH:
+        if spare in shown and max(map(len, lines)) > TABLE_WIDTH:
             shown = [column for column in shown if column is not spare]
             lines = table(cells(shown, rows))
-    return lines if max(map(len, lines)) <= _TABLE_WIDTH else whole
+    return lines if max(map(len, lines)) <= TABLE_WIDTH else whole
 
 
 def _operations(
-    heading: str, shown: Sequence[ReportColumn[Row]], rows: Sequence[Row], text_columns: int = 1
-) -> list[str]:
+    view: RunView,
+    heading: str,
+    shown: Sequence[ReportColumn[Row]],
+    rows: Sequence[Row],
+    text_columns: int = 1,
+) -> Iterator[list[str]]:
     name: ReportColumn[Row] = ReportColumn(heading, lambda row, _: row.operation.name)
-    return table(cells((name, *shown), rows), text_columns) if rows else []
+    if rows:
+        lines = table(cells((name, *shown), rows), text_columns)
+        yield from with_sites(view, heading, lines, [row.operation for row in rows])
 
 
 def _unexplained(view: RunView) -> list[str]:
@@ -115,29 +127,15 @@ def _evidence(breakdown: Breakdown) -> list[str]:
     for row in breakdown.large:
         if verdict := row.cost.verdict:
             lines.append(f"{short(row.name)}: {VERDICTS[verdict.bound].lower()}")
-            lines += _wrapped(" ".join(verdict.evidence), "   ", "   ")
+            lines += wrapped(" ".join(verdict.evidence), "   ", "   ")
     return ["Evidence for the verdicts", *lines] if lines else []
 
 
 def _findings(view: RunView) -> list[str]:
     lines = []
     for number, finding in enumerate(view.findings, 1):
-        lines += _wrapped(f"{finding.message} [{view.time_range(finding)}]", f"{number}. ", "   ")
-        lines += [line for fact in finding.evidence for line in _wrapped(fact, "   - ", "     ")]
+        lines += wrapped(f"{finding.message} [{view.time_range(finding)}]", f"{number}. ", "   ")
+        if where := whereabouts(finding.site, finding.phases):
+            lines += wrapped(f"{capitalised(where)}.", "   ", "     ")
+        lines += [line for fact in finding.evidence for line in wrapped(fact, "   - ", "     ")]
     return ["Findings", *lines] if lines else []
-
-
-def _paragraphs(texts: Sequence[str]) -> list[str]:
-    return [line for text in texts for line in _wrapped(text, "", "  ")]
-
-
-def _wrapped(text: str, first: str, later: str) -> list[str]:
-    # Printable text has no NUL, so one can hold a number to its unit meanwhile.
-    lines = textwrap.wrap(
-        _BEFORE_A_UNIT.sub("\0", text),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_on_hyphens=False,
-    )
-    return [line.replace("\0", " ") for line in lines]

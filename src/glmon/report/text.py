@@ -11,8 +11,8 @@ from glmon.model.metrics import ONE_CPU
 from glmon.model.quantities import format_energy
 from glmon.model.text import printable
 from glmon.report.missing import Same, group_missing
-from glmon.report.summary import WIDTH, traced_lines
-from glmon.report.tables import spaced, table, titled
+from glmon.report.summary import traced_lines
+from glmon.report.tables import WIDTH, spaced, table, titled
 from glmon.report.view import RunView
 
 _MOST_ROWS_OF_SINGLE_CPUS = 16
@@ -29,7 +29,7 @@ def report_lines(
     lines = []
     for view in views:
         lines += spaced([titled(view.heading)])
-        lines += traced_lines(view, all_kernels=all_kernels, evidence=True)
+        lines += traced_lines(view, all_kernels=all_kernels, whole=True)
         lines += spaced([_metrics(view), _missing(view), _markers(view)])
     ending = _ENDINGS.get(origin.ending, f"It stopped early: {origin.ending}.")
     facts = (
@@ -45,7 +45,7 @@ def _metrics(view: RunView) -> list[str]:
         return ["No samples are in this range." if any(view.limits) else "There are no samples."]
     singles = set(filter(ONE_CPU.match, view.summaries))
     hidden = singles if len(singles) > _MOST_ROWS_OF_SINGLE_CPUS else set()
-    shown = [row for row in view.metrics if row.metric.id not in hidden]
+    shown = [row for row in view.host_metrics if row.metric.id not in hidden]
     rows = [
         (
             row.metric.id + row.qualifier,

@@ -9,19 +9,23 @@ from typing import NamedTuple
 
 from glmon.analysis.costs import Cost
 from glmon.analysis.detail import WorkSize
+from glmon.analysis.failures import FailedCalls
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats, is_part
 from glmon.analysis.launches import Stall, longest_stalls
-from glmon.analysis.scope import HOST_CALLS
+from glmon.analysis.scope import DEVICE_WORK, HOST_CALLS
 from glmon.analysis.study import Origin, Study
 from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.endings import describe_outcome
 from glmon.model.events import Kind, Queue, Timing
 from glmon.model.metrics import Metric, Quality, Unit
+from glmon.model.program_metrics import PROGRAM_METRIC
 from glmon.model.quantities import counted, counted_were, format_duration, format_value
 from glmon.model.timeline import Summary, Timeline
 from glmon.report.breakdown import Breakdown
+from glmon.report.builds import BuildRow, build_rows
+from glmon.report.programs import ProgramRow, program_rows
 
 _TIMING_WORDS = {
     Timing.ANCHORED: "each event is placed from its own enqueue time",
@@ -76,6 +80,49 @@ class RunView(Study):
         """How the program under `glmon run` ended, even if that was after the range."""
         return self.timeline.state().outcome
 
+    @property
+    def is_part(self) -> bool:
+        return is_part(self.timeline, *self.limits)
+
+    @property
+    def knows_calls(self) -> bool:
+        """If not, failed calls, call sites and builds are unknown, rather than absent."""
+        return bool(self.timeline.subjects)
+
+    @property
+    def predates_calls(self) -> bool:
+        """Whether a recording has programs' work, and nothing of their calls."""
+        return (
+            bool(self._origin and not self._origin.damaged and self.stats) and not self.knows_calls
+        )
+
+    @cached_property
+    def programs(self) -> list[ProgramRow]:
+        """That under `glmon run` first, and then the traced ones as they started."""
+        return program_rows(self, self.outcome, narrowed=False)
+
+    @cached_property
+    def traced_programs(self) -> list[ProgramRow]:
+        return [row for row in self.programs if row.life]
+
+    @cached_property
+    def programs_by_pid(self) -> dict[int | None, ProgramRow]:
+        return {row.pid: row for row in self.traced_programs}
+
+    @property
+    def real_failures(self) -> list[FailedCalls]:
+        return [each for each in self.failures if not each.failure.probing]
+
+    @property
+    def probes(self) -> list[FailedCalls]:
+        """The calls that failed only to learn what a driver has."""
+        return [each for each in self.failures if each.failure.probing]
+
+    @cached_property
+    def build_rows(self) -> dict[int, list[BuildRow]]:
+        """By operation id, the largest total first."""
+        return build_rows(self)
+
     @cached_property
     def sampled_ns(self) -> int:
         return max((summary.covered_ns for summary in self.summaries.values()), default=0)
@@ -121,6 +168,11 @@ class RunView(Study):
             rows.append(MetricRow(metric, name in self.catalogue, summary, energy_j))
         return rows
 
+    @property
+    def host_metrics(self) -> list[MetricRow]:
+        """Without those of single programs, each of whose ids may have served several."""
+        return [row for row in self.metrics if not PROGRAM_METRIC.match(row.metric.id)]
+
     @cached_property
     def kernels(self) -> list[KernelRow]:
         """The busiest first."""
@@ -160,14 +212,15 @@ class RunView(Study):
         """What a reader of the tables must know: what they lack, and what is an estimate."""
         none_seen = "" if self.of_kind(Kind.KERNEL) else "No kernels were seen."
         notes = list(filter(None, [self.state.trace_notice or none_seen]))
+        commands = self.of_kind(*DEVICE_WORK, *HOST_CALLS)
         if self.stats and self._origin and self._origin.damaged:
             notes.append(
                 "The file is damaged: counts and times are only of what survived, and may disagree."
             )
-        elif estimated := [item for item in self.stats if 0 < item.timed < item.launches]:
+        elif estimated := [item for item in commands if 0 < item.timed < item.launches]:
             timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
             exact = "" if self.uncounted else " Counts are exact."
-            if is_part(self.timeline, *self.limits):
+            if self.is_part:
                 exact = " In part of a run, their counts are estimates too."
             notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")
         notes += [f"Counts are incomplete: {gap.cause}." for gap in self.uncounted]
@@ -197,8 +250,11 @@ class RunView(Study):
         return f"{sentence} The longest:" if len(stalls) < count else sentence, stalls
 
     def time_range(self, finding: Finding) -> str:
+        return self.between(finding.start_ns, finding.end_ns)
+
+    def between(self, start_ns: int, end_ns: int) -> str:
         """As --from and --to take it."""
-        start_s, end_s = map(self.elapsed_s, (finding.start_ns, finding.end_ns))
+        start_s, end_s = map(self.elapsed_s, (start_ns, end_ns))
         places = 1 if end_s - start_s >= 1 else 3
         return f"{start_s:.{places}f}s to {end_s:.{places}f}s"
 

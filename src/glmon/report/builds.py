@@ -1,0 +1,197 @@
+"""Each build of a kernel, with the sizes that it ran with and what the driver tells of it."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from glmon.analysis.builds import BuildStats, build_numbers
+from glmon.analysis.detail import Size, size_label
+from glmon.analysis.kernels import Rows
+from glmon.analysis.study import Study
+from glmon.model.events import Build, Event, Flag
+from glmon.model.quantities import UNKNOWN, counted, format_duration
+from glmon.report.columns import LAUNCHES, MEAN, TOTAL, Notation, ReportColumn, format_bytes
+
+_SHORT_DIGEST = 8
+#: A build keeps this many sizes of each sort.
+_MOST_SIZES = 16
+_MOST_ROWS = 6
+_GLOBAL = "global_x", "global_y", "global_z", "bytes", "flags"
+_LOCAL = "local_x", "local_y", "local_z"
+
+
+class BuildRow(NamedTuple):
+    stats: BuildStats
+    #: The most used first. Only timed launches tell theirs, so there may be none.
+    global_sizes: tuple[Size, ...] = ()
+    #: An empty one was left to the driver.
+    local_sizes: tuple[Size, ...] = ()
+
+    @property
+    def build(self) -> Build:
+        return self.stats.build
+
+    @property
+    def label(self) -> str:
+        return self.build.digest[:_SHORT_DIGEST] or UNKNOWN
+
+    @property
+    def estimated(self) -> bool:
+        return self.stats.timed < self.stats.launches
+
+
+def build_rows(study: Study) -> dict[int, list[BuildRow]]:
+    """By operation id, the largest total first."""
+    if not study.builds:
+        return {}
+    variants = np.arange(max(study.timeline.variants) + 1)
+    numbers = build_numbers(study.timeline, variants).tolist()
+    global_sizes = _sizes(study, study.launches.events, _GLOBAL)
+    local_sizes = _sizes(study, study.durations, _LOCAL)
+
+    def row(operation: int, stats: BuildStats) -> BuildRow:
+        key = operation, numbers[stats.variants[0]]
+        wide = (Event(0, 0, **dict(zip(_GLOBAL, s, strict=True))) for s in global_sizes[key])
+        return BuildRow(
+            stats,
+            tuple(size for event in wide if (size := tuple(filter(None, event.global_size)))),
+            tuple(tuple(filter(None, size)) for size in local_sizes[key]),
+        )
+
+    return {key: [row(key, stats) for stats in its] for key, its in study.builds.items()}
+
+
+def _sizes(study: Study, rows: Rows, fields: Sequence[str]) -> dict[tuple[int, int], list[Size]]:
+    """By operation and build number, the values of those fields that most launches had."""
+    rows = rows.compress(np.isin(rows["operation"], list(study.builds)))
+    values = structured_to_unstructured(rows[list(fields)], np.int64, copy=True)
+    if "flags" in fields:
+        values[:, fields.index("flags")] &= Flag.WIDE.value
+    keys = np.column_stack(
+        (rows["operation"], build_numbers(study.timeline, rows["variant"]), values)
+    )
+    order = np.lexsort(keys.T)
+    firsts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(1))
+    weights = (
+        np.add.reduceat(rows["weight"][order].astype(np.int64), firsts) if len(rows) else firsts
+    )
+    found: dict[tuple[int, int], list[Size]] = defaultdict(list)
+    for operation, build, *size in keys[order[firsts]][
+        np.argsort(-weights, kind="stable")
+    ].tolist():
+        if len(sizes := found[operation, build]) < _MOST_SIZES:
+            sizes.append(tuple(size))
+    return found
+
+
+def main_builds(rows: Sequence[BuildRow]) -> tuple[list[BuildRow], BuildRow | None]:
+    """Of many, those with the shortest launches and those with the most time; and the rest as one.
+
+    A tuner's user wants the first, and anyone else the second.
+    """
+    ranked = by_mean(rows)
+    if len(rows) <= _MOST_ROWS + 1:
+        return ranked, None
+    most_time = rows[: _MOST_ROWS // 2]
+    chosen = [*most_time, *[row for row in ranked if row not in most_time][: _MOST_ROWS // 2]]
+    rest = [row.stats for row in rows if row not in chosen]
+    times = [(each.total_ns, each.mean_ns) for each in rest if each.total_ns and each.mean_ns]
+    total_ns = sum(total for total, _ in times) if times else None
+    mean_ns = total_ns and total_ns / sum(total / mean for total, mean in times)
+    counts = sum(each.launches for each in rest), sum(each.timed for each in rest)
+    return by_mean(chosen), BuildRow(BuildStats(Build(""), (), *counts, total_ns, mean_ns))
+
+
+def by_mean(rows: Sequence[BuildRow]) -> list[BuildRow]:
+    return sorted(rows, key=lambda row: (row.stats.mean_ns is None, row.stats.mean_ns))
+
+
+def options_apart(rows: Sequence[BuildRow]) -> tuple[str, dict[Build, str]]:
+    """The options that all have, and the others of each."""
+    each = {row.build: _options(row.build.options) for row in rows}
+    uses = Counter(option for options in each.values() for option in set(options))
+    common = [option for option in each[rows[0].build] if uses[option] == len(each)]
+    own = {b: " ".join(o for o in options if uses[o] < len(each)) for b, options in each.items()}
+    return " ".join(common), own
+
+
+def _options(text: str) -> list[str]:
+    """Each with its value, as in "-D TILE=8"."""
+    try:
+        words = shlex.split(text, posix=False)
+    except ValueError:
+        words = text.split()
+    options: list[str] = []
+    for word in words:
+        if options and not word.startswith("-"):
+            options[-1] += f" {word}"
+        else:
+            options.append(word)
+    return options
+
+
+def builds_title(name: str, count: int) -> str:
+    return f"{name} has {counted(count, 'build')}"
+
+
+def _time(heading: str, read: Callable[[BuildRow], float | None]) -> ReportColumn[BuildRow]:
+    def text(row: BuildRow, notation: Notation) -> str:
+        marked = row.estimated and read(row) is not None
+        return notation.mark * marked + format_duration(read(row))
+
+    return ReportColumn(heading, text, read)
+
+
+def _size(heading: str, read: Callable[[BuildRow], Sequence[Size]]) -> ReportColumn[BuildRow]:
+    """The most used. A "+" says that there were others."""
+
+    def text(row: BuildRow, _: Notation) -> str:
+        sizes = read(row)
+        return size_label(sizes[0]) + "+" * (len(sizes) > 1) if sizes else UNKNOWN
+
+    return ReportColumn(
+        heading, text, lambda row: float(np.prod(read(row)[0], dtype=float)) if read(row) else None
+    )
+
+
+def _fact(heading: str, field: str, spell: Callable[[int], str] = str) -> ReportColumn[BuildRow]:
+    def number(row: BuildRow) -> int | None:
+        value: int | None = getattr(row.build, field)
+        return value
+
+    return ReportColumn(
+        heading, lambda row, _: UNKNOWN if (v := number(row)) is None else spell(v), number
+    )
+
+
+TIME_COLUMNS: tuple[ReportColumn[BuildRow], ...] = (
+    ReportColumn(
+        LAUNCHES.heading, lambda r, n: n.whole_number(r.stats.launches), lambda r: r.stats.launches
+    ),
+    _time(TOTAL.heading, lambda row: row.stats.total_ns),
+    _time(MEAN.heading, lambda row: row.stats.mean_ns),
+)
+_FACT_COLUMNS = (
+    _size("Global", lambda row: row.global_sizes),
+    _size("Work-group", lambda row: row.local_sizes),
+    _fact("Local", "local_memory_bytes", format_bytes),
+    _fact("Private", "private_memory_bytes", format_bytes),
+    _fact("Registers", "registers"),
+    _fact("Spills", "spill_bytes", format_bytes),
+    _fact("Multiple", "work_group_multiple"),
+)
+FACTS_NOTE = (
+    "Local is a work-group's local memory, and Private a work-item's. Work-groups should be a"
+    " multiple of Multiple. + is for a size that is only the most used."
+)
+
+
+def fact_columns(rows: Sequence[BuildRow]) -> list[ReportColumn[BuildRow]]:
+    """Those that are known of any."""
+    return [c for c in _FACT_COLUMNS if any(c.number(row) is not None for row in rows)]
