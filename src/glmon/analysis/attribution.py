@@ -31,6 +31,11 @@ class Attribution:
         known = [device.whole.energy_j.value for device in self.devices if device.whole.energy_j]
         return sum(known) if known and len(known) == len(self.devices) else None
 
+    @property
+    def whole(self) -> Cost:
+        """Of all the devices, of which there must be one."""
+        return over_devices([device.whole for device in self.devices])
+
     def of(self, operation: Operation) -> Cost:
         """Its own figures, over every device that it ran on."""
         return self.costs.get(operation.id) or self._unmeasured(operation.name, (operation,))
@@ -41,7 +46,7 @@ class Attribution:
         parts = [ledger.together(ids, name) for ledger in self.ledgers if ledger.holds_any(ids)]
         if not parts:
             return self._unmeasured(name, tuple(operations))
-        return replace(_over_devices(parts), operations=tuple(operations))
+        return replace(over_devices(parts), operations=tuple(operations))
 
     def _unmeasured(self, name: str, operations: tuple[Operation, ...]) -> Cost:
         def why(read: Callable[[Cost], str]) -> str:
@@ -66,14 +71,18 @@ def attribute(scope: Scope, occupancy: Occupancy) -> Attribution:
         for device, roster in enumerate(occupancy.rosters)
         if roster.operations and scope.length_ns
     ]
+    return attribution_of(ledgers)
+
+
+def attribution_of(ledgers: Sequence[Ledger]) -> Attribution:
     parts: dict[int, list[Cost]] = {}
     for ledger in ledgers:
         for operation_id, cost in ledger.operation_costs().items():
             parts.setdefault(operation_id, []).append(cost)
-    return Attribution(ledgers, {i: _over_devices(costs) for i, costs in parts.items()})
+    return Attribution(ledgers, {i: over_devices(costs) for i, costs in parts.items()})
 
 
-def _over_devices(parts: Sequence[Cost]) -> Cost:
+def over_devices(parts: Sequence[Cost]) -> Cost:
     """The same work on several devices. Their errors may well go the same way, so they add up."""
     parts = [cost for cost in parts if cost.busy_ns] or parts[:1]
     main = max(parts, key=lambda cost: cost.busy_ns)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from glmon.analysis.metering import Metering, meter
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope, round_column
-from glmon.analysis.sensed import Answer, SensedQuantity
+from glmon.analysis.sensed import USEFUL, Answer, SensedQuantity
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 
@@ -29,10 +30,28 @@ _TOTAL_ERROR = 0.01
 _MOST_MINOR, _SLIGHT = 0.8, 0.1
 
 
+class PhaseShare(NamedTuple):
+    """What a phase has of one device, beside its commands."""
+
+    idle_ns: float
+    idle_doubt_ns: float
+    #: What the sensor read in its time, if that is known, given how late the sensor is.
+    sensed_j: Callable[[float], Estimate | None]
+
+
 class Ledger:
     """Rows are those of the device's `Roster`. It keeps no hold on the scope."""
 
-    def __init__(self, scope: Scope, occupancy: Occupancy, device: int) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        occupancy: Occupancy,
+        device: int,
+        phase: PhaseShare | None = None,
+        foreign: Collection[int] = (),
+    ) -> None:
+        """For a phase, the `foreign` operations are fitted like the rest, and then left out."""
+        self._foreign = foreign
         self._hardware = hardware = scope.hardware[device]
         self._roster = roster = occupancy.rosters[device]
         self._operations = dict(scope.timeline.operations)
@@ -57,6 +76,10 @@ class Ledger:
         else:
             self._times_ns = occupancy.times_ns(device, round_column(scope.length_ns / 256))
         self._counted = Counted(scope, occupancy, device, self._times_ns)
+        if phase:
+            self._times_ns = self._times_ns.copy()
+            self._times_ns[[row for row, i in enumerate(roster.operations) if i in foreign]] = 0
+            self._times_ns[-1] = min(self._times_ns[-1], phase.idle_ns)
         self._energy = Energy(self._power, self._counted, hardware)
         gauges = {BANDWIDTH: hardware.bandwidth, READS: hardware.reads, WRITES: hardware.writes}
         self._rates = {
@@ -65,15 +88,19 @@ class Ledger:
             if not self._counters_suffice(name, scope.state.interval_ns)
         }
         self._totals = {
-            name: _measured_total(scope, gauges[name], work) for name in (READS, WRITES)
+            name: None if phase else _measured_total(scope, gauges[name], work)
+            for name in (READS, WRITES)
         }
         #: The rows add up to the whole.
         self.costs = self._device_costs()
+        if phase:
+            self.costs = _with_whole(self.costs, self._of_phase(self.costs.whole, phase))
         self._row_names = {o.id: row.name for row in self.costs.rows for o in row.operations}
 
     def operation_costs(self) -> dict[int, Cost]:
         """Of each operation that ran on the device, by id."""
-        costs = {i: self._of_rows([row]) for row, i in enumerate(self._roster.operations)}
+        rows = enumerate(self._roster.operations)
+        costs = {i: self._of_rows([row]) for row, i in rows if i not in self._foreign}
         costs |= {i: self.together([i], self._operations[i].name) for i in self._minor_shares}
         return {
             i: replace(cost, counted_in=group) if group != cost.name else cost
@@ -84,11 +111,34 @@ class Ledger:
     def holds_any(self, operation_ids: Collection[int]) -> bool:
         return any(i in self._minor_shares or i in self._roster.operations for i in operation_ids)
 
-    def together(self, operation_ids: Collection[int], name: str) -> Cost:
+    def together(
+        self, operation_ids: Collection[int], name: str, phase: PhaseShare | None = None
+    ) -> Cost:
+        """Given the phase whose commands they are, it takes in that phase's idle time."""
+        if phase:
+            idle_ns = min(self._times_ns[-1], phase.idle_ns)
+            return self._of_phase(self._together(operation_ids, name, idle_ns), phase)
+        return self._together(operation_ids, name, 0)
+
+    def _of_phase(self, cost: Cost, phase: PhaseShare) -> Cost:
+        """The fit has one level for all idle time, so the sensor's own total may overrule it."""
+        if not (power := self._power.metering) or not cost.busy_ns:
+            return cost
+        if energy := cost.energy_j:
+            doubt_j = power.levels[-1] * phase.idle_doubt_ns / SECOND
+            energy = Estimate(energy.value, float(np.hypot(energy.uncertainty, doubt_j)))
+        sensed = phase.sensed_j(power.response.lag_ns)
+        is_useful = sensed and sensed.uncertainty <= USEFUL * sensed.value
+        if sensed and is_useful and not (energy and _is_as_good(energy, sensed)):
+            energy, cost = sensed, replace(cost, modelled=False, why_no_energy="")
+        return replace(cost, energy_j=energy, watts=energy and energy.scaled(SECOND / cost.busy_ns))
+
+    def _together(self, operation_ids: Collection[int], name: str, idle_ns: float) -> Cost:
         roster = self._roster
         times_ns = self._only([r for r, i in enumerate(roster.operations) if i in operation_ids])
         share = sum(self._minor_shares.get(i, 0) for i in operation_ids)
         times_ns[roster.others] = share * self._times_ns[roster.others]
+        times_ns[-1] = idle_ns
         operations = tuple(self._operations[i] for i in operation_ids)
         # Of the minor ones only the mean is known, which says little of a few of them.
         if share and share < _MOST_MINOR and times_ns[roster.others] >= _SLIGHT * times_ns.sum():
@@ -239,6 +289,22 @@ class Ledger:
             return cost
         energy = self._energy.rough_draw(self._only(rows)).scaled(cost.busy_ns / SECOND)
         return replace(cost, energy_j=energy, modelled=self._energy.is_modelled)
+
+
+def _is_as_good(fitted: Estimate, sensed: Estimate) -> bool:
+    return max(abs(fitted.value - sensed.value), fitted.uncertainty) <= sensed.uncertainty
+
+
+def _with_whole(costs: DeviceCosts, whole: Cost) -> DeviceCosts:
+    """Idle time takes up the change, as far as it can, so that the rows still add up."""
+    rows, before, after = list(costs.rows), costs.whole.energy_j, whole.energy_j
+    if rows and rows[-1].name == IDLE and (idle := rows[-1].energy_j) and before and after:
+        change_j = max(after.value - before.value, -idle.value)
+        doubt_j = np.sqrt(max(after.uncertainty**2 - before.uncertainty**2, 0))
+        idle = Estimate(idle.value + change_j, float(np.hypot(idle.uncertainty, doubt_j)))
+        watts = rows[-1].watts and idle.scaled(SECOND / rows[-1].busy_ns)
+        rows[-1] = replace(rows[-1], energy_j=idle, watts=watts)
+    return replace(costs, whole=whole, rows=tuple(rows))
 
 
 def _minor_shares(work: Rows, major: list[int]) -> dict[int, float]:

@@ -1,15 +1,16 @@
-"""A timeline with only some of its programs' work."""
+"""A timeline with only some of its programs' work, or with that work under other names."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.kernels import Rows
-from glmon.model.timeline import Timeline
+from glmon.model.events import Operation
+from glmon.model.timeline import Activity, Timeline, Window
 
 
 def variants_in(timeline: Timeline, phase: str) -> list[int]:
@@ -26,40 +27,62 @@ def narrowed(
     queues: Collection[int] | None = None,
     variants: Collection[int] | None = None,
 ) -> Timeline:
-    """Its launches, durations, events and counts are only those. All else is as it was.
+    """Its launches, durations, events, counts and activity are only those.
 
     So the rest of the work seems not to have run: it is no ground for energy or idle time.
     """
-    return cast(Timeline, _Narrowed(timeline, {"queue": queues, "variant": variants}))
+    wanted = {"queue": queues, "variant": variants}
+    lists = {field: list(ids) for field, ids in wanted.items() if ids is not None}
+
+    def kept(rows: Rows) -> Rows:
+        chosen: NDArray[np.bool_] = np.ones(len(rows), bool)
+        for field, ids in lists.items():
+            chosen &= np.isin(rows[field], ids)
+        return rows.compress(chosen)
+
+    return rewritten(timeline, kept)
 
 
-class _Narrowed:
-    def __init__(self, whole: Timeline, wanted: dict[str, Collection[int] | None]) -> None:
-        self._whole = whole
-        self._wanted = {field: list(ids) for field, ids in wanted.items() if ids is not None}
+def rewritten(
+    timeline: Timeline,
+    change: Callable[[Rows], Rows],
+    operations: Mapping[int, Operation] | None = None,
+) -> Timeline:
+    """All its rows of traced work go through `change`, which may use these other operations."""
+    return cast(Timeline, _Rewritten(timeline, change, operations))
+
+
+class _Rewritten:
+    def __init__(
+        self,
+        whole: Timeline,
+        change: Callable[[Rows], Rows],
+        operations: Mapping[int, Operation] | None,
+    ) -> None:
+        self._whole, self._change = whole, change
+        if operations is not None:
+            self.operations = operations
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole, name)
 
+    def activity(self, window: Window, through: Callable[[Rows], Rows] | None = None) -> Activity:
+        change = self._change
+        return self._whole.activity(window, (lambda r: through(change(r))) if through else change)
+
     def launches(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
-        return self._kept(self._whole.launches(start_ns, end_ns))
+        return self._change(self._whole.launches(start_ns, end_ns))
 
     def durations(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
-        return self._kept(self._whole.durations(start_ns, end_ns))
+        return self._change(self._whole.durations(start_ns, end_ns))
 
     def counts(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
-        return self._kept(self._whole.counts(start_ns, end_ns))
+        return self._change(self._whole.counts(start_ns, end_ns))
 
     def events(self, start_ns: int | None = None, end_ns: int | None = None) -> Iterator[Rows]:
-        return filter(len, map(self._kept, self._whole.events(start_ns, end_ns)))
+        return filter(len, map(self._change, self._whole.events(start_ns, end_ns)))
 
     def counts_over_time(
         self, start_ns: int | None = None, end_ns: int | None = None
     ) -> Iterator[Rows]:
-        return filter(len, map(self._kept, self._whole.counts_over_time(start_ns, end_ns)))
-
-    def _kept(self, rows: Rows) -> Rows:
-        chosen: NDArray[np.bool_] = np.ones(len(rows), bool)
-        for field, ids in self._wanted.items():
-            chosen &= np.isin(rows[field], ids)
-        return rows.compress(chosen)
+        return filter(len, map(self._change, self._whole.counts_over_time(start_ns, end_ns)))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats
-from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column
+from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column, windows_covering
 from glmon.analysis.turns import Moved, moved_into_gaps
 from glmon.model.timeline import Window
 
@@ -39,12 +39,13 @@ class Roster(NamedTuple):
 
 
 class Occupancy:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, always: Collection[int] = ()) -> None:
+        """The operations in `always` get a row each, however little of a device they held."""
         # A study keeps its occupancy. In a cycle, both would outlive their use by many megabytes.
         self._scope: Scope = weakref.proxy(scope)
         self._known: dict[Window, list[Floats]] = {}
         #: One for each of the scope's `hardware`.
-        self.rosters = self._choose_rosters()
+        self.rosters = self._choose_rosters(list(always))
 
     def shares(self, device: int, window: Window) -> Floats:
         """Each column adds up to 1: commands that overlap split its time between them."""
@@ -68,18 +69,9 @@ class Occupancy:
         return times
 
     def _covering(self, column_ns: int) -> list[Window]:
-        """The scope, in whole columns and its two ragged ends."""
-        start_ns, end_ns = self._scope.start_ns, self._scope.end_ns
-        inner_start = min(-(-start_ns // column_ns) * column_ns, end_ns)
-        inner_end = max(end_ns // column_ns * column_ns, inner_start)
-        windows = (
-            Window(start_ns, inner_start - start_ns, 1),
-            Window(inner_start, column_ns, (inner_end - inner_start) // column_ns),
-            Window(inner_end, end_ns - inner_end, 1),
-        )
-        return [window for window in windows if window.end_ns > window.start_ns]
+        return windows_covering(self._scope.start_ns, self._scope.end_ns, column_ns)
 
-    def _choose_rosters(self) -> list[Roster]:
+    def _choose_rosters(self, always: list[int]) -> list[Roster]:
         scope = self._scope
         operations, queues = scope.durations["operation"], scope.durations["queue"]
         times_ns = scope.durations["total_ns"]
@@ -95,8 +87,9 @@ class Occupancy:
         for device in range(len(scope.hardware)):
             mine = devices == device
             totals = np.bincount(operations[mine].astype(np.intp), times_ns[mine])
-            busiest = np.argsort(-totals, kind="stable")[:MAX_OPERATIONS]
-            chosen = busiest[totals[busiest] > 0].tolist()
+            busiest = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+            first = np.argsort(~np.isin(busiest, always), kind="stable")
+            chosen = busiest[first][:MAX_OPERATIONS].tolist()
             rosters.append(Roster(chosen, [_lump_ns(sampled, operation) for operation in chosen]))
         return rosters
 
@@ -124,7 +117,7 @@ class Occupancy:
             # Lumps overfill some columns and starve their neighbours. That is no overlap, and
             # to cut it off would lose time.
             reach = round(_LUMPS_TO_EVEN_OUT * max(roster.lumps_ns, default=0) / window.column_ns)
-            load = _moving_mean(table.sum(0), reach)
+            load = moving_mean(table.sum(0), reach)
             chance = _BY_CHANCE if any(roster.lumps_ns) and len(used) == 1 else 0
             table /= np.where(load > 1 + chance, load, 1)
             table[-1] = 1 - table.sum(0)
@@ -149,7 +142,7 @@ def _lump_ns(sampled: Rows, operation: int) -> float:
     return float(mine["total_ns"].sum() / max(mine["timed"].sum(), 1))
 
 
-def _moving_mean(values: Floats, reach: int) -> Floats:
+def moving_mean(values: Floats, reach: int) -> Floats:
     places = np.arange(len(values))
     left, right = np.maximum(places - reach, 0), np.minimum(places + reach + 1, len(values))
     totals = np.append(0, np.cumsum(values))

@@ -49,6 +49,8 @@ class Scope:
         self, timeline: Timeline, start_ns: int | None = None, end_ns: int | None = None
     ) -> None:
         self.timeline = timeline
+        #: With all the work that ran, also where `timeline` has only that of one phase.
+        self.whole = timeline
         #: As asked, for the timeline's own queries: with no limit they are answered from totals.
         self.limits = start_ns, end_ns
         self._readings: dict[str, Readings] = {}
@@ -61,6 +63,11 @@ class Scope:
 
     @property
     def length_ns(self) -> int:
+        """The time that its figures are of."""
+        return self.extent_ns
+
+    @property
+    def extent_ns(self) -> int:
         return self.end_ns - self.start_ns
 
     @cached_property
@@ -162,12 +169,12 @@ class Scope:
 
     def window(self, columns: int) -> Window:
         """Covers the scope in about this many columns, or fewer."""
-        return window_over(self.start_ns, self.end_ns, round_column(self.length_ns / columns))
+        return window_over(self.start_ns, self.end_ns, round_column(self.extent_ns / columns))
 
     def activities(self, window: Window) -> Iterator[tuple[slice, Activity]]:
         """A window's activity, so few columns at a time that even 10,000 names fit in memory."""
         events_a_column = (
-            int(self.durations["timed"].sum()) * window.column_ns / max(self.length_ns, 1)
+            int(self.durations["timed"].sum()) * window.column_ns / max(self.extent_ns, 1)
         )
         rows_a_column = min(len(self.timeline.operations), events_a_column) + 1
         at_once = int(np.clip(_ROWS_AT_ONCE / rows_a_column, 1, _COLUMNS_AT_ONCE))
@@ -224,6 +231,18 @@ def window_over(start_ns: int, end_ns: int, column_ns: int) -> Window:
     """Whole columns that cover a range."""
     first = start_ns // column_ns
     return Window(first * column_ns, column_ns, max(-(-end_ns // column_ns) - first, 1))
+
+
+def windows_covering(start_ns: int, end_ns: int, column_ns: int) -> list[Window]:
+    """Just that range, in whole columns and its two ragged ends."""
+    inner_start = min(-(-start_ns // column_ns) * column_ns, end_ns)
+    inner_end = max(end_ns // column_ns * column_ns, inner_start)
+    windows = (
+        Window(start_ns, inner_start - start_ns, 1),
+        Window(inner_start, column_ns, (inner_end - inner_start) // column_ns),
+        Window(inner_end, end_ns - inner_end, 1),
+    )
+    return [window for window in windows if window.end_ns > window.start_ns]
 
 
 def round_column(least_ns: float) -> int:

@@ -6,7 +6,7 @@ Live history and recordings both derive from this, which is why their views matc
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -207,7 +207,7 @@ class LeveledTimeline(ABC):
         values = zip(names, folding.means_of(covering)[0].tolist(), strict=True)
         return {n: value for n, value in values if value == value}, int(covering["end_ns"][0])
 
-    def activity(self, window: Window) -> Activity:
+    def activity(self, window: Window, through: Callable[[Rows], Rows] | None = None) -> Activity:
         level = self._level_for(_ACTIVITY_LADDER, window)
         if level == levels.EVENTS:
             pieces = [
@@ -221,7 +221,7 @@ class LeveledTimeline(ABC):
         if forgotten := [q for q in np.unique(spans["queue"]).tolist() if q not in queues]:
             spans = spans.copy()
             spans["queue"][np.isin(spans["queue"], forgotten)] = OVERFLOW
-        return columns.activity_in(spans, window)
+        return columns.activity_in(through(spans) if through else spans, window)
 
     def launches(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
         return rows.join(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -193,8 +193,12 @@ class Timeline(Protocol):
     def burst_metrics(self) -> list[str]:
         """Those whose samples have had bursts at any time."""
 
-    def activity(self, window: Window) -> Activity:
-        """Ended commands and, up to the last instant known, those still running."""
+    def activity(self, window: Window, through: Callable[[Rows], Rows] | None = None) -> Activity:
+        """Ended commands and, up to the last instant known, those still running.
+
+        `through` gives the rows to use instead, from rows that have an `operation`, a `variant` and
+        a `queue`. It must leave those as they are.
+        """
 
     def launches(self, start_ns: int | None = None, end_ns: int | None = None) -> Rows:
         """Exact counts. Fields: `operation`, `variant`, `queue`, `launches`, `bytes`.

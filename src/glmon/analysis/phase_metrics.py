@@ -1,0 +1,96 @@
+"""What the metrics read during a phase. A reading that is partly of other work says nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmon.analysis.costs import Estimate
+from glmon.analysis.hardware import CPU
+from glmon.analysis.membership import Mask
+from glmon.analysis.phase_time import PhaseTime
+from glmon.analysis.readings import column_readings, lengths_ns
+from glmon.analysis.scope import Scope
+from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.timeline import Readings, Summary, chosen
+
+#: A reading is the phase's if this much of its time is.
+_WITHIN = 0.95
+#: For so long, earlier work may still show in a power sensor's own readings.
+_SETTLING_NS = 200 * MILLISECOND
+_MOST_SAMPLES, _MOST_READINGS = 4096, 200_000
+#: Of the sensor's total: for the time between the last reading and the next.
+_LEAST_ERROR = 0.01
+
+
+def is_within(time: PhaseTime, metric_id: str, readings: Readings) -> Mask:
+    """For each of a metric's readings, whether it is of that phase alone."""
+    starts = readings.start_ns
+    if metric_id.endswith(".power"):
+        is_fine = lengths_ns(readings) < time.scope.state.interval_ns / 2
+        starts = starts - _SETTLING_NS * is_fine
+    return time.share_of(starts, readings.end_ns, _device_of(time.scope, metric_id)) >= _WITHIN
+
+
+def phase_summaries(time: PhaseTime) -> dict[str, Summary]:
+    scope, found = time.scope, {}
+    many = [i for i, summary in scope.summaries.items() if summary.samples > _MOST_SAMPLES]
+    window = scope.window(_MOST_SAMPLES // 2)
+    columns = scope.timeline.series(many, window) if many else {}
+    fine = set(scope.timeline.burst_metrics())
+    for metric_id in scope.summaries:
+        if series := columns.get(metric_id):
+            lows, highs, readings = (column_readings(window, each) for each in series)
+        else:
+            lows = highs = readings = _finest(scope, metric_id, fine=metric_id in fine)
+        own = is_within(time, metric_id, readings)
+        if covered_ns := int((lengths := lengths_ns(readings)[own]).sum()):
+            low, high = float(lows.values[own].min()), float(highs.values[own].max())
+            mean = float(np.clip(readings.values[own] @ (lengths / covered_ns), low, high))
+            samples = round(covered_ns / scope.state.interval_ns)
+            if not series and metric_id not in fine:
+                samples = len(lengths)
+            found[metric_id] = Summary(low, high, mean, samples, covered_ns)
+    return found
+
+
+class PowerSensor:
+    """One device's, read once for any number of phases."""
+
+    def __init__(self, scope: Scope, device: int) -> None:
+        self._device = device
+        ids, fine = scope.hardware[device].power.metric_ids, scope.timeline.burst_metrics()
+        self._readings = [_finest(scope, i, fine=i in fine) for i in ids]
+
+    def energy_j(self, time: PhaseTime, lag_ns: float) -> Estimate | None:
+        """What it measured in a phase. None if the device also ran other work then."""
+        spent = time.on(self._device)
+        if not self._readings or spent.foreign_ns > _LEAST_ERROR * time.length_ns:
+            return None
+        total = doubt = 0.0
+        for readings in self._readings:
+            starts, ends = (edges - int(lag_ns) for edges in readings[:2])
+            shares, lengths = time.share_of(starts, ends), lengths_ns(readings)
+            if not shares.any():
+                return None
+            total += float(readings.values @ (shares * lengths))
+            # What a shared reading gives the phase could be nothing, or as much as was ever read.
+            unclear_ns = float(np.minimum(shares, 1 - shares) @ lengths)
+            unclear_ns += lag_ns * np.abs(np.diff(shares)).sum()
+            unclear_ns += abs(time.length_ns - shares @ lengths)
+            doubt += float(unclear_ns * readings.values.max())
+        return Estimate(total, doubt + _LEAST_ERROR * total).scaled(1 / SECOND)
+
+
+def _finest(scope: Scope, metric_id: str, *, fine: bool) -> Readings:
+    """They reach past the scope, so that none which it cuts seems to lie within it."""
+    margin_ns = 2 * scope.state.interval_ns
+    limits = scope.start_ns - margin_ns, scope.end_ns + margin_ns
+    line = scope.timeline.step_line(metric_id, *limits, _MOST_READINGS) if fine else None
+    readings = line or scope.timeline.readings(metric_id, *limits)
+    return chosen(readings, (lengths_ns(readings) > 0) & ~np.isnan(readings.values))
+
+
+def _device_of(scope: Scope, metric_id: str) -> int | None:
+    """Whose work shows in it. That of a device on the CPU shows in every metric of the host."""
+    prefix = ".".join(metric_id.split(".")[:2]) if metric_id.startswith("gpu.") else CPU
+    return next((i for i, each in enumerate(scope.hardware) if each.prefix == prefix), None)
