@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -119,6 +119,15 @@ def options_apart(rows: Sequence[BuildRow]) -> tuple[str, dict[Build, str]]:
     common = [option for option in each[rows[0].build] if uses[option] == len(each)]
     own = {b: " ".join(o for o in options if uses[o] < len(each)) for b, options in each.items()}
     return " ".join(common), own
+
+
+def alike_options(common: str, own: Mapping[Build, str]) -> str:
+    """A sentence about what `options_apart` gives, if there is anything to say."""
+    if any(own.values()):
+        return common and f"All also have the options {common}"
+    if len({build.digest for build in own}) < len(own) or len({b.options for b in own}) > 1:
+        return common and f"All have the options {common}"
+    return "They differ in their source." + (common and f" All have the options {common}")
 
 
 def _options(text: str) -> list[str]:

@@ -26,7 +26,7 @@ from glmon.report.view import RunView
 
 _MOST_CRASHES, _MOST_FAILURES, _MOST_LOG_LINES = 3, 5, 4
 _MOST_REBUILT, _MOST_HOLDERS, _MOST_NOTES = 3, 2, 3
-_MOST_HOLDERS_IN_WHOLE, _MOST_HOLDINGS = 8, 10
+_MOST_IN_WHOLE, _MOST_HOLDINGS = 8, 10
 #: With less room than this beside a table, a column that needs more goes under it.
 _LEAST_ROOM = 36
 _LONGEST_LABEL = 44
@@ -121,10 +121,12 @@ def _builds(kernel: Operation, rows: Sequence[BuildRow], *, every: bool) -> list
     if any(options := [own[row.build] for row in shown]):
         lines = _with_options(lines, options)
     alike = [f"{c.heading.lower()} {c.text(rows[0], PLAIN)}" for c in facts if c not in varying]
-    alike += [f"options {clipped(common, TABLE_WIDTH)}"] if common else []
-    title = builds.builds_title(short(kernel.name), len(rows))
-    title += "." if any(own.values()) else ", which do not differ in their options."
-    return [*paragraphs([f"{title} All have: {', '.join(alike)}." if alike else title]), *lines]
+    sentences = (
+        f"{builds.builds_title(short(kernel.name), len(rows))}.",
+        f"In all: {', '.join(alike)}." if alike else "",
+        builds.alike_options(clipped(common, TABLE_WIDTH), own),
+    )
+    return [*paragraphs([" ".join(filter(None, sentences))]), *lines]
 
 
 def _with_options(lines: Sequence[str], options: Sequence[str]) -> list[str]:
@@ -165,7 +167,7 @@ def program_blocks(view: RunView, *, whole: bool) -> Iterator[list[str]]:
     elif rows:
         notes.append(programs.usage(rows[0]))
     holders = held.holders(rows)
-    shown = holders[: _MOST_HOLDERS_IN_WHOLE if whole else _MOST_HOLDERS]
+    shown = holders[: _MOST_IN_WHOLE if whole else _MOST_HOLDERS]
     if whole:
         yield paragraphs(notes)
         yield from map(_holdings, shown)
@@ -178,11 +180,8 @@ def program_blocks(view: RunView, *, whole: bool) -> Iterator[list[str]]:
         notes += [held.held_sentence(row, row.label) for row in shown]
         named = [each for row in shown for each in held.named_holdings(row)]
     notes += [held.ESTIMATE_NOTE] if any(each.estimated for each in named) else []
-    notes += [programs.RANGE_NOTE] if rows and view.is_part else []
-    notes += faults.left_unfinished(rows)[:_MOST_NOTES]
-    notes += programs.limits_passed(rows)[: None if whole else _MOST_NOTES]
+    notes += faults.program_notes(view, _MOST_IN_WHOLE if whole else _MOST_NOTES)
     notes += [faults.probing_note(view.probes)] if view.probes else []
-    notes += [faults.NOT_RECORDED] if view.predates_calls else []
     yield paragraphs(notes)
 
 

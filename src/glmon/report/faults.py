@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from glmon.analysis.failures import FailedCalls
+from glmon.model.calls import Failure
 from glmon.model.endings import signal_name
 from glmon.model.quantities import counted, listed, short
-from glmon.report.programs import ProgramRow, named
+from glmon.report.programs import RANGE_NOTE, ProgramRow, limits_passed, named
 from glmon.report.sites import whereabouts
 
 if TYPE_CHECKING:
     from glmon.report.view import RunView
 
-NOT_RECORDED = (
+_NOT_RECORDED = (
     "Failed calls, call sites, builds and device memory are unknown: the recording is from before"
     " glmon kept them."
 )
@@ -30,7 +31,18 @@ def crashes(rows: Sequence[ProgramRow]) -> list[list[ProgramRow]]:
     return _alike([row for row in rows if _stopped_short(row)])
 
 
-def left_unfinished(rows: Sequence[ProgramRow]) -> list[str]:
+def program_notes(view: RunView, most: int) -> list[str]:
+    """What a reader of the programs' figures must know, with at most so many of each sort."""
+    rows = view.traced_programs
+    return [
+        *[RANGE_NOTE] * bool(rows and view.is_part),
+        *_left_unfinished(rows)[:most],
+        *limits_passed(rows)[:most],
+        *[_NOT_RECORDED] * view.predates_calls,
+    ]
+
+
+def _left_unfinished(rows: Sequence[ProgramRow]) -> list[str]:
     """A sentence for those that ended in some other way before a command did."""
     left = [row for row in rows if _unfinished(row) and not _stopped_short(row)]
     return [f"{named(its)} ended early. {_unfinished(its[0])}" for its in _alike(left)]
@@ -54,18 +66,18 @@ def failure_sentence(view: RunView, failed: FailedCalls) -> str:
     kernel = failure.kernel and f"for {short(failure.kernel)}"
     details = " ".join(filter(None, (kernel, whereabouts(failed.site, failed.phases))))
     details = details and (f", first {details}" if repeated else f", {details}")
-    return f"{failure.call} failed{times} with {error_name(failed)}{whose}{details}."
+    return f"{failure.call} failed{times} with {error_name(failure)}{whose}{details}."
 
 
 def failure_time(view: RunView, failed: FailedCalls) -> str:
     """As --from and --to take it."""
     if failed.first_ns == failed.last_ns:
-        return f"{view.elapsed_s(failed.first_ns):.3f}s"
+        return view.moment(failed.first_ns)
     return view.between(failed.first_ns, failed.last_ns)
 
 
-def error_name(failed: FailedCalls) -> str:
-    return failed.failure.name or f"error {failed.failure.code}"
+def error_name(failure: Failure) -> str:
+    return failure.name or f"error {failure.code}"
 
 
 def log_excerpt(log: Sequence[str], most: int) -> list[str]:

@@ -252,6 +252,9 @@ class RunView(Study):
     def time_range(self, finding: Finding) -> str:
         return self.between(finding.start_ns, finding.end_ns)
 
+    def moment(self, time_ns: int) -> str:
+        return f"{self.elapsed_s(time_ns):.3f}s"
+
     def between(self, start_ns: int, end_ns: int) -> str:
         """As --from and --to take it."""
         start_s, end_s = map(self.elapsed_s, (start_ns, end_ns))

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.detail import Detail, local_keys, size_label, size_of
+from glmon.analysis.failures import failure_times
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 from glmon.model.metrics import ONE_CPU, Metric, Quality
-from glmon.model.timeline import Readings
+from glmon.model.timeline import Readings, Series, Window
+from glmon.report import faults
+from glmon.report.html.program_charts import ProgramChart, program_charts
 from glmon.report.view import RunView
 
 #: The busiest operations get a row and a colour each.
@@ -24,6 +27,8 @@ _SHARED_LANES = {
     "(host builds)": (Kind.BUILD,),
     "(host waits)": (Kind.WAIT,),
 }
+_MOST_PHASE_LANES = 8
+_MOST_FAULT_MARKS = 2_000
 _MOST_SPANS = 60_000
 _MOST_POINTS = 2_000
 #: Of the readings that devices took between samples: for one chart, and for one host's together.
@@ -59,7 +64,8 @@ def host_charts(view: RunView) -> dict[str, Any]:
     return {
         "range": _seconds(view, np.array([view.start_ns, view.end_ns])),
         "lanes": _lanes(view),
-        "metrics": _metrics(view),
+        "faults": _fault_marks(view),
+        "metrics": [*_metrics(view), *(_program_chart(view, c) for c in program_charts(view))],
         "markers": [
             {"time": view.elapsed_s(marker.time_ns), "note": marker.note}
             for marker in view.markers[:_MOST_MARKERS]
@@ -89,16 +95,23 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
     """Each has spans, and how much of each span it fills."""
     colours = coloured(view)
     named = list(colours)
+    longest = [item.operation for item in view.of_kind(Kind.PHASE)[:_MOST_PHASE_LANES]]
+    phases = [*(phase.name for phase in longest), "other phases"]
     names = [*(operation.name for operation in named), *_SHARED_LANES]
+    first_phase = len(names)
+    names += [f"[{name}]" for name in phases]
     # What is of none of those kinds goes to a lane past the last, which is not drawn.
     ids = np.arange(max(view.timeline.operations) + 1)
     lane_of = np.full(len(ids), len(names))
     for lane, kinds in enumerate(_SHARED_LANES.values(), len(named)):
         lane_of[view.is_of_kind(ids, *kinds)] = lane
     lane_of[[operation.id for operation in named]] = range(len(named))
+    lane_of[view.is_of_kind(ids, Kind.PHASE)] = len(names) - 1
+    lane_of[[phase.id for phase in longest]] = range(first_phase, first_phase + len(longest))
 
     events = view.launches.events
-    if view.launches.complete and len(events) <= _MOST_SPANS and (events["weight"] == 1).all():
+    few = view.launches.complete and len(events) <= _MOST_SPANS
+    if exact := few and bool((events["weight"] == 1).all()):
         lanes = lane_of[events["operation"]]
         starts_ns, ends_ns, fills = events["start_ns"], events["end_ns"], np.ones(len(events))
     else:
@@ -109,9 +122,11 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
         lanes, columns = np.nonzero(busy)
         starts_ns = window.start_ns + columns * window.column_ns
         ends_ns, fills = starts_ns + window.column_ns, np.minimum(busy[lanes, columns], 1)
-    return [
+    drawn = [
         {
             "name": name,
+            "isPhase": lane >= first_phase,
+            "exact": exact,
             "colour": colours[named[lane]] if lane < len(named) else None,
             "onDevice": lane <= len(named),
             "starts": _seconds(view, starts_ns[mine]),
@@ -120,6 +135,32 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
         }
         for lane, name in enumerate(names)
         if (mine := lanes == lane).any()
+    ]
+    # The phases go on top, each before those that begin in it.
+    return sorted(drawn, key=lambda lane: min(lane["starts"]) if lane["isPhase"] else np.inf)
+
+
+def _fault_marks(view: RunView) -> list[dict[str, Any]]:
+    """When calls failed and programs crashed. Of very many, the first in each short stretch."""
+    marks: dict[tuple[str, int], int] = {}
+    step_ns = (view.end_ns - view.start_ns) // _MOST_FAULT_MARKS + 1
+    for failure, rows in failure_times(view.timeline, *view.limits):
+        times_ns = np.union1d(rows["start_ns"], rows["end_ns"])
+        times_ns = times_ns[(times_ns >= view.start_ns) & (times_ns <= view.end_ns)]
+        steps, firsts = np.unique(times_ns // step_ns, return_index=True)
+        label = f"{failure.call}: {faults.error_name(failure)}"
+        for step, time_ns in zip(steps.tolist(), times_ns[firsts].tolist(), strict=True):
+            marks.setdefault((label, step), time_ns)
+    by_label: dict[str, list[int]] = {}
+    for (label, _), time_ns in marks.items():
+        by_label.setdefault(label, []).append(time_ns)
+    for alike in faults.crashes(view.traced_programs):
+        ends_ns = [row.life.end_ns for row in alike if row.life and row.life.end_ns]
+        by_label.setdefault(f"{alike[0].name}: {alike[0].ending}", []).extend(ends_ns)
+    return [
+        {"name": label, "times": _seconds(view, np.sort(times_ns))}
+        for label, times_ns in by_label.items()
+        if times_ns
     ]
 
 
@@ -132,7 +173,7 @@ def _metrics(view: RunView) -> list[dict[str, Any]]:
             return len(_MAIN)
         return next((i for i, main in enumerate(_MAIN) if main.fullmatch(metric.id)), len(_MAIN))
 
-    listed = (r.metric for r in view.metrics if r.summary and not ONE_CPU.match(r.metric.id))
+    listed = (r.metric for r in view.host_metrics if r.summary and not ONE_CPU.match(r.metric.id))
     metrics = sorted((m for m in listed if m.quality is not Quality.NOMINAL), key=rank)
     metrics = metrics[:_MOST_METRICS]
     window = view.window(_MOST_POINTS)
@@ -141,31 +182,45 @@ def _metrics(view: RunView) -> list[dict[str, Any]]:
     # In order of id, so that each GPU's readings are decoded once.
     merged = sorted(m.id for m in metrics if m.id not in lines)
     columns = view.timeline.series(merged, window, limits) if merged else {}
-    edges_ns = window.start_ns + np.arange(window.columns) * window.column_ns
     charts = []
     for index, metric in enumerate(metrics):
-        if line := lines.get(metric.id):
-            points = _steps(view, line)
-        else:
-            series = columns[metric.id]
-            points = {
-                "times": _seconds(view, edges_ns + window.column_ns),
-                "values": _rounded(series.mean),
-                "lows": _rounded(series.minimum),
-                "highs": _rounded(series.maximum),
-            }
-        estimated = metric.quality is Quality.ESTIMATED
-        charts.append(
-            {
-                "id": metric.id,
-                "label": f"{metric.label} (estimated)" if estimated else metric.label,
-                "unit": metric.unit.value,
-                "maximum": metric.maximum,
-                "shown": index < _MOST_SHOWN and (rank(metric) < len(_MAIN) or index < 3),
-                **points,
-            }
-        )
+        line = lines.get(metric.id)
+        points = _steps(view, line) if line else _columns(view, window, columns[metric.id])
+        shown = index < _MOST_SHOWN and (rank(metric) < len(_MAIN) or index < 3)
+        charts.append(_chart(metric, shown) | points)
     return charts
+
+
+def _program_chart(view: RunView, chart: ProgramChart) -> dict[str, Any]:
+    metric, limits = chart.metric, (chart.start_ns, chart.end_ns)
+    summary = view.timeline.summaries(*limits, [metric.id]).get(metric.id)
+    few = summary and summary.samples <= 2 * _MOST_POINTS
+    if line := few and view.timeline.step_line(metric.id, *limits):
+        return _chart(metric, chart.shown) | _steps(view, _without_repeats(line))
+    window = view.window(_MOST_POINTS)
+    series = view.timeline.series([metric.id], window, limits)[metric.id]
+    return _chart(metric, chart.shown and bool(summary)) | _columns(view, window, series)
+
+
+def _chart(metric: Metric, shown: bool) -> dict[str, Any]:
+    estimated = metric.quality is Quality.ESTIMATED
+    return {
+        "id": metric.id,
+        "label": f"{metric.label} (estimated)" if estimated else metric.label,
+        "unit": metric.unit.value,
+        "maximum": metric.maximum,
+        "shown": shown,
+    }
+
+
+def _columns(view: RunView, window: Window, series: Series) -> dict[str, Any]:
+    ends_ns = window.start_ns + np.arange(1, window.columns + 1) * window.column_ns
+    return {
+        "times": _seconds(view, ends_ns),
+        "values": _rounded(series.mean),
+        "lows": _rounded(series.minimum),
+        "highs": _rounded(series.maximum),
+    }
 
 
 def _lines(view: RunView, metrics: list[Metric]) -> dict[str, Readings]:

@@ -123,6 +123,13 @@ function columnsOf(lane, start, end, count) {
   return busy;
 }
 
+// The columns to leave empty, so that ranges which follow at once can be told apart.
+function seamsOf(lane, start, end, count) {
+  const scale = count / (end - start);
+  const wide = lane.exact ? lane.starts.filter((from, span) => (lane.ends[span] - from) * scale > 6) : [];
+  return new Set(wide.map((from) => Math.floor((from - start) * scale)));
+}
+
 // An image, one pixel a column, in which `cell(row, column)` gives a colour and its strength.
 function picture(rows, count, cell) {
   const canvas = Object.assign(document.createElement("canvas"), { width: count, height: rows });
@@ -138,12 +145,14 @@ function picture(rows, count, cell) {
 
 class TimelineChart {
   constructor(section, host) {
-    this.host = host;
+    // The marks of failed calls and crashes have a lane to themselves, with no spans.
+    const faults = { name: "(failures)", colour: null, starts: [], ends: [], fills: [] };
+    this.host = { ...host, lanes: [...(host.faults.length ? [faults] : []), ...host.lanes] };
     this.element = section.querySelector(".timeline");
     this.unit = timeUnitFor(host.range[1] - host.range[0]);
     this.view = host.range;
     this.offerMetrics(section.querySelector(".chooser"));
-    for (const button of section.querySelectorAll(".finding button")) {
+    for (const button of section.querySelectorAll(":is(.finding, .fault) button")) {
       button.addEventListener("click", () => this.reveal(Number(button.dataset.start), Number(button.dataset.end)));
     }
     this.draw().then(() => this.element.on("plotly_relayout", (change) => this.follow(change)));
@@ -163,7 +172,8 @@ class TimelineChart {
   }
 
   reveal(start, end) {
-    const margin = Math.max(end - start, 1e-3) / 20;
+    const { range } = this.host;
+    const margin = (end > start ? Math.max(end - start, 1e-3) : range[1] - range[0]) / 20;
     this.view = [start - margin, end + margin];
     this.draw();
     this.element.scrollIntoView({ block: "nearest" });
@@ -213,7 +223,7 @@ class TimelineChart {
         text: literal(note, 30) || "▾", x: time / size, yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
       })),
     };
-    const traces = [this.readout(busy, count, metrics)];
+    const traces = [this.readout(busy, count, metrics), ...this.faultMarks()];
     metrics.forEach((metric, index) => {
       const id = index + 2;
       const peak = largest(metric.highs ?? metric.values);
@@ -232,7 +242,8 @@ class TimelineChart {
   // The lanes themselves, and behind each chart the colour of what filled most of each column.
   images(busy, count, charts) {
     const { lanes } = this.host;
-    const colours = lanes.map((lane) => colourOf(lane.colour));
+    const colours = lanes.map((lane) => (lane.isPhase ? paint("phase") : colourOf(lane.colour)));
+    const seams = lanes.map((lane) => (lane.isPhase ? seamsOf(lane, ...this.view, count) : new Set()));
     const place = (source, yref) => ({
       source, yref, xref: "x", x: this.view[0] / this.unit.size, sizex: (this.view[1] - this.view[0]) / this.unit.size,
       y: 1, sizey: 1, xanchor: "left", yanchor: "top", sizing: "stretch", layer: "below",
@@ -241,7 +252,7 @@ class TimelineChart {
     const stripes = 5;
     const rows = picture(lanes.length * stripes, count, (row, column) => {
       const lane = Math.floor(row / stripes);
-      const share = Math.min(busy[lane][column], 1);
+      const share = seams[lane].has(column) ? 0 : Math.min(busy[lane][column], 1);
       if (row % stripes === 0) return [colours[lane], 0];
       return share ? [colours[lane], 0.25 + 0.75 * share] : [ground, 1];
     });
@@ -254,6 +265,13 @@ class TimelineChart {
     return [place(rows, "y domain"), ...Array.from({ length: charts }, (_, index) => place(tint, `y${index + 2} domain`))];
   }
 
+  faultMarks() {
+    return this.host.faults.map(({ times }) => ({
+      x: divided(times, this.unit.size), y: times.map(() => 0.6), mode: "markers", hoverinfo: "skip",
+      marker: { symbol: "x", size: 9, color: paint("fault") },
+    }));
+  }
+
   // Unseen points, one a column, whose hover text names what ran and reads every chart.
   readout(busy, count, metrics) {
     const [start, end] = this.view;
@@ -262,12 +280,20 @@ class TimelineChart {
       const share = Math.min(busy[index][column], 1);
       return share ? [`<b>${literal(lane.name)}</b> ${share < 0.01 ? "&lt;1" : Math.round(100 * share)}%`] : [];
     });
+    // A mark is named for as far as it is drawn.
+    const failed = times.map(() => new Set());
+    for (const fault of this.host.faults) {
+      for (const time of fault.times) {
+        const column = Math.floor(((time - start) / (end - start)) * count);
+        for (let near = column - 4; near <= column + 4; near++) failed[near]?.add(`✕ ${literal(fault.name)}`);
+      }
+    }
     const values = metrics.map((metric) => valuesAt(metric, times));
     const readings = (column) => metrics.map((metric, index) => `${literal(metric.label)} <b>${spelled(values[index][column], metric.unit)}</b>`);
     return {
       x: divided(times, this.unit.size),
       y: times.map(() => 0),
-      text: times.map((_, column) => [...running(column), ...readings(column)].join("<br>")),
+      text: times.map((_, column) => [...failed[column], ...running(column), ...readings(column)].join("<br>")),
       mode: "lines", line: { width: 0 }, hovertemplate: "%{text}<extra></extra>",
     };
   }

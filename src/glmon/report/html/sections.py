@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from glmon.analysis.detail import Detail
 from glmon.analysis.findings import Finding
-from glmon.model.events import Operation
 from glmon.model.quantities import counted, format_duration
+from glmon.model.text import capitalised
 from glmon.report import columns
 from glmon.report.answer import (
     SHARES_NOTE,
@@ -18,18 +18,23 @@ from glmon.report.answer import (
     counters_remedy,
 )
 from glmon.report.breakdown import CostRow
-from glmon.report.columns import Notation, ReportColumn, Row, cells
+from glmon.report.columns import ReportColumn, cells
+from glmon.report.html.call_sections import (
+    build_section,
+    fault_list,
+    memory_section,
+    program_section,
+    site_section,
+)
+from glmon.report.html.cells import MOST_ROWS, Colours, figures, named, note, zoom_button
 from glmon.report.html.charts import coloured, details_of
 from glmon.report.html.markup import Cell, Markup, table, tag, together
 from glmon.report.missing import Same, group_missing
+from glmon.report.sites import in_full, whereabouts
 from glmon.report.view import RunView
 
-Colours = dict[Operation, int]
-
-_NOTATION = Notation(whole_number="{:,}".format)
 _CALLS = *columns.TRANSFER_COLUMNS, columns.PLACE
 _MOST_NAMES = 12
-_MOST_ROWS = 1000
 _MOST_STALLS = 50
 _FILTER_FROM_ROWS = 12
 _CHART_HELP = "Drag to zoom, double-click to see it all. Each chart is tinted by what was running."
@@ -40,12 +45,12 @@ def host_section(view: RunView) -> Markup:
     findings = [_finding(view, finding) for finding in view.findings]
     colours = coloured(view)
     lead = (tag("p", line, class_="answer") for line in answer(view, view.breakdown))
-    kernels = [view.breakdown.row(row.operation) for row in view.kernels[:_MOST_ROWS]]
+    kernels = [view.breakdown.row(row.operation) for row in view.kernels[:MOST_ROWS]]
     large = {row.operation for row in view.breakdown.large}
     parts = {
         "Findings": [tag("ol", *findings)] if findings else [],
         "Timeline": [
-            _note(_CHART_HELP),
+            note(_CHART_HELP),
             tag("div", class_="timeline"),
             tag("div", class_="chooser", role="group", aria_label="Metrics to chart"),
         ],
@@ -54,19 +59,25 @@ def host_section(view: RunView) -> Markup:
         "Unexplained time": list(_unexplained(view)),
         "Timings": [_detail(d, colours, d.stats.operation in large) for d in details_of(view)],
         "Transfers and host calls": list(_calls(view, colours)),
+        "Call sites": list(site_section(view, colours)),
+        "Builds": list(build_section(view, colours)),
+        "Programs": list(program_section(view)),
+        "Device memory": list(memory_section(view)),
         "Metrics": list(_metrics(view)),
         "Missing metrics": list(_missing(view)),
     }
     sections = (tag("section", tag("h2", name), *body) for name, body in parts.items() if body)
-    return tag("article", tag("dl", *facts), *lead, *sections, class_="host")
+    return tag("article", tag("dl", *facts), *fault_list(view), *lead, *sections, class_="host")
 
 
 def _finding(view: RunView, finding: Finding) -> Markup:
-    start_s, end_s = map(view.elapsed_s, (finding.start_ns, finding.end_ns))
-    when = view.time_range(finding)
-    zoom = tag("button", when, title="Zoom the charts to it", data_start=start_s, data_end=end_s)
+    zoom = zoom_button(view, view.time_range(finding), finding.start_ns, finding.end_ns)
+    where = whereabouts(finding.site, finding.phases)
+    place = where and tag(
+        "div", f"{capitalised(where)}.", title=finding.site and in_full(finding.site.frame)
+    )
     evidence = tag("ul", *(tag("li", fact) for fact in finding.evidence))
-    return tag("li", tag("p", finding.message, " ", zoom), evidence, class_="finding")
+    return tag("li", tag("p", finding.message, " ", zoom), place, evidence, class_="finding")
 
 
 def _kernels(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iterator[Markup]:
@@ -76,25 +87,27 @@ def _kernels(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Ite
         shown = [*map(columns.of_launches, columns.KERNEL_COLUMNS), *costs]
         yield from _cost_table(view, shown, kernels, colours, "kernels")
     if left_out := len(view.kernels) - len(kernels):
-        yield _note(f"The {left_out:,} with the least time are left out.")
-    yield from map(_note, view.caveats)
+        yield note(f"The {left_out:,} with the least time are left out.")
+    yield from map(note, view.caveats)
     when_folded, when_all = (cost_notes(breakdown, rows) for rows in (breakdown.kernels, kernels))
-    for note in dict.fromkeys((*when_folded, *when_all)):
-        part = "minor" if note not in when_folded else "folded" if note not in when_all else ""
-        yield tag("p", tag("span", note, class_=part), class_="note")
+    for sentence in dict.fromkeys((*when_folded, *when_all)):
+        part = (
+            "minor" if sentence not in when_folded else "folded" if sentence not in when_all else ""
+        )
+        yield tag("p", tag("span", sentence, class_=part), class_="note")
     if kernels and (remedy := counters_remedy(breakdown, view.catalogue)):
-        yield _note(remedy)
+        yield note(remedy)
 
 
 def _bounds(view: RunView, kernels: Sequence[CostRow], colours: Colours) -> Iterator[Markup]:
     breakdown = view.breakdown
     if breakdown.points():
-        yield _note(f"{SHARES_NOTE} A point's area is its kernel's time.")
+        yield note(f"{SHARES_NOTE} A point's area is its kernel's time.")
         yield tag("div", class_="bounds")
     _, traffic = columns.cost_columns([*kernels, *breakdown.totals(kernels)])
     if kernels and traffic:
         yield from _cost_table(view, traffic, kernels, colours, "traffic")
-        yield from [_note(WRITES_NOTE)] if columns.WRITTEN in traffic else []
+        yield from [note(WRITES_NOTE)] if columns.WRITTEN in traffic else []
     verdicts = [
         tag(
             "li",
@@ -123,7 +136,7 @@ def _cost_table(
 
     def line(row: CostRow, part: str = "") -> list[str | Cell]:
         label = _label(row, colours)
-        return [tag("span", label, class_=part) if part else label, *_cells(shown, row)]
+        return [tag("span", label, class_=part) if part else label, *figures(shown, row)]
 
     body = [line(row, "" if row.operation in main else "minor") for row in kernels]
     always = {row.name for row in breakdown.totals(breakdown.kernels)}
@@ -141,7 +154,7 @@ def _cost_table(
 def _unexplained(view: RunView) -> Iterator[Markup]:
     if view.unexplained_ns:
         sentence, stalls = view.unexplained(_MOST_STALLS)
-        yield _note(sentence)
+        yield note(sentence)
         yield table(cells(columns.STALL_COLUMNS, stalls))
 
 
@@ -156,8 +169,8 @@ def _detail(detail: Detail, colours: Colours, large: bool) -> Markup:
     sizes = cells(columns.size_columns(detail.stats), detail.work_sizes)
     return tag(
         "div",
-        tag("h3", _name(detail.stats.operation, colours)),
-        _note(summary),
+        tag("h3", named(detail.stats.operation, colours)),
+        note(summary),
         tag("div", class_="timings"),
         table(sizes) if large and len(detail.work_sizes) > 1 else "",
         class_="detail",
@@ -166,7 +179,7 @@ def _detail(detail: Detail, colours: Colours, large: bool) -> Markup:
 
 def _calls(view: RunView, colours: Colours) -> Iterator[Markup]:
     rows: list[list[str | Cell]] = [["Call", *(column.heading for column in _CALLS)]]
-    rows += [[_name(r.operation, colours), *_cells(_CALLS, r)] for r in view.calls[:_MOST_ROWS]]
+    rows += [[named(r.operation, colours), *figures(_CALLS, r)] for r in view.calls[:MOST_ROWS]]
     if view.calls:
         yield table(rows, "sortable")
 
@@ -174,7 +187,7 @@ def _calls(view: RunView, colours: Colours) -> Iterator[Markup]:
 def _metrics(view: RunView) -> Iterator[Markup]:
     rows = [
         (together((row.metric.label, row.qualifier, " ", tag("code", row.metric.id))), *row.figures)
-        for row in view.metrics
+        for row in view.host_metrics
         if row.summary
     ]
     if rows:
@@ -197,19 +210,5 @@ def _missing(view: RunView) -> Iterator[Markup]:
         )
 
 
-def _cells(shown: Sequence[ReportColumn[Row]], row: Row) -> list[Cell]:
-    """For a table that can be sorted."""
-    return [Cell(c.text(row, _NOTATION), c.number(row), c.why_none(row)) for c in shown]
-
-
 def _label(row: CostRow, colours: Colours) -> str:
-    return _name(row.operation, colours) if row.operation else row.name
-
-
-def _name(operation: Operation, colours: Colours) -> Markup:
-    colour = f"colour-{colours[operation]}" if operation in colours else ""
-    return together((tag("span", class_=f"swatch {colour}".strip()), operation.name))
-
-
-def _note(note: str) -> Markup:
-    return tag("p", note, class_="note")
+    return named(row.operation, colours) if row.operation else row.name
