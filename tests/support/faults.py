@@ -39,6 +39,7 @@ from glmon.model.events import (
     Variant,
 )
 from glmon.model.metrics import Metric, Sample, Unit
+from glmon.model.program_metrics import FIGURES, Owner, program_metric
 from tests.support.scenes import EPOCH, event, history_of
 from tests.support.simulation import GPU, PLATFORM
 
@@ -307,6 +308,25 @@ def batches():
         made.append(Batch(end_ns, sample=sample, trace=story.trace(second, lives)))
     made[-1] = replace(made[-1], outcome=replace(running, exit_status=0))
     return made
+
+
+def with_program_metrics(made):
+    """`train.py` has slot 0 and `solver` slot 1."""
+    lives = TRAINER, SOLVER
+    listed = [
+        program_metric(slot, figure, Owner(life.name, life.pid))
+        for slot, life in enumerate(lives)
+        for figure in FIGURES
+    ]
+    yield replace(made[0], catalogue=(*CATALOGUE, *listed))
+    for batch in made[1:]:
+        values = dict(batch.sample.values)
+        for life in (life for life in batch.trace.subjects.lives if not life.end_ns):
+            prefix = f"program.{[each.pid for each in lives].index(life.pid)}"
+            values[f"{prefix}.cpu"] = 100 * life.cpu_ns / (batch.time_ns - life.start_ns)
+            values[f"{prefix}.memory"] = life.peak_memory_bytes
+            values[f"{prefix}.device_memory"] = life.device_bytes
+        yield replace(batch, sample=replace(batch.sample, values=values))
 
 
 def history():

@@ -22,6 +22,7 @@ from glmon.report.calls_json import (
     site_json,
     sites_json,
 )
+from glmon.report.phases import phases_json
 from glmon.report.view import KernelRow, MetricRow, RunView
 
 _MOST_STALLS = 100
@@ -76,6 +77,7 @@ def _host(view: RunView) -> dict[str, Any]:
         "other": [
             _call(view, r) | {"on_device": r.operation.kind.on_device} for r in view.other_calls
         ],
+        "phases": phases_json(view.phases) if view.knows_calls or view.phases else None,
         "queues": [_queue(queue) for queue in view.queues],
         "trace_notice": state.trace_notice or None,
         "markers": [{"time": m.time_ns / SECOND, "note": m.note} for m in view.markers],

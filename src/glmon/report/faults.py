@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from glmon.report.view import RunView
 
 _NOT_RECORDED = (
-    "Failed calls, call sites, builds and device memory are unknown: the recording is from before"
-    " glmon kept them."
+    "The recording is too old to tell of failed calls, call sites, phases, builds or device memory."
 )
 _CRASHES = frozenset(("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"))
 # Not the count that a compiler ends with: "2 errors generated."

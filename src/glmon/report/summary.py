@@ -10,7 +10,7 @@ from glmon.analysis.kernels import OperationStats
 from glmon.model.quantities import short
 from glmon.model.text import capitalised
 from glmon.model.timeline import Timeline
-from glmon.report import columns
+from glmon.report import columns, phases
 from glmon.report.answer import (
     SHARES_NOTE,
     VERDICTS,
@@ -23,7 +23,7 @@ from glmon.report.breakdown import Breakdown, CostRow
 from glmon.report.calls_text import build_blocks, fault_lines, program_blocks, with_sites
 from glmon.report.columns import COUNT, PLACE, TOTAL, ReportColumn, cells
 from glmon.report.sites import whereabouts
-from glmon.report.tables import TABLE_WIDTH, paragraphs, spaced, table, wrapped
+from glmon.report.tables import TABLE_WIDTH, narrowed_table, paragraphs, spaced, table, wrapped
 from glmon.report.view import RunView
 
 Row = TypeVar("Row", bound=OperationStats)
@@ -53,6 +53,7 @@ def traced_lines(view: RunView, *, all_kernels: bool = False, whole: bool = Fals
             fault_lines(view, whole=whole),
             paragraphs(answer(view, breakdown)),
             *_kernels(view, breakdown),
+            *_phases(view, every=all_kernels),
             _unexplained(view) if view.unexplained_ns else [],
             *_operations(view, "Transfer", columns.TRANSFER_COLUMNS, view.transfers),
             *_operations(view, "Other", (PLACE, COUNT, TOTAL), view.other_calls, text_columns=2),
@@ -106,6 +107,12 @@ def _operations(
     if rows:
         lines = table(cells((name, *shown), rows), text_columns)
         yield from with_sites(view, heading, lines, [row.operation for row in rows])
+
+
+def _phases(view: RunView, *, every: bool) -> Iterator[list[str]]:
+    if shown := phases.shown_phases(view.phases, every=every):
+        yield narrowed_table(cells(phases.phase_columns(shown), shown), phases.TEXT_COLUMNS)
+        yield paragraphs(phases.phase_notes(view.phases, shown))
 
 
 def _unexplained(view: RunView) -> list[str]:

@@ -8,8 +8,9 @@ from glmon.analysis.failures import FailedCalls
 from glmon.analysis.kernels import OperationStats
 from glmon.model.calls import Site
 from glmon.model.quantities import counted
-from glmon.report import builds, faults, held, programs, sites
+from glmon.report import builds, faults, held, phases, programs, sites
 from glmon.report.builds import BuildRow
+from glmon.report.columns import PLAIN
 from glmon.report.html.cells import (
     MOST_ROWS,
     Colours,
@@ -69,6 +70,19 @@ def stack(site: Site | None) -> Markup:
 def _site(site: Site | None) -> str:
     """It opens to its stack."""
     return tag("details", tag("summary", str(site)), stack(site)) if site else "(unknown)"
+
+
+def phase_section(view: RunView) -> Iterator[Markup]:
+    if shown := view.phases[:MOST_ROWS]:
+        name, *others = phases.phase_columns(shown)
+        rows = [
+            [tag("span", name.text(p, PLAIN), class_="indented"), *figures(others, p)]
+            for p in shown
+        ]
+        yield table([headings(name.heading, others), *rows], "phases")
+        yield from map(note, phases.phase_notes(shown, shown))
+    if left_out := view.phases[MOST_ROWS:]:
+        yield note(f"The last {len(left_out):,} are left out.")
 
 
 def site_section(view: RunView, colours: Colours) -> Iterator[Markup]:

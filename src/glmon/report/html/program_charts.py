@@ -62,7 +62,17 @@ def _tenure(view: RunView, metric: Metric, at_ns: int) -> tuple[int, int]:
 
     start_ns, end_ns = view.start_ns, view.end_ns
     if not is_its(start_ns):
-        start_ns += bisect_left(range(start_ns, at_ns), True, key=is_its)
+        listed_ns = start_ns + bisect_left(range(start_ns, at_ns), True, key=is_its)
+        start_ns = _in_force_from(view, metric, listed_ns)
     if not is_its(end_ns):
-        end_ns = at_ns + bisect_left(range(at_ns, end_ns), True, key=lambda t: not is_its(t))
+        listed_ns = at_ns + bisect_left(range(at_ns, end_ns), True, key=lambda t: not is_its(t))
+        end_ns = _in_force_from(view, metric, listed_ns)
     return start_ns, end_ns
+
+
+def _in_force_from(view: RunView, metric: Metric, listed_ns: int) -> int:
+    """A catalogue applies to the sample that it came with, which had just ended."""
+    interval_ns = view.timeline.state(listed_ns).interval_ns
+    starts, ends, _ = view.timeline.readings(metric.id, listed_ns - 2 * interval_ns, listed_ns)
+    its = starts[(ends <= listed_ns) & (ends > listed_ns - interval_ns // 2)]
+    return max(int(its[-1]) if len(its) else listed_ns, view.start_ns)

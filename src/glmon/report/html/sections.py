@@ -23,6 +23,7 @@ from glmon.report.html.call_sections import (
     build_section,
     fault_list,
     memory_section,
+    phase_section,
     program_section,
     site_section,
 )
@@ -56,6 +57,7 @@ def host_section(view: RunView) -> Markup:
         ],
         "Kernels": list(_kernels(view, kernels, colours)),
         "Memory and compute": list(_bounds(view, kernels, colours)),
+        "Phases": list(phase_section(view)),
         "Unexplained time": list(_unexplained(view)),
         "Timings": [_detail(d, colours, d.stats.operation in large) for d in details_of(view)],
         "Transfers and host calls": list(_calls(view, colours)),
