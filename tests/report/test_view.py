@@ -74,16 +74,16 @@ def test_a_kernel_names_its_api_where_that_is_known():
 
 def test_a_later_kind_is_neither_device_work_nor_a_host_call():
     class LaterKind(str, Enum):
-        PHASE = "phase"
+        NOTE = "note"
         on_device = property(lambda _: False)
 
-    history = Run().launch("a", MS, 5).launch("warm-up", MS).history()
-    (phase,) = (o for o in history.operations.values() if o.name == "warm-up")
-    object.__setattr__(phase, "kind", LaterKind.PHASE)
+    history = Run().launch("a", MS, 5).launch("remark", MS).history()
+    (note,) = (o for o in history.operations.values() if o.name == "remark")
+    object.__setattr__(note, "kind", LaterKind.NOTE)
     view = RunView(history)
     assert [row.operation.name for row in (*view.kernels, *view.calls)] == ["a"]
     assert [lane["name"] for lane in host_charts(view)["lanes"]] == ["a"]
-    assert [kind_name(kind) for kind in (phase.kind, Kind.WAIT)] == ["phase", "other"]
+    assert [kind_name(kind) for kind in (note.kind, Kind.WAIT)] == ["note", "other"]
 
 
 def missing(metric_id, **cause):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -151,16 +153,15 @@ def _fault_marks(view: RunView) -> list[dict[str, Any]]:
         label = f"{failure.call}: {faults.error_name(failure)}"
         for step, time_ns in zip(steps.tolist(), times_ns[firsts].tolist(), strict=True):
             marks.setdefault((label, step), time_ns)
-    by_label: dict[str, list[int]] = {}
+    by_label: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for (label, _), time_ns in marks.items():
-        by_label.setdefault(label, []).append(time_ns)
-    for alike in faults.crashes(view.traced_programs):
-        ends_ns = [row.life.end_ns for row in alike if row.life and row.life.end_ns]
-        by_label.setdefault(f"{alike[0].name}: {alike[0].ending}", []).extend(ends_ns)
+        by_label[label, False].append(time_ns)
+    for row in chain(*faults.crashes(view.traced_programs)):
+        if row.life and row.life.end_ns:
+            by_label[f"{row.name}: {row.ending}", True].append(row.life.end_ns)
     return [
-        {"name": label, "times": _seconds(view, np.sort(times_ns))}
-        for label, times_ns in by_label.items()
-        if times_ns
+        {"name": label, "isCrash": is_crash, "times": _seconds(view, np.sort(times_ns))}
+        for (label, is_crash), times_ns in by_label.items()
     ]
 
 

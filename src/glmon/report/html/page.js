@@ -266,9 +266,11 @@ class TimelineChart {
   }
 
   faultMarks() {
-    return this.host.faults.map(({ times }) => ({
+    return this.host.faults.map(({ times, isCrash }) => ({
       x: divided(times, this.unit.size), y: times.map(() => 0.6), mode: "markers", hoverinfo: "skip",
-      marker: { symbol: "x", size: 9, color: paint("fault") },
+      marker: isCrash
+        ? { symbol: "diamond", size: 13, color: paint("ink"), line: { color: paint("fault"), width: 2 } }
+        : { symbol: "x", size: 9, color: paint("fault") },
     }));
   }
 
