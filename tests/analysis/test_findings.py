@@ -1,6 +1,5 @@
 """Each finding has a run that raises it, and a similar one that does not."""
 
-import numpy as np
 import pytest
 
 from glmon.analysis.study import Study
@@ -278,10 +277,20 @@ def test_cache_counters_confirm_or_clear_the_cache(late_rate, verdict):
     assert f"The cache is {verdict}" in said(findings(history)["work_group_size"])
 
 
+def test_irregular_kernels_with_no_known_cause_share_a_finding_that_comes_last():
+    run = Run().launch("write buffer", 90 * MS, 20, bytes=1 << 28)
+    for number in range(8):
+        run.launch(f"k{number}", (8 + number) * MS, 100, jitter=0.4)
+    transfer, irregular = Study(run.history()).findings
+    assert (transfer.id, irregular.id) == ("slow_transfer", "irregular_timings")
+    assert irregular.stake_ns > transfer.stake_ns
+    assert "and 6 more are irregular" in irregular.message
+
+
 def test_there_are_only_a_few_and_the_weightiest_come_first():
     run = Run()
     for number in range(8):
-        run.launch(f"k{number}", (8 + number) * MS, 100, jitter=0.4)
+        for size in (1, 2):
+            run.launch(f"k{number}", size * (8 + number) * MS, 9, local_x=size)
     found = Study(run.history()).findings
-    assert len(found) == 3
-    assert np.all(np.diff([finding.stake_ns for finding in found]) <= 0)
+    assert [finding.operation.name for finding in found] == ["k7", "k6", "k5"]

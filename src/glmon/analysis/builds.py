@@ -13,6 +13,12 @@ from glmon.analysis.kernels import OperationStats, Rows
 from glmon.model.events import Build
 from glmon.model.timeline import Timeline
 
+_SHORT_DIGEST = 8
+
+
+def build_label(build: Build) -> str:
+    return build.digest[:_SHORT_DIGEST]
+
 
 class BuildStats(NamedTuple):
     build: Build

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.kernels import Rows
-from glmon.analysis.readings import Floats
+from glmon.analysis.readings import Floats, Integers
 from glmon.analysis.scope import Scope
 from glmon.model.events import EVENT_FIELDS, WIDE_BITS, Flag, Kind, Operation, Queue
 from glmon.model.timeline import Readings, Window
@@ -17,6 +17,7 @@ from glmon.model.timeline import Readings, Window
 _MOST_KEPT = 200_000
 _MOST_READ = 1_000_000
 _EXCERPTS = 64
+_OPENING_PARTS = 4
 _FEW_NAMES = 500
 _STALL_COLUMNS = 1024
 _NONE = np.zeros(0, EVENT_FIELDS)
@@ -52,6 +53,41 @@ def read_launches(scope: Scope, operation: int | None = None) -> Launches:
     events = np.concatenate(runs)
     numbers = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
     return Launches(events, numbers, len(events) >= wanted)
+
+
+def read_opening(scope: Scope) -> Launches:
+    """One unbroken run from the scope's start, for when there are too many to read them all."""
+    events = _read(scope, None, scope.start_ns, scope.end_ns + 1, _OPENING_PARTS)
+    return Launches(events, np.zeros(len(events), np.intp), False)
+
+
+def enqueued_ns(events: Rows) -> Integers:
+    """Or the start, for an inferred event or a host call, which have no enqueue time."""
+    return np.where(events["queued_ns"] > 0, events["queued_ns"], events["start_ns"])
+
+
+def pids_of(scope: Scope, rows: Rows) -> Integers:
+    """The program of each row's queue, or 0 where the queue has been forgotten."""
+    queues = scope.timeline.queues
+    ids, queue_of_row = np.unique(rows["queue"], return_inverse=True)
+    pids = np.array([queues[i].pid if i in queues else 0 for i in ids.tolist()], np.int64)
+    return pids[queue_of_row]
+
+
+def local_keys(rows: Rows) -> Integers:
+    """One number for each event's or histogram row's work-group size."""
+    x, y, z = (rows[name].astype(np.int64) for name in ("local_x", "local_y", "local_z"))
+    return x << 32 | y << 16 | z
+
+
+def groups_of(*columns: NDArray[np.number]) -> Integers:
+    """Numbers the combinations of values from 0, in their order, and gives each row its own."""
+    groups = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        if len(column) and column.min() != column.max():
+            values, places = np.unique(column, return_inverse=True)
+            groups = np.unique(groups * len(values) + places, return_inverse=True)[1]
+    return groups
 
 
 def weighted_quantiles(values: Floats, weights: NDArray[np.number], *shares: float) -> list[float]:

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.costs import Bound, Cost, Estimate
-from glmon.analysis.detail import local_keys
 from glmon.analysis.kernels import OperationStats, Rows, total_ns
-from glmon.analysis.launches import Launches, reading_of, work_items
+from glmon.analysis.launches import Launches, local_keys, reading_of, work_items
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.analysis.study import Study

@@ -101,12 +101,12 @@ class Study(Scope):
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return find(self, self._occupancy, self.attribution, self.launches)
+        return find(self, self._occupancy, self.attribution, self.launches, self.surroundings)
 
     @cached_property
     def work_sizes(self) -> dict[int, list[WorkSize]]:
         """By operation id."""
-        return work_sizes(self.durations, self.launches)
+        return work_sizes(self, self.launches)
 
     @cached_property
     def launches(self) -> Launches:

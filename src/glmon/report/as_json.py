@@ -219,6 +219,7 @@ def _device(device: DeviceCosts) -> dict[str, Any]:
 def _size(size: WorkSize) -> dict[str, Any]:
     return {
         "local_size": list(size.local) or None,
+        "build": size.build or None,
         "launches": size.launches,
         "timed": size.timed,
         **_times(size, "total", "mean", "p5", "p50", "p95", "max"),

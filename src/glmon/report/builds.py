@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from glmon.analysis.builds import BuildStats, build_numbers
+from glmon.analysis.builds import BuildStats, build_label, build_numbers
 from glmon.analysis.detail import Size, size_label
 from glmon.analysis.kernels import Rows
 from glmon.analysis.study import Study
@@ -18,7 +18,6 @@ from glmon.model.events import Build, Event, Flag
 from glmon.model.quantities import UNKNOWN, counted, format_duration
 from glmon.report.columns import LAUNCHES, MEAN, TOTAL, Notation, ReportColumn, format_bytes
 
-_SHORT_DIGEST = 8
 #: A build keeps this many sizes of each sort.
 _MOST_SIZES = 16
 _MOST_ROWS = 6
@@ -39,7 +38,7 @@ class BuildRow(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.build.digest[:_SHORT_DIGEST] or UNKNOWN
+        return build_label(self.build) or UNKNOWN
 
     @property
     def estimated(self) -> bool:

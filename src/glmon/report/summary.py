@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from glmon.analysis.detail import comparable
 from glmon.analysis.kernels import OperationStats
 from glmon.model.quantities import short
 from glmon.model.text import capitalised
@@ -123,7 +124,7 @@ def _unexplained(view: RunView) -> list[str]:
 def _work_sizes(view: RunView, breakdown: Breakdown) -> Iterator[list[str]]:
     # Id 0 is many kernels under one name.
     large = [row.stats for row in breakdown.large if row.stats and row.stats.operation.id]
-    sized = ((stats, view.work_sizes.get(stats.operation.id, [])) for stats in large)
+    sized = ((stats, comparable(view.work_sizes.get(stats.operation.id, []))) for stats in large)
     for stats, sizes in [pair for pair in sized if len(pair[1]) > 1][:_MOST_SWEPT_KERNELS]:
         title = f"{short(stats.operation.name)} by work-group size"
         yield [title, *table(cells(columns.size_columns(stats), sizes))]

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from glmon.analysis.attribution import Attribution
+from glmon.analysis.builds import build_label
+from glmon.analysis.findings.late_compiles import LateCompiles, late_compiles
+from glmon.analysis.findings.paces import Pace, paces_of
+from glmon.analysis.findings.places import Place, place_of_calls
 from glmon.analysis.hardware import Hardware
-from glmon.analysis.kernels import OperationStats, Rows
-from glmon.analysis.launches import Launches, work_items
+from glmon.analysis.kernels import OperationStats, Rows, total_ns
+from glmon.analysis.launches import Launches, groups_of, read_launches, work_items
 from glmon.analysis.occupancy import Occupancy
-from glmon.analysis.readings import Floats, amount_within
-from glmon.analysis.scope import HOST_CALLS, Scope
+from glmon.analysis.readings import Integers
+from glmon.analysis.rebuilds import build_keys
+from glmon.analysis.scope import Scope
 from glmon.model.calls import Site
-from glmon.model.events import Flag, Kind, Operation, Timing
-from glmon.model.timeline import Readings
+from glmon.model.clock import MILLISECOND
+from glmon.model.events import Kind, Operation, Timing
+from glmon.model.quantities import short
 
+#: Less time than this is nobody's problem.
+WORTH_SAYING_NS = 50 * MILLISECOND
+CACHE_MISSES = "cpu.cache_misses"
 _MOST_KERNELS = 8
 _LEAST_SHARE = 0.05
-_MOST_PROGRAMS = 8
-CACHE_MISSES = "cpu.cache_misses"
+_MOST_SETS = 8
 #: Global sizes this close are one problem, padded to different work-group sizes.
 _PADDING = 1.1
 
@@ -45,112 +54,113 @@ class Finding:
     #: The named ranges that it all but wholly lies in, the outermost first.
     phases: tuple[str, ...] = ()
 
+    def at(self, place: Place) -> Finding:
+        evidence = self.evidence + place.evidence
+        return replace(self, evidence=evidence, site=place.site, phases=place.phases)
 
-class Clues(NamedTuple):
+
+class Alike(NamedTuple):
+    """Launches of one build of a kernel on one device, over about as many work-items each."""
+
+    operation: Operation
+    hardware: Hardware
+    launches: Launches
+    #: The kernel's, with what says which launches these are where it has others.
+    name: str
+
+
+@dataclass
+class Clues:
     scope: Scope
     occupancy: Occupancy
     attribution: Attribution
     launches: Launches
-    paces: list[Pace]
+    #: The scope itself, or for one phase, all that happened from its start to its end.
+    surroundings: Scope
+
+    @cached_property
+    def everything(self) -> Launches:
+        """Those of `surroundings`."""
+        return (
+            self.launches if self.surroundings is self.scope else read_launches(self.surroundings)
+        )
+
+    @cached_property
+    def paces(self) -> list[Pace]:
+        return list(paces_of(self.scope, self.launches, self.everything))
+
+    @cached_property
+    def late(self) -> LateCompiles:
+        return late_compiles(self.scope, self.launches, self.paces)
+
+    @cached_property
+    def build_keys(self) -> Integers:
+        """One for each of `launches`."""
+        return build_keys(self.scope, self.launches.events)
+
+    def running_ns(self, *kinds: Kind) -> float:
+        """The time of these kinds of work, without the compiling that hid in kernels."""
+        hidden_ns = float(self.late.hidden_ns.sum()) if Kind.KERNEL in kinds else 0
+        return max(total_ns(self.scope.of_kind(*kinds)) - hidden_ns, 0)
 
     def main_kernels(self) -> list[OperationStats]:
         """Those that take enough of the time to be worth a reader's attention."""
+        least_ns = max(_LEAST_SHARE * self.running_ns(Kind.KERNEL), 1)
         # Id 0 is many kernels under one name.
         return [
             item
-            for item in self.scope.of_kind(Kind.KERNEL)[:_MOST_KERNELS]
-            if item.operation.id and (item.share or 0) >= _LEAST_SHARE
-        ]
+            for item in self.scope.of_kind(Kind.KERNEL)
+            if item.operation.id and (item.total_ns or 0) >= least_ns
+            if (item.total_ns or 0) - self.late.hidden_in(item.operation.id) >= least_ns
+        ][:_MOST_KERNELS]
+
+    def rows_of(self, *operations: Operation) -> Rows:
+        durations = self.scope.durations
+        return durations[np.isin(durations["operation"], [each.id for each in operations])]
+
+    def place_of(self, launches: Launches) -> Place:
+        events = launches.events
+        return place_of_calls(self.scope, events, launches.durations_ns * events["weight"])
+
+    @property
+    def among(self) -> str:
+        """Follows a figure that was added up from `launches`."""
+        return "" if self.launches.complete else " in excerpts from across the run"
 
 
 def extent(rows: Rows) -> tuple[int, int]:
     return int(rows["start_ns"].min()), int(rows["end_ns"].max())
 
 
-class Pace(NamedTuple):
-    """One program's commands on one device, and the gaps between them."""
+def alike_launches(clues: Clues, operation: Operation, compiling: bool = False) -> Iterator[Alike]:
+    """The sets that took the most time first. A larger problem taking longer is no finding.
 
-    program: str
-    hardware: Hardware
-    commands: Launches
-    #: The program's builds and waits.
-    host_calls: Rows
-    #: Before each command, the time since those before it had all ended; 0 at a run's start.
-    gaps_ns: Floats
-    #: The part of each gap before the command was enqueued, less any program builds.
-    unfed_ns: Floats
-    #: From first start to last end, over the runs.
-    span_ns: float
-
-    @property
-    def untimed_ns(self) -> Floats:
-        """Work that each command stands for, and that lies unseen in the gaps."""
-        untimed: Floats = self.commands.durations_ns * (self.commands.events["weight"] - 1)
-        return untimed
-
-
-def paces_of(scope: Scope, launches: Launches) -> Iterator[Pace]:
-    """For the programs with the most events. Host-side bounds hide gaps, so those are left out."""
-    events, queues = launches.events, scope.timeline.queues
-    ids, queue_of_event = np.unique(events["queue"], return_inverse=True)
-    pids = np.array([queues[i].pid if i in queues else 0 for i in ids.tolist()], np.int64)
-    pid_of_event = pids[queue_of_event]
-    devices = scope.hardware_index(ids)[queue_of_event]
-    on_host = scope.is_of_kind(events["operation"], *HOST_CALLS)
-    placed = (events["timing"] != Timing.HOST.value) | (events["flags"] & Flag.INFERRED.value != 0)
-    usable = scope.on_device(events["operation"]) & placed & (pid_of_event != 0)
-    keys = pid_of_event * len(scope.hardware) + devices
-    found, counts = np.unique(keys[usable], return_counts=True)
-    for key in found[np.argsort(-counts)[:_MOST_PROGRAMS]].tolist():
-        pid, device = divmod(key, len(scope.hardware))
-        commands = launches.where(usable & (keys == key))
-        host_calls = events.compress(on_host & (pid_of_event == pid))
-        builds = host_calls[scope.is_of_kind(host_calls["operation"], Kind.BUILD)]
-        program = queues[int(commands.events["queue"][0])].program
-        yield Pace(program, scope.hardware[device], commands, host_calls, *_gaps(commands, builds))
-
-
-def _gaps(commands: Launches, builds: Rows) -> tuple[Floats, Floats, float]:
-    starts, ends, queued = (commands.events[name] for name in ("start_ns", "end_ns", "queued_ns"))
-    reach = np.maximum.accumulate(ends)
-    first_of_run = np.diff(commands.runs, prepend=-1) != 0
-    free_from = np.minimum(np.where(first_of_run, starts, np.roll(reach, 1)), starts)
-    # An inferred event has no enqueue time. It was fed no later than it started.
-    fed_at = np.clip(np.where(queued, queued, starts), free_from, starts)
-    building = Readings(builds["start_ns"], builds["end_ns"], np.ones(len(builds)))
-    unfed = fed_at - free_from - amount_within(building, free_from, fed_at)
-    span_ns = (reach[np.roll(first_of_run, -1)] - starts[first_of_run]).sum()
-    return (starts - free_from).astype(np.float64), np.maximum(unfed, 0), float(span_ns)
-
-
-class Alike(NamedTuple):
-    """Launches of one kernel on one device, over about the same number of work-items."""
-
-    operation: Operation
-    hardware: Hardware
-    launches: Launches
-    #: Says which launches these are, where the kernel has others.
-    qualifier: str
-
-
-def alike_launches(clues: Clues, operation: Operation) -> Alike | None:
-    """The set that took the most time. A larger problem taking longer is no finding."""
-    launches = clues.launches.of(operation.id)
-    launches = launches.where(launches.events["timing"] != Timing.HOST.value)
+    Launches with late compiling inside them are left out, unless `compiling`.
+    """
+    every = clues.launches.events
+    wanted = (every["operation"] == operation.id) & (every["timing"] != Timing.HOST.value)
+    if not compiling:
+        wanted &= ~clues.late.inflates(every)
+    launches, builds = clues.launches.where(wanted), clues.build_keys[wanted]
     events = launches.events
     if not len(events):
-        return None
+        return
     sizes, size_of_event = np.unique(work_items(events), return_inverse=True)
     firsts = [0]
     while (largest_alike := sizes[firsts[-1]] * _PADDING) < sizes[-1]:
         firsts.append(int(np.searchsorted(sizes, largest_alike, "right")))
     devices = clues.scope.hardware_index(events["queue"])
-    sets = devices * len(firsts) + np.searchsorted(firsts, size_of_event, "right") - 1
-    chosen = sets == np.bincount(sets, launches.durations_ns * events["weight"]).argmax()
-    items = sizes[size_of_event[chosen]].min()
-    qualifier = "" if len(firsts) == 1 else f" over {items:,.0f} work-items"
-    hardware = clues.scope.hardware[devices[chosen][0]]
-    return Alike(operation, hardware, launches.where(chosen), qualifier)
+    sets = groups_of(devices, builds, np.searchsorted(firsts, size_of_event, "right"))
+    times_ns = np.bincount(sets, launches.durations_ns * events["weight"])
+    for number in np.argsort(-times_ns, kind="stable")[:_MOST_SETS].tolist():
+        chosen = sets == number
+        name = short(operation.name)
+        if len(firsts) > 1:
+            name += f" over {sizes[size_of_event[chosen]].min():,.0f} work-items"
+        if np.ptp(builds):
+            name += _which_build(clues.scope, operation, int(events["variant"][chosen][0]))
+        hardware = clues.scope.hardware[devices[chosen][0]]
+        yield Alike(operation, hardware, launches.where(chosen), name)
 
 
 def why_unmeasured(scope: Scope, metric_id: str) -> str:
@@ -161,3 +171,10 @@ def why_unmeasured(scope: Scope, metric_id: str) -> str:
     if metric and metric.unavailable:
         return metric.unavailable.summary
     return "only a nominal value" if metric_id in scope.summaries else "not measured"
+
+
+def _which_build(scope: Scope, operation: Operation, variant: int) -> str:
+    for stats in scope.builds.get(operation.id, ()):
+        if variant in stats.variants:
+            return f" (build {build_label(stats.build)})"
+    return " (in one of its builds)"

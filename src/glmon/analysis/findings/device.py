@@ -8,9 +8,10 @@ import numpy as np
 
 from glmon.analysis.costs import NEAR_LIMIT
 from glmon.analysis.findings.clues import Clues, Finding, extent
+from glmon.analysis.findings.places import place_of_calls
 from glmon.analysis.hardware import CPU, Hardware
 from glmon.analysis.lag import Excerpt, Response
-from glmon.analysis.readings import lengths_ns
+from glmon.analysis.readings import Floats, lengths_ns
 from glmon.analysis.scope import Scope
 from glmon.model.metrics import Unit
 from glmon.model.quantities import (
@@ -51,8 +52,10 @@ def bandwidth_bound(clues: Clues) -> Iterator[Finding]:
             f"{with_uncertainty(rate, format_rate)} while it ran, by {sensors};"
             f" the peak is {format_rate(gauge.maximum)}.",
         )
-        when = extent(scope.durations[scope.durations["operation"] == operation.id])
-        yield Finding("bandwidth_bound", message, evidence, *when, kernel.total_ns or 0, operation)
+        rows = clues.rows_of(operation)
+        yield Finding(
+            "bandwidth_bound", message, evidence, *extent(rows), kernel.total_ns or 0, operation
+        ).at(place_of_calls(scope, rows, rows["total_ns"]))
 
 
 def slowed_down(clues: Clues) -> Iterator[Finding]:
@@ -125,8 +128,8 @@ def _throttled(clues: Clues, device: int) -> Iterator[Finding]:
             f"{metric_id} was above zero in {len(held.values)} of {len(readings.values)} readings"
             " taken under load."
         ]
-        if (clock := _mean_during(scope, f"{hardware.prefix}.frequency", held)) is not None:
-            evidence.append(f"The clock averaged {format_value(clock, Unit.HERTZ)} then.")
+        if len(clocks := _values_during(scope, f"{hardware.prefix}.frequency", held)):
+            evidence.append(f"The clock averaged {format_value(clocks.mean(), Unit.HERTZ)} then.")
         yield Finding("throttled", message, tuple(evidence), *_extent(held), held_ns / 20)
 
 
@@ -136,17 +139,20 @@ def _cause(
     evidence: list[str] = []
 
     def compare(metric_id: str, unit: Unit) -> tuple[float, float] | None:
-        during, otherwise = (_mean_during(scope, metric_id, part) for part in (slow, fast))
-        if during is None or otherwise is None:
+        parts = [_values_during(scope, metric_id, part) for part in (slow, fast)]
+        if not all(map(len, parts)):
             return None
+        during, otherwise = (float(part.mean()) for part in parts)
         evidence.append(
             f"{metric_id} was {format_value(during, unit)} then, and"
             f" {format_value(otherwise, unit)} at the full clock."
         )
-        return during, otherwise
+        # Medians, so that no one reading names a cause.
+        return float(np.median(parts[0])), float(np.median(parts[1]))
 
     throttles = _throttle_ids(scope, hardware)
-    reported = [i for i in throttles if _mean_during(scope, i, slow)]
+    fewest = max(2, len(slow.values) / 10)
+    reported = [i for i in throttles if np.count_nonzero(_values_during(scope, i, slow)) >= fewest]
     for metric_id in reported:
         metric = scope.state.catalogue.get(metric_id)
         compare(metric_id, metric.unit if metric else Unit.RATIO)
@@ -177,10 +183,9 @@ def _while_busy(clues: Clues, device: int, metric_id: str) -> Readings:
     return chosen(readings, (busy >= _BUSY) & (still_busy >= _BUSY))
 
 
-def _mean_during(scope: Scope, metric_id: str, during: Readings) -> float | None:
+def _values_during(scope: Scope, metric_id: str, during: Readings) -> Floats:
     readings = scope.readings(metric_id)
-    values = readings.values[np.isin(readings.end_ns, during.end_ns)]
-    return float(values.mean()) if len(values) else None
+    return readings.values[np.isin(readings.end_ns, during.end_ns)]
 
 
 def _throttle_ids(scope: Scope, hardware: Hardware) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmon.analysis.detail import local_keys, size_label, size_of
+from glmon.analysis.detail import size_label, size_of
 from glmon.analysis.findings.clues import (
     CACHE_MISSES,
     Alike,
@@ -20,15 +20,18 @@ from glmon.analysis.findings.clues import (
 )
 from glmon.analysis.findings.device import LEAST_RAN_OUT, RAN_OUT
 from glmon.analysis.hardware import CPU
-from glmon.analysis.launches import reading_of
+from glmon.analysis.launches import local_keys, reading_of
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import Scope
-from glmon.model.clock import MILLISECOND
 from glmon.model.metrics import Unit
 from glmon.model.quantities import format_duration, format_value, listed, short, times
 
+IRREGULAR_TIMINGS = "irregular_timings"
 _FEWEST_LAUNCHES = 20
-_NO_CAUSE = "Nothing that was measured moves with them; its arguments or data may differ."
+_MOST_DESCRIBED = 3
+_NO_CAUSE = "Nothing that was measured moves with them; the arguments or data may differ."
+_MOST_LIKELY = ", most likely because {}."
+_OVERSUBSCRIBED = "the CPU was oversubscribed. Measure again on a quiet machine"
 #: The slowest tenth over the fastest tenth.
 _IRREGULAR = 1.5
 #: Timers tick and threads wake at about this scale, so smaller differences mean nothing.
@@ -43,7 +46,7 @@ class _Crowding(NamedTuple):
     least: float
     #: With "{}" for that mean.
     evidence: str
-    verdict: str = "the CPU was oversubscribed. Measure again on a quiet machine"
+    verdict: str = _OVERSUBSCRIBED
 
 
 # A quota comes first: the work that it holds back counts as pressure too.
@@ -72,93 +75,89 @@ class _Suspect(NamedTuple):
 
 
 _CLOCK = _Suspect("the clock", "{}.frequency", Unit.HERTZ, -1, least_share=0.05)
+_STEAL = _Suspect("steal time", "cpu.steal", Unit.PERCENT, 1, least_change=3)
+_COMPETITION = _Suspect("competition for the CPU", "pressure.cpu", Unit.PERCENT, 1, least_change=10)
 _CPU_SUSPECTS = (
     _CLOCK,
     _Suspect("the CPU quota running out", RAN_OUT, Unit.PERCENT, 1, least_change=10),
-    _Suspect("steal time", "cpu.steal", Unit.PERCENT, 1, least_change=3),
-    _Suspect("competition for the CPU", "pressure.cpu", Unit.PERCENT, 1, least_change=10),
+    _STEAL,
+    _COMPETITION,
     _Suspect("cache misses", CACHE_MISSES, Unit.EVENTS_PER_SECOND, 1, least_share=0.3),
 )
 
 
-def slow_first_launch(clues: Clues) -> Iterator[Finding]:
-    scope = clues.scope
-    for kernel in clues.main_kernels():
-        alike = alike_launches(clues, kernel.operation)
-        if alike is None:
-            continue
-        keys = local_keys(alike.launches.events)
-        same = alike.launches.where(keys == keys[0])
-        first_ns, *later = same.durations_ns
-        if len(later) < 3 or first_ns < max(3 * np.quantile(later, 0.95), 5 * MILLISECOND):
-            continue
-        start_ns, end_ns = extent(same.events[:1])
-        excess_ns = first_ns - np.median(later)
-        earlier = scope.timeline.durations(None, start_ns)["operation"] == kernel.operation.id
-        if excess_ns < 0.1 * (kernel.total_ns or 0) or earlier.any():
-            continue
-        message = (
-            f"The first launch of {short(kernel.operation.name)} took"
-            f" {times(first_ns / max(np.median(later), 1))} as long as the rest, as when a driver"
-            " compiles or pages memory in on first use. Warm up before timing it."
-        )
-        evidence = (
-            f"It took {format_duration(first_ns)}; the median of the next {len(later):,} like it"
-            f" is {format_duration(np.median(later))}.",
-        )
-        yield Finding(
-            "slow_first_launch", message, evidence, start_ns, end_ns, excess_ns, kernel.operation
-        )
+class _Upset(NamedTuple):
+    finding: Finding
+    #: Its timings, in one sentence.
+    summary: str
+    #: What bears on the cause.
+    grounds: tuple[str, ...]
 
 
 def irregular_timings(clues: Clues) -> Iterator[Finding]:
-    crowded: dict[str, dict[str, Finding]] = {}
+    """One cause gets one finding, however many kernels it upset."""
+    by_verdict: dict[str, list[_Upset]] = {}
+    named: set[str] = set()
     for kernel in clues.main_kernels():
-        alike = alike_launches(clues, kernel.operation)
+        alike = next(alike_launches(clues, kernel.operation), None)
         if alike is None or len(alike.launches.events) < _FEWEST_LAUNCHES:
             continue
         durations = np.maximum(alike.launches.durations_ns, 1)
         shape = _describe_spread(durations)
         if not shape:
             continue
-        name = short(kernel.operation.name) + alike.qualifier
-        causes, evidence, settled = _explain(clues.scope, alike, np.log(durations))
-        crowding, because = ("", "") if settled else _crowding_of(clues.scope, alike)
-        verdict = f"They move with {listed(causes, 5)}." if causes else _NO_CAUSE
-        median, slowest = map(format_duration, np.quantile(durations, (0.5, 1)))
-        evidence = [
-            f"Of {len(durations):,} timed launches, the median took {median}, the worst {slowest}.",
-            *evidence,
-            *filter(None, [crowding]),
-        ]
-        stake_ns = (kernel.total_ns or 0) * (1 - np.quantile(durations, 0.1) / durations.mean())
-        message = f"Timings of {name} {shape}. {verdict}"
-        when = extent(alike.launches.events)
-        finding = Finding(
-            "irregular_timings", message, tuple(evidence), *when, stake_ns, kernel.operation
+        # The few most extreme launches are not what makes the rest irregular.
+        usual = durations.clip(
+            np.quantile(durations, 0.05, method="higher"),
+            np.quantile(durations, 0.95, method="lower"),
         )
+        causes, grounds, settled = _explain(clues.scope, alike, np.log(usual))
+        crowding, because = ("", "") if settled else _crowding_of(clues.scope, alike)
+        summary = f"Timings of {alike.name} {shape}."
+        verdict = f". They move with {listed(causes, 5)}." if causes else f". {_NO_CAUSE}"
+        median, slowest = map(format_duration, np.quantile(durations, (0.5, 1)))
+        spread = (
+            f"Of {len(durations):,} timed launches, the median took {median}, the worst {slowest}."
+        )
+        message, evidence = summary[:-1] + verdict, (spread, *grounds, *filter(None, [crowding]))
         if crowding and not causes:
-            facts = crowding, f"Timings of {name} {shape}."
-            crowded.setdefault(because, {})[kernel.operation.name] = replace(
-                finding, evidence=facts
-            )
-        else:
-            yield finding
-    for because, findings in crowded.items():
-        yield _with_one_cause(findings, because)
+            verdict, grounds = _MOST_LIKELY.format(because), [crowding]
+            message = f"Timings of {alike.name} are irregular{verdict}"
+            evidence = crowding, summary
+        stake_ns = (usual - np.quantile(usual, 0.1)) @ alike.launches.events["weight"]
+        when = extent(alike.launches.events)
+        finding = Finding(IRREGULAR_TIMINGS, message, evidence, *when, stake_ns, kernel.operation)
+        finding = finding.at(clues.place_of(alike.launches))
+        named.update(causes)
+        by_verdict.setdefault(verdict, []).append(_Upset(finding, summary, tuple(grounds)))
+    if named & {_STEAL.name, _COMPETITION.name}:
+        # The same cause, on weaker evidence.
+        by_verdict.pop(_MOST_LIKELY.format(_OVERSUBSCRIBED), None)
+    for verdict, upsets in by_verdict.items():
+        yield _with_one_cause(upsets, verdict) if len(upsets) > 1 else upsets[0].finding
 
 
-def _with_one_cause(findings: dict[str, Finding], because: str) -> Finding:
-    """One cause gets one finding, however many kernels it upset."""
-    first, *others = each = list(findings.values())
+def _with_one_cause(upsets: list[_Upset], verdict: str) -> Finding:
+    upsets.sort(key=lambda upset: -upset.finding.stake_ns)
+    first, *_ = each = [upset.finding for upset in upsets]
+    names = [finding.operation.name for finding in each if finding.operation]
+    site = first.site if all(finding.site == first.site for finding in each) else None
+    summaries = [
+        f"{summary} It is launched at {finding.site}." if finding.site and not site else summary
+        for finding, summary, _ in upsets[:_MOST_DESCRIBED]
+    ]
+    grounds = upsets[0].grounds
+    if any(upset.grounds != grounds for upset in upsets):
+        grounds = (f"For {short(names[0])}: {' '.join(grounds)}",) if grounds else ()
     return replace(
         first,
-        message=f"Timings of {listed(list(findings))} are irregular, most likely because"
-        f" {because}.",
-        evidence=(*first.evidence, *(finding.evidence[-1] for finding in others[:2])),
+        message=f"Timings of {listed(names)} are irregular{verdict}",
+        evidence=(*grounds, *summaries),
         start_ns=min(finding.start_ns for finding in each),
         end_ns=max(finding.end_ns for finding in each),
         stake_ns=sum(finding.stake_ns for finding in each),
+        site=site,
+        phases=tuple(p for p in first.phases if all(p in finding.phases for finding in each)),
     )
 
 
@@ -242,7 +241,8 @@ def _crowding_of(scope: Scope, alike: Alike) -> tuple[str, str]:
         readings = scope.readings(crowding.metric_id)
         places = reading_of(alike.launches, readings)
         percents = readings.values[places[places >= 0]]
-        if len(percents) and percents.mean() >= crowding.least:
+        # By the median too, or one bad second would be blamed for all the rest.
+        if len(percents) and min(percents.mean(), np.median(percents)) >= crowding.least:
             evidence = crowding.evidence.format(f"{percents.mean():.0f}%")
             return f"{evidence} meanwhile ({crowding.metric_id}).", crowding.verdict
     return "", ""
@@ -294,6 +294,15 @@ def _link(
     values, means = values[used], means[used]
     if len(values) < 6:
         return None
+    # It must hold without the slowest reading, and without the most extreme, as well as with them.
+    links = [
+        _correlate(np.delete(values, dropped), np.delete(means, dropped), suspect, metric_id)
+        for dropped in ([], [means.argmax()], [(values * suspect.sign).argmax()])
+    ]
+    return links[0] if all(links) else ""
+
+
+def _correlate(values: Floats, means: Floats, suspect: _Suspect, metric_id: str) -> str:
     order = np.argsort(values * suspect.sign)
     easy, hard = order[: len(order) // 3], order[-(len(order) // 3) :]
     change = abs(values[hard].mean() - values[easy].mean())

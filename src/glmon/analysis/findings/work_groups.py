@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmon.analysis.detail import local_keys, size_label, size_of
+from glmon.analysis.detail import FEWEST_TO_COMPARE, size_label, size_of
 from glmon.analysis.findings.clues import (
     CACHE_MISSES,
     Alike,
@@ -19,19 +19,22 @@ from glmon.analysis.findings.clues import (
     why_unmeasured,
 )
 from glmon.analysis.hardware import CPU
+from glmon.analysis.launches import local_keys
 from glmon.analysis.readings import amount_within, lengths_ns
 from glmon.analysis.scope import Scope
 from glmon.model.clock import SECOND
 from glmon.model.events import Device
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_duration, format_value, listed, short, times
+from glmon.model.quantities import format_duration, format_value, listed, times
 from glmon.model.timeline import Readings
 
-_FEWEST_LAUNCHES = 3
 _MOST_SIZES = 64
 _MOST_LISTED = 8
+_MOST_TIED = 4
 _CLEARLY_SLOWER = 1.1
 _FALLING_OFF = 1.25
+#: Of a kernel's time, for the sizes of some of its launches to be worth comparing.
+_LEAST_SHARE = 0.1
 
 
 class _Size(NamedTuple):
@@ -56,46 +59,60 @@ class _Size(NamedTuple):
 
 def work_group_size(clues: Clues) -> Iterator[Finding]:
     for kernel in clues.main_kernels():
-        alike = alike_launches(clues, kernel.operation)
-        sizes = _sizes(alike) if alike else []
-        if alike is None or len(sizes) < 2:
-            continue
-        best = min(sizes, key=lambda size: size.median_ns)
-        slower = [size for size in sizes if size.slower_than(best, _CLEARLY_SLOWER)]
-        tied = [size for size in sizes if size not in slower]
-        largest_good = tied[-1]
-        beyond = [size for size in sizes if largest_good.items and size.items > largest_good.items]
-        worst = max(beyond, key=lambda size: size.median_ns, default=best)
-        falls_off = worst.slower_than(best, _FALLING_OFF)
-        if not falls_off:
-            worst = max(sizes, key=lambda size: size.median_ns)
-        if len(tied) > 1 and not worst.slower_than(best, _FALLING_OFF):
-            continue
-        name = short(kernel.operation.name) + alike.qualifier
-        if len(tied) == 1:
-            runner_up = min(slower, key=lambda size: size.median_ns)
-            message = (
-                f"{name} is fastest with work-groups of {best.label}:"
-                f" {format_duration(best.median_ns)} a launch, against"
-                f" {format_duration(runner_up.median_ns)} for the next best, {runner_up.label}."
-            )
-        else:
-            labels = listed([size.label for size in tied], 4, "or")
-            message = f"{name} is fastest with work-groups of {labels}, with no clear winner."
-        loss = f"{worst.label} takes {times(worst.median_ns / best.median_ns)} as long."
-        if falls_off:
-            message += f" Past {largest_good.label} it falls off: {loss}"
-        elif len(tied) > 1:
-            message += f" {loss}"
-        evidence = [_medians(sizes), *_memories(clues.scope, alike.hardware.device)]
-        evidence.append(_cache_verdict(clues.scope, alike, best, worst))
-        stake_ns = sum((size.median_ns - best.median_ns) * size.launches for size in sizes)
-        when = extent(alike.launches.events)
-        # Ahead of the irregular timings that it explains.
-        stake_ns = max(stake_ns, kernel.total_ns or 0)
-        yield Finding(
-            "work_group_size", message, tuple(evidence), *when, stake_ns, kernel.operation
+        sets = list(alike_launches(clues, kernel.operation))
+        times_ns = [alike.launches.durations_ns @ alike.launches.events["weight"] for alike in sets]
+        for alike, time_ns in zip(sets, times_ns, strict=True):
+            if time_ns >= _LEAST_SHARE * sum(times_ns) and len(sizes := _sizes(alike)) > 1:
+                yield from _compare(clues, alike, sizes, time_ns)
+                break
+
+
+def _compare(clues: Clues, alike: Alike, sizes: list[_Size], time_ns: float) -> Iterator[Finding]:
+    best = min(sizes, key=lambda size: size.median_ns)
+    slower = [size for size in sizes if size.slower_than(best, _CLEARLY_SLOWER)]
+    tied = [size for size in sizes if size.median_ns < _CLEARLY_SLOWER * best.median_ns]
+    # These seem slower, so they are not called fastest; nor do their timings prove them slower.
+    unsure = [size for size in sizes if size not in slower and size not in tied]
+    if not slower:
+        return
+    largest_good = max(tied + unsure, key=lambda size: size.items)
+    beyond = [size for size in slower if size.items > largest_good.items > 0]
+    worst = max(beyond, key=lambda size: size.median_ns, default=best)
+    falls_off = largest_good in tied and worst.slower_than(best, _FALLING_OFF)
+    if not falls_off:
+        worst = max(slower, key=lambda size: size.median_ns)
+    has_winner = len(slower) == len(sizes) - 1
+    if not has_winner and not worst.slower_than(best, _FALLING_OFF):
+        return
+    if has_winner:
+        runner_up = min(slower, key=lambda size: size.median_ns)
+        message = (
+            f"{alike.name} is fastest with work-groups of {best.label}:"
+            f" {format_duration(best.median_ns)} a launch, against"
+            f" {format_duration(runner_up.median_ns)} for the next best, {runner_up.label}."
         )
+    else:
+        if len(tied) > _MOST_TIED:
+            tied.sort(key=lambda size: size.median_ns)
+        labels = listed([size.label for size in tied], _MOST_TIED, "or")
+        others = listed([size.label for size in unsure], _MOST_TIED, "or")
+        doubt = (
+            f"though timings vary too much to rule out {others}"
+            if unsure
+            else "with no clear winner"
+        )
+        message = f"{alike.name} is fastest with work-groups of {labels}, {doubt}."
+    loss = f"{worst.label} takes {times(worst.median_ns / best.median_ns)} as long."
+    if falls_off:
+        message += f" Past {largest_good.label} it falls off: {loss}"
+    elif not has_winner:
+        message += f" {loss}"
+    evidence = [_medians(sizes), *_memories(clues.scope, alike.hardware.device)]
+    evidence.append(_cache_verdict(clues.scope, alike, best, worst))
+    when = extent(alike.launches.events)
+    yield Finding("work_group_size", message, tuple(evidence), *when, time_ns, alike.operation).at(
+        clues.place_of(alike.launches)
+    )
 
 
 def _sizes(alike: Alike) -> list[_Size]:
@@ -105,7 +122,7 @@ def _sizes(alike: Alike) -> list[_Size]:
     sizes = []
     for index in np.argsort(-counts)[:_MOST_SIZES]:
         count = int(counts[index])
-        if count >= _FEWEST_LAUNCHES:
+        if count >= FEWEST_TO_COMPARE:
             ordered = np.sort(np.maximum(durations[keys == found[index]], 1))
             # Neighbouring launches share their luck, so many count as no more than this.
             reach = min(1 / math.sqrt(min(count, 100)), 0.5)
@@ -141,7 +158,7 @@ def _cache_verdict(scope: Scope, alike: Alike, best: _Size, worst: _Size) -> str
         return f"{unconfirmed}: cache counters are not available ({reason})."
     at_best, at_worst = (_misses_per_launch(scope, alike, size) for size in (best, worst))
     if not at_best or not at_worst:
-        return f"{unconfirmed}: no reading covers one size alone. Try a shorter --interval."
+        return f"{unconfirmed}: too few readings cover one size alone. Try a shorter --interval."
     verdict = "not the cause"
     if at_worst >= 1.5 * at_best:
         more_often = at_worst / worst.median_ns >= 1.2 * at_best / best.median_ns
@@ -160,7 +177,8 @@ def _misses_per_launch(scope: Scope, alike: Alike, size: _Size) -> float | None:
     work = Readings(events["start_ns"], events["end_ns"], events["weight"].astype(np.float64))
     work_ns, lengths = amount_within(work, *readings[:2]), lengths_ns(readings)
     filled = work_ns >= 0.7 * lengths
-    if not filled.any():
+    if filled.sum() < 2:
         return None
-    misses = readings.values[filled] @ lengths[filled] / SECOND
-    return float(misses / work_ns[filled].sum() * size.median_ns)
+    misses = readings.values[filled] * lengths[filled] / SECOND
+    rate = np.quantile(misses / work_ns[filled], 0.5, method="lower")
+    return float(rate * size.median_ns)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmon.analysis.detail import Detail, local_keys, size_label, size_of
+from glmon.analysis.detail import Detail, size_label, size_of
 from glmon.analysis.failures import failure_times
+from glmon.analysis.launches import local_keys
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.model.clock import SECOND
@@ -265,7 +266,8 @@ def _detail(view: RunView, detail: Detail) -> dict[str, Any]:
     slowest = [first + durations[first : first + stride].argmax() for first in firsts]
     kept = np.union1d(firsts, slowest).astype(np.intp)
     keys = local_keys(launches.events[kept])
-    order = [size.label for size in detail.work_sizes]
+    # Colours by size would pass one build off as another.
+    order = [size.label for size in detail.work_sizes if not size.build]
     labels = np.array([size_label(size_of(key)) for key in keys.tolist()])
     groups = [(label, labels == label) for label in order] if len(order) <= _COLOURS else []
     edges_ns, counts = detail.histogram

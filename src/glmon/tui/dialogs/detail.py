@@ -228,15 +228,16 @@ def _framed(title: str, chart: Cells, top: str, ticks: Sequence[str], ink: Ink) 
 
 def work_size_table(detail: Detail, width: int, ink: Ink) -> list[Line]:
     sizes = detail.work_sizes
-    fastest = min(sizes, key=lambda size: size.p50_ns)
+    slowest_first = sorted(sizes, key=lambda size: -size.p50_ns)
+    fastest = {size.build: size for size in slowest_first}
     longest_ns = max(size.p95_ns for size in sizes) or 1
 
     def label(size: WorkSize, _: int) -> Line:
-        best = size is fastest and len(sizes) > 1
+        best = size is fastest[size.build] and len(sizes) > 1
         return [(size.label, (inks.GOOD if best else inks.TEXT) | inks.BOLD)]
 
     def relative(size: WorkSize, _: int) -> Line:
-        if size is fastest:
+        if size is fastest[size.build]:
             return [("fastest" if len(sizes) > 1 else "", inks.GOOD)]
         return [(f"{size.relative:,.2f}×" if size.relative else UNKNOWN, inks.TEXT)]
 

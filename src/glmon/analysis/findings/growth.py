@@ -1,0 +1,256 @@
+"""Device memory that grows for as long as a program works."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from glmon.analysis.findings.clues import Clues, Finding
+from glmon.analysis.findings.places import Place, phases_of
+from glmon.analysis.kernels import Rows
+from glmon.analysis.launches import enqueued_ns, pids_of
+from glmon.analysis.readings import Floats, Integers
+from glmon.analysis.scope import Scope
+from glmon.analysis.sites import counted as rows_by_subject
+from glmon.analysis.sites import place_of, site_of
+from glmon.model.calls import Allocation, Frame, Site
+from glmon.model.clock import SECOND
+from glmon.model.events import Kind
+from glmon.model.metrics import Unit
+from glmon.model.quantities import counted, format_duration, format_value, short
+
+_LEAST_BYTES = 64 * 1024
+#: The least that was held must rise from each of this many parts of the growth to the next.
+_PARTS = 6
+#: Of allocations, and of launches of one kernel meanwhile.
+_FEWEST = 8
+#: It has levelled off if more than this share of the work came after it last grew.
+_AFTERWARDS = 0.2
+#: Where there are no kernels to go by.
+_SHORTEST_NS = 2 * SECOND
+_MOST_SITES = 32
+
+
+class _Source(NamedTuple):
+    pid: int
+    kind: str
+    place: Frame | None
+
+
+class _Growth(NamedTuple):
+    start_ns: int
+    end_ns: int
+    #: What was held at those two times.
+    from_bytes: float
+    to_bytes: float
+    objects: int
+    phases: tuple[str, ...]
+
+    @property
+    def bytes(self) -> float:
+        return self.to_bytes - self.from_bytes
+
+
+class _Level(NamedTuple):
+    """What one source holds. A count's change is taken to be spread evenly over its time."""
+
+    times_ns: Integers
+    bytes: Floats
+    objects: Floats
+
+    def at(self, times_ns: Integers, values: Floats) -> Floats:
+        origin_ns = self.times_ns[0]
+        found: Floats = np.interp(times_ns - origin_ns, self.times_ns - origin_ns, values)
+        return found
+
+    def lowest(self, edges_ns: Integers) -> Floats:
+        """Between each edge and the next."""
+        at_edges = self.at(edges_ns, self.bytes)
+        parts = np.split(self.bytes, self.times_ns.searchsorted(edges_ns, "right"))[1:-1]
+        inside = [part.min(initial=np.inf) for part in parts]
+        return np.minimum(np.minimum(at_edges[:-1], at_edges[1:]), inside)
+
+
+def memory_growth(clues: Clues) -> Iterator[Finding]:
+    scope = clues.scope
+    sources = _sources(scope)
+    if not sources:
+        return
+    events = clues.launches.events
+    kernels = events[scope.is_of_kind(events["operation"], Kind.KERNEL)]
+    kernels = kernels[np.argsort(enqueued_ns(kernels), kind="stable")]
+    pids = pids_of(scope, kernels)
+    earlier = scope.timeline.counts(None, scope.start_ns) if scope.limits[0] else scope.counts[:0]
+    largest = sorted(sources, key=lambda each: -np.maximum(sources[each][1]["amount"], 0).sum())
+    grown = {}
+    for source in largest[:_MOST_SITES]:
+        rows = sources[source][1]
+        before = earlier[np.isin(earlier["subject"], rows["subject"])]
+        held = int(before["amount"][pids_of(scope, before) == source.pid].sum())
+        if growth := _growth(scope, source.pid, rows, held, kernels[pids == source.pid]):
+            grown[source] = growth
+    for source, growth in grown.items():
+        # Only some stacks are taken of quick allocations. The sites that grow share the rest.
+        rest = grown.get(source._replace(place=None))
+        sited = sum(g.bytes for s, g in grown.items() if s.place and s[:2] == source[:2])
+        if source.place or not sited:
+            more = growth.bytes / sited if rest and source.place else 0
+            yield _finding(scope, source, *sources[source], growth, rest if more else None, more)
+
+
+def _sources(scope: Scope) -> dict[_Source, tuple[Site | None, Rows]]:
+    subjects = scope.timeline.subjects
+    ids = [each.id for each in subjects.values() if isinstance(each, Allocation)]
+    chunks = scope.timeline.counts_over_time(*scope.limits) if ids else ()
+    counts = np.concatenate([scope.counts[:0], *(c[np.isin(c["subject"], ids)] for c in chunks)])
+    counts = counts[counts["start_ns"] >= (scope.limits[0] or 0)]
+    sites: dict[_Source, Site | None] = {}
+    parts: dict[_Source, list[Rows]] = defaultdict(list)
+    for allocation, rows in rows_by_subject(Allocation, subjects, counts):
+        site, pids = site_of(subjects, allocation.site), pids_of(scope, rows)
+        for pid in np.unique(pids[pids != 0]).tolist():
+            source = _Source(pid, allocation.kind, place_of(site) if site else None)
+            sites.setdefault(source, site)
+            parts[source].append(rows[pids == pid])
+    return {source: (site, np.concatenate(parts[source])) for source, site in sites.items()}
+
+
+def _level(rows: Rows, held: int) -> _Level:
+    rows = rows[np.argsort(rows["end_ns"], kind="stable")]
+    times_ns = np.maximum.accumulate(
+        np.column_stack((rows["start_ns"] - 1, rows["end_ns"])).ravel()
+    )
+    sizes, objects = (
+        np.cumsum(np.column_stack((np.zeros(len(rows)), rows[name])))
+        for name in ("amount", "number")
+    )
+    return _Level(times_ns, held + sizes, objects)
+
+
+def _growth(scope: Scope, pid: int, rows: Rows, held: int, kernels: Rows) -> _Growth | None:
+    """Over all the time until its peak, or else over the latter part of that."""
+    level = _level(rows, held)
+    first_ns = int(level.times_ns[0]) + 1
+    peak_ns, peak = int(level.times_ns[level.bytes.argmax()]), float(level.bytes.max())
+    if peak - held < _LEAST_BYTES:
+        return None
+    rising = rows[(rows["amount"] > 0) & (rows["start_ns"] <= peak_ns)]
+    for skipped in (0, 0.5, 0.75):
+        start_ns = first_ns + int(skipped * (peak_ns - first_ns))
+        latter = rising[rising["end_ns"] >= start_ns]
+        phases = phases_of(scope, latter, latter["amount"])
+        edges_ns = _edges(scope, pid, _in_phases(scope, kernels, phases), start_ns, peak_ns)
+        if edges_ns is not None and _is_steady(level, edges_ns, start_ns, peak_ns):
+            ends_ns = np.array([edges_ns[0], peak_ns])
+            objects = round(np.diff(level.at(ends_ns, level.objects))[0])
+            if max(objects, len(latter)) >= _FEWEST:
+                from_bytes = float(level.at(ends_ns, level.bytes)[0])
+                return _Growth(int(edges_ns[0]), peak_ns, from_bytes, peak, objects, phases)
+    return None
+
+
+def _is_steady(level: _Level, edges_ns: Integers, start_ns: int, peak_ns: int) -> bool:
+    floors = np.append(level.lowest(edges_ns), level.bytes.max())
+    steps, grown = np.diff(floors), floors[-1] - floors[0]
+    even = grown / _PARTS
+    if grown < _LEAST_BYTES or steps.min() < 0.2 * even or steps[-2:].mean() < 0.6 * even:
+        return False
+    earlier = level.bytes[level.times_ns < start_ns - 1]
+    if not len(earlier):
+        return True
+    # The last tooth of a saw starts lower than the one before it ended, and the tail of a curve
+    # that levels off is flatter than what came just before.
+    just_before = level.at(np.array([start_ns - (peak_ns - start_ns) // 2, start_ns]), level.bytes)
+    return bool(earlier.max() <= floors[0] + even and np.ptp(just_before) <= 0.6 * grown)
+
+
+def _edges(scope: Scope, pid: int, kernels: Rows, start_ns: int, end_ns: int) -> Integers | None:
+    """Cuts the growth into parts with equal work. None if the same work went on without it.
+
+    Work, unlike time, tells a leak in a short loop from a burst at start-up, and a loop that has
+    ended from a pool that is full.
+    """
+    at_ns = enqueued_ns(kernels)
+    during, later = (at_ns >= start_ns) & (at_ns <= end_ns), at_ns > end_ns
+    launches = np.bincount(kernels["operation"][during], kernels["weight"][during])
+    looped = np.isin(kernels["operation"], np.flatnonzero(launches >= _FEWEST))
+    if looped.any():
+        so_far = np.cumsum(kernels["weight"][looped & during])
+        afterwards = kernels["weight"][looped & later].sum()
+        if afterwards > _AFTERWARDS * (so_far[-1] + afterwards):
+            return None
+        places = so_far.searchsorted(np.linspace(0, so_far[-1], _PARTS + 1))
+        return at_ns[looped & during][places]
+    last_ns = max(
+        (min(life.end_ns or scope.end_ns, scope.end_ns) for life in scope.lives if life.pid == pid),
+        default=scope.end_ns,
+    )
+    length_ns = end_ns - start_ns
+    if (
+        during.any()
+        or later.any()
+        or length_ns < max(_SHORTEST_NS, (last_ns - end_ns) / _AFTERWARDS)
+    ):
+        return None
+    return start_ns + np.arange(_PARTS + 1) * length_ns // _PARTS
+
+
+def _in_phases(scope: Scope, events: Rows, phases: tuple[str, ...]) -> Rows:
+    """All of them if none is: a program may allocate in one range and launch in the next."""
+    for depth in range(len(phases), 0, -1):
+        wanted = set(phases[:depth])
+        ids = [each.id for each in scope.timeline.variants.values() if wanted <= set(each.phases)]
+        if len(inside := events[np.isin(events["variant"], ids)]):
+            return inside
+    return events
+
+
+def _finding(
+    scope: Scope,
+    source: _Source,
+    site: Site | None,
+    rows: Rows,
+    growth: _Growth,
+    rest: _Growth | None,
+    share_of_rest: float,
+) -> Finding:
+    size, objects = growth.bytes, growth.objects
+    start_ns, end_ns = growth.start_ns, growth.end_ns
+    if rest:
+        size += share_of_rest * rest.bytes
+        objects += round(share_of_rest * rest.objects)
+        start_ns, end_ns = min(start_ns, rest.start_ns), max(end_ns, rest.end_ns)
+    queue = scope.timeline.queues.get(int(rows["queue"][0]))
+    about = "about " if rest else ""
+    message = (
+        f"The device memory of {short(queue.program) if queue else 'a program'} grew steadily, by"
+        f" {about}{_size(size)} in {format_duration(end_ns - start_ns)}, and did not level off."
+        " It may be a leak."
+    )
+    noun = source.kind if source.kind.islower() else f"{source.kind} allocation"
+    evidence = []
+    if objects > 0:
+        evidence.append(
+            f"It allocated {about}{counted(objects, noun)} more than it released, of"
+            f" {_size(size / objects)} on average."
+        )
+    if rest:
+        evidence.append("It allocated too fast for each call's site to be taken.")
+    else:
+        evidence.append(
+            f"What it held in such {noun}s went from {_size(growth.from_bytes)} to"
+            f" {_size(growth.to_bytes)}."
+        )
+    if (released := -rows["amount"][rows["start_ns"] > growth.end_ns].sum()) >= growth.bytes / 2:
+        evidence.append(f"It released {_size(released)} of them only afterwards.")
+    finding = Finding(
+        "memory_growth", message, tuple(evidence), start_ns, end_ns, end_ns - start_ns
+    )
+    return finding.at(Place(site, growth.phases))
+
+
+def _size(size: float) -> str:
+    return format_value(size, Unit.BYTES)
