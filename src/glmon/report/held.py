@@ -26,7 +26,8 @@ def holders(rows: Sequence[ProgramRow]) -> list[ProgramRow]:
 
 
 def held_title(row: ProgramRow, subject: str) -> str:
-    return f"{subject} held {format_bytes(row.held_bytes)} of device memory {row.held_when}"
+    what = "the phase's device memory" if row.in_phase else "device memory"
+    return f"{subject} held {format_bytes(row.held_bytes)} of {what} {row.held_when}"
 
 
 def named_holdings(row: ProgramRow) -> list[Holding]:

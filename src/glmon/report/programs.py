@@ -11,12 +11,12 @@ import numpy as np
 
 from glmon.analysis.device_memory import Holding, holdings
 from glmon.analysis.kernels import Rows, total_ns
-from glmon.analysis.scope import Scope
 from glmon.analysis.sites import site_of
+from glmon.analysis.study import Study
 from glmon.model.batch import Outcome
 from glmon.model.calls import Life, Site
 from glmon.model.endings import signal_name
-from glmon.model.events import Kind
+from glmon.model.events import NEVER_NS, Kind
 from glmon.model.quantities import UNKNOWN, counted, format_duration, short
 from glmon.report.columns import Notation, ReportColumn, format_bytes
 
@@ -49,6 +49,8 @@ class ProgramRow:
     held: tuple[Holding, ...] = ()
     #: Whether the range ends before what is last known of it.
     outlasts_range: bool = False
+    #: Whether `held` is only what was allocated in one phase.
+    in_phase: bool = False
 
     @property
     def label(self) -> str:
@@ -84,11 +86,8 @@ class ProgramRow:
         return "until it ended" if self.has_ended else "when last seen"
 
 
-def program_rows(scope: Scope, outcome: Outcome | None, *, narrowed: bool) -> list[ProgramRow]:
-    """That under `glmon run` first, and then the others as they started.
-
-    `narrowed` says that the scope has only some of their allocations.
-    """
+def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
+    """That under `glmon run` first, and then the others as they started."""
     timeline, lives = scope.timeline, scope.lives
     # One process has a life for each program that it becomes, and ends as the last.
     own = [s for s in timeline.subjects.values() if isinstance(s, Life)] if outcome else []
@@ -105,9 +104,9 @@ def program_rows(scope: Scope, outcome: Outcome | None, *, narrowed: bool) -> li
     rows = []
     for life, timed, its in zip(lives, timings, counts, strict=True):
         held = holdings(timeline, its, np.unique(its["queue"]).tolist())
-        outlasts = scope.end_ns < min(life.end_ns or scope.last_ns, scope.last_ns)
+        outlasts = (scope.limits[1] or NEVER_NS) < min(life.end_ns or NEVER_NS, scope.last_ns)
         rest = (life.device_bytes or 0) - sum(each.bytes for each in held)
-        if rest > 0 and not (outlasts or narrowed):
+        if rest > 0 and not outlasts and scope.phase is None:
             held = sorted(
                 [*held, Holding("", None, 0, rest, False, (), ())], key=lambda h: -h.bytes
             )
@@ -125,6 +124,7 @@ def program_rows(scope: Scope, outcome: Outcome | None, *, narrowed: bool) -> li
                 kernels=KernelTime(time_ns, time_ns / all_ns if all_ns else None, sampled),
                 held=tuple(held),
                 outlasts_range=outlasts,
+                in_phase=scope.phase is not None,
             )
         )
     if outcome:

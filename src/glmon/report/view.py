@@ -99,7 +99,7 @@ class RunView(Study):
     @cached_property
     def programs(self) -> list[ProgramRow]:
         """That under `glmon run` first, and then the traced ones as they started."""
-        return program_rows(self, self.outcome, narrowed=False)
+        return program_rows(self, self.outcome)
 
     @cached_property
     def traced_programs(self) -> list[ProgramRow]:

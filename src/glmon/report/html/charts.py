@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.detail import Detail, size_label, size_of
-from glmon.analysis.failures import failure_times
+from glmon.analysis.kernels import Rows
 from glmon.analysis.launches import local_keys
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.model.clock import SECOND
-from glmon.model.events import Kind, Operation
+from glmon.model.events import EVENT_FIELDS, Flag, Kind, Operation
 from glmon.model.metrics import ONE_CPU, Metric, Quality
 from glmon.model.timeline import Readings, Series, Window
-from glmon.report import faults
+from glmon.report.html.fault_marks import fault_marks
 from glmon.report.html.program_charts import ProgramChart, program_charts
 from glmon.report.view import RunView
 
@@ -31,7 +29,6 @@ _SHARED_LANES = {
     "(host waits)": (Kind.WAIT,),
 }
 _MOST_PHASE_LANES = 8
-_MOST_FAULT_MARKS = 2_000
 _MOST_SPANS = 60_000
 _MOST_POINTS = 2_000
 #: Of the readings that devices took between samples: for one chart, and for one host's together.
@@ -67,7 +64,7 @@ def host_charts(view: RunView) -> dict[str, Any]:
     return {
         "range": _seconds(view, np.array([view.start_ns, view.end_ns])),
         "lanes": _lanes(view),
-        "faults": _fault_marks(view),
+        "faults": fault_marks(view),
         "metrics": [*_metrics(view), *(_program_chart(view, c) for c in program_charts(view))],
         "markers": [
             {"time": view.elapsed_s(marker.time_ns), "note": marker.note}
@@ -112,9 +109,8 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
     lane_of[view.is_of_kind(ids, Kind.PHASE)] = len(names) - 1
     lane_of[[phase.id for phase in longest]] = range(first_phase, first_phase + len(longest))
 
-    events = view.launches.events
-    few = view.launches.complete and len(events) <= _MOST_SPANS
-    if exact := few and bool((events["weight"] == 1).all()):
+    events = _every_event(view)
+    if events is not None:
         lanes = lane_of[events["operation"]]
         starts_ns, ends_ns, fills = events["start_ns"], events["end_ns"], np.ones(len(events))
     else:
@@ -129,7 +125,7 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
         {
             "name": name,
             "isPhase": lane >= first_phase,
-            "exact": exact,
+            "exact": events is not None,
             "colour": colours[named[lane]] if lane < len(named) else None,
             "onDevice": lane <= len(named),
             "starts": _seconds(view, starts_ns[mine]),
@@ -143,27 +139,17 @@ def _lanes(view: RunView) -> list[dict[str, Any]]:
     return sorted(drawn, key=lambda lane: min(lane["starts"]) if lane["isPhase"] else np.inf)
 
 
-def _fault_marks(view: RunView) -> list[dict[str, Any]]:
-    """When calls failed and programs crashed. Of very many, the first in each short stretch."""
-    marks: dict[tuple[str, int], int] = {}
-    step_ns = (view.end_ns - view.start_ns) // _MOST_FAULT_MARKS + 1
-    for failure, rows in failure_times(view.timeline, *view.limits):
-        times_ns = np.union1d(rows["start_ns"], rows["end_ns"])
-        times_ns = times_ns[(times_ns >= view.start_ns) & (times_ns <= view.end_ns)]
-        steps, firsts = np.unique(times_ns // step_ns, return_index=True)
-        label = f"{failure.call}: {faults.error_name(failure)}"
-        for step, time_ns in zip(steps.tolist(), times_ns[firsts].tolist(), strict=True):
-            marks.setdefault((label, step), time_ns)
-    by_label: dict[tuple[str, bool], list[int]] = defaultdict(list)
-    for (label, _), time_ns in marks.items():
-        by_label[label, False].append(time_ns)
-    for row in chain(*faults.crashes(view.traced_programs)):
-        if row.life and row.life.end_ns:
-            by_label[f"{row.name}: {row.ending}", True].append(row.life.end_ns)
-    return [
-        {"name": label, "isCrash": is_crash, "times": _seconds(view, np.sort(times_ns))}
-        for (label, is_crash), times_ns in by_label.items()
-    ]
+def _every_event(view: RunView) -> Rows | None:
+    """None if they are too many, or some stand for others or are gone. A failed build is one."""
+    timed = sum(item.timed for item in view.stats)
+    if timed > _MOST_SPANS:
+        return None
+    chunks = view.timeline.events(view.start_ns, view.end_ns + 1)
+    events = np.concatenate([np.zeros(0, EVENT_FIELDS), *chunks])
+    failed = events["flags"] & Flag.FAILED.value != 0
+    events = events.compress(~failed | (events["end_ns"] > events["start_ns"]))
+    exact = (events["weight"] == 1) & (events["flags"] & Flag.SUMMARY.value == 0)
+    return events if len(events) >= timed and exact.all() else None
 
 
 def _metrics(view: RunView) -> list[dict[str, Any]]:
