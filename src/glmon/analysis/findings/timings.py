@@ -97,7 +97,7 @@ class _Upset(NamedTuple):
 def irregular_timings(clues: Clues) -> Iterator[Finding]:
     """One cause gets one finding, however many kernels it upset."""
     by_verdict: dict[str, list[_Upset]] = {}
-    named: set[str] = set()
+    by_other_work: set[str] = set()
     for kernel in clues.main_kernels():
         alike = next(alike_launches(clues, kernel.operation), None)
         if alike is None or len(alike.launches.events) < _FEWEST_LAUNCHES:
@@ -128,11 +128,13 @@ def irregular_timings(clues: Clues) -> Iterator[Finding]:
         when = extent(alike.launches.events)
         finding = Finding(IRREGULAR_TIMINGS, message, evidence, *when, stake_ns, kernel.operation)
         finding = finding.at(clues.place_of(alike.launches))
-        named.update(causes)
+        if causes and set(causes) <= {_STEAL.name, _COMPETITION.name}:
+            by_other_work.add(verdict)
         by_verdict.setdefault(verdict, []).append(_Upset(finding, summary, tuple(grounds)))
-    if named & {_STEAL.name, _COMPETITION.name}:
-        # The same cause, on weaker evidence.
-        by_verdict.pop(_MOST_LIKELY.format(_OVERSUBSCRIBED), None)
+    if crowded := by_verdict.get(_MOST_LIKELY.format(_OVERSUBSCRIBED)):
+        # The same cause, on firmer evidence.
+        for verdict in sorted(by_other_work):
+            crowded += by_verdict.pop(verdict)
     for verdict, upsets in by_verdict.items():
         yield _with_one_cause(upsets, verdict) if len(upsets) > 1 else upsets[0].finding
 
