@@ -12,7 +12,7 @@ import pytest
 from glmon.model.events import MAX_ID
 from glmon.trace import claims, collector
 from glmon.trace.folder import FolderWatch
-from glmon.trace.ring.follower import OVERFLOW_ID, IdPool
+from glmon.trace.ring.ids import OVERFLOW_ID, IdPool
 from tests.support.tracing import run_traced, start_traced
 from tests.support.waiting import wait_for
 

@@ -216,7 +216,7 @@ def test_programs_can_be_linked_where_the_shim_is_on_the_path(cuda_loader, tmp_p
 
 def listed_calls():
     calls = re.findall(
-        r"^CALL\((\w+), (\w+), (.*)\)", read_sources()["opencl/shim/shim.def"], re.MULTILINE
+        r"^CALL\(\d+, (\w+), (\w+), (.*)\)", read_sources()["opencl/signatures.def"], re.MULTILINE
     )
     return {name: (result, types.split(", ")) for result, name, types in calls}
 

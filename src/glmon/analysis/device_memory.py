@@ -13,9 +13,6 @@ from glmon.analysis.sites import counted, place_of, site_of
 from glmon.model.calls import Allocation, Frame, Site
 from glmon.model.timeline import Timeline
 
-#: With fewer live objects than this behind them, sampled sites say too little of the rest.
-_FEWEST_TO_SCALE = 20
-
 
 class Holding(NamedTuple):
     """What one place has allocated, of one kind, and not released."""
@@ -24,7 +21,7 @@ class Holding(NamedTuple):
     site: Site | None
     objects: int
     bytes: int
-    #: It includes a part of what was allocated too fast for each stack to be taken.
+    #: From a sample, since it allocated too fast for each stack to be taken.
     estimated: bool
     #: Those in which most of its bytes were allocated.
     phases: tuple[str, ...]
@@ -40,9 +37,7 @@ def holdings(timeline: Timeline, counts: Rows, queues: Collection[int]) -> list[
         site = site_of(timeline.subjects, allocation.site)
         groups[allocation.kind, place_of(site) if site else None].append((allocation, its))
     found = [held for group in groups.values() if (held := _holding(timeline, group)).bytes > 0]
-    kinds = dict.fromkeys(held.kind for held in found)
-    shared = [held for kind in kinds for held in _shared_out([h for h in found if h.kind == kind])]
-    return sorted(shared, key=lambda held: -held.bytes)
+    return sorted(found, key=lambda held: -held.bytes)
 
 
 def _holding(timeline: Timeline, group: list[tuple[Allocation, Rows]]) -> Holding:
@@ -54,38 +49,7 @@ def _holding(timeline: Timeline, group: list[tuple[Allocation, Rows]]) -> Holdin
         site_of(timeline.subjects, first.site),
         int(rows["number"].sum()),
         int(rows["amount"].sum()),
-        False,
+        any(allocation.estimated and its["amount"].sum() for allocation, its in group),
         variant.phases if variant else (),
         tuple(allocation.id for allocation, _ in group),
     )
-
-
-def _shared_out(alike: list[Holding]) -> list[Holding]:
-    """Gives what has no site to the sites that hold many objects of about its size."""
-    rest = next((held for held in alike if held.site is None and held.objects > 0), None)
-    if rest is None:
-        return alike
-    size = rest.bytes / rest.objects
-    takers = [
-        held
-        for held in alike
-        if held.site and held.objects >= _FEWEST_TO_SCALE
-        if size / 4 <= held.bytes / held.objects <= 4 * size
-    ]
-    if not takers:
-        return alike
-    result = [held for held in alike if held is not rest and held not in takers]
-    objects, size_left, weight = rest.objects, rest.bytes, sum(held.bytes for held in takers)
-    for held in takers:
-        more_objects, more_bytes = objects * held.bytes // weight, size_left * held.bytes // weight
-        result.append(
-            held._replace(
-                objects=held.objects + more_objects,
-                bytes=held.bytes + more_bytes,
-                estimated=True,
-                subjects=held.subjects + rest.subjects,
-            )
-        )
-        objects, size_left = objects - more_objects, size_left - more_bytes
-        weight -= held.bytes
-    return result

@@ -74,16 +74,18 @@ class Failure:
 
 @dataclass(frozen=True)
 class Allocation:
-    """Device memory of one kind from one site. Counted exactly, in objects and bytes.
+    """Device memory of one kind from one site. Counted in objects and bytes, exactly in total.
 
     Releases count against the site that allocated, so the sum of its counts is what is still held.
-    Where a program allocates too fast for every stack to be taken, the rest have `NO_SITE`.
+    Where a program allocates too fast for every stack to be taken, one with a stack stands for
+    others. Those of `NO_SITE` then hold what the estimates miss of the total, over or under.
     """
 
     id: int
     #: "buffer", "image", "SVM", "USM" or "pipe".
     kind: str
     site: int = NO_SITE
+    estimated: bool = False
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ KEYS: dict[type, tuple[str, ...]] = {
         Site: "id frame callers",
         Frame: "file line function module address",
         Failure: "id call code name site kernel probing log",
-        Allocation: "id kind site",
+        Allocation: "id kind site estimated",
         Pause: "id before after before_site after_site",
         Life: "id pid name start_ns end_ns cpu_ns peak_memory_bytes device_bytes peak_device_bytes"
         " exit_status signal crash_site unfinished unfinished_site limits_passed",

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
+from glmon.model.calls import Life, Subject, Subjects
 from glmon.model.clock import Clock
 from glmon.model.events import EVENT, Program, Trace
 from glmon.trace import gaps
@@ -18,9 +19,12 @@ from glmon.trace.claims import ClaimedFolder
 from glmon.trace.folder import RingName, file_tag
 from glmon.trace.gaps import Gaps
 from glmon.trace.notices import Notices
-from glmon.trace.ring.follower import IdPool, News, RingFollower
-from glmon.trace.ring.reader import DamagedRingError, Fact, Ring
+from glmon.trace.ring.definitions import DamagedRingError
+from glmon.trace.ring.follower import RingFollower
+from glmon.trace.ring.ids import IdPools, News
+from glmon.trace.ring.reader import Fact, Ring
 from glmon.trace.ring.shedding import shed
+from glmon.trace.symbols import Symbols
 
 #: The rings of further programs are opened for each read.
 MAX_OPEN_RINGS = 250
@@ -39,6 +43,10 @@ _MAX_POLL_EVENTS = 1 << 19
 _MAX_POLL_ENTRIES = 1 << 15
 _ENTRIES_PER_NAME = 8
 _MAX_RUNNING = 4096
+#: In one trace. The rest wait for the next, since a build's log makes a large one.
+_MAX_SUBJECTS = 256
+#: How long the last poll waits for the names of call sites. Those not found stay addresses.
+_LAST_NAMES_S = 3
 
 #: The bookmark of a ring that has been read to its end.
 _FINISHED = b"."
@@ -72,10 +80,13 @@ class Collector:
         self.has_more = False
         #: Of the last trace. It grows, from one collector to the next too.
         self.serial = 0
+        #: The traced programs that were alive at the last poll. Replaced, never changed.
+        self.lives: tuple[Life, ...] = ()
         self._clock = clock
         self._tag = file_tag(run_tag) if run_tag else None
         self._notices, self._gaps = Notices(self._tag), Gaps(clock)
-        self._operation_ids, self._queue_ids = IdPool(), IdPool()
+        self._pools, self._symbols = IdPools(), Symbols()
+        self._untold: dict[int, Subject] = {}
         self._monitor = os.urandom(8)
         self._keeps_bookmarks = bookmarks is not None
         self._kept_serial = 0 if self._keeps_bookmarks else _ALL_KEPT
@@ -111,7 +122,8 @@ class Collector:
 
         With `last`, what is still unknown when nothing more is left to read counts as missing.
         """
-        if not self._unread:
+        is_only_for_subjects = self.has_more and not self._unread and last == self._round_is_last
+        if not self._unread and not is_only_for_subjects:
             self._begin_round(last)
         news = News()
         ended: list[RingFollower] = []
@@ -119,11 +131,16 @@ class Collector:
             self._visit(self._unread.popleft(), news, ended)
         # Only now, so that no id has two meanings in one trace.
         for follower in ended:
-            follower.release_ids()
+            follower.ids.release()
         self._notices.count_lost(news.lost)
-        self.has_more = bool(self._unread) or last != self._round_is_last
-        if not self._unread:
+        if not self._unread and not is_only_for_subjects:
             self._end_round()
+        self.lives = tuple(f.life.latest for f in self._followers.values() if f.life)
+        waits = self._round_is_last and not self._unread and not is_only_for_subjects
+        named = self._symbols.take(_LAST_NAMES_S if waits else 0)
+        self._untold.update((subject.id, subject) for subject in (*news.subjects, *named))
+        news.subjects = [self._untold.pop(key) for key in list(islice(self._untold, _MAX_SUBJECTS))]
+        self.has_more = bool(self._unread or self._untold) or last != self._round_is_last
         trace = self._trace(news, last and not self.has_more)
         if trace:
             self.serial = time.monotonic_ns()
@@ -144,7 +161,8 @@ class Collector:
 
         False, and at once, if there is something to follow, or no way to hear of a start.
         """
-        return not self._followers and self._last == Trace() and self._claimed.sleep(interrupter)
+        is_idle = not (self._followers or self._symbols.has_news_to_come) and self._last == Trace()
+        return is_idle and self._claimed.sleep(interrupter)
 
     def close(self, *, for_good: bool = True) -> None:
         """Otherwise the rings are kept for a while, for a collector that has its bookmarks."""
@@ -173,7 +191,7 @@ class Collector:
             with suppress(OSError, DamagedRingError):
                 if follower := self._follow(name):
                     try:
-                        follower.skip_to_now()
+                        follower.skip_to_now(but_for_memory=self._tag is None)
                         self._bookmark(name.file, follower.bookmark())
                     finally:
                         self._limit_open_rings(follower)
@@ -207,7 +225,7 @@ class Collector:
         self._gaps.read_to_ns = self._round_began_ns
 
     def _judge_the_run(self) -> None:
-        if self._followers:
+        if any(follower.life for follower in self._followers.values()):
             self._gaps.add(gaps.STILL_RUNNING, self._round_began_ns)
         if bypass := self._notices.bypass():
             self._gaps.add(bypass, 0)
@@ -251,7 +269,7 @@ class Collector:
                 if not alive:
                     self._finish(name)
                 return None
-            follower = RingFollower(name, ring, self._clock, self._operation_ids, self._queue_ids)
+            follower = RingFollower(name, ring, self._clock, self._pools, self._symbols)
         except (OSError, DamagedRingError):
             ring.close()
             raise
@@ -271,16 +289,17 @@ class Collector:
             self._open_rings += 1
         # Asked first: what a dead process wrote is all there by now.
         alive = ring.is_alive()
-        before = len(news.tallies), len(news.events), len(news.queues), news.lost
-        follower.read(news, alive)
+        before = _amounts(news)
+        follower.read(news, alive, self._round_is_last)
         if self.wants_timed_runs and alive and self._claimed.folder:
             ring.renew_lease(self._claimed.folder)
-        self._notices.observe(follower, alive)
+        if follower.life:
+            self._notices.observe(follower, alive)
         if ring.header.facts & Fact.UNCOUNTED:
             self._gaps.open(file, gaps.NO_ROOM)
         else:
             self._gaps.withdraw(file)
-        if before != (len(news.tallies), len(news.events), len(news.queues), news.lost):
+        if before != _amounts(news):
             if self._keeps_bookmarks and alive:
                 self._bookmark(file, follower.bookmark())
             if sum(map(len, news.events)) > _MAX_POLL_EVENTS * EVENT.size:
@@ -331,13 +350,22 @@ class Collector:
             shed=news.shed,
             abandoned=news.abandoned,
             uncounted=self._gaps.take(last),
+            variants=tuple(news.variants.values()),
+            subjects=Subjects.of(news.subjects),
+            counts=tuple(news.counts),
         )
         unchanged, self._last = trace == self._last and not self._endings, state
         return None if unchanged else trace
 
 
 def _entries(news: News) -> int:
-    return len(news.tallies) + len(news.queues) + _ENTRIES_PER_NAME * len(news.operations)
+    names = len(news.operations) + len(news.variants)
+    return len(news.tallies) + len(news.counts) + len(news.queues) + _ENTRIES_PER_NAME * names
+
+
+def _amounts(news: News) -> tuple[int, ...]:
+    """They change if a ring's bookmark has."""
+    return len(news.tallies), len(news.counts), len(news.events), len(news.queues), news.lost
 
 
 def _programs(followers: Iterable[RingFollower]) -> Iterable[Program]:

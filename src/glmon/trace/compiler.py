@@ -19,6 +19,8 @@ LAYER = "libglmon-layer.so"
 #: Numbered by the layout of its folder. In a shell that ran an older `glmon env`, the link to the
 #: shim then leads nowhere and is passed over, where a shim of another layout would fail to load.
 SHIM = "libglmon-shim-2.so"
+#: As in native/core/phase.h.
+PHASES = "libglmon-phases.so"
 LOADER = "libOpenCL.so.1"
 #: Beside the shim, a link to the folder of the loader that it depends on. Through a link to the
 #: file, the loader's $ORIGIN would be the shim's folder.
@@ -51,6 +53,7 @@ class Library(NamedTuple):
 #: By file name. A tracer is the core and one client.
 LIBRARIES = {
     LAYER: Library(LAYER, ("core", "opencl")),
+    PHASES: Library(PHASES, ("core", "nvtx")),
     SHIM: Library(LOADER, ("opencl/shim",), _SHIM_FLAGS),
 }
 
@@ -94,8 +97,11 @@ def build_libraries(
         soname = f"$ORIGIN/{_REAL_LOADER}"
         _run([*command, "empty.c", *_output("empty.so", soname)], scratch, trial=True)
         c_files = [name for name in sources if name.endswith(".c")]
+        # Each tracer has its own copy of the core, which need be compiled only once.
+        core = {name: f"{Path(name).stem}.o" for name in c_files if os.path.dirname(name) == "core"}
+        _run([*command, "-c", *core], scratch)
         for file, library in LIBRARIES.items():
-            its_own = [name for name in c_files if os.path.dirname(name) in library.folders]
+            its_own = [core.get(n, n) for n in c_files if os.path.dirname(n) in library.folders]
             output = _output(file, library.soname)
             _run([*command, *its_own, *output, *library.flags, "-ldl"], scratch)
         for file in LIBRARIES:

@@ -12,6 +12,7 @@ from glmon.trace.apis import APIS
 from glmon.trace.folder import TAG_VARIABLE, file_tag, prepare_folder
 
 TIMINGS = ("auto", "all")
+_NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 
 
 def tracing_environment(
@@ -40,6 +41,9 @@ def tracing_environment(
     added: dict[str, str] = {}
     for api in APIS.values():
         added |= api.variables({**environ, **added}, program, libraries, ring_folder)
+    # NVTX takes one library, so a profiler of the user's keeps its place.
+    if os.path.basename(environ.get(_NVTX_VARIABLE, "")) in ("", compiler.PHASES):
+        added[_NVTX_VARIABLE] = os.path.join(libraries, compiler.PHASES)
     added |= {FOLDER_VARIABLE: ring_folder, "GLMON_TIMING": timing}
     if run_tag:
         added[TAG_VARIABLE] = file_tag(run_tag)

@@ -12,6 +12,9 @@ from glmon.model.events import EVENT, EVENT_CODES, Event
 
 _CODES = dict(zip(Event._fields, EVENT_CODES))
 _OFFSETS = {field: struct.calcsize("<" + EVENT_CODES[:at]) for at, field in enumerate(_CODES)}
+#: The operation and the variant as one field, which in a ring holds the tracer's own number.
+WHO = "operation or variant"
+_CODES[WHO], _OFFSETS[WHO] = "I", _OFFSETS["operation"]
 
 
 def column(events: bytes | bytearray, field: str) -> array[int]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from glmon.model.events import Flag, Timing
 from glmon.trace.ring.columns import byte_column, set_column
-from glmon.trace.ring.reader import HOST_LANE, Block
+from glmon.trace.ring.definitions import HOST_LANE
+from glmon.trace.ring.reader import Block
 
 _ALIGNED, _AFTER_UNTIMED = Timing.ALIGNED.value, Flag.AFTER_UNTIMED.value
 

@@ -5,21 +5,19 @@ from __future__ import annotations
 import math
 import struct
 from collections import Counter, deque
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import (
     EVENT,
     MAX_EVENT_WEIGHT,
-    MAX_ID,
+    PHASES_API,
     Event,
     Flag,
     Kind,
-    Operation,
     Program,
-    Queue,
     Running,
     Tally,
     Timing,
@@ -27,10 +25,17 @@ from glmon.model.events import (
 from glmon.model.program_names import program_name
 from glmon.trace.folder import RingName
 from glmon.trace.ring.clocks import DeviceClock
-from glmon.trace.ring.columns import Vector, column
+from glmon.trace.ring.columns import WHO, Vector, column
 from glmon.trace.ring.continuity import Continuity
+from glmon.trace.ring.counters import CounterFollower
+from glmon.trace.ring.ids import IdPools, News, RingIds
+from glmon.trace.ring.life import LifeFollower
 from glmon.trace.ring.placement import place_events, rename
-from glmon.trace.ring.reader import LEASE_TICKS, DamagedRingError, Ring
+from glmon.trace.ring.reader import LEASE_TICKS, Ring
+from glmon.trace.symbols import Symbols
+
+#: The ids of an operation, a variant and a queue.
+Who = tuple[int, int, int]
 
 #: A shorter command will have ended before anyone sees that it is running.
 _LEAST_RUNNING_NS = 50 * MILLISECOND
@@ -41,64 +46,13 @@ _DAY_NS = 86_400 * SECOND
 _MAX_SLICES, _MAX_ROWS = 64, 4096
 #: When the monitor joined the process. The ring's own bookmark follows.
 _BOOKMARK = struct.Struct("<q")
-#: Shared by everything that comes while all other ids are in use.
-OVERFLOW_ID = MAX_ID - 1
-
-
-class IdPool:
-    """Small ids for operations or queues, which must last through any number of programs.
-
-    Each key has one id for as long as anyone holds it. Ids go round in order, so a freed one is
-    reused as late as possible.
-    """
-
-    def __init__(self) -> None:
-        self._ids: dict[Hashable, int] = {}
-        self._keys: dict[int, Hashable] = {}
-        self._holders: dict[int, int] = {}
-        self._last = 0
-
-    def acquire(self, key: Hashable) -> tuple[int, bool]:
-        """The key's id, and whether that is news."""
-        known = self._ids.get(key)
-        if known is not None:
-            self._holders[known] += 1
-            return known, False
-        if len(self._ids) == OVERFLOW_ID - 1:
-            return OVERFLOW_ID, True
-        while True:
-            self._last = self._last % (OVERFLOW_ID - 1) + 1
-            if self._last not in self._keys:
-                break
-        self._ids[key], self._keys[self._last], self._holders[self._last] = self._last, key, 1
-        return self._last, True
-
-    def release(self, held: int) -> None:
-        if held == OVERFLOW_ID:
-            return
-        self._holders[held] -= 1
-        if self._holders[held] == 0:
-            del self._holders[held], self._ids[self._keys.pop(held)]
-
-
-@dataclass
-class News:
-    """What one poll has gathered so far."""
-
-    operations: dict[int, Operation] = field(default_factory=dict)
-    queues: dict[int, Queue] = field(default_factory=dict)
-    events: list[bytes | bytearray] = field(default_factory=list)
-    tallies: list[Tally] = field(default_factory=list)
-    lost: int = 0
-    shed: int = 0
-    abandoned: int = 0
 
 
 class RingFollower:
     """A process has one ring for each API that it uses."""
 
     def __init__(
-        self, name: RingName, ring: Ring, clock: Clock, operation_ids: IdPool, queue_ids: IdPool
+        self, name: RingName, ring: Ring, clock: Clock, pools: IdPools, symbols: Symbols
     ) -> None:
         ring.refresh_definitions()
         self.name, self.ring = name, ring
@@ -108,14 +62,15 @@ class RingFollower:
         #: As last read. Every trace lists them, even one for which this ring was not read.
         self.running: list[Running] = []
         self._clock = clock
-        self._operation_ids, self._queue_ids = operation_ids, queue_ids
+        self.ids = RingIds(name, self.program.name, ring.definitions, pools)
+        self._counters = CounterFollower(ring, self.ids, clock, symbols)
+        #: None for a ring of phases: the process's other ring tells of it.
+        self.life = None
+        if ring.definitions.api != PHASES_API:
+            self.life = LifeFollower(name, self.program.name, ring, clock, self._counters)
         # These are indexed as in the ring.
-        self._operations: list[int] = []
         self._definitions = ring.definitions.operations
-        self._queues: list[Queue] = []
         self._clocks: list[DeviceClock] = []
-        #: The ids of those operations that run on a device.
-        self._device_work: set[int] = set()
         self._continuity = Continuity()
         #: For each recent read: its time, its launches by weight, and its events.
         self._recent_reads: deque[tuple[int, int, int]] = deque()
@@ -125,9 +80,10 @@ class RingFollower:
     def __str__(self) -> str:
         return f"{self.program.name} (pid {self.program.pid})"
 
-    def skip_to_now(self) -> None:
+    def skip_to_now(self, *, but_for_memory: bool) -> None:
+        """`but_for_memory` leaves the device memory that the program holds to be news."""
         self._joined_ns = self._read_at_ns = self._clock.now_ns()
-        self.ring.skip_to_now()
+        self.ring.skip_to_now(but_for_memory=but_for_memory)
         self.kinds.add(Kind.KERNEL)  # For all that is known; its silence needs no explaining.
 
     def bookmark(self) -> bytes:
@@ -139,15 +95,21 @@ class RingFollower:
         self.ring.resume(bookmark[_BOOKMARK.size :])
         self.kinds.add(Kind.KERNEL)  # As in skip_to_now.
 
-    def read(self, news: News, alive: bool) -> None:
+    def read(self, news: News, alive: bool, last: bool = False) -> None:
+        """After the `last` read, nothing more will be told of the program."""
         self.ring.refresh()
-        self._give_ids(news)
+        self.ids.give(news)
+        self._clocks += [DeviceClock() for _ in self.ids.queues[len(self._clocks) :]]
         for operation, lane, launches, moved in self.ring.new_launches():
-            news.tallies.append(Tally(*self._ids(operation, lane), launches, moved))
+            number, variant, queue = self.ids.of(operation, lane)
+            news.tallies.append(Tally(number, queue, launches, moved, variant))
             self.kinds.add(self._definitions[operation].kind)
         period = range(self._read_at_ns, self._clock.now_ns())
         self._read_at_ns = period.stop
         blocks = self._read_events(news)
+        self._counters.read(news, period)
+        if self.life:
+            self.life.read(news, alive, last, self.ids.lacks_variants)
         if lost := self.ring.new_losses():
             news.lost += lost
             self._make_up_for_losses(blocks, period, news)
@@ -159,52 +121,18 @@ class RingFollower:
     def oldest_unfinished(self) -> str:
         """The oldest command that was not seen to end, and its queue; empty if there is none."""
         oldest = self.ring.oldest_unfinished()
-        if not oldest or oldest[1] >= len(self._definitions):
-            return ""
-        lane, operation = oldest
-        command = self._definitions[operation]
-        name = f"one of {', '.join(command.suspects)}" if command.suspects else command.name
-        return f"{name} on queue {lane}"
-
-    def release_ids(self) -> None:
-        for operation in self._operations:
-            self._operation_ids.release(operation)
-        for queue in self._queues:
-            self._queue_ids.release(queue.id)
-
-    def _ids(self, operation: int, lane: int) -> tuple[int, int]:
-        if operation >= len(self._operations) or lane >= len(self._queues):
-            raise DamagedRingError("a count is for an unknown operation or queue")
-        return self._operations[operation], self._queues[lane].id
-
-    def _give_ids(self, news: News) -> None:
-        api = self.ring.definitions.api
-        for defined in self._definitions[len(self._operations) :]:
-            operation, is_new = self._operation_ids.acquire((api, defined.kind, defined.name))
-            self._operations.append(operation)
-            if defined.kind.on_device:
-                self._device_work.add(operation)
-            if operation == OVERFLOW_ID:
-                news.operations[operation] = Operation(operation, Kind.OTHER, "(other commands)")
-            elif is_new:
-                news.operations[operation] = replace(defined, id=operation)
-        for device in self.ring.definitions.devices[len(self._queues) :]:
-            lane, timing = len(self._queues), Timing.ALIGNED if device else Timing.HOST
-            queue_id, _ = self._queue_ids.acquire((self.name, lane))
-            queue = Queue(queue_id, self.name.pid, self.program.name, lane, device, timing, api=api)
-            self._queues.append(queue)
-            self._clocks.append(DeviceClock())
-            news.queues[queue_id] = queue
+        return f"{oldest.name} on queue {oldest.lane}" if oldest else ""
 
     def _read_events(self, news: News) -> list[bytearray]:
         # A fork's ring is made only once its first command or wait is under way.
         life_ns = range(max(0, self.name.created_ns - _DAY_NS), boot_ns())
-        queue_ids = [queue.id for queue in self._queues]
+        queue_ids = [queue.id for queue in self.ids.queues]
+        whos = [o | variant << 16 for o, variant in zip(self.ids.operations, self.ids.variants)]
         blocks = []
         for block in self.ring.new_events():
             place_events(block, self._clocks, life_ns, self._clock.offset_ns)
             self._continuity.mark(block, len(queue_ids))
-            rename(block.events, "operation", self._operations)
+            rename(block.events, WHO, whos)
             rename(block.events, "queue", queue_ids)
             if self._joined_ns:
                 self._count_stragglers(block.events, news)
@@ -216,8 +144,8 @@ class RingFollower:
         return blocks
 
     def _make_up_for_losses(self, read: list[bytearray], period: range, news: News) -> None:
-        totals = [(*self._ids(*total[:2]), *total[2:]) for total in self.ring.new_totals()]
-        untrusted = {q.id for q in self._queues if q.device and q.timing is not Timing.ALIGNED}
+        totals = [(self.ids.of(*total[:2]), *total[2:]) for total in self.ring.new_totals()]
+        untrusted = {q.id for q in self.ids.queues if q.device and q.timing is not Timing.ALIGNED}
         news.events.append(_stand_ins(totals, read, period, untrusted))
 
     def _count_stragglers(self, events: bytearray, news: News) -> None:
@@ -226,14 +154,16 @@ class RingFollower:
         for index in enqueued.filled(self._joined_ns).where_above(enqueued):
             event = Event(*EVENT.unpack_from(events, index * EVENT.size))
             # The host's calls are counted as they end, and what is inferred has no enqueue time.
-            if event.operation in self._device_work and event.queued_ns:
+            if event.operation in self.ids.device_work and event.queued_ns:
                 moved = min(event.weight * event.moved, 1 << 62)
-                news.tallies.append(Tally(event.operation, event.queue, event.weight, moved))
+                news.tallies.append(
+                    Tally(event.operation, event.queue, event.weight, moved, event.variant)
+                )
 
     def _update_sampling(self, blocks: list[bytearray]) -> None:
         has_runs = self.ring.header.lease_age < LEASE_TICKS
         events = b"".join(blocks) if has_runs else blocks[-1]
-        on_device = map(self._device_work.__contains__, column(events, "operation"))
+        on_device = map(self.ids.device_work.__contains__, column(events, "operation"))
         weights = list(compress(column(events, "weight"), on_device))
         if not weights:
             return
@@ -248,29 +178,33 @@ class RingFollower:
         self.program = replace(self.program, timing_one_in=math.ceil(one_in))
 
     def _update_clock_labels(self, news: News) -> None:
-        for lane, (queue, clock) in enumerate(zip(self._queues, self._clocks)):
+        for lane, (queue, clock) in enumerate(zip(self.ids.queues, self._clocks)):
             if queue.device and (queue.timing, queue.clock_note) != (clock.timing, clock.note):
                 queue = replace(queue, timing=clock.timing, clock_note=clock.note)
-                self._queues[lane] = news.queues[queue.id] = queue
+                self.ids.queues[lane] = news.queues[queue.id] = queue
 
     def _read_running(self) -> list[Running]:
         latest_ns = boot_ns() - _LEAST_RUNNING_NS
         return [
-            Running(*self._ids(operation, lane), since_ns + self._clock.offset_ns)
+            Running(
+                self.ids.operations[operation],
+                self.ids.queues[lane].id,
+                since_ns + self._clock.offset_ns,
+            )
             for lane, operation, since_ns in self.ring.running()
-            if operation < len(self._operations) and 0 < since_ns <= latest_ns
+            if operation < len(self.ids.operations) and 0 < since_ns <= latest_ns
         ]
 
 
 def _stand_ins(
-    totals: Iterable[tuple[int, int, int, int]],
+    totals: Iterable[tuple[Who, int, int]],
     read: Sequence[bytearray],
     period: range,
     untrusted_queues: Container[int],
 ) -> bytes:
     """`Flag.SUMMARY` events for whatever `totals` has and `read` lacks, so that no total shrinks.
 
-    A total is an operation, a queue, a weight and a time. The lost events ended in `period`, before
+    A total is whose it is, a weight and a time. The lost events ended in `period`, before
     any that were read. Where a queue's stamps are not to be trusted, neither is its time, and they
     are taken to be like those that were read.
     """
@@ -278,34 +212,33 @@ def _stand_ins(
     firsts = [min(column(block, "end_ns")) for block in read[:1]]
     end_ns = max(period.start, min([period.stop, *firsts]))
     missing = []
-    for operation, queue, weight, total_ns in totals:
-        pair = operation, queue
-        weight, total_ns = weight - weights[pair], total_ns - times_ns[pair]
-        if queue in untrusted_queues:
-            total_ns = weight * times_ns[pair] // max(weights[pair], 1)
+    for who, weight, total_ns in totals:
+        weight, total_ns = weight - weights[who], total_ns - times_ns[who]
+        if who[-1] in untrusted_queues:
+            total_ns = weight * times_ns[who] // max(weights[who], 1)
         if 0 < weight <= MAX_EVENT_WEIGHT and 0 < total_ns // weight <= period.stop:
-            missing.append((operation, queue, weight, total_ns))
+            missing.append((who, weight, total_ns))
     slices = max(1, min(_MAX_SLICES, _MAX_ROWS // max(len(missing), 1)))
     spread = range(period.start, end_ns)
     return b"".join(row for each in missing for row in _spread(*each, spread, slices))
 
 
-def _sums(read: Sequence[bytearray]) -> tuple[Counter[tuple[int, int]], Counter[tuple[int, int]]]:
-    weights: Counter[tuple[int, int]] = Counter()
-    times_ns: Counter[tuple[int, int]] = Counter()
-    fields = ("operation", "queue", "weight", "start_ns", "end_ns", "flags")
+def _sums(read: Sequence[bytearray]) -> tuple[Counter[Who], Counter[Who]]:
+    weights: Counter[Who] = Counter()
+    times_ns: Counter[Who] = Counter()
     failed = Flag.FAILED.value
     for block in read:
-        for operation, queue, weight, start, end, flags in zip(*(column(block, f) for f in fields)):
+        whos = zip(column(block, "operation"), column(block, "variant"), column(block, "queue"))
+        figures = (column(block, field) for field in ("weight", "start_ns", "end_ns", "flags"))
+        for who, weight, start, end, flags in zip(whos, *figures):
             if not flags & failed:
-                weights[operation, queue] += weight
-                times_ns[operation, queue] += weight * (end - start)
+                weights[who] += weight
+                times_ns[who] += weight * (end - start)
     return weights, times_ns
 
 
-def _spread(
-    operation: int, queue: int, weight: int, total_ns: int, period: range, slices: int
-) -> Iterator[bytes]:
+def _spread(who: Who, weight: int, total_ns: int, period: range, slices: int) -> Iterator[bytes]:
+    operation, variant, queue = who
     slices = min(slices, weight)
     mean_ns = round(total_ns / weight)
     for index in range(slices):
@@ -317,6 +250,7 @@ def _spread(
                 timing=Timing.HOST,
                 flags=Flag.SUMMARY,
                 operation=operation,
+                variant=variant,
                 queue=queue,
                 weight=weight * (index + 1) // slices - weight * index // slices,
             )

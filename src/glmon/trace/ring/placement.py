@@ -15,7 +15,8 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.events import Flag, Timing
 from glmon.trace.ring.clocks import TOLERANCE_NS, DeviceClock, Placed, Stamps
 from glmon.trace.ring.columns import Vector, byte_column, column, look_up, set_column
-from glmon.trace.ring.reader import HOST_LANE, MAX_WEIGHT, Block, DamagedRingError
+from glmon.trace.ring.definitions import HOST_LANE, DamagedRingError
+from glmon.trace.ring.reader import MAX_WEIGHT, Block
 
 _SAMPLE_EVERY = 256
 _FEWEST_TO_SAMPLE = 24

@@ -10,70 +10,55 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from enum import IntEnum, IntFlag
+from enum import IntFlag
 from typing import NamedTuple
 
 from glmon.model.clock import boot_ns
-from glmon.model.events import EVENT, Device, Kind, Operation
-from glmon.model.text import printable
+from glmon.model.events import EVENT
 from glmon.trace.folder import RingFolder, writer_lives
+from glmon.trace.ring.columns import byte_column
+from glmon.trace.ring.definitions import MAX_LANES, Counts, DamagedRingError, Definitions
 
-MAGIC = b"glmon\0\0\3"
-MAX_LANES = 256
-MAX_TALLIES = 1 << 15
-MAX_DEFINITION_BYTES = 9 << 18
+MAGIC = b"glmon\0\0\4"
+MAX_TALLIES = 1 << 16
+MAX_DEFINITION_BYTES = (9 << 18) + (4 << 20)
 MAX_EVENTS = 1 << 18
 MAX_WEIGHT = 4096
-HOST_LANE = 0
+COUNTER_LANE = (1 << 32) - 1
+FLAG_PAUSE = 32
 LEASE_SHIFT, LEASE_TICKS = 26, 45
 
 HEADER = struct.Struct("<8sQQQIIIIII")
 LEASE = struct.Struct("<I")
 LANE = struct.Struct("<qqII")
-DEFINITION = struct.Struct("<IHH")
-DEVICE = struct.Struct("<QQIHH4I16s")
 TALLY = struct.Struct("<QQIIQQ")
+#: A counter's tally, whose figures can fall.
+_COUNTED = struct.Struct("<qqIIqq")
+PROGRAM = struct.Struct("<QQQQIII4x")
 BOUNDS = struct.Struct("<qqq")
 
 LEASE_AT = HEADER.size - LEASE.size
 LANES_AT = HEADER.size
+PROGRAM_AT = LANES_AT + MAX_LANES * LANE.size
 TALLIES_AT = 8192
 DEFINITIONS_AT = TALLIES_AT + MAX_TALLIES * TALLY.size
 BOUNDS_AT = DEFINITIONS_AT + MAX_DEFINITION_BYTES
 EVENTS_AT = BOUNDS_AT + MAX_EVENTS * BOUNDS.size
 
-KINDS = {
-    b"k": Kind.KERNEL,
-    b"t": Kind.TRANSFER,
-    b"o": Kind.OTHER,
-    b"b": Kind.BUILD,
-    b"w": Kind.WAIT,
-    b"u": Kind.UNEXPLAINED,
-}
-#: A tracer writes at most 512 bytes, and each may be spelled out in four characters.
-_LONGEST_NAME = 4 * 512
 _BLOCK_EVENTS = 2048
 _TALLY_PAGE = 64 * TALLY.size
 #: The next event to read, and the drops that are known. The tallies as last read follow.
 _BOOKMARK = struct.Struct("<QQ")
 _CLOSED = -1
-
-
-class DamagedRingError(Exception):
-    pass
+_IS_PAUSE = bytes(flags == FLAG_PAUSE for flags in range(256))
+_PAUSE = struct.Struct("<qq36xI8x")
 
 
 class Fact(IntFlag):
     NO_ROOM = 1
     UNCOUNTED = 2
-
-
-class Defines(IntEnum):
-    API = 1
-    COMMAND_LINE = 2
-    OPERATION = 3
-    LANE = 4
-    NOTE = 5
+    FEW_DETAILS = 4
+    UNCOUNTED_MEMORY = 8
 
 
 class RingHeader(NamedTuple):
@@ -102,45 +87,33 @@ class Block(NamedTuple):
     follows_gap: bool = False
 
 
-class Definitions:
-    """All that a ring has defined so far. Operations and lanes are numbered as in the ring."""
+class Counted(NamedTuple):
+    """What a counter has gained, and the boot times at which it first and last counted, ever."""
 
-    def __init__(self) -> None:
-        self.api = ""
-        self.command_line = [""]
-        self.operations: list[Operation] = []
-        #: For each lane. The host's has none.
-        self.devices: list[Device | None] = []
-        self.notes: set[str] = set()
+    counter: int
+    number: int
+    amount: int
+    first_ns: int
+    last_ns: int
 
-    def extend(self, records: bytes) -> None:
-        at = 0
-        try:
-            while at < len(records):
-                size, defines, text_size = DEFINITION.unpack_from(records, at)
-                text_at, end = at + DEFINITION.size, at + size
-                fields_at = text_at + text_size
-                if not fields_at <= end <= len(records):
-                    raise DamagedRingError("a definition has an impossible size")
-                self._add(defines, records[text_at:fields_at], records[fields_at:end])
-                at = end
-        except (struct.error, KeyError):
-            raise DamagedRingError("a definition is unreadable") from None
-        if not self.api or len(self.devices) > MAX_LANES:
-            raise DamagedRingError("it names no API, or too many queues")
 
-    def _add(self, defines: int, text: bytes, fields: bytes) -> None:
-        if defines == Defines.OPERATION:
-            kind, name = KINDS[fields[:1]], printable(text, _LONGEST_NAME)
-            self.operations.append(Operation(len(self.operations), kind, name, self.api))
-        elif defines == Defines.LANE:
-            self.devices.append(None if len(self.devices) == HOST_LANE else _device(text, fields))
-        elif defines == Defines.API:
-            self.api = printable(text, 32)
-        elif defines == Defines.COMMAND_LINE:
-            self.command_line = text.rstrip(b"\0").decode("utf-8", "replace").split("\0")
-        elif defines == Defines.NOTE:
-            self.notes.add(printable(text))
+class RingProgram(NamedTuple):
+    """All but the first two are 0 until the process has left word of its end."""
+
+    device_bytes: int
+    peak_device_bytes: int
+    cpu_ns: int
+    peak_memory_bytes: int
+    exit_status_plus_one: int
+    signal: int
+    crash_site: int
+
+
+class Unfinished(NamedTuple):
+    enqueued_ns: int
+    lane: int
+    operation: int
+    name: str
 
 
 class Ring:
@@ -153,8 +126,9 @@ class Ring:
         self._file, self._descriptor = file, folder.open(file)
         self.header, self.definitions = RingHeader(), Definitions()
         self._cursor = self._dropped = self._overrun = 0
-        self._read_to = 0
+        self._read_to, self._owes_gap = 0, False
         self._tallies = self._earlier_tallies = b""
+        self._pauses: list[tuple[int, ...]] = []
 
     @property
     def is_open(self) -> bool:
@@ -213,23 +187,40 @@ class Ring:
         start, self.header = self.header.definition_bytes, header
         self.definitions.extend(self._read(DEFINITIONS_AT + start, header.definition_bytes - start))
 
-    def skip_to_now(self) -> None:
+    def skip_to_now(self, *, but_for_memory: bool = False) -> None:
         self.refresh()
         self._cursor, self._dropped = self.header.event_count, self.header.dropped
+        if but_for_memory:
+            counters = enumerate(self.definitions.counters)
+            unread = {(n, COUNTER_LANE) for n, each in counters if each.type == Counts.ALLOCATION}
+            self._tallies = b"".join(
+                bytes(TALLY.size) if tally[2:4] in unread else TALLY.pack(*tally)
+                for tally in TALLY.iter_unpack(self._tallies)
+            )
+
+    def program(self) -> RingProgram:
+        found = RingProgram(*PROGRAM.unpack(self._read(PROGRAM_AT, PROGRAM.size)))
+        if max(found) >> 62:
+            raise DamagedRingError("a figure of its program is impossible")
+        return found
 
     def running(self) -> list[tuple[int, int, int]]:
         """The lane, operation and start of each command that is running."""
         return [(index, lane[2], lane[0]) for index, lane in self._lanes() if lane[0]]
 
-    def oldest_unfinished(self) -> tuple[int, int] | None:
-        """The lane and operation of the oldest command that has not been seen to end."""
+    def oldest_unfinished(self) -> Unfinished | None:
+        """The oldest command that has not been seen to end."""
         found = [(lane[1], index, lane[3]) for index, lane in self._lanes() if lane[1]]
-        return min(found)[1:] if found else None
+        if not found or (oldest := min(found))[2] >= len(self.definitions.operations):
+            return None
+        command = self.definitions.operations[oldest[2]]
+        suspects = ", ".join(command.suspects)
+        return Unfinished(*oldest, f"one of {suspects}" if suspects else command.name)
 
     def new_launches(self) -> list[tuple[int, int, int, int]]:
         """The operation, lane, launches and bytes of each tally that has grown."""
         grown = []
-        for new, old in self._changed_tallies():
+        for new, old in self._changed_tallies(TALLY, of_counters=False):
             launches, moved = new[0] - old[0], new[1] - old[1]
             if not (0 <= launches < 1 << 48 and 0 <= moved < 1 << 62):
                 raise DamagedRingError("a count of launches is impossible")
@@ -241,8 +232,29 @@ class Ring:
         """For each operation and lane, the weight and the time of its new events, read or lost."""
         return [
             (new[2], new[3], new[4] - old[4], new[5] - old[5])
-            for new, old in self._changed_tallies()
+            for new, old in self._changed_tallies(TALLY, of_counters=False)
         ]
+
+    def new_counts(self) -> list[Counted]:
+        found = [
+            Counted(new[2], new[0] - old[0], new[1] - old[1], new[4], new[5])
+            for new, old in self._changed_tallies(_COUNTED, of_counters=True)
+            if new[:2] != old[:2]
+        ]
+        counters = len(self.definitions.counters)
+        if any(c.counter >= counters or abs(c.number) >> 48 or abs(c.amount) >> 61 for c in found):
+            raise DamagedRingError("a counter is impossible")
+        return found
+
+    def last_counted_ns(self) -> dict[int, int]:
+        """By counter, of those that have counted."""
+        tallies = _COUNTED.iter_unpack(self._tallies)
+        return {each[2]: each[5] for each in tallies if each[3] == COUNTER_LANE and each[5]}
+
+    def new_pauses(self) -> list[tuple[int, ...]]:
+        """The start, end and counter of each that was among `new_events`."""
+        pauses, self._pauses = self._pauses, []
+        return pauses
 
     def new_events(self) -> Iterator[Block]:
         end, capacity = self.header.event_count, self.header.capacity
@@ -256,10 +268,13 @@ class Ring:
             self._pass_over(min(end, self._oldest_intact()))
             torn = self._cursor - first
             if torn < count:
-                follows_gap = self._cursor != self._read_to
+                self._owes_gap |= self._cursor != self._read_to
                 self._cursor = self._read_to = first + count
                 whole = bytearray(events[torn * EVENT.size :])
-                yield Block(whole, bounds[torn * BOUNDS.size :], follows_gap)
+                its_bounds = self._take_out_pauses(whole, bounds[torn * BOUNDS.size :])
+                if whole:
+                    follows_gap, self._owes_gap = self._owes_gap, False
+                    yield Block(whole, its_bounds, follows_gap)
 
     def new_losses(self) -> int:
         """Timed events that were overwritten before they were read, or never written."""
@@ -271,7 +286,19 @@ class Ring:
         size = len(self.definitions.devices) * LANE.size
         return enumerate(LANE.iter_unpack(self._read(LANES_AT, size)))
 
-    def _changed_tallies(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    def _take_out_pauses(self, events: bytearray, bounds: bytes) -> bytes:
+        """Returns the bounds of the events that are left."""
+        is_pause = byte_column(events, "flags").translate(_IS_PAUSE)
+        index = len(is_pause)
+        while (index := is_pause.rfind(1, 0, index)) >= 0:
+            self._pauses.append(_PAUSE.unpack_from(events, index * EVENT.size))
+            del events[index * EVENT.size : (index + 1) * EVENT.size]
+            bounds = bounds[: index * BOUNDS.size] + bounds[(index + 1) * BOUNDS.size :]
+        return bounds
+
+    def _changed_tallies(
+        self, layout: struct.Struct, *, of_counters: bool
+    ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         tallies = self._tallies
         earlier = self._earlier_tallies.ljust(len(tallies), b"\0")
         if tallies == earlier:
@@ -279,7 +306,8 @@ class Ring:
         for at in range(0, len(tallies), _TALLY_PAGE):
             page, old_page = tallies[at : at + _TALLY_PAGE], earlier[at : at + _TALLY_PAGE]
             if page != old_page:
-                yield from zip(TALLY.iter_unpack(page), TALLY.iter_unpack(old_page))
+                pairs = zip(layout.iter_unpack(page), layout.iter_unpack(old_page))
+                yield from (pair for pair in pairs if (pair[0][3] == COUNTER_LANE) == of_counters)
 
     def _oldest_intact(self) -> int:
         # The writer may be halfway through one more event than it has counted. A ring that is
@@ -312,16 +340,3 @@ class Ring:
 
 def _lease_now() -> int:
     return (boot_ns() >> LEASE_SHIFT) % (1 << 32)
-
-
-def _device(name: bytes, fields: bytes) -> Device:
-    cache, local, units, is_cpu, on_bus, *address, uuid = DEVICE.unpack_from(fields)
-    return Device(
-        name=printable(name.strip()),
-        is_cpu=bool(is_cpu),
-        bus_address="{:04x}:{:02x}:{:02x}.{:x}".format(*address) if on_bus else None,
-        uuid=uuid.hex() if any(uuid) else None,
-        compute_units=units or None,
-        cache_bytes=cache if 0 < cache < 1 << 62 else None,
-        local_memory_bytes=local if 0 < local < 1 << 62 else None,
-    )

@@ -1,5 +1,7 @@
 #include "operations.h"
 
+#include "phases.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,13 +9,15 @@
 
 enum {
     BUCKETS = 1024,
+    VARIANT_BUCKETS = 2048,
+    MAX_OPTIONS = 1900,
     MAX_NAME = 512,
     MAX_NAME_BYTES = 1 << 21, // The rest of MAX_DEFINITION_BYTES is for heads and other types.
     MAX_LABELS = 48,          // More than there are kinds of transfer, build and wait.
     // Further kernels share one name, so that transfers and waits always find room.
     MAX_KERNELS = 1 << 14,
     MAX_KERNEL_NAME_BYTES = MAX_NAME_BYTES - MAX_NAME - MAX_LABELS * 64,
-    MAX_KERNEL_TALLIES = MAX_TALLIES - MAX_LABELS * MAX_LANES,
+    MAX_KERNEL_TALLIES = MAX_PLAIN_TALLIES - MAX_LABELS * MAX_LANES,
 };
 
 typedef struct Operation {
@@ -21,6 +25,12 @@ typedef struct Operation {
     Tally *tallies;
     Kind kind;
     const char *name;
+    uint32_t number;
+    // Of a variant: the operation that it is part of, and what sets it apart.
+    struct Operation *plain;
+    uint64_t digest;
+    const Phase *phase;
+    uint32_t build;
 } Operation;
 
 typedef struct {
@@ -30,18 +40,31 @@ typedef struct {
 
 // The system gives these memory only as they fill.
 static Operation operations[MAX_KERNELS + MAX_LABELS];
+static Operation variants[MAX_VARIANTS];
 static char names[MAX_NAME_BYTES];
-static Tally tallies[MAX_TALLIES];
+static Tally tallies[MAX_PLAIN_TALLIES + MAX_VARIANTS];
 
 static struct {
     Operation *by_name[BUCKETS];
-    Recent recent[BUCKETS];
-    uint32_t count, name_bytes, tally_count;
+    Operation *variants[VARIANT_BUCKETS];
+    Recent recent[BUCKETS][2]; // Two, since a pair of kernels that took turns would miss each time.
+    uint32_t count, variant_count, build_count, name_bytes;
+    uint32_t tally_count, variant_tally_count;
 } state;
 
-static Recent *recent_for(const void *key)
+static Recent *find_recent(const void *key)
 {
-    return &state.recent[hash_address(key) % BUCKETS];
+    Recent *pair = state.recent[hash_address(key) % BUCKETS];
+    return pair[0].key == key ? &pair[0] : pair[1].key == key ? &pair[1] : NULL;
+}
+
+static Operation *remember(const void *key, Operation *operation)
+{
+    Recent *pair = state.recent[hash_address(key) % BUCKETS];
+    if (pair[0].key && pair[0].key != key)
+        pair[1] = pair[0];
+    pair[0] = (Recent){key, operation};
+    return operation;
 }
 
 static Operation *find_or_add(Kind kind, const char *name, bool may_add)
@@ -57,11 +80,77 @@ static Operation *find_or_add(Kind kind, const char *name, bool may_add)
     bool fits = state.count < COUNT(operations) && state.name_bytes + strlen(name) < sizeof names;
     if (!may_add || !fits || !ring_add_operation(kind, name))
         return NULL;
-    Operation *added = &operations[state.count++];
-    *added = (Operation){.chain = *bucket, .kind = kind};
+    Operation *added = &operations[state.count];
+    *added =
+        (Operation){.chain = *bucket, .kind = kind, .number = state.count++ + state.variant_count};
     added->name = strcpy(&names[state.name_bytes], name);
     state.name_bytes += strlen(name) + 1;
     return *bucket = added;
+}
+
+static Operation **link_to_variant(const Operation *plain, uint64_t digest, const Phase *phase)
+{
+    size_t hash = hash_address(plain) + 31 * hash_address(phase) + digest;
+    Operation **link = &state.variants[hash % VARIANT_BUCKETS];
+    while (*link &&
+           ((*link)->plain != plain || (*link)->digest != digest || (*link)->phase != phase))
+        link = &(*link)->chain;
+    return link;
+}
+
+static bool has_room_for_variant(void)
+{
+    if (state.variant_count == MAX_VARIANTS)
+        ring_set_fact(FACT_FEW_DETAILS);
+    return state.variant_count < MAX_VARIANTS;
+}
+
+static Operation *add_variant(Operation *plain, uint64_t digest, uint32_t build, const Phase *phase)
+{
+    if (!has_room_for_variant())
+        return NULL;
+    RingVariant fields = {plain->number, build, phases_number(phase)};
+    if (!ring_add_detail(DEFINES_VARIANT, "", 0, &fields, sizeof fields))
+        return NULL;
+    Operation *added = &variants[state.variant_count];
+    *added = (Operation){.kind = plain->kind,
+                         .name = plain->name,
+                         .number = state.count + state.variant_count++,
+                         .plain = plain,
+                         .digest = digest,
+                         .phase = phase,
+                         .build = build};
+    return *link_to_variant(plain, digest, phase) = added;
+}
+
+// With no room for that, its launches count as in no phase.
+static Operation *in_phase(Operation *operation, const Phase *phase)
+{
+    if (!operation || !phase)
+        return operation;
+    Operation *plain = operation->plain ? operation->plain : operation;
+    Operation *found = *link_to_variant(plain, operation->digest, phase);
+    found = found ? found : add_variant(plain, operation->digest, operation->build, phase);
+    return found ? found : operation;
+}
+
+// Lets go of the lock while it asks the client about a new build.
+static Operation *as_built(Operation *plain, uint64_t digest, void *kernel, const void *device)
+{
+    Operation *found = plain && digest ? *link_to_variant(plain, digest, NULL) : plain;
+    if (found || !plain || !has_room_for_variant())
+        return found ? found : plain;
+    RingBuild build = {digest, -1, -1, -1, -1, -1, -1};
+    tracer_unlock();
+    char *options = client.describe_build(kernel, device, &build);
+    tracer_lock();
+    size_t size = options ? MIN(strlen(options), MAX_OPTIONS) : 0;
+    found = *link_to_variant(plain, digest, NULL);
+    if (!found &&
+        ring_add_detail(DEFINES_BUILD, options ? options : "", size, &build, sizeof build))
+        found = add_variant(plain, digest, ++state.build_count, NULL);
+    free(options);
+    return found ? found : plain;
 }
 
 static Tally *tally_on(Operation *operation, uint32_t lane, bool may_add)
@@ -72,13 +161,18 @@ static Tally *tally_on(Operation *operation, uint32_t lane, bool may_add)
         if (known->lane == lane)
             return known;
 
-    uint32_t index = operation - operations;
-    RingTally *shared = may_add ? ring_add_tally(index, lane) : NULL;
+    if (operation->plain && state.variant_tally_count == MAX_VARIANTS) {
+        ring_set_fact(FACT_FEW_DETAILS);
+        return tally_on(operation->plain, lane, may_add);
+    }
+    RingTally *shared =
+        may_add || operation->plain ? ring_add_tally(operation->number, lane) : NULL;
     if (!shared)
         return NULL;
-    Tally *added = &tallies[state.tally_count++];
+    Tally *added = &tallies[state.tally_count + state.variant_tally_count];
+    ++*(operation->plain ? &state.variant_tally_count : &state.tally_count);
     *added = (Tally){.sibling = operation->tallies,
-                     .operation = index,
+                     .operation = operation->number,
                      .lane = lane,
                      .kind = operation->kind,
                      .name = operation->name,
@@ -86,12 +180,11 @@ static Tally *tally_on(Operation *operation, uint32_t lane, bool may_add)
     return operation->tallies = added;
 }
 
-Tally *operations_tally(Kind kind, const char *label, uint32_t lane)
+Tally *operations_tally(Kind kind, const char *label, const Phase *phase, uint32_t lane)
 {
-    Recent *recent = recent_for(label);
-    if (recent->key != label)
-        *recent = (Recent){label, find_or_add(kind, label, true)};
-    Tally *tally = tally_on(recent->operation, lane, true);
+    Recent *recent = find_recent(label);
+    Operation *plain = recent ? recent->operation : remember(label, find_or_add(kind, label, true));
+    Tally *tally = tally_on(in_phase(plain, phase), lane, state.tally_count < MAX_PLAIN_TALLIES);
     if (!tally)
         ring_set_fact(FACT_UNCOUNTED);
     return tally;
@@ -110,21 +203,28 @@ static void shorten(char *name)
     strcpy(&name[kept], ending);
 }
 
-Tally *operations_kernel_tally(void *kernel, uint32_t lane)
+static Operation *ask_about(void *kernel, const void *device)
 {
-    Recent *recent = recent_for(kernel);
-    if (recent->key != kernel) {
-        tracer_unlock();
-        char *name = client.kernel_name(kernel);
-        if (name && strlen(name) > MAX_NAME)
-            shorten(name);
-        tracer_lock();
-        bool room = state.count < MAX_KERNELS && state.name_bytes < MAX_KERNEL_NAME_BYTES;
-        *recent = name ? (Recent){kernel, find_or_add(KERNEL, name, room)} : (Recent){0};
-        free(name);
-    }
-    Tally *tally = tally_on(recent->operation, lane, state.tally_count < MAX_KERNEL_TALLIES);
-    return tally ? tally : operations_tally(KERNEL, "(other kernels)", lane);
+    tracer_unlock();
+    char *name = client.kernel_name(kernel);
+    if (name && strlen(name) > MAX_NAME)
+        shorten(name);
+    uint64_t digest = name && client.kernel_build ? client.kernel_build(kernel) : 0;
+    tracer_lock();
+    if (!name)
+        return NULL;
+    bool room = state.count < MAX_KERNELS && state.name_bytes < MAX_KERNEL_NAME_BYTES;
+    Operation *plain = find_or_add(KERNEL, name, room);
+    free(name);
+    return remember(kernel, as_built(plain, digest, kernel, device));
+}
+
+Tally *operations_kernel_tally(void *kernel, const void *device, const Phase *phase, uint32_t lane)
+{
+    Recent *recent = kernel ? find_recent(kernel) : NULL;
+    Operation *operation = in_phase(recent ? recent->operation : ask_about(kernel, device), phase);
+    Tally *tally = tally_on(operation, lane, state.tally_count < MAX_KERNEL_TALLIES);
+    return tally ? tally : operations_tally(KERNEL, "(other kernels)", phase, lane);
 }
 
 Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add)
@@ -148,8 +248,7 @@ bool operations_record(Tally *tally, const RingEvent *event, RingBounds bounds)
 
 void operations_forget_kernel(void *kernel)
 {
-    Recent *recent = recent_for(kernel);
-    if (recent->key == kernel)
+    for (Recent *recent; kernel && (recent = find_recent(kernel));)
         *recent = (Recent){0};
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sampling.h"
+#include "sites.h"
 
 // A command that outlasts its like by this much has stalled. Less is left to the sample.
 #define STALL_NS MILLISECOND
@@ -45,7 +46,8 @@ static inline void baseline_learn(Baseline *baseline, double work, double durati
     baseline->usual_rate = baseline->usual_ns / baseline->usual_work;
 }
 
-// One operation on one lane.
+// One operation on one lane. Its launches in each phase, and of each build, are an operation apart,
+// with the same `name` at the same address.
 typedef struct Tally {
     struct Tally *sibling;
     uint32_t operation, lane;
@@ -53,6 +55,7 @@ typedef struct Tally {
     const char *name;
     uint64_t launches, bytes, weight, total_ns;
     RingTally *shared;
+    SiteSampler site_sampler;
     Sampler sampler;
     Baseline baseline;
     struct Share *open_share;
@@ -60,9 +63,9 @@ typedef struct Tally {
 
 // These return NULL when there is no room, and note that in the ring.
 // The label must be a string constant: it is recognised by its address.
-Tally *operations_tally(Kind kind, const char *label, uint32_t lane);
-// Lets go of the lock while it asks the client for a name.
-Tally *operations_kernel_tally(void *kernel, uint32_t lane);
+Tally *operations_tally(Kind kind, const char *label, const Phase *phase, uint32_t lane);
+// Lets go of the lock while it asks the client about the kernel.
+Tally *operations_kernel_tally(void *kernel, const void *device, const Phase *phase, uint32_t lane);
 // For a name that is made on the spot. It notes nothing.
 Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add);
 

@@ -14,7 +14,7 @@
 #define RESERVE "reserve"
 // The folder's file system is the program's too: PyTorch passes its batches through /dev/shm.
 enum { SPARE_SHARE = 8, MAX_SPARE_BYTES = 64 << 20, SPARE_FROM_FIRST_EVENTS = 512 << 10 };
-enum { PAGE = 4096, FIRST_EVENTS = 256, MAX_GROWTH = 8192, LOCK_TRIES_AT_EXIT = 200 };
+enum { PAGE = 4096, FIRST_EVENTS = 256, MAX_GROWTH = 8192 };
 // One page, since the rings of short programs pile up whenever a monitor falls behind.
 enum { FIRST_CAPACITY = PAGE / sizeof(RingEvent) };
 enum { MAX_COMMAND_LINE = 4040, MAX_DEVICE_NAME = 184, MAX_NAME_TRIES = 4 };
@@ -34,7 +34,7 @@ static struct {
     // Private copies of all that the header says.
     uint64_t event_count, dropped;
     uint32_t capacity, position, definition_bytes, lane_count, tally_count, facts;
-    size_t tallies_backed, definitions_backed;
+    size_t tallies_backed, definitions_backed, detail_bytes;
     char folder[FILENAME_MAX], draft_name[128], ring_name[128];
     const char *name; // One of those two.
 } state;
@@ -186,6 +186,7 @@ static void copy_counts(Ring *to, const Ring *from)
 {
     copy_words(to->definitions, from->definitions, state.definition_bytes);
     copy_words(to->lanes, from->lanes, state.lane_count * sizeof(RingLane));
+    copy_words(&to->program, &from->program, sizeof to->program);
     copy_words(to->tallies, from->tallies, state.tally_count * sizeof(RingTally));
     RING_STORE(to->header.definition_bytes, state.definition_bytes);
     RING_STORE(to->header.tally_count, state.tally_count);
@@ -320,21 +321,10 @@ bool ring_open(void)
     return true;
 }
 
-// Exit may have been called from a signal handler that interrupted the lock's holder.
-static bool try_lock_at_exit(void)
-{
-    for (int tries = 0; tries < LOCK_TRIES_AT_EXIT; tries++) {
-        if (tracer_try_lock())
-            return true;
-        system_sleep(20 * MICROSECOND);
-    }
-    return false;
-}
-
 void ring_leave(void)
 {
     SHIELD_THREAD();
-    if (!try_lock_at_exit())
+    if (!tracer_try_lock_for_a_while())
         return;
     if (state.view && !state.attached)
         attach();
@@ -382,6 +372,36 @@ RingTally *ring_add_tally(uint32_t operation, uint32_t lane)
     return added;
 }
 
+bool ring_add_detail(DefinitionType type, const char *text, size_t text_size, const void *fields,
+                     size_t fields_size)
+{
+    // Each counter that stands in for others must still find room.
+    enum { KEPT_FOR_TOTALS = 256 << 10 };
+    bool is_total = type == DEFINES_COUNTER && ((const RingCounter *)fields)->flags & COUNTER_TOTAL;
+    size_t total = state.detail_bytes + sizeof(RingDefinition) + text_size + fields_size;
+    if (total > MAX_DETAIL_BYTES - (is_total ? 0 : KEPT_FOR_TOTALS) ||
+        !define(type, text, text_size, fields, fields_size)) {
+        ring_set_fact(FACT_FEW_DETAILS);
+        return false;
+    }
+    state.detail_bytes = total;
+    return true;
+}
+
+RingTally *ring_add_counter(uint32_t number, const RingCounter *fields, const char *text,
+                            size_t text_size)
+{
+    // Once it is defined it has its number, so its tally must be sure of a place.
+    bool defined = reserve(state.tally_count + 1, state.definition_bytes) &&
+                   ring_add_detail(DEFINES_COUNTER, text, text_size, fields, sizeof *fields);
+    return defined ? ring_add_tally(number, COUNTER_LANE) : NULL;
+}
+
+RingProgram *ring_program(void)
+{
+    return state.view ? &state.view->program : NULL;
+}
+
 bool ring_add_event(const RingEvent *event, RingBounds bounds)
 {
     if (!state.attached && system_now_ns() >= state.attach_due_ns)
@@ -390,7 +410,8 @@ bool ring_add_event(const RingEvent *event, RingBounds bounds)
         grow_events();
     // A reader could not name an event whose operation is only in the view.
     if (!state.attached || state.capacity == 0) {
-        ring_count_drop();
+        if (!(event->flags & FLAG_PAUSE))
+            ring_count_drop();
         return false;
     }
     if (state.position == state.capacity)

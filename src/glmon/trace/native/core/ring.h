@@ -9,14 +9,21 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-#define RING_MAGIC "glmon\0\0\3" // The last byte is the version of this layout.
+#define RING_MAGIC "glmon\0\0\4" // The last byte is the version of this layout.
 
 enum {
     MAX_LANES = 256,
-    MAX_TALLIES = 1 << 15,
-    MAX_DEFINITION_BYTES = 9 << 18,
+    // Tallies are of plain operations, of variants, and of counters.
+    MAX_PLAIN_TALLIES = 1 << 15,
+    MAX_VARIANTS = 1 << 14,
+    MAX_COUNTERS = 1 << 14,
+    MAX_TALLIES = MAX_PLAIN_TALLIES + MAX_VARIANTS + MAX_COUNTERS,
+    // Details are all definitions but names and devices, for which they must leave room.
+    MAX_DETAIL_BYTES = 4 << 20,
+    MAX_DEFINITION_BYTES = (9 << 18) + MAX_DETAIL_BYTES,
     MAX_EVENTS = 1 << 18,
     MAX_WEIGHT = 4096,
 };
@@ -28,6 +35,7 @@ typedef enum {
     BUILD = 'b',
     WAIT = 'w',
     UNEXPLAINED = 'u',
+    PHASE = 'p',
 } Kind;
 
 // Whether a program enqueues it, for a device to carry out.
@@ -37,13 +45,19 @@ static inline bool kind_is_command(Kind kind)
 }
 
 // FACT_UNCOUNTED is taken back if the counts were only waiting for room.
-typedef enum { FACT_NO_ROOM = 1, FACT_UNCOUNTED = 2 } Fact;
+typedef enum {
+    FACT_NO_ROOM = 1,
+    FACT_UNCOUNTED = 2,
+    FACT_FEW_DETAILS = 4, // Some calls lack their site, phase or build.
+    FACT_UNCOUNTED_MEMORY = 8,
+} Fact;
 enum {
     FLAG_FAILED = 1,
     FLAG_SUMMARY = 2,
     FLAG_INFERRED = 4,
     FLAG_WIDE = 8,
-    FLAG_AFTER_UNTIMED = 16
+    FLAG_AFTER_UNTIMED = 16,
+    FLAG_PAUSE = 32, // No command: a pause from `start` to `end`, whose `operation` is its counter.
 };
 enum { TIMING_HOST = 2, WIDE_BITS = 21 };
 // A lease is a host time without its lowest bits, so in ticks of 67 ms. It lasts for 3 s.
@@ -64,7 +78,8 @@ typedef struct {
 
 // What is said once is a definition: this, then its text, then its type's fields, with no padding
 // between them. A reader passes over types that it does not know, and over fields after those that
-// it knows, so adding either needs no new version. Operations and lanes are numbered in turn.
+// it knows, so adding either needs no new version. Each of these is numbered in turn: from 0,
+// operations with variants, lanes, modules and counters; from 1, builds, phases and sites.
 typedef struct {
     uint32_t size; // Of all three parts.
     uint16_t type;
@@ -77,7 +92,60 @@ typedef enum {
     DEFINES_OPERATION,    // Its name; its Kind, in one byte.
     DEFINES_LANE,         // Its device's name; a RingDevice.
     DEFINES_NOTE,         // See ring_add_note.
+    DEFINES_VARIANT,      // No text; a RingVariant.
+    DEFINES_BUILD,        // Its options; a RingBuild.
+    DEFINES_PHASE,        // Its name; the number of the phase around it, in four bytes.
+    DEFINES_MODULE,       // Its path; a RingModule.
+    DEFINES_NATIVE_SITE,  // No text; for each frame, eight bytes of module << ADDRESS_BITS |
+                          // address.
+    DEFINES_PYTHON_SITE,  // As in PythonFrames; then four bytes for each line.
+    DEFINES_COUNTER,      // See CounterType; a RingCounter.
 } DefinitionType;
+
+// An operation that is another's launches in one phase, or of one build, or both.
+typedef struct {
+    uint32_t operation, build, phase;
+} RingVariant;
+
+// What the driver does not tell is -1.
+typedef struct {
+    uint64_t digest;
+    int64_t local_memory_bytes, private_memory_bytes, registers, spill_bytes;
+    int64_t work_group_multiple, largest_work_group;
+} RingBuild;
+
+enum { ADDRESS_BITS = 48 };
+
+typedef struct {
+    uint32_t checksum; // See stack_module_checksum.
+    uint32_t is_system;
+} RingModule;
+
+typedef enum {
+    COUNTS_SITE,
+    COUNTS_FAILURE, // Its text is the call, the error, the kernel and the log, with zeros between.
+    COUNTS_ALLOCATION, // Its text is the kind of memory.
+    COUNTS_PAUSE,
+} CounterType;
+// A total stands in for those that found no room for their details.
+enum { COUNTER_PROBING = 1, COUNTER_ESTIMATED = 2, COUNTER_TOTAL = 4 };
+
+// What does not apply to its type is 0.
+typedef struct {
+    uint16_t type, flags;
+    uint32_t operation, lane, phase, site;
+    uint32_t earlier_operation, earlier_site;
+    int32_t code;
+} RingCounter;
+
+// All but the first two are written as it ends, if it has the chance, and are 0 until then.
+typedef struct {
+    uint64_t device_bytes, peak_device_bytes;
+    uint64_t cpu_ns, peak_memory_bytes;
+    uint32_t exit_status; // Plus 1.
+    uint32_t signal, crash_site;
+    uint32_t unused;
+} RingProgram;
 
 // What is unknown is 0.
 typedef struct {
@@ -98,6 +166,9 @@ typedef struct {
     uint32_t oldest_operation;
 } RingLane;
 
+// A counter's has COUNTER_LANE, and the counter's number for its `operation`. Its `launches` and
+// `bytes` are its number and amount, which can fall, and its last two are its first and last times.
+#define COUNTER_LANE UINT32_MAX
 typedef struct {
     uint64_t launches;
     uint64_t bytes;
@@ -108,7 +179,8 @@ typedef struct {
     uint64_t total_ns;
 } RingTally;
 
-// Laid out as model.events.EVENT, so that the reader can correct it in place.
+// Laid out as model.events.EVENT, so that the reader can correct it in place. `operation` has
+// the place of both the operation and the variant.
 typedef struct {
     int64_t start; // On the device's clock, as the driver gave them; in lane 0, on the host's.
     int64_t end;
@@ -169,6 +241,7 @@ typedef struct {
 typedef struct {
     RingHeader header;
     RingLane lanes[MAX_LANES];
+    RingProgram program;
     _Alignas(4096) RingTally tallies[MAX_TALLIES];
     char definitions[MAX_DEFINITION_BYTES];
     RingBounds bounds[MAX_EVENTS];
@@ -186,6 +259,13 @@ void ring_forget(void);
 bool ring_add_operation(Kind kind, const char *name);
 RingLane *ring_add_lane(const char *device_name, const RingDevice *device);
 RingTally *ring_add_tally(uint32_t operation, uint32_t lane);
+// These two note FACT_FEW_DETAILS as they fail.
+bool ring_add_detail(DefinitionType type, const char *text, size_t text_size, const void *fields,
+                     size_t fields_size);
+RingTally *ring_add_counter(uint32_t number, const RingCounter *fields, const char *text,
+                            size_t text_size);
+// NULL if the process has no ring.
+RingProgram *ring_program(void);
 
 // False if it was dropped.
 bool ring_add_event(const RingEvent *event, RingBounds bounds);

@@ -3,9 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BUDGET 0.02
 // Unspent budget is saved up to this, so a burst in a quiet program is timed in full.
-#define MAX_CREDIT_NS (BUDGET * SECOND / 4)
+#define MAX_CREDIT_NS (TIMING_BUDGET * SECOND / 4)
 #define PERIOD_NS (100 * MILLISECOND)
 // A block is at most this share of an operation's launches so far. That times a rare operation in
 // full, and bounds the error from a last block that the program never finishes.
@@ -40,7 +39,7 @@ void sampling_start(void)
     state.period = 1;
     state.period_start_ns = system_now_ns();
     state.random = state.period_start_ns | 1;
-    state.budget = BUDGET;
+    state.budget = TIMING_BUDGET;
     state.credit_ns = MAX_CREDIT_NS;
 }
 
@@ -67,7 +66,7 @@ static void start_period(int64_t time_ns)
     state.credit_ns = MAX(0, MIN(credit_ns, MAX_CREDIT_NS));
     state.last_overload = state.demand_ns / allowance_ns(time_ns);
     state.last_operations = state.operations;
-    state.budget = state.closer_until_ns - time_ns >= PERIOD_NS ? CLOSER_BUDGET : BUDGET;
+    state.budget = state.closer_until_ns - time_ns >= PERIOD_NS ? CLOSER_BUDGET : TIMING_BUDGET;
     state.period++;
     state.period_start_ns = time_ns;
     state.operations = 0;

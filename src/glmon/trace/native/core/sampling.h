@@ -1,13 +1,17 @@
 // Which launches to time. All functions but sampling_start need the lock.
 //
-// Every launch is timed until that would cost more than 2% of the program's time. Past that, an
-// operation's launches are taken in blocks, and one launch of each block, drawn at random, is timed
-// and stands for the whole block. A block's size is fixed before the draw, so the sum of weight x
-// duration is an unbiased total whatever pattern the durations follow. weights.h deals with the
-// stalls that are too rare for that to help.
+// Every launch is timed until that would cost more than its share of the program's time. Past that,
+// an operation's launches are taken in blocks, and one launch of each block, drawn at random, is
+// timed and stands for the whole block. A block's size is fixed before the draw, so the sum of
+// weight x duration is an unbiased total whatever pattern the durations follow. weights.h deals
+// with the stalls that are too rare for that to help.
 #pragma once
 
 #include "tracer.h"
+
+// The 2% is shared between timing and the taking of stacks.
+#define TIMING_BUDGET 0.018
+#define STACK_BUDGET 0.002
 
 // What timing one command is taken to cost. Most of it is spent in the driver and on the device,
 // where a tracer cannot measure it: 9 to 12 us on an NVIDIA H200, about 1 us on PoCL.

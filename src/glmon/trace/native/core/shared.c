@@ -1,7 +1,7 @@
 // The client and the lock, which every other file may use. tracer.h declares them.
 #include "tracer.h"
 
-enum { MAX_SPINS = 10000 };
+enum { MAX_SPINS = 10000, TRIES_FOR_A_WHILE = 200 };
 
 Client client;
 _Atomic uintptr_t lock_holder;
@@ -18,4 +18,14 @@ void tracer_wait_for_lock(void)
             spins++;
         else
             system_sleep(20 * MICROSECOND);
+}
+
+bool tracer_try_lock_for_a_while(void)
+{
+    for (int tries = 0; tries < TRIES_FOR_A_WHILE; tries++) {
+        if (tracer_try_lock())
+            return true;
+        system_sleep(20 * MICROSECOND);
+    }
+    return false;
 }

@@ -49,6 +49,20 @@ void system_read_starvation(int64_t *total_ns);
 void system_on_fork(void (*in_child)(void));
 // Keeps the library that holds the address loaded, whoever closes it.
 void system_pin_library(const void *address);
+// These two take the dynamic linker's lock, and give NULL for what is not there. The second loads a
+// library from the folder of this one.
+void *system_find_symbol(const char *name);
+void *system_find_symbol_beside(const char *library, const char *name);
+
+// ending_linux.c. The two figures are of this process alone, 0 if unknown, and safe in a handler.
+
+uint64_t system_cpu_ns(void);
+uint64_t system_peak_memory_bytes(void);
+// Not where the C library keeps the status to itself.
+void system_on_exit(void (*note)(int status));
+// For the signals of a crash that nothing handles yet. The process then dies as it would have.
+// `interrupted` is the thread's context, or NULL.
+void system_on_crash(void (*note)(int signal, const void *interrupted));
 
 // Files. A handle is negative if it could not be opened; a call that is given one then fails.
 

@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -121,6 +122,31 @@ void system_pin_library(const void *address)
     if (dladdr(address, &library) && library.dli_fname &&
         !dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
         dlerror();
+}
+
+void *system_find_symbol(const char *name)
+{
+    void *symbol = dlsym(RTLD_DEFAULT, name);
+    if (!symbol)
+        dlerror();
+    return symbol;
+}
+
+void *system_find_symbol_beside(const char *library, const char *name)
+{
+    Dl_info own;
+    char *own_path = dladdr(system_close, &own) ? realpath(own.dli_fname, NULL) : NULL,
+         *path = NULL;
+    if (!own_path ||
+        asprintf(&path, "%.*s%s", (int)(basename(own_path) - own_path), own_path, library) < 0)
+        path = NULL;
+    void *opened = path ? dlopen(path, RTLD_LAZY | RTLD_LOCAL) : NULL;
+    void *symbol = opened ? dlsym(opened, name) : NULL;
+    if (path && !symbol)
+        dlerror();
+    free(own_path);
+    free(path);
+    return symbol;
 }
 
 void system_close(const Handle *handle)

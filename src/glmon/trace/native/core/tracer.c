@@ -1,5 +1,10 @@
 // What a client calls: for its start, its queues, the host's builds and waits, and each command.
+#include "calls.h"
+#include "counters.h"
+#include "ending.h"
+#include "memory.h"
 #include "pending.h"
+#include "phases.h"
 #include "runs.h"
 #include "watcher.h"
 
@@ -22,6 +27,7 @@ typedef struct {
     int64_t until_ns;
     Lane *lane;
     Tally *tally;
+    const Phase *phase;
     double work;
     int64_t usual_ns;
 } Repeat;
@@ -41,9 +47,22 @@ static void start_afresh_in_child(void)
     lanes_forget();
     pending_forget();
     watcher_forget();
+    phases_forget();
+    sites_forget();
+    counters_forget();
+    calls_forget();
+    memory_forget();
     starvation.read_at_ns = 0;
     sampling_start();
     runs_reset();
+}
+
+void tracer_prepare(void)
+{
+    SHIELD_THREAD();
+    sites_prepare();
+    phases_prepare();
+    ending_watch();
 }
 
 void tracer_start(const Client *its_client)
@@ -87,35 +106,60 @@ bool tracer_close_queue(Lane *lane)
 static Tally *host_tally(Kind kind, const char *label)
 {
     Lane *lane = lanes_host();
-    return lane ? operations_tally(kind, label, lane->index) : NULL;
+    return lane ? operations_tally(kind, label, phases_now(), lane->index) : NULL;
 }
 
 // Records something that the host has been doing. Needs the lock.
-static void record_host(Kind kind, const char *label, int64_t start_ns, int64_t end_ns, bool failed)
+static void record_host(Tally *tally, RingEvent record)
 {
+    operations_count(tally, 0);
+    record.enqueued_ns = record.start;
+    record.timing = TIMING_HOST;
+    record.operation = tally->operation;
+    record.weight = record.flags & FLAG_FAILED
+                        ? 1
+                        : sampling_weight(&tally->sampler, CPU_TIMING_COST_NS,
+                                          record.end - record.start, record.end, false);
+    if (record.weight)
+        operations_record(tally, &record,
+                          (RingBounds){.queued = record.start, .seen_ns = record.end});
+}
+
+// A build or a wait has returned. Needs the lock, and may let go of it for a while.
+static void end_host_call(Kind kind, const char *label, RingEvent record)
+{
+    calls_latest.blocked -= calls_latest.blocked > 0;
     Tally *tally = host_tally(kind, label);
     if (!tally)
         return;
-    operations_count(tally, 0);
-    RingEvent record = {
-        .start = start_ns,
-        .end = end_ns,
-        .enqueued_ns = start_ns,
-        .timing = TIMING_HOST,
-        .flags = failed ? FLAG_FAILED : 0,
-        .operation = tally->operation,
-        .weight = failed ? 1
-                         : sampling_weight(&tally->sampler, CPU_TIMING_COST_NS, end_ns - start_ns,
-                                           end_ns, false),
-    };
-    if (record.weight)
-        operations_record(tally, &record, (RingBounds){.queued = start_ns, .seen_ns = end_ns});
+    CallSite site = calls_begin(tally, true, record.start);
+    calls_count(tally, site, record.start);
+    calls_end(tally, site.number, record.end);
+    record_host(tally, record);
+}
+
+void tracer_record_range(const char *name, int64_t start_ns, int64_t end_ns, uint32_t depth,
+                         uint32_t thread)
+{
+    Tally *tally = host_tally(PHASE, name);
+    if (tally)
+        record_host(tally,
+                    (RingEvent){.start = start_ns, .end = end_ns, .global = {depth, thread}});
+}
+
+void tracer_show_range(const char *name, int64_t start_ns)
+{
+    Tally *tally = name ? host_tally(PHASE, name) : NULL;
+    Lane *lane = lanes_host();
+    if (lane)
+        lanes_show_running(lane, tally ? tally->operation : 0, tally ? start_ns : 0);
 }
 
 int64_t tracer_begin_build(const char *label)
 {
     int64_t start_ns = system_now_ns();
     tracer_lock();
+    calls_latest.blocked++;
     Tally *tally = host_tally(BUILD, label);
     if (tally)
         lanes_show_running(lanes_host(), tally->operation, start_ns);
@@ -127,7 +171,8 @@ void tracer_end_build(const char *label, int64_t start_ns, bool failed)
 {
     int64_t end_ns = system_now_ns();
     tracer_lock();
-    record_host(BUILD, label, start_ns, end_ns, failed);
+    end_host_call(BUILD, label,
+                  (RingEvent){.start = start_ns, .end = end_ns, .flags = failed ? FLAG_FAILED : 0});
     Lane *lane = lanes_host();
     if (lane)
         lanes_show_running(lane, 0, 0);
@@ -207,13 +252,14 @@ static void poll_after_wait(Lane *lane, bool may_wait, int64_t waited_ns)
 
 void tracer_begin_wait(Wait *wait, Lane *lane, int64_t start_ns)
 {
+    calls_latest.blocked++;
     begin_wait(wait, lane, lane ? lane->command_count : 0, false, start_ns);
 }
 
 void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, int64_t end_ns)
 {
     tracer_lock();
-    record_host(WAIT, label, wait->start_ns, end_ns, false);
+    end_host_call(WAIT, label, (RingEvent){.start = wait->start_ns, .end = end_ns});
     end_wait(wait, telling, for_all, end_ns);
     tracer_unlock();
     Lane *lane = wait->lane;
@@ -258,12 +304,16 @@ void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count, voi
     if (!lane)
         return;
     command->lane = lane;
-    command->tally = command->label ? operations_tally(command->kind, command->label, lane->index)
-                                    : operations_kernel_tally(command->kernel, lane->index);
+    const Phase *phase = phases_now();
+    command->tally =
+        command->label ? operations_tally(command->kind, command->label, phase, lane->index)
+                       : operations_kernel_tally(command->kernel, lane->device, phase, lane->index);
     if (!command->tally) {
         lanes_note_break(lane);
         return;
     }
+    command->site = calls_begin(command->tally, command->blocking, command->record.enqueued_ns);
+    calls_latest.blocked += command->blocking;
     lane->callers++;
     if (wait_count)
         lanes_note_wait_list(lane, wait_count, wait_list);
@@ -296,15 +346,15 @@ static void allow_repeats(const Command *command)
     double work = ring_event_work(&command->record);
     int64_t until_ns = lane->open.first_ns + MAX_SEQUENCE_NS;
     *repeat_for(command->kernel) = (Repeat){
-        command->kernel, command->queue, untimed_repeats.era,           until_ns, lane,
-        tally,           work,           untimed_usual_ns(tally, work),
-    };
+        command->kernel, command->queue, untimed_repeats.era,          until_ns, lane, tally,
+        phases_now(),    work,           untimed_usual_ns(tally, work)};
 }
 
 static void count(Command *command, void *programs_event)
 {
     Lane *lane = command->lane;
     operations_count(command->tally, ring_event_bytes(&command->record));
+    calls_count(command->tally, command->site, command->record.enqueued_ns);
     lanes_count_command(lane, command->record.enqueued_ns);
     lane->last_event = programs_event;
     if (programs_event)
@@ -326,8 +376,13 @@ void tracer_end_command(Command *command, bool taken, void *programs_event)
     lane->timed_callers -= command->timed;
     if (taken)
         count(command, programs_event);
-    if (taken && command->blocking)
-        record_host(WAIT, "blocking transfer", command->record.enqueued_ns, returned_ns, false);
+    calls_latest.blocked -= command->blocking && calls_latest.blocked;
+    calls_end(command->tally, command->site.number, MAX(returned_ns, command->record.enqueued_ns));
+    Tally *waiting = taken && command->blocking ? host_tally(WAIT, "blocking transfer") : NULL;
+    if (waiting) {
+        calls_count(waiting, command->site, command->record.enqueued_ns);
+        record_host(waiting, (RingEvent){.start = command->record.enqueued_ns, .end = returned_ns});
+    }
     if (command->blocking)
         end_wait(&command->wait, taken, false, returned_ns);
     bool polling_due = lane->added_since_polling >= MAX_UNPOLLED;
@@ -351,8 +406,11 @@ bool tracer_begin_repeat(Command *command)
                      repeat->queue == command->queue &&
                      command->record.enqueued_ns < repeat->until_ns &&
                      untimed_are_alike(&tally->open_share->first, &command->record) &&
-                     !lanes_expects_batch_to_end(lane) && sampling_skip(&tally->sampler);
+                     !lanes_expects_batch_to_end(lane) && tally->site_sampler.to_skip &&
+                     repeat->phase == phases_now() && sampling_skip(&tally->sampler);
     if (is_repeat) {
+        sites_skip(&tally->site_sampler);
+        calls_end(tally, 0, command->record.enqueued_ns);
         lane->callers++;
         command->lane = lane;
         command->tally = tally;
@@ -384,6 +442,7 @@ void tracer_end_repeat(Command *command, bool taken)
         return;
     command->record.operation = tally->operation;
     command->record.lane = lane->index;
+    command->site = (CallSite){0};
     command->queue = NULL; // It may have been released, so it is not to be repeated.
     tracer_end_command(command, taken, NULL);
 }

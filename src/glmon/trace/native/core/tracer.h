@@ -5,13 +5,18 @@
 //   1. calls tracer_start, and tracer_open_queue for each queue that the program uses;
 //   2. puts tracer_describe_command, _begin_command and _end_command around each enqueue call;
 //   3. gives an event for each command that the core wants timed, and answers when that is polled;
-//   4. puts tracer_begin_wait and tracer_end_wait around each call that waits for a queue.
+//   4. puts tracer_begin_wait and tracer_end_wait around each call that waits for a queue;
+//   5. tells of failed calls and of device memory, if its API has them.
 //
 // Devices, queues, kernels and events are the client's pointers, which the core never follows.
 #pragma once
 
+#include "phase.h"
 #include "ring.h"
 #include "system.h"
+#include "utf8.h"
+
+#include <string.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -22,6 +27,21 @@ static inline size_t hash_address(const void *address)
     return (uint64_t)(uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15) >> 40;
 }
 
+// Mixes bytes into a digest, which starts as 0. It is no defence against a forger.
+static inline uint64_t digest_of(uint64_t digest, const void *bytes, size_t size)
+{
+    for (size_t at = 0; at < size; at += sizeof digest) {
+        uint64_t word = 0;
+        if (size - at >= sizeof word)
+            memcpy(&word, (const char *)bytes + at, sizeof word);
+        else
+            memcpy(&word, (const char *)bytes + at, size - at);
+        digest = (digest ^ word) * UINT64_C(0x9E3779B97F4A7C15) + 1;
+        digest ^= digest >> 29;
+    }
+    return digest;
+}
+
 // "The lock" guards all of the core's state, and the client's. It is never held across a call into
 // the driver, which may call the program back, and the program the tracer; nor across a
 // cancellation point. It is held for nanoseconds, twice a command, and a mutex's dearer unlock
@@ -29,6 +49,8 @@ static inline size_t hash_address(const void *address)
 // always run.
 INTERNAL _Atomic uintptr_t lock_holder;
 void tracer_wait_for_lock(void);
+// For an exit or a crash, which may have interrupted the holder.
+bool tracer_try_lock_for_a_while(void);
 
 static inline bool tracer_try_lock(void)
 {
@@ -53,8 +75,17 @@ typedef enum { WAITING, SUBMITTED, RUNNING, ENDED, FAILED } Progress;
 // What the core asks of its client. Only the two for probes are called with the lock.
 typedef struct {
     const char *api; // As in trace/apis.
+    // Optional. How the file name starts of a library whose frames are never the user's.
+    const char *loader_name;
+    // Optional. Parts of the paths of Python code that is never the user's, and then NULL.
+    const char *const *bindings;
     // For the core to free; or NULL.
     char *(*kernel_name)(void *kernel);
+    // Optional. A digest of what the kernel was built from, or 0; and once for each name and
+    // digest, what the driver tells of it. The second returns its options, for the core to free, or
+    // NULL.
+    uint64_t (*kernel_build)(void *kernel);
+    char *(*describe_build)(void *kernel, const void *device, RingBuild *build);
     // Never waits. With ENDED it fills in the record's `start` and `end`, and `queued` if the API
     // has such a stamp. The record is otherwise the core's.
     Progress (*poll)(void *event, RingEvent *record, int64_t *queued);
@@ -82,6 +113,21 @@ typedef struct {
 } Wait;
 
 typedef struct {
+    uint32_t number; // In the ring; 0 if it is unknown.
+    uint32_t weight; // How many calls it stands for; 0 if this one was not drawn.
+} CallSite;
+
+typedef struct {
+    const char *call, *name; // String constants. The first is recognised by its address.
+    int32_t code;
+    bool probing;       // Programs provoke it on purpose.
+    const char *kernel; // Or NULL.
+    // Optional. Returns text for the core to free, or NULL. It is asked only of the first.
+    char *(*read_log)(void *object);
+    void *object;
+} Failure;
+
+typedef struct {
     // The client's to fill in, by tracer_describe_command and then its sizes in `record`.
     void *queue;
     void *kernel; // Names the command if there is no label.
@@ -97,6 +143,7 @@ typedef struct {
     struct Tally *tally; // NULL if it cannot be traced.
     Wait wait;
     uint64_t earlier_commands; // The lane's count as a timed command's call began.
+    CallSite site;
     uint64_t repeat_era;
     double work;
     int64_t usual_ns;
@@ -117,6 +164,10 @@ static inline void tracer_describe_command(Command *command, void *queue, Kind k
     command->record.enqueued_ns = system_now_ns();
 }
 
+// Comes before tracer_start, and without the lock, since it needs the dynamic linker's. A tracer
+// that leaves it out has no call sites or phases, and leaves no word of how its program ended.
+void tracer_prepare(void);
+
 // These need the lock. Those that begin something may let go of it for a while.
 
 void tracer_start(const Client *its_client);
@@ -134,6 +185,11 @@ void tracer_forget_kernel(void *kernel);
 void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count,
                           void *const *wait_list);
 void tracer_begin_wait(Wait *wait, Lane *lane, int64_t start_ns);
+// For the tracer of phases: a range that has ended, and the one that is to show as open, or NULL.
+// Names must never change, since they are recognised by their addresses.
+void tracer_record_range(const char *name, int64_t start_ns, int64_t end_ns, uint32_t depth,
+                         uint32_t thread);
+void tracer_show_range(const char *name, int64_t start_ns);
 
 // So do these, which tell the core why a queue may stand still with no command to blame.
 
@@ -162,6 +218,14 @@ void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, 
 // Returns the start.
 int64_t tracer_begin_build(const char *label);
 void tracer_end_build(const char *label, int64_t start_ns, bool failed);
+void tracer_note_failure(const Failure *failure);
+// Device memory, by its handle or address; these pass over NULL and what they do not know. `kind`
+// is a word, such as "buffer". A view has no bytes of its own, and keeps its owner's. Tell of a
+// release before the driver, which may give the address to another thread at once.
+void tracer_note_allocation(const void *handle, const char *kind, uint64_t bytes);
+void tracer_note_view(const void *handle, const void *owner);
+void tracer_note_retain(const void *handle);
+void tracer_note_release(const void *handle);
 // Polls the lane's events now. Unless it `may_wait`, not if another thread is doing so.
 void pending_poll(Lane *lane, bool may_wait);
 // From now on, no thread of the program's is used to poll or release an event.

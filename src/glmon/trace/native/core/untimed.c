@@ -106,9 +106,12 @@ static void write_list(char *text, const UntimedSequence *sequence, const Tally 
     if (also)
         names[count++] = also->name;
     for (const Share *share = sequence->shares; share; share = share->next) {
-        if (share->tally != also && count < MAX_LISTED)
+        bool is_listed = false;
+        for (uint32_t index = 0; index < count; index++)
+            is_listed |= names[index] == share->tally->name;
+        if (!is_listed && count < MAX_LISTED)
             names[count++] = share->tally->name;
-        else if (share->tally != also)
+        else if (!is_listed)
             left_out++;
     }
     qsort(names, count, sizeof *names, by_name);
@@ -130,7 +133,7 @@ static void write_list(char *text, const UntimedSequence *sequence, const Tally 
 
 Tally *untimed_any_command(uint32_t lane)
 {
-    return operations_tally(UNEXPLAINED, PREFIX "any untimed command", lane);
+    return operations_tally(UNEXPLAINED, PREFIX "any untimed command", NULL, lane);
 }
 
 Tally *untimed_attribute(const UntimedSequence *sequence, Tally *also, Doubt doubt, uint32_t lane)

@@ -41,10 +41,11 @@ cl_int hook_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_
         event = queues_begin_command(&command, EVENT_ARGUMENTS);
     cl_int status = next.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local,
                                                 EVENT_ARGUMENTS);
-    if (!repeats)
-        return queues_end_command(&command, event, status);
-    tracer_end_repeat(&command, status == CL_SUCCESS);
-    return status;
+    if (repeats)
+        tracer_end_repeat(&command, status == CL_SUCCESS);
+    else
+        queues_end_command(&command, event, status);
+    return status == CL_SUCCESS ? status : failures_check("clEnqueueNDRangeKernel", status, kernel);
 }
 
 cl_int hook_clEnqueueTask(cl_command_queue queue, cl_kernel kernel, EVENT_PARAMETERS)
@@ -54,7 +55,8 @@ cl_int hook_clEnqueueTask(cl_command_queue queue, cl_kernel kernel, EVENT_PARAME
     command.kernel = kernel;
     command.record.global[0] = command.record.local[0] = 1;
     event = queues_begin_command(&command, EVENT_ARGUMENTS);
-    return queues_end_command(&command, event, next.clEnqueueTask(queue, kernel, EVENT_ARGUMENTS));
+    cl_int status = next.clEnqueueTask(queue, kernel, EVENT_ARGUMENTS);
+    return failures_check("clEnqueueTask", queues_end_command(&command, event, status), kernel);
 }
 
 cl_int hook_clReleaseKernel(cl_kernel kernel)

@@ -28,14 +28,28 @@ static bool ask_bus_address(cl_device_id device, uint32_t address[4])
     return topology.type == PCI_EXPRESS;
 }
 
-void driver_describe_device(cl_device_id handle, Device *device)
+bool driver_is_cpu(cl_device_id device)
 {
     cl_ulong type = 0;
+    ask(device, CL_DEVICE_TYPE, sizeof type, &type);
+    return type & CL_DEVICE_TYPE_CPU;
+}
+
+bool driver_platform_is(cl_device_id device, const char *name)
+{
+    cl_platform_id platform = NULL;
+    char its_name[64] = "";
+    if (ask(device, CL_DEVICE_PLATFORM, sizeof platform, &platform))
+        next.clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof its_name - 1, its_name, NULL);
+    return strncmp(its_name, name, strlen(name)) == 0;
+}
+
+void driver_describe_device(cl_device_id handle, Device *device)
+{
     *device = (Device){.handle = handle};
     RingDevice *details = &device->details;
     ask(handle, CL_DEVICE_NAME, sizeof device->name - 1, device->name);
-    ask(handle, CL_DEVICE_TYPE, sizeof type, &type);
-    details->is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
+    details->is_cpu = driver_is_cpu(handle);
     ask(handle, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof(cl_uint), &details->compute_units);
     ask(handle, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, sizeof(cl_ulong), &details->cache_bytes);
     ask(handle, CL_DEVICE_LOCAL_MEM_SIZE, sizeof(cl_ulong), &details->local_memory_bytes);

@@ -13,7 +13,13 @@
     X(clEnqueueMemcpyINTEL, copy_usm)                                                              \
     X(clEnqueueMemFillINTEL, fill_usm)                                                             \
     X(clEnqueueMemsetINTEL, set_usm)                                                               \
-    X(clEnqueueMigrateMemINTEL, migrate_usm)
+    X(clEnqueueMigrateMemINTEL, migrate_usm)                                                       \
+    X(clHostMemAllocINTEL, allocate_host_usm)                                                      \
+    X(clDeviceMemAllocINTEL, allocate_device_usm)                                                  \
+    X(clSharedMemAllocINTEL, allocate_shared_usm)                                                  \
+    X(clMemFreeINTEL, free_usm)                                                                    \
+    X(clMemBlockingFreeINTEL, free_usm_after_use)                                                  \
+    X(clCreateBufferWithPropertiesINTEL, create_buffer)
 #define AS_INDEX(name, hook) INDEX_##hook,
 #define AS_TEXT(name, hook) #name,
 #define AS_HOOK(name, hook) hook,
@@ -50,6 +56,30 @@ static void *function_for_queue(Extension extension, cl_command_queue queue)
     return function_for_device(extension, device);
 }
 
+static void *function_for_context(Extension extension, cl_context context)
+{
+    cl_device_id devices[64] = {0};
+    next.clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof devices, devices, NULL);
+    return function_for_device(extension, devices[0]);
+}
+
+static cl_int checked(Extension extension, cl_int status)
+{
+    return failures_check(NAMES[extension], status, NULL);
+}
+
+// Makes `error` point somewhere, for `checked_object` after the call.
+#define ASK_FOR_ERROR()                                                                            \
+    cl_int unasked = CL_SUCCESS;                                                                   \
+    error = error ? error : &unasked
+
+static void *checked_object(Extension extension, void *made, const cl_int *error)
+{
+    if (!made)
+        checked(extension, *error);
+    return made;
+}
+
 // Records the buffer's queue if one is given, and returns the one on record.
 static cl_command_queue queue_of(cl_command_buffer_khr handle, cl_command_queue given)
 {
@@ -72,8 +102,10 @@ static cl_command_queue queue_of(cl_command_buffer_khr handle, cl_command_queue 
 static cl_command_queue create_queue(cl_context context, cl_device_id device,
                                      const cl_ulong *properties, cl_int *error)
 {
-    return queues_create(function_for_device(INDEX_create_queue, device), context, device,
-                         properties, error);
+    ASK_FOR_ERROR();
+    CreateQueue create = function_for_device(INDEX_create_queue, device);
+    cl_command_queue queue = queues_create(create, context, device, properties, error);
+    return checked_object(INDEX_create_queue, queue, error);
 }
 
 static cl_command_buffer_khr create_command_buffer(cl_uint count, const cl_command_queue *queues,
@@ -82,10 +114,11 @@ static cl_command_buffer_khr create_command_buffer(cl_uint count, const cl_comma
     cl_command_queue queue = count && queues ? queues[0] : NULL;
     __typeof__(&create_command_buffer) create =
         function_for_queue(INDEX_create_command_buffer, queue);
+    ASK_FOR_ERROR();
     cl_command_buffer_khr buffer = create(count, queues, properties, error);
     if (buffer)
         queue_of(buffer, queue);
-    return buffer;
+    return checked_object(INDEX_create_command_buffer, buffer, error);
 }
 
 static cl_command_buffer_khr remap_command_buffer(cl_command_buffer_khr original, cl_bool automatic,
@@ -95,11 +128,12 @@ static cl_command_buffer_khr remap_command_buffer(cl_command_buffer_khr original
 {
     cl_command_queue queue = count && queues ? queues[0] : queue_of(original, NULL);
     __typeof__(&remap_command_buffer) remap = function_for_queue(INDEX_remap_command_buffer, queue);
+    ASK_FOR_ERROR();
     cl_command_buffer_khr buffer =
         remap(original, automatic, count, queues, handle_count, handles, handles_out, error);
     if (buffer)
         queue_of(buffer, queue);
-    return buffer;
+    return checked_object(INDEX_remap_command_buffer, buffer, error);
 }
 
 static cl_int enqueue_command_buffer(cl_uint count, cl_command_queue *queues,
@@ -113,7 +147,8 @@ static cl_int enqueue_command_buffer(cl_uint count, cl_command_queue *queues,
     tracer_describe_command(&command, queue, OTHER, "command buffer", false, 0);
     command.record.timing = TIMING_HOST;
     event = queues_begin_command(&command, EVENT_ARGUMENTS);
-    return queues_end_command(&command, event, enqueue(count, queues, buffer, EVENT_ARGUMENTS));
+    cl_int status = enqueue(count, queues, buffer, EVENT_ARGUMENTS);
+    return checked(INDEX_enqueue_command_buffer, queues_end_command(&command, event, status));
 }
 
 // As COMMAND in calls.def.
@@ -124,8 +159,8 @@ static cl_int enqueue_command_buffer(cl_uint count, cl_command_queue *queues,
         Command command;                                                                           \
         tracer_describe_command(&command, queue, TRANSFER, label, blocking, bytes);                \
         event = queues_begin_command(&command, EVENT_ARGUMENTS);                                   \
-        return queues_end_command(&command, event,                                                 \
-                                  enqueue(queue, UNWRAP arguments, EVENT_ARGUMENTS));              \
+        cl_int status = enqueue(queue, UNWRAP arguments, EVENT_ARGUMENTS);                         \
+        return checked(INDEX_##name, queues_end_command(&command, event, status));                 \
     }
 
 TRANSFER_HOOK(copy_usm, "copy USM", blocking, size,
@@ -138,6 +173,46 @@ TRANSFER_HOOK(set_usm, "fill USM", false, size, (void *to, cl_int value, size_t 
               (to, value, size))
 TRANSFER_HOOK(migrate_usm, "migrate USM", false, 0,
               (const void *memory, size_t size, cl_ulong flags), (memory, size, flags))
+
+#define ALLOCATION_HOOK(name, kind, parameters, arguments)                                         \
+    static void *name(cl_context context, UNWRAP parameters, cl_int *error)                        \
+    {                                                                                              \
+        __typeof__(&name) allocate = function_for_context(INDEX_##name, context);                  \
+        ASK_FOR_ERROR();                                                                           \
+        void *made = allocate(context, UNWRAP arguments, error);                                   \
+        tracer_note_allocation(made, kind, size);                                                  \
+        return checked_object(INDEX_##name, made, error);                                          \
+    }
+
+ALLOCATION_HOOK(allocate_host_usm, "USM",
+                (const cl_ulong *properties, size_t size, cl_uint alignment),
+                (properties, size, alignment))
+ALLOCATION_HOOK(allocate_device_usm, "USM",
+                (cl_device_id device, const cl_ulong *properties, size_t size, cl_uint alignment),
+                (device, properties, size, alignment))
+ALLOCATION_HOOK(allocate_shared_usm, "USM",
+                (cl_device_id device, const cl_ulong *properties, size_t size, cl_uint alignment),
+                (device, properties, size, alignment))
+ALLOCATION_HOOK(create_buffer, "buffer",
+                (const cl_ulong *properties, cl_ulong flags, size_t size, void *host),
+                (properties, flags, size, host))
+
+static cl_int free_by(Extension extension, cl_context context, void *memory)
+{
+    cl_int (*release)(cl_context, void *) = function_for_context(extension, context);
+    tracer_note_release(memory);
+    return checked(extension, release(context, memory));
+}
+
+static cl_int free_usm(cl_context context, void *memory)
+{
+    return free_by(INDEX_free_usm, context, memory);
+}
+
+static cl_int free_usm_after_use(cl_context context, void *memory)
+{
+    return free_by(INDEX_free_usm_after_use, context, memory);
+}
 
 static void *hook_for(const char *name, void *function)
 {

@@ -8,6 +8,8 @@ cl_int hook_clBuildProgram(cl_program program, cl_uint device_count, const cl_de
     int64_t start_ns = tracer_begin_build(label);
     cl_int status = next.clBuildProgram(program, device_count, devices, options, done, data);
     tracer_end_build(label, start_ns, status != CL_SUCCESS);
+    if (status == CL_SUCCESS)
+        programs_note_build(program, options, 0, NULL);
     return status;
 }
 
@@ -20,6 +22,8 @@ cl_int hook_clCompileProgram(cl_program program, cl_uint device_count, const cl_
     cl_int status = next.clCompileProgram(program, device_count, devices, options, count, headers,
                                           names, done, data);
     tracer_end_build(label, start_ns, status != CL_SUCCESS);
+    if (status == CL_SUCCESS)
+        programs_note_build(program, options, 0, NULL);
     return status;
 }
 
@@ -34,6 +38,8 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint device_count, const cl
     cl_program linked = next.clLinkProgram(context, device_count, devices, options, count, programs,
                                            done, data, error);
     tracer_end_build(label, start_ns, *error != CL_SUCCESS);
+    if (linked && *error == CL_SUCCESS)
+        programs_note_build(linked, options, count, programs);
     return linked;
 }
 
@@ -119,12 +125,3 @@ cl_int hook_clSetUserEventStatus(cl_event event, cl_int status)
         return next.name arguments;                                                                \
     }
 #include "calls.def"
-
-cl_int hook_clEnqueueSVMFree(cl_command_queue queue, cl_uint count, void **pointers,
-                             void (*callback)(cl_command_queue, cl_uint, void **, void *),
-                             void *data, EVENT_PARAMETERS)
-{
-    if (callback)
-        pending_leave_to_watcher();
-    return next.clEnqueueSVMFree(queue, count, pointers, callback, data, EVENT_ARGUMENTS);
-}

@@ -9,6 +9,17 @@ enum { MAX_LOADERS = 8, MAX_SLOTS = 256, PLATFORMS_SLOT = 0, FINISH_SLOT = 47 };
 static Function tables[MAX_LOADERS][MAX_SLOTS];
 static unsigned loader_count;
 
+// Installed, or in a checkout of their own.
+static const char *const BINDINGS[] = {
+    "-packages/pyopencl/",
+    "/pyopencl/pyopencl/",
+    "-packages/pytools/",
+    "-packages/tinygrad/",
+    "/tinygrad/tinygrad/",
+    "-packages/nvtx/",
+    NULL,
+};
+
 // The first loader serves for all: each passes a call to the driver that made its first argument.
 static void start(cl_uint count, const Function *target)
 {
@@ -18,7 +29,11 @@ static void start(cl_uint count, const Function *target)
     system_on_fork(queues_forget);
     tracer_start(&(Client){
         .api = "opencl",
+        .loader_name = "libOpenCL",
+        .bindings = BINDINGS,
         .kernel_name = driver_kernel_name,
+        .kernel_build = programs_kernel_build,
+        .describe_build = programs_describe_build,
         .poll = driver_poll_event,
         .release = driver_release_event,
         .can_probe = queues_can_probe,
@@ -45,6 +60,9 @@ static cl_int join_loader(const void *caller, cl_uint count, const Function *tar
     // The watcher calls into the loader at any time, so the program must not unload it.
     system_pin_library(caller);
     system_pin_library((void *)target[FINISH_SLOT]);
+    static atomic_bool is_prepared;
+    if (!atomic_exchange(&is_prepared, true))
+        tracer_prepare();
 
     tracer_lock();
     layer_list_restore();
@@ -57,6 +75,7 @@ static cl_int join_loader(const void *caller, cl_uint count, const Function *tar
         if (loader_count == 0)
             start(count, target);
         install_hooks(table);
+        failures_install(table, count, loader_count == 0);
         if (loader_count++ > 0) // The one call that each loader answers for itself.
             table[PLATFORMS_SLOT] = target[PLATFORMS_SLOT];
         *table_out = table;

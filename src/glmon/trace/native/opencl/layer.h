@@ -18,6 +18,9 @@ INTERNAL Calls next;
 // driver.c: questions to the driver. They must be asked without the lock.
 
 void driver_describe_device(cl_device_id handle, Device *device);
+bool driver_is_cpu(cl_device_id device);
+// Whether its platform's name starts so.
+bool driver_platform_is(cl_device_id device, const char *name);
 char *driver_kernel_name(void *kernel);
 Progress driver_poll_event(void *event, RingEvent *record, int64_t *queued);
 void driver_release_event(void *event);
@@ -39,6 +42,22 @@ cl_event *queues_begin_command(Command *command, EVENT_PARAMETERS);
 cl_int queues_end_command(Command *command, const cl_event *event, cl_int status);
 bool queues_can_probe(void *handle);
 void *queues_probe(void *handle);
+
+// programs.c. These must be called without the lock.
+
+// After a build, a compile or a link that succeeded. Only a link has inputs.
+void programs_note_build(cl_program handle, const char *options, cl_uint input_count,
+                         const cl_program *inputs);
+uint64_t programs_kernel_build(void *kernel);
+char *programs_describe_build(void *kernel, const void *device, RingBuild *build);
+char *programs_failed_log(void *program);
+
+// failures.c
+
+// Puts a check in front of each call in a table that has the hooks in it. Needs the lock.
+void failures_install(Function *table, cl_uint count, bool is_first_loader);
+// For a call that has no such check. Returns `status`. `kernel` may be NULL.
+cl_int failures_check(const char *call, cl_int status, cl_kernel kernel);
 
 // layer_list_linux.c
 

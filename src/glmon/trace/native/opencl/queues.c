@@ -135,11 +135,7 @@ void queues_forget(void)
 // its slot can be empty.
 static bool can_switch(cl_device_id device)
 {
-    cl_platform_id platform = NULL;
-    char name[64] = "";
-    if (next.clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL) == 0)
-        next.clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
-    return next.clSetCommandQueueProperty && strcmp(name, "NVIDIA CUDA") == 0;
+    return next.clSetCommandQueueProperty && driver_platform_is(device, "NVIDIA CUDA");
 }
 
 // It needs some microseconds.

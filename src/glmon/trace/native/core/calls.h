@@ -1,0 +1,29 @@
+// Where the program's enqueues, builds and waits come from, and the pauses between them.
+// All functions but calls_forget need the lock.
+#pragma once
+
+#include "operations.h"
+
+// The program's latest call.
+typedef struct {
+    const Tally *tally;
+    uint32_t site;
+    uint32_t blocked; // Threads that are in a wait or a build.
+    int64_t end_ns;   // Of an enqueue that does not block, its start.
+} LatestCall;
+INTERNAL LatestCall calls_latest;
+
+// Takes the call's stack if it is drawn or may border a pause, and lets go of the lock meanwhile.
+// Records the pause that it ends, if any. One that `blocks` may well be followed by the next.
+CallSite calls_begin(Tally *tally, bool blocks, int64_t start_ns);
+
+static inline void calls_end(const Tally *tally, uint32_t site, int64_t end_ns)
+{
+    calls_latest.tally = tally;
+    calls_latest.site = site;
+    calls_latest.end_ns = end_ns;
+}
+
+// Adds a call that was drawn to its site's count.
+void calls_count(const Tally *tally, CallSite site, int64_t start_ns);
+void calls_forget(void);

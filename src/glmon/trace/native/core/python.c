@@ -1,0 +1,196 @@
+// Finds the user's line in a Python program.
+//
+// Bindings let go of the interpreter's lock around a call, and taking it could deadlock. But a
+// thread's own frames stand still while it is in C, and keep their code alive. So they are read
+// without it, as Python's faulthandler does. No public function does that, hence the offsets.
+#include "stack.h"
+#include "utf8.h"
+
+#include <stdio.h>
+#include <string.h>
+
+// Of CPython's 64-bit releases, whose layouts do not change within a minor version.
+typedef struct {
+    int minor;
+    // In a thread's state; and if that leads to a C frame first, in that.
+    int state_frame, c_frame_frame;
+    // In a frame. Before 3.11 it is an object, which can be asked for its line.
+    int previous, code, instruction, owner;
+    // In a code object.
+    int file, function, instructions;
+    // Where a string's characters start.
+    int ascii, wider;
+} Layout;
+
+enum { NONE = -1 };
+static const Layout LAYOUTS[] = {
+    {8, 24, NONE, 24, 32, NONE, NONE, 104, 112, NONE, 48, 72},
+    {9, 24, NONE, 24, 32, NONE, NONE, 104, 112, NONE, 48, 72},
+    {10, 24, NONE, 24, 32, NONE, NONE, 104, 112, NONE, 48, 72},
+    {11, 56, 8, 48, 32, 56, 69, 112, 128, 184, 48, 72},
+    {12, 56, 0, 8, 0, 56, 70, 112, 128, 192, 40, 56},
+    {13, 72, NONE, 8, 0, 56, 70, 112, 128, 200, 40, 56},
+    {14, 72, NONE, 8, 0, 56, 74, 112, 128, 208, 40, 56},
+};
+enum { TYPE_AT = 8, LENGTH_AT = 16, STRING_STATE_AT = 32, FIRST_OWNER_IN_C = 3 };
+enum { MAX_DEPTH = 256, MAX_FILE = 512, MAX_FUNCTION = 128 };
+
+// Set once, before any call is traced.
+static struct {
+    const Layout *layout;
+    const char *(*this_thread)(void);
+    int (*is_finalizing)(void);
+    int (*frame_line)(const void *frame);
+    int (*code_line)(const void *code, int offset);
+    const void *code_type, *string_type;
+} python;
+
+static const Layout *layout_of(const char *version)
+{
+    int minor = 0;
+    char after = 0;
+    // Test releases, such as 3.14.0a1, may have any layout, and free-threaded builds have another.
+    if (sizeof(void *) != 8 || sscanf(version, "3.%d.%*d%c", &minor, &after) != 2 ||
+        (after != ' ' && after != '+') || strstr(version, "free-threading"))
+        return NULL;
+    for (size_t index = 0; index < sizeof LAYOUTS / sizeof *LAYOUTS; index++)
+        if (LAYOUTS[index].minor == minor)
+            return &LAYOUTS[index];
+    return NULL;
+}
+
+void python_prepare(void)
+{
+    const char *(*version)(void) = system_find_symbol("Py_GetVersion");
+    if (!version)
+        return;
+    python.this_thread = system_find_symbol("PyGILState_GetThisThreadState");
+    python.is_finalizing = system_find_symbol("Py_IsFinalizing");
+    if (!python.is_finalizing)
+        python.is_finalizing = system_find_symbol("_Py_IsFinalizing");
+    python.frame_line = system_find_symbol("PyFrame_GetLineNumber");
+    python.code_line = system_find_symbol("PyCode_Addr2Line");
+    python.code_type = system_find_symbol("PyCode_Type");
+    python.string_type = system_find_symbol("PyUnicode_Type");
+    if (python.is_finalizing && python.frame_line && python.code_line)
+        python.layout = layout_of(version());
+}
+
+static const char *pointer_at(const char *object, int offset)
+{
+    return *(const char *const *)(object + offset);
+}
+
+// As UTF-8, with a zero. Of one that is too long, the end is kept: that is where a file's name is.
+static void copy_string(const char *string, char *text, size_t room)
+{
+    enum { COMPACT = 0x20, ASCII = 0x40 };
+    *text = '\0';
+    uint8_t state = pointer_at(string, TYPE_AT) == python.string_type ? string[STRING_STATE_AT] : 0;
+    if (!(state & COMPACT))
+        return;
+    size_t width = state >> 2 & 7, length = *(const size_t *)(string + LENGTH_AT);
+    size_t most = (room - 1) / (state & ASCII ? 1 : width == 4 ? 4 : width + 1);
+    size_t first = length > most ? length - most : 0;
+    if (state & ASCII) {
+        memcpy(text, string + python.layout->ascii + first, length - first);
+        text += length - first;
+    }
+    for (size_t index = first; !(state & ASCII) && index < length; index++) {
+        uint32_t character = 0;
+        memcpy(&character, string + python.layout->wider + index * width, width);
+        text += character ? put_utf8(text, character) : 0;
+    }
+    *text = '\0';
+}
+
+static bool has_any(const char *file, const char *const *parts)
+{
+    while (*parts && !strstr(file, *parts))
+        parts++;
+    return *parts;
+}
+
+typedef enum { NOBODYS, PLUMBING, INSTALLED, USERS } Owner;
+
+static Owner owner_of(const char *file, const char *const *bindings)
+{
+    static const char *const PACKAGES[] = {"/site-packages/", "/dist-packages/", NULL};
+    static const char *const STANDARD[] = {"/lib/python3.", "/lib64/python3.", NULL};
+    if (*file == '<') // "python -c" names its code as exec does.
+        return strcmp(file, "<stdin>") == 0 || strstr(file, "input") ? USERS
+               : strcmp(file, "<string>") == 0                       ? INSTALLED
+                                                                     : PLUMBING;
+    if (bindings && has_any(file, bindings))
+        return PLUMBING;
+    if (has_any(file, PACKAGES))
+        return INSTALLED;
+    // An installed command is a stub that calls its package.
+    const char *name = strrchr(file, '/');
+    bool is_stub = name && name - file >= 4 && !strncmp(name - 4, "/bin", 4) && !strchr(name, '.');
+    return is_stub || has_any(file, STANDARD) ? PLUMBING : USERS;
+}
+
+// NULL for a frame that only marks a call from C.
+static const char *code_of(const char *frame)
+{
+    const Layout *layout = python.layout;
+    if (layout->owner != NONE && frame[layout->owner] >= FIRST_OWNER_IN_C)
+        return NULL;
+    // From 3.14 on, the lowest bit says how the reference is counted.
+    const char *code = (const char *)((uintptr_t)pointer_at(frame, layout->code) & ~(uintptr_t)1);
+    return code && pointer_at(code, TYPE_AT) == python.code_type ? code : NULL;
+}
+
+static void add_frame(PythonFrames *found, const char *frame, const char *code, const char *file)
+{
+    const Layout *layout = python.layout;
+    size_t file_size = strlen(file) + 1;
+    if (found->count == MAX_PYTHON_FRAMES ||
+        found->text_size + file_size + MAX_FUNCTION > sizeof found->text)
+        return;
+    char *text = memcpy(&found->text[found->text_size], file, file_size);
+    copy_string(pointer_at(code, layout->function), text + file_size, MAX_FUNCTION);
+    found->text_size += file_size + strlen(text + file_size) + 1;
+    int line = layout->instruction == NONE
+                   ? python.frame_line(frame)
+                   : python.code_line(code, pointer_at(frame, layout->instruction) - code -
+                                                layout->instructions);
+    found->lines[found->count++] = line > 0 ? line : 0;
+}
+
+PythonVerdict python_frames(const char *const *bindings, PythonFrames *found)
+{
+    const Layout *layout = python.layout;
+    // An interpreter that is ending frees its other threads' states.
+    if (layout && python.is_finalizing())
+        return MAYBE_IN_PYTHON;
+    const char *state = python.this_thread ? python.this_thread() : NULL;
+    if (!state || !layout)
+        return state ? MAYBE_IN_PYTHON : NOT_IN_PYTHON;
+    const char *frame = pointer_at(state, layout->state_frame);
+    if (frame && layout->c_frame_frame != NONE)
+        frame = pointer_at(frame, layout->c_frame_frame);
+
+    Owner best = NOBODYS, owner = NOBODYS;
+    const char *last_name = NULL;
+    char file[MAX_FILE];
+    for (int depth = 0; frame && depth < MAX_DEPTH; frame = pointer_at(frame, layout->previous)) {
+        const char *code = code_of(frame);
+        depth++;
+        if (!code)
+            continue;
+        if (pointer_at(code, layout->file) != last_name) {
+            copy_string(last_name = pointer_at(code, layout->file), file, sizeof file);
+            owner = owner_of(file, bindings);
+        }
+        if (owner > best)
+            found->count = found->text_size = 0;
+        if (owner >= best)
+            add_frame(found, frame, code, file);
+        best = owner > best ? owner : best;
+        if (best == USERS && found->count == MAX_PYTHON_FRAMES)
+            break;
+    }
+    return best == NOBODYS ? NOT_IN_PYTHON : IN_PYTHON;
+}

@@ -1,0 +1,205 @@
+"""Turns addresses in programs and libraries into files, lines and functions, with GNU binutils."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import threading
+import zlib
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from glmon.model.calls import Frame, Site
+from glmon.model.text import printable
+
+#: As in native/core/stack.h.
+CHECKED_BYTES = 1024
+_MOST_CALLERS = 3
+_LONGEST_NAME, _LONGEST_PATH = 200, 512
+_TIMEOUT_S = 60
+#: Sites and addresses. Past this, all are forgotten and looked up anew when they next come.
+_MOST_REMEMBERED = 32_768
+#: Headers whose functions are compiled into the user's program: OpenCL's C++ bindings, say.
+_SYSTEM_SOURCE = re.compile(r"/usr/(local/)?(include|lib)/|.*/CL/\w+\.h(pp)?$|/rustc/")
+_PLACE = re.compile(r"(.+):([1-9]\d*)( \(discriminator \d+\))?")
+_SIZED_SYMBOL = re.compile(r"^([0-9a-f]+) ([0-9a-f]+) [TtWw] ([^@\n]+)", re.MULTILINE)
+
+
+class Module(NamedTuple):
+    path: str
+    #: Adler-32 of the start of the file that was loaded; 0 if that is unknown.
+    checksum: int
+    #: Whether it is where packages put theirs.
+    is_system: bool
+
+
+class NativeFrame(NamedTuple):
+    module: Module
+    address: int
+
+    def bare(self) -> Frame:
+        return Frame(module=printable(self.module.path, _LONGEST_PATH), address=self.address)
+
+
+class Symbols:
+    """Looks names up in a thread of its own, since a large program's can take seconds."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._wanted: dict[int, Sequence[NativeFrame]] = {}
+        self._found: deque[Site] = deque()
+        self._working = False
+        self._sites: dict[int, Site] = {}
+        #: Inlined calls make several frames of one address. Only the thread uses this.
+        self._frames: dict[NativeFrame, list[Frame]] = {}
+
+    @property
+    def has_news_to_come(self) -> bool:
+        return self._working or bool(self._found)
+
+    def site(self, site_id: int, stack: Sequence[NativeFrame]) -> Site:
+        """As far as it is known now. If that is only by address, `take` will give it again."""
+        with self._changed:
+            if known := self._sites.get(site_id):
+                return known
+            if len(self._wanted) < _MOST_REMEMBERED:
+                self._wanted[site_id] = stack
+        return _users_site(site_id, [(frame.module, frame.bare()) for frame in stack])
+
+    def take(self, wait_s: float = 0) -> list[Site]:
+        """Starts on the sites that have been asked for, and gives those that have been found."""
+        with self._changed:
+            if self._wanted and not self._working:
+                self._working = True
+                threading.Thread(target=self._work, name="symbols", daemon=True).start()
+            self._changed.wait_for(lambda: not self._working, wait_s)
+            return [self._found.popleft() for _ in range(len(self._found))]
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                wanted, self._wanted = self._wanted, {}
+                if not wanted:
+                    self._working = False
+                    self._changed.notify_all()
+                    return
+            self._look_up({frame for stack in wanted.values() for frame in stack})
+            sites = {
+                site_id: _users_site(
+                    site_id, [(f.module, n) for f in stack for n in self._frames[f]]
+                )
+                for site_id, stack in wanted.items()
+            }
+            with self._changed:
+                if len(self._sites) > _MOST_REMEMBERED:
+                    self._sites.clear()
+                self._sites.update(sites)
+                self._found.extend(sites.values())
+
+    def _look_up(self, frames: set[NativeFrame]) -> None:
+        if len(self._frames) > _MOST_REMEMBERED:
+            self._frames.clear()
+        by_module: dict[Module, list[NativeFrame]] = defaultdict(list)
+        for frame in sorted(frames - self._frames.keys()):
+            by_module[frame.module].append(frame)
+        for module, its in by_module.items():
+            self._frames.update(zip(its, _names(module, its)))
+
+
+def _users_site(site_id: int, frames: Sequence[tuple[Module, Frame]]) -> Site:
+    """Likeliest to be the user's is code with lines, and then code that no package installed."""
+    own = [frame for module, frame in frames if not module.is_system]
+    with_lines = [frame for frame in own if frame.line and not _SYSTEM_SOURCE.match(frame.file)]
+    # All that is the user's own, beneath an installed program, may be the entry to it.
+    own = [frame for frame in own if frame.function != "_start"]
+    first, *callers = with_lines or own or [frame for _, frame in frames]
+    return Site(site_id, first, tuple(callers[:_MOST_CALLERS]))
+
+
+def _names(module: Module, frames: Sequence[NativeFrame]) -> list[list[Frame]]:
+    """For each of these, in order of address, its frames from the innermost."""
+    bare = [frame.bare() for frame in frames]
+    if not _is_as_loaded(module):
+        return [[frame] for frame in bare]
+    found = _lines(module.path, bare)
+    # Where it has no line, addr2line names the nearest symbol, even if the address is past its end.
+    functions = _symbols(module.path, [frame.address for frame in bare if not found[frame.address]])
+    return [found[f.address] or [replace(f, function=functions.get(f.address, ""))] for f in bare]
+
+
+def _is_as_loaded(module: Module) -> bool:
+    """A file that has been built anew since would give wrong lines."""
+    with suppress(OSError, ValueError):
+        if os.path.isabs(module.path) and stat.S_ISREG(os.stat(module.path).st_mode):
+            with open(module.path, "rb") as file:
+                return zlib.adler32(file.read(CHECKED_BYTES)) == module.checksum
+    return False
+
+
+def _lines(path: str, frames: Iterable[Frame]) -> dict[int, list[Frame]]:
+    bare = {frame.address: frame for frame in frames}
+    found: dict[int, list[Frame]] = {address: [] for address in bare}
+    asked = "".join(f"{address:#x}\n" for address in bare)
+    answer = _run(["addr2line", "-a", "-f", "-i", "-C", "-e", path], asked)
+    _, *parts = re.split(r"^0x([0-9a-f]+)\n", answer, flags=re.MULTILINE)
+    for digits, text in zip(parts[::2], parts[1::2]):
+        lines, address = text.split("\n"), int(digits, 16)
+        for function, place in zip(lines[::2], map(_PLACE.fullmatch, lines[1::2])):
+            if place and place[1] != "??" and address in bare:
+                file = printable(os.path.normpath(place[1]), _LONGEST_PATH)
+                name = _shortened(function.replace("??", ""))
+                frame = replace(bare[address], file=file, line=int(place[2]), function=name)
+                found[address].append(frame)
+    return found
+
+
+def _symbols(path: str, addresses: Sequence[int]) -> dict[int, str]:
+    """`addresses` are in order."""
+    command = ["nm", "--print-size", "--demangle", "--defined-only", path]
+    listing = (_run(command) or _run([*command, "--dynamic"])) if addresses else ""
+    found = {}
+    for symbol in _SIZED_SYMBOL.finditer(listing):
+        start = int(symbol[1], 16)
+        first, last = (bisect_left(addresses, at) for at in (start, start + int(symbol[2], 16)))
+        for address in addresses[first:last]:
+            found[address] = _shortened(symbol[3])
+    return found
+
+
+def _shortened(function: str) -> str:
+    """Without a C++ function's parameters, or the note that the compiler made a copy of it."""
+    name = re.sub(r"( \[clone [^\]]*\])+$|(\.(isra|constprop|part|cold)(\.\d+)?)+$", "", function)
+    name, depth = name.removesuffix(" const"), 0
+    for at in range(len(name) - 1, 0, -1) if name.endswith(")") else ():
+        depth += (name[at] == ")") - (name[at] == "(")
+        if not depth:
+            name = name[:at]
+            break
+    return printable(name, _LONGEST_NAME)
+
+
+def _run(command: list[str], given: str = "") -> str:
+    """Empty if the tool is missing or fails, which leaves bare addresses."""
+    import subprocess  # An agent that meets no program is spared its memory.
+
+    # Nothing is to be fetched from a server of debug files.
+    environ = {**os.environ, "LC_ALL": "C", "DEBUGINFOD_URLS": ""}
+    try:
+        result = subprocess.run(
+            command,
+            input=given,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=environ,
+            timeout=_TIMEOUT_S,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return result.stdout
