@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -79,10 +80,7 @@ def memory_growth(clues: Clues) -> Iterator[Finding]:
     sources = _sources(scope)
     if not sources:
         return
-    events = clues.launches.events
-    kernels = events[scope.is_of_kind(events["operation"], Kind.KERNEL)]
-    kernels = kernels[np.argsort(enqueued_ns(kernels), kind="stable")]
-    pids = pids_of(scope, kernels)
+    kernels = functools.cache(functools.partial(_kernels_of, clues))
     earlier = scope.timeline.counts(None, scope.start_ns) if scope.limits[0] else scope.counts[:0]
     largest = sorted(sources, key=lambda each: -np.maximum(sources[each][1]["amount"], 0).sum())
     grown = {}
@@ -90,7 +88,7 @@ def memory_growth(clues: Clues) -> Iterator[Finding]:
         rows = sources[source][1]
         before = earlier[np.isin(earlier["subject"], rows["subject"])]
         held = int(before["amount"][pids_of(scope, before) == source.pid].sum())
-        if growth := _growth(scope, source.pid, rows, held, kernels[pids == source.pid]):
+        if growth := _growth(scope, source.pid, rows, held, kernels(source.pid)):
             grown[source] = growth
     for source, growth in grown.items():
         # Only some stacks are taken of quick allocations. The sites that grow share the rest.
@@ -99,6 +97,14 @@ def memory_growth(clues: Clues) -> Iterator[Finding]:
         if source.place or not sited:
             more = growth.bytes / sited if rest and source.place else 0
             yield _finding(scope, source, *sources[source], growth, rest if more else None, more)
+
+
+def _kernels_of(clues: Clues, pid: int) -> Rows:
+    """In the order in which they were enqueued."""
+    scope, events = clues.scope, clues.launches.events
+    chosen = scope.is_of_kind(events["operation"], Kind.KERNEL) & (pids_of(scope, events) == pid)
+    kernels = events.compress(chosen)
+    return kernels.take(np.argsort(enqueued_ns(kernels), kind="stable"))
 
 
 def _sources(scope: Scope) -> dict[_Source, tuple[Site | None, Rows]]:
@@ -203,7 +209,7 @@ def _in_phases(scope: Scope, events: Rows, phases: tuple[str, ...]) -> Rows:
     for depth in range(len(phases), 0, -1):
         wanted = set(phases[:depth])
         ids = [each.id for each in scope.timeline.variants.values() if wanted <= set(each.phases)]
-        if len(inside := events[np.isin(events["variant"], ids)]):
+        if len(inside := events.compress(np.isin(events["variant"], ids))):
             return inside
     return events
 
@@ -224,9 +230,10 @@ def _finding(
         objects += round(share_of_rest * rest.objects)
         start_ns, end_ns = min(start_ns, rest.start_ns), max(end_ns, rest.end_ns)
     queue = scope.timeline.queues.get(int(rows["queue"][0]))
+    program = short(queue.program) if queue else "a program"
     about = "about " if rest else ""
     message = (
-        f"The device memory of {short(queue.program) if queue else 'a program'} grew steadily, by"
+        f"Device memory {'from one call in' if site else 'of'} {program} grew steadily, by"
         f" {about}{_size(size)} in {format_duration(end_ns - start_ns)}, and did not level off."
         " It may be a leak."
     )
