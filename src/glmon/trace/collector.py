@@ -161,7 +161,8 @@ class Collector:
 
         False, and at once, if there is something to follow, or no way to hear of a start.
         """
-        is_idle = not (self._followers or self._symbols.has_news_to_come) and self._last == Trace()
+        is_busy = self._followers or self._symbols.has_news_to_come
+        is_idle = not is_busy and self._last == Trace(notice=self._notice)
         return is_idle and self._claimed.sleep(interrupter)
 
     def close(self, *, for_good: bool = True) -> None:

@@ -11,6 +11,7 @@ from glmon.trace.folder import RingFolder, Room
 from glmon.trace.ring.reader import Fact
 
 if TYPE_CHECKING:
+    from glmon.trace.apis.bystanders import BystanderWatch
     from glmon.trace.apis.untraced import UntracedWatch
     from glmon.trace.ring.follower import RingFollower
 
@@ -29,11 +30,13 @@ class Notices:
         #: Why the process that got furthest has shown no kernel, and how far that was.
         self._silence = (0, "")
         self._watch: UntracedWatch | None = None
+        self._bystanders: BystanderWatch | None = None
 
     def observe(self, follower: RingFollower, alive: bool) -> None:
         header = follower.ring.header
-        if self._watch:
-            self._watch.note_ring(follower.program.pid, follower.ring.definitions.api)
+        for watch in self._watch, self._bystanders:
+            if watch:
+                watch.note_ring(follower.program.pid, follower.ring.definitions.api)
         if header.facts & Fact.UNCOUNTED:
             self.no_room(str(follower), alive)
         elif header.facts & Fact.NO_ROOM:
@@ -88,7 +91,17 @@ class Notices:
             sentences.append(f"{folder.path} is full, so programs that start now are not timed")
         elif self._tag and not self.kernel_seen and not explained:
             sentences.insert(0, self._explain_run(self._tag))
+        if self._tag is None or self.kernel_seen:
+            sentences += self._point_out_bystanders()
         return "; ".join(sentences)
+
+    def _point_out_bystanders(self) -> list[str]:
+        if self._bystanders is None:
+            from glmon.trace.apis.bystanders import BystanderWatch
+
+            self._bystanders = BystanderWatch(self._tag)
+        self._bystanders.look()
+        return self._bystanders.sentences()
 
     def _explain_run(self, tag: str) -> str:
         if self._watch is None:

@@ -16,6 +16,7 @@ from glmon.launch.child import Child
 from glmon.model.batch import Batch, LinkState, Settings
 from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.quantities import format_duration
+from glmon.model.remedies import how_to_trace
 from glmon.wire import frames
 from glmon.wire.messages import RECEIPT_BYTES, Ping, Pong, Progress, Received, UserNotice
 
@@ -117,6 +118,9 @@ class SshSource(source.Source):
             admitted = self._guard.admit(message)
             if message.sample and not admitted.sample:
                 self._next_ping_ns = 0
+            if (trace := admitted.trace) and how_to_trace() in trace.notice:
+                notice = trace.notice.replace(how_to_trace(), how_to_trace(self.host), 1)
+                admitted = replace(admitted, trace=replace(trace, notice=notice))
             super()._receive(admitted, size)
         elif isinstance(message, UserNotice):
             if self._notices < _MAX_NOTICES:

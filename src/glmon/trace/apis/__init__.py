@@ -26,6 +26,12 @@ class TracedApi(Protocol):
     def explain_no_ring(self, files: Sequence[str], environ: Mapping[str, str]) -> tuple[str, bool]:
         """What a process with those files mapped has done, and whether it bypasses the tracer."""
 
+    def runs_untraced(self, files: Sequence[str]) -> bool:
+        """Whether a process with those files mapped has a driver, and not the tracer."""
+
+    def asks_for_tracer(self, environ: Mapping[str, str]) -> bool:
+        """Whether those variables were meant to load the tracer."""
+
     def explain_no_driver(self, environ: Mapping[str, str]) -> str:
         """A sentence, if no program with these variables can use it."""
 

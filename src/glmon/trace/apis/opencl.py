@@ -52,14 +52,14 @@ def explain_notes(notes: Collection[str]) -> str:
 
 def explain_no_ring(files: Sequence[str], environ: Mapping[str, str]) -> tuple[str, bool]:
     loaders, drivers = list(filter(_is_loader, files)), list(filter(_is_driver, files))
-    if any(os.path.basename(file) == LAYER for file in files):
+    if _has_layer(files):
         return "loaded OpenCL, but has no ring: it made no call, or may not write its folder", False
     has_shim = any(os.path.basename(file) == SHIM for file in files)
     for loader in loaders:
         if not (has_shim or takes_layers(loader)):
             remedy = "run glmon with that folder in LD_LIBRARY_PATH"
             return f"has a loader that ignored the layer: {printable(loader)}; {remedy}", True
-    if loaders and LAYER not in environ.get("OPENCL_LAYERS", ""):
+    if loaders and not asks_for_tracer(environ):
         return "was started without glmon's layer in OPENCL_LAYERS", True
     if loaders and not drivers:
         return "loaded OpenCL, but found no platform or never asked for one", False
@@ -71,6 +71,14 @@ def explain_no_ring(files: Sequence[str], environ: Mapping[str, str]) -> tuple[s
     if drivers:
         return f"uses a driver with no loader to take the layer: {printable(drivers[0])}", True
     return "", False
+
+
+def runs_untraced(files: Sequence[str]) -> bool:
+    return any(map(_is_driver, files)) and not _has_layer(files)
+
+
+def asks_for_tracer(environ: Mapping[str, str]) -> bool:
+    return LAYER in environ.get("OPENCL_LAYERS", "")
 
 
 def explain_no_driver(environ: Mapping[str, str]) -> str:
@@ -133,6 +141,10 @@ def _link_shim(expected: str, names: Iterable[str], libraries: str, ring_folder:
 
 def _entries(environ: Mapping[str, str], name: str) -> list[str]:
     return environ[name].split(":") if environ.get(name) else []
+
+
+def _has_layer(files: Sequence[str]) -> bool:
+    return any(os.path.basename(file) == LAYER for file in files)
 
 
 def _is_loader(path: str) -> bool:

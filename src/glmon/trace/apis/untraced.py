@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from glmon.model.clock import SECOND, boot_ns
 from glmon.model.program_names import program_name
 from glmon.trace.apis import ANY_TITLE, APIS
+from glmon.trace.apis.process_files import libraries_of, variables_of, words_of
 from glmon.trace.folder import TAG_VARIABLE, file_tag
 
 #: A process that is met between its fork and its exec still has its parent's variables.
@@ -70,11 +69,11 @@ class UntracedWatch:
     def _examine(self, pid: str) -> bool:
         """Returns whether the process is of this run."""
         try:
-            environ = dict(entry.partition("=")[::2] for entry in _read(pid, "environ").split("\0"))
+            environ = variables_of(pid)
             if file_tag(environ.get(TAG_VARIABLE, "")) != self._tag:
                 return False
-            files = list(dict.fromkeys(re.findall(r" (/.*)", _read(pid, "maps"))))
-            name = program_name(_read(pid, "cmdline").split("\0"))
+            files = libraries_of(pid)
+            name = program_name(words_of(pid))
         except OSError:
             return False  # It has ended, or it is another user's.
         self._watched = True
@@ -86,7 +85,3 @@ class UntracedWatch:
                 self._finding = _Finding(int(pid), api.NAME, sentence, bypassed)
                 self._environ = environ
         return True
-
-
-def _read(pid: str, file: str) -> str:
-    return os.fsdecode(Path("/proc", pid, file).read_bytes())

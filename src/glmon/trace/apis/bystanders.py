@@ -1,0 +1,174 @@
+"""Finds this user's processes that have loaded a driver and no tracer.
+
+An idle monitor runs this all day, so it reads little. /proc is listed only once a process or
+thread has been started. A new process is looked at a few times, and then waits its turn among all
+the old ones. A look reads the size of its libraries, and their list only if that has changed.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.model.meeting_folder import folder_for
+from glmon.model.program_names import program_name
+from glmon.model.quantities import counted
+from glmon.model.remedies import how_to_trace
+from glmon.trace.apis import APIS
+from glmon.trace.apis.process_files import libraries_of, read_file, variables_of, words_of
+from glmon.trace.folder import TAG_VARIABLE, file_tag
+
+#: A little under the time for which an idle collector sleeps.
+_ROUND_NS = 1900 * MILLISECOND
+#: A process is looked at when it is first seen, and this many rounds later.
+_EARLY_ROUNDS = frozenset((0, 1, 2, 4, 8, 16))
+_OLD_ONES_A_ROUND = 6
+#: Of this thread's CPU time. It spreads out the first look at a desktop's hundreds of processes.
+_MOST_WORK_NS = 30 * MILLISECOND
+#: Some sandboxes do not tell the last pid.
+_LIST_AT_LEAST_EVERY_NS = 10 * SECOND
+_MOST_NAMED = 2
+_MOST_KEPT_OF_A_RUN = 64
+_OWN_HELPER = re.compile(r"glmon\.(agent|probe\.\w+)|glmon-(agent|\w+-counters)")
+_LIBRARY_SIZE = re.compile(r"^VmLib:.*", re.MULTILINE)
+
+
+@dataclass
+class _Watched:
+    pid: int
+    #: Since it was first looked at.
+    rounds: int = 0
+    #: As of the last time that its libraries were listed.
+    library_size: str = ""
+
+
+@dataclass(frozen=True)
+class _Bystander:
+    who: str
+    api: str
+    #: What it has done, if it was started with the tracer's variables and they were to no avail.
+    verdict: str = ""
+
+
+class BystanderWatch:
+    """Without a tag it takes the processes whose rings would come to this monitor's folder."""
+
+    def __init__(self, tag: str | None, now_ns: Callable[[], int] = boot_ns) -> None:
+        self._tag, self._now_ns = tag, now_ns
+        self._next_round_ns = self._next_listing_ns = 0
+        self._last_pid = ""
+        self._listed: set[str] = set()
+        #: The newest first.
+        self._young: list[_Watched] = []
+        self._old: deque[_Watched] = deque()
+        self._found: dict[int, _Bystander] = {}
+
+    def look(self) -> None:
+        """Does nothing if it was called a moment ago."""
+        now_ns = self._now_ns()
+        if now_ns < self._next_round_ns:
+            return
+        self._next_round_ns = now_ns + _ROUND_NS
+        deadline_ns = time.thread_time_ns() + _MOST_WORK_NS
+        self._meet_new_processes(now_ns)
+        young, self._young = self._young, []
+        for process in young:
+            is_found = process.pid in self._found
+            if is_found or time.thread_time_ns() < deadline_ns:
+                if (is_found or process.rounds in _EARLY_ROUNDS) and not self._examine(process):
+                    continue
+                process.rounds += 1
+            self._keep(process)
+        for _ in range(min(len(self._old), _OLD_ONES_A_ROUND)):
+            if self._examine(process := self._old.popleft()):
+                self._keep(process)
+
+    def note_ring(self, pid: int, api: str) -> None:
+        """The process is traced after all: it was met as that API was starting."""
+        if (found := self._found.get(pid)) and found.api == api:
+            del self._found[pid]
+
+    def sentences(self) -> list[str]:
+        found = [bystander for _, bystander in sorted(self._found.items())]
+        said = [f"{each.who} {each.verdict}" for each in found if each.verdict][:1]
+        for api in APIS.values():
+            if names := [each.who for each in found if each.api == api.NAME and not each.verdict]:
+                verb, them = ("uses", "it") if len(names) == 1 else ("use", "each")
+                remedy = f"restart {them} with {how_to_trace()}"
+                said.append(f"{_listing(names)} {verb} {api.TITLE} untraced: {remedy}")
+        return said
+
+    def _meet_new_processes(self, now_ns: int) -> None:
+        try:
+            last_pid = read_file("", "loadavg").split()[-1]
+        except (OSError, IndexError):
+            last_pid = ""
+        is_told = last_pid not in ("", "0")
+        if last_pid == self._last_pid and (is_told or now_ns < self._next_listing_ns):
+            return
+        self._last_pid, self._next_listing_ns = last_pid, now_ns + _LIST_AT_LEAST_EVERY_NS
+        try:
+            known, self._listed = self._listed, set(os.listdir("/proc"))
+        except OSError:
+            return
+        new = sorted(map(int, filter(str.isdigit, self._listed - known)), reverse=True)
+        left = (p for p in self._young if str(p.pid) in self._listed or p.pid in self._found)
+        self._young = [*map(_Watched, new), *left]
+
+    def _keep(self, process: _Watched) -> None:
+        is_old = process.rounds > max(_EARLY_ROUNDS) and process.pid not in self._found
+        (self._old if is_old else self._young).append(process)
+
+    def _examine(self, process: _Watched) -> bool:
+        """Returns whether it is worth another look."""
+        pid = process.pid
+        try:
+            if process.rounds == 0 and os.stat(f"/proc/{pid}").st_uid != os.geteuid():
+                return False
+            status = read_file(pid, "status")
+            # Linux's own threads have no memory, and nor has a process that has ended.
+            if "\nVmSize:" not in status:
+                raise ProcessLookupError
+            size = "".join(_LIBRARY_SIZE.findall(status))
+            if not size or size != process.library_size:
+                process.library_size = size
+                found = self._judge(pid)
+                self._found.pop(pid, None)
+                if found:
+                    self._found[pid] = found
+        except OSError:
+            # What a run has missed stays missed.
+            if not self._tag or len(self._found) > _MOST_KEPT_OF_A_RUN:
+                self._found.pop(pid, None)
+            return False
+        return True
+
+    def _judge(self, pid: int) -> _Bystander | None:
+        environ = variables_of(pid)
+        if not self._is_in_view(environ):
+            return None
+        files = libraries_of(pid)
+        api = next((api for api in APIS.values() if api.runs_untraced(files)), None)
+        if api is None or any(map(_OWN_HELPER.fullmatch, words := words_of(pid))):
+            return None
+        who = f"{program_name(words)} (pid {pid})"
+        if not (self._tag or api.asks_for_tracer(environ)):
+            return _Bystander(who, api.NAME)
+        verdict, bypassed = api.explain_no_ring(files, environ)
+        return _Bystander(who, api.NAME, verdict) if bypassed else None
+
+    def _is_in_view(self, environ: Mapping[str, str]) -> bool:
+        if self._tag:
+            return file_tag(environ.get(TAG_VARIABLE, "")) == self._tag
+        return folder_for(environ) == folder_for(os.environ)
+
+
+def _listing(names: list[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        return f"{names[0]} and {counted(len(names) - 1, 'other')}"
+    return " and ".join(names)
