@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 from glmon.model.metrics import ALWAYS_LISTED
+from glmon.model.program_metrics import MAX_SLOTS
 from glmon.providers.checks import BOUNDS
 from glmon.providers.registry import built_in_providers
 
@@ -30,6 +31,28 @@ explains those that it lacks. A missing value is `null` or a gap, never 0.
 | `measured` | Read from the hardware or the kernel |
 | `estimated` | A bound or a proxy, such as time awake for time busy |
 | `nominal` | A constant |
+"""
+
+PROGRAMS = f"""\
+## `program`
+
+Each traced program has these for as long as it runs. `N` is a *slot*, from 0 to {MAX_SLOTS - 1},
+and the metric's label names the program and its pid.
+
+| Id | Unit | Meaning |
+|---|---|---|
+| `program.N.cpu` | percent | Of one CPU, so it can pass 100: all its threads, and no children. |
+| `program.N.memory` | bytes | Resident memory, including what it shares with other processes. |
+| `program.N.device_memory` | bytes | Buffers, images, SVM and USM that it has not released. |
+
+- A program takes a slot at its first sample, so one that ends sooner has no values. The report's
+  list of programs still has its totals.
+- A new program gets the slot that has been free longest. If none is free, it waits for one.
+- If a slot had several programs in a report's range, its metrics are labelled "Several programs".
+  `glmon diff` pairs programs by name, as in `program.train.py.cpu`, and leaves out a slot or a name
+  that several had.
+- A program in another container than glmon's has only `device_memory`.
+- `glmon stream` and `glmon doctor` read no traced programs, and have none of these.
 """
 
 IMPOSSIBLE = """\
@@ -71,6 +94,7 @@ def page():
     sections = [INTRODUCTION]
     for group, rows in groups.items():
         sections.append(f"## `{group}`\n\n" + table(("Id", "Unit", "Meaning", "Providers"), rows))
+    sections.append(PROGRAMS)
     rows = [
         (unit.value.replace("_", " "), *(f"{b:,.12g}" if math.isfinite(b) else "" for b in bounds))
         for unit, bounds in BOUNDS.items()

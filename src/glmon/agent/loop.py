@@ -14,6 +14,7 @@ from glmon.agent.outbox import SampleOutbox, TraceOutbox
 from glmon.agent.sampler import Sampler
 from glmon.agent.uplink import Uplink, start_thread
 from glmon.model.batch import Batch, Marker, Settings
+from glmon.model.calls import Life
 from glmon.model.clock import MILLISECOND, SECOND, Clock, boot_ns
 from glmon.model.events import EVENT, NEVER_NS, Device, Trace, Uncounted
 from glmon.model.metrics import why_no_counters
@@ -45,6 +46,7 @@ class Agent:
         self._earlier_bookmarks = bookmarks
         self._collector: Collector | None = None
         self._sampler: Sampler | None = None
+        self._lives: tuple[Life, ...] = ()
         self._traced_devices: frozenset[Device] = frozenset()
         self._has_polled = self._successor_expected = False
         self._uplink = uplink
@@ -131,7 +133,7 @@ class Agent:
                 # The counters' totals are to take in a program's last moments.
                 time.sleep(early_ns / SECOND)
             sampled_ns = boot_ns()
-            batch = _without_backward_sample(sampler.sample(self.settings))
+            batch = _without_backward_sample(sampler.sample(self.settings, self._lives))
             if interval_ns != told_interval_ns:
                 batch, told_interval_ns = replace(batch, interval_ns=interval_ns), interval_ns
             self._send(batch)
@@ -181,6 +183,7 @@ class Agent:
                     self._stopping.wait(collector.poll_interval_s)
             collector.close(for_good=not self._successor_expected)
         except Exception as error:  # noqa: BLE001 - rings are untrusted, and metrics must go on
+            self._lives = ()
             cause = f"{type(error).__name__}: {error}"
             gap = Uncounted(polled_ns, NEVER_NS, f"tracing stopped ({cause})")
             trace = Trace(notice=f"Tracing stopped: {cause}", uncounted=(gap,))
@@ -192,6 +195,7 @@ class Agent:
         counting = self._sampler is None or self._sampler.is_counting
         collector.wants_timed_runs = self.settings.counters and counting
         trace = collector.poll(last)
+        self._lives = collector.lives
         if trace and trace.queues:
             self._note_devices(trace)
         if trace or not self._has_polled:

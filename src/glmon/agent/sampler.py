@@ -12,9 +12,11 @@ from functools import partial
 
 from glmon.agent.catalogue import Catalogue, merge_processes
 from glmon.agent.counting import Counting
+from glmon.agent.program_usage import ProgramUsage
 from glmon.agent.runner import ProviderReport, Runner
 from glmon.agent.workers import PATIENCE_NS, PacingClock, SharedWorker, run_apart
 from glmon.model.batch import Batch, Settings
+from glmon.model.calls import Life
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError
 from glmon.model.events import Device
@@ -64,7 +66,9 @@ class Sampler:
         #: These never block, and run only once their helper has answered.
         self._of_counters = [runner for runner in self._runners if runner.kind in kinds]
         self._catalogue = Catalogue(self._machine, settings.disabled_providers)
-        self._sent_metrics: tuple[Metric, ...] | None = None
+        self._programs = ProgramUsage()
+        #: The providers', and the programs'.
+        self._sent_metrics: tuple[tuple[Metric, ...], ...] = ()
         self._sent_processes: list[tuple[Process, ...]] = []
         self._sent_platform: Platform | None = None
         self._watched = self._list_watched()
@@ -111,13 +115,17 @@ class Sampler:
             catalogue=self._catalogue.metrics,
         )
 
-    def sample(self, settings: Settings) -> Batch:
-        """One interval's readings, with the platform and the catalogue if they are news."""
+    def sample(self, settings: Settings, lives: Sequence[Life] = ()) -> Batch:
+        """One interval's readings, with the platform and the catalogue if they are news.
+
+        `lives` are those of the traced programs that are running.
+        """
         for runner in self._runners:
             runner.configure(settings)
         due = self._due()
         start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
         self._counting.ask(start_ns, self._last_ns)
+        of_programs = self._programs.sample(lives, self._last_ns - start_ns)
         self._in_line([runner for runner in due if not runner.slow], Runner.run)
         if lagging := [runner for runner in due if runner.lag_ns and not runner.busy]:
             pause_ns = self._last_ns + max(r.lag_ns for r in lagging) - self._clock.now_ns()
@@ -127,7 +135,7 @@ class Sampler:
         reports = self._gather()
         batch = Batch(
             self._last_ns,
-            sample=Sample(start_ns, self._last_ns, self._catalogue.values(reports)),
+            sample=Sample(start_ns, self._last_ns, self._catalogue.values(reports) | of_programs),
             bursts=self._take_bursts(),
             processes=self._new_processes(reports if settings.processes else ()),
         )
@@ -257,11 +265,12 @@ class Sampler:
         return {folder: set(self._machine.root.entries(folder)) for folder in folders}
 
     def _with_news(self, batch: Batch) -> Batch:
-        platform, metrics = self._machine.platform(), self._catalogue.metrics
+        platform = self._machine.platform()
+        metrics = self._catalogue.metrics, self._programs.metrics
         if platform != self._sent_platform:
             batch = replace(batch, platform=platform)
-        if metrics is not self._sent_metrics and metrics != self._sent_metrics:
-            batch = replace(batch, catalogue=metrics)
+        if metrics != self._sent_metrics:
+            batch = replace(batch, catalogue=metrics[0] + metrics[1])
         self._sent_platform, self._sent_metrics = platform, metrics
         return batch
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from glmon.analysis.costs import Bound, Cost, Estimate
 from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import Launches, local_keys, reading_of, work_items
+from glmon.analysis.program_slots import comparable_names, with_true_owners
 from glmon.analysis.readings import Floats
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.analysis.study import Study
@@ -350,11 +351,12 @@ def _metrics(study: Study) -> dict[str, MetricProfile]:
     window = Window(study.start_ns, max(study.length_ns // _METRIC_COLUMNS, 1), _METRIC_COLUMNS)
     columns = study.timeline.series(list(study.summaries), window)
     found = {}
-    for metric_id, summary in study.summaries.items():
-        metric = study.state.catalogue.get(metric_id)
+    catalogue = with_true_owners(study, study.state.catalogue)
+    for metric_id, name in comparable_names(study, study.summaries).items():
+        summary, metric = study.summaries[metric_id], catalogue.get(metric_id)
         if study.varies(metric_id):
             unit = metric.unit if metric else None
             floor = 2.0 if unit in (Unit.PERCENT, Unit.CELSIUS) else 0.03 * abs(summary.mean)
             mean = Estimate(summary.mean, floor)
-            found[metric_id] = MetricProfile(unit, mean, columns[metric_id].mean, summary.samples)
+            found[name] = MetricProfile(unit, mean, columns[metric_id].mean, summary.samples)
     return found

@@ -13,6 +13,7 @@ from glmon.analysis.failures import FailedCalls
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats, is_part
 from glmon.analysis.launches import Stall, longest_stalls
+from glmon.analysis.program_slots import with_true_owners
 from glmon.analysis.scope import DEVICE_WORK, HOST_CALLS
 from glmon.analysis.study import Origin, Study
 from glmon.model.batch import Outcome
@@ -155,7 +156,8 @@ class RunView(Study):
     def catalogue(self) -> dict[str, Metric]:
         """All that were listed at either end of the range, each as it last stood."""
         earlier, latest = self.timeline.state(self.start_ns).catalogue, self.state.catalogue
-        return {**latest, **{name: m for name, m in earlier.items() if name not in latest}}
+        listed = {**latest, **{name: m for name, m in earlier.items() if name not in latest}}
+        return with_true_owners(self, listed)
 
     @cached_property
     def metrics(self) -> list[MetricRow]:
