@@ -10,7 +10,8 @@ import psutil
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
-from glmon.export.prometheus import MAX_NAMES, Exporter
+from glmon.export.prometheus import Exporter
+from glmon.export.prometheus_totals import MAX_NAMES
 from glmon.model.batch import Batch, Link, LinkState
 from glmon.model.clock import SECOND
 from glmon.model.events import NEVER_NS, Flag, Kind, Operation, Trace, Uncounted

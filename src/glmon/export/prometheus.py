@@ -1,24 +1,22 @@
-"""Batches as Prometheus's metrics: their names, the running totals, and the page of them."""
+"""Batches as Prometheus's metrics: their names, and the page of them."""
 
 from __future__ import annotations
 
 import re
 import threading
-import zlib
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from glmon.model.batch import Batch, LinkState
+from glmon.export.prometheus_totals import HostTotals
+from glmon.model.batch import Batch
 from glmon.model.clock import SECOND
-from glmon.model.events import EVENT_FIELDS, MAX_ID, NEVER_NS, Flag, Kind, Operation, Trace
-from glmon.model.metrics import Metric, Quality, Sample, Unit
-from glmon.model.platform import Platform
+from glmon.model.events import NEVER_NS, Kind
+from glmon.model.metrics import Metric, Quality, Unit
+from glmon.model.program_metrics import PROGRAM_METRIC, owner_of
 
 _GAUGES = {
     "glmon_build_info": "Always 1. The label is glmon's version.",
@@ -31,6 +29,8 @@ _GAUGES = {
     "glmon_traced_programs": "Running programs that have loaded the tracer.",
     "glmon_counts_complete": "1 until launches go uncounted; then 0 until glmon restarts.",
     "glmon_last_uncounted_timestamp_seconds": "When launches last went uncounted, by cause.",
+    "glmon_last_failed_call_timestamp_seconds": "When a call last failed, other than in probing.",
+    "glmon_last_marker_timestamp_seconds": "When a marker with that note was last set.",
 }
 _COUNTERS = {
     "glmon_kernel_launches": "OpenCL kernels launched. Exact while glmon_counts_complete is 1.",
@@ -38,6 +38,9 @@ _COUNTERS = {
     "glmon_transfers": "OpenCL transfers enqueued. Exact while glmon_counts_complete is 1.",
     "glmon_transfer_bytes": "Bytes moved by OpenCL transfers.",
     "glmon_transfer_seconds": "Time in OpenCL transfers. An estimate where only some are timed.",
+    "glmon_phases": "Ranges of that name that programs have marked through NVTX.",
+    "glmon_phase_seconds": "Time in those ranges, on the host. Ranges may nest and overlap.",
+    "glmon_failed_calls": "OpenCL calls that returned an error.",
     "glmon_unexplained_seconds": "Device time that no one kernel or transfer accounts for.",
     "glmon_unexplained_suspects_seconds": "The same, by the operations that it could belong to.",
     "glmon_lost_events": "Timed events that were never read. Their launches are counted.",
@@ -45,12 +48,12 @@ _COUNTERS = {
     "glmon_dropped_samples": "Samples that were given up. Counters miss their share.",
 }
 _LOSSES = ("lost_events", "shed_events", "dropped_samples")
+_OPERATION_COUNTS = {
+    Kind.KERNEL: "glmon_kernel_launches",
+    Kind.TRANSFER: "glmon_transfers",
+    Kind.PHASE: "glmon_phases",
+}
 _DEVICE_NUMBER = re.compile(r" \d+\b")
-
-#: Of each kind, for each host. Every name is a few series that Prometheus keeps for weeks.
-MAX_NAMES = 200
-MAX_NAME_LENGTH = 120
-OTHER = "(other)"
 
 _SUFFIXES = {
     Unit.PERCENT: "ratio",
@@ -60,6 +63,7 @@ _SUFFIXES = {
 #: Ids with parts that name a device, other than by a number after the kind of device.
 _PATTERNS = (
     re.compile(r"(sensor)\.(?P<chip>[^.]+)\.(?P<sensor>[^.]+)\.(.+)"),
+    re.compile(r"(program)\.(?P<slot>\d+)\.(.+)"),
     re.compile(r"(battery)\.(?P<battery>[^.]+)\.(.+)"),
     re.compile(r"(power\.[^.]+)\.(?P<package>\d+)()"),
 )
@@ -73,12 +77,12 @@ class Exporter(Collector):
 
     def __init__(self, version: str) -> None:
         self._version = version
-        self._hosts: dict[str, _HostTotals] = {}
+        self._hosts: dict[str, HostTotals] = {}
         self._lock = threading.Lock()
 
     def watch(self, hosts: Sequence[str]) -> None:
         with self._lock:
-            self._hosts = {host: _HostTotals() for host in hosts}
+            self._hosts = {host: HostTotals() for host in hosts}
 
     def add(self, batch: Batch) -> None:
         with self._lock:
@@ -131,7 +135,7 @@ class _Page:
         return [family for family in self._families.values() if family.samples]
 
 
-def _add_host(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
+def _add_host(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
     page.add("glmon_up", host, totals.live)
     for loss in _LOSSES:
         page.add(f"glmon_{loss}", host, totals.losses[loss])
@@ -142,6 +146,8 @@ def _add_host(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
             facts = {"gpu": str(gpu.number), "model": gpu.name, "driver": gpu.driver or ""}
             facts |= {"bus_address": gpu.bus_address or "", "uuid": gpu.uuid or ""}
             page.add("glmon_gpu_info", host | facts, 1)
+    for note, time_ns in totals.last_marked_ns.items():
+        page.add("glmon_last_marker_timestamp_seconds", host | {"note": note}, time_ns / SECOND)
     # A counter that stood still for a dead host would read as a rate of zero.
     if not totals.live:
         return
@@ -151,10 +157,11 @@ def _add_host(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
     for metric in totals.catalogue:
         _add_metric(page, host, metric, totals)
     _add_operations(page, host, totals)
+    _add_failures(page, host, totals)
     _add_doubts(page, host, totals)
 
 
-def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: _HostTotals) -> None:
+def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: HostTotals) -> None:
     named = host | {"metric": metric.id}
     if metric.unavailable:
         page.add("glmon_metric_unavailable", named | {"reason": metric.unavailable.reason.value}, 1)
@@ -166,6 +173,9 @@ def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: _Host
     gauge, counter, own_labels, factor = _names_of(metric.id, metric.unit)
     labels = host | dict(own_labels)
     what = "A sensor" if "sensor" in labels else _DEVICE_NUMBER.sub("", metric.label)
+    if owner := owner_of(metric):
+        labels |= {"program": owner.name, "pid": str(owner.pid)}
+        what = "A traced program's" + metric.label.removeprefix(str(owner))
     if page.offer(gauge, "gauge", f"{what}, in the latest sample."):
         page.add(gauge, labels, totals.sample.values[metric.id] * factor)
     if counter and page.offer(counter, "counter", f"{what}, summed over time."):
@@ -176,8 +186,8 @@ def _add_metric(page: _Page, host: dict[str, str], metric: Metric, totals: _Host
             page.add(limit, labels, metric.maximum)
 
 
-def _add_operations(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
-    for kind, count in ((Kind.KERNEL, "glmon_kernel_launches"), (Kind.TRANSFER, "glmon_transfers")):
+def _add_operations(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+    for kind, count in _OPERATION_COUNTS.items():
         for name, operation in totals.operations[kind].items():
             labels = host | {kind.value: name}
             page.add(count, labels, operation.launches)
@@ -187,7 +197,16 @@ def _add_operations(page: _Page, host: dict[str, str], totals: _HostTotals) -> N
                 page.add("glmon_transfer_bytes", labels, operation.bytes)
 
 
-def _add_doubts(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
+def _add_failures(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
+    for (call, error, probing), number in totals.failed_calls.items():
+        labels = {"call": call, "error": error, "probing": str(probing).lower()}
+        page.add("glmon_failed_calls", host | labels, number)
+    # increase() misses a series' first value, and so the first failure of each kind.
+    if totals.last_failed_ns:
+        page.add("glmon_last_failed_call_timestamp_seconds", host, totals.last_failed_ns / SECOND)
+
+
+def _add_doubts(page: _Page, host: dict[str, str], totals: HostTotals) -> None:
     page.add("glmon_counts_complete", host, not totals.last_uncounted_ns)
     for cause, end_ns in totals.last_uncounted_ns.items():
         seconds_then = (totals.heard_ns if end_ns == NEVER_NS else end_ns) / SECOND
@@ -198,99 +217,6 @@ def _add_doubts(page: _Page, host: dict[str, str], totals: _HostTotals) -> None:
     page.add("glmon_unexplained_seconds", host, sum(seconds.values()))
     for suspects, share in seconds.items():
         page.add("glmon_unexplained_suspects_seconds", host | {"suspects": suspects}, share)
-
-
-@dataclass
-class _OperationTotals:
-    launches: int = 0
-    bytes: int = 0
-    #: None until one has been timed.
-    seconds: float | None = None
-
-
-class _HostTotals:
-    """What one host's counters have counted since the exporter started."""
-
-    def __init__(self) -> None:
-        self.live = False
-        self.platform: Platform | None = None
-        self.catalogue: tuple[Metric, ...] = ()
-        self.sample: Sample | None = None
-        #: Of each metric over time.
-        self.integrals: dict[str, float] = {}
-        self.operations: dict[Kind, dict[str, _OperationTotals]] = {
-            Kind.KERNEL: {},
-            Kind.TRANSFER: {},
-            Kind.UNEXPLAINED: {},
-        }
-        #: By cause.
-        self.last_uncounted_ns: dict[str, int] = {}
-        self.heard_ns = 0
-        self.programs = 0
-        self.losses: Counter[str] = Counter()
-        self._bound: dict[int, _OperationTotals | None] = {}
-
-    def add(self, batch: Batch) -> None:
-        self.heard_ns = batch.time_ns
-        if batch.link:
-            self.live = batch.link.state is LinkState.LIVE
-            self.sample = self.sample if self.live else None
-        if batch.link and batch.link.state is LinkState.DOWN:
-            self.programs = 0
-        self.platform = batch.platform or self.platform
-        self.catalogue = self.catalogue if batch.catalogue is None else batch.catalogue
-        self.losses["dropped_samples"] += batch.dropped_samples
-        if sample := batch.sample:
-            self.sample, seconds = sample, (sample.end_ns - sample.start_ns) / SECOND
-            for name, value in sample.values.items():
-                self.integrals[name] = self.integrals.get(name, 0.0) + max(value, 0) * seconds
-        if batch.trace:
-            self._add_trace(batch.trace)
-
-    def _add_trace(self, trace: Trace) -> None:
-        self.programs = len(trace.programs)
-        self.losses.update(lost_events=trace.lost, shed_events=trace.shed)
-        for gap in trace.uncounted:
-            cause = _label(gap.cause, self.last_uncounted_ns)
-            self.last_uncounted_ns[cause] = max(gap.end_ns, self.last_uncounted_ns.get(cause, 0))
-        for operation in trace.operations:
-            if 0 <= operation.id < MAX_ID:
-                self._bound[operation.id] = self._totals_for(operation)
-        for tally in trace.tallies:
-            if totals := self._bound.get(tally.operation):
-                totals.launches += max(tally.launches, 0)
-                totals.bytes += max(tally.bytes, 0)
-        for number, seconds in _seconds_by_operation(trace.events).items():
-            if totals := self._bound.get(number):
-                totals.seconds = (totals.seconds or 0.0) + seconds
-
-    def _totals_for(self, operation: Operation) -> _OperationTotals | None:
-        if (named := self.operations.get(operation.kind)) is None:
-            return None
-        name = ", ".join(operation.suspects) or operation.name
-        return named.setdefault(_label(name, named), _OperationTotals())
-
-
-def _label(name: str, taken: Collection[str]) -> str:
-    if len(name) > MAX_NAME_LENGTH:
-        # Generated names can differ only at their ends.
-        ending = f"...{zlib.crc32(name.encode('utf-8', 'replace')):08x}"
-        name = name[: MAX_NAME_LENGTH - len(ending)] + ending
-    return name if name in taken or len(taken) < MAX_NAMES else OTHER
-
-
-def _seconds_by_operation(packed: bytes) -> dict[int, float]:
-    if not packed:
-        return {}
-    # Only now: an exporter on a host that traces nothing is a third smaller without it.
-    import numpy as np
-
-    events = np.frombuffer(packed, np.dtype(EVENT_FIELDS))
-    timed = (events["flags"] & Flag.FAILED.value == 0) & (events["end_ns"] >= events["start_ns"])
-    events = events[timed]
-    seconds = (events["end_ns"] - events["start_ns"]) / SECOND * events["weight"]
-    numbers, places = np.unique(events["operation"], return_inverse=True)
-    return dict(zip(numbers.tolist(), np.bincount(places, seconds).tolist(), strict=True))
 
 
 class _Names(NamedTuple):
@@ -309,6 +235,8 @@ def _names_of(metric_id: str, unit: Unit) -> _Names:
     counter = None
     if busy := _BUSY.fullmatch(metric_id):
         counter = _name([busy[1] or busy[2], "busy"], "seconds")
+    elif unit is Unit.PERCENT and PROGRAM_METRIC.match(metric_id):
+        counter = _name(words, "seconds")
     elif unit is Unit.WATTS:
         counter = _name(["energy" if word == "power" else word for word in words], "joules")
     elif unit is Unit.BYTES_PER_SECOND:
