@@ -10,6 +10,7 @@ from collections import deque
 from dataclasses import replace
 from itertools import compress
 
+from glmon.hosts.ssh.call_limits import CallLimits
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND, Clock
 from glmon.model.events import EVENT, Trace, Uncounted
@@ -37,6 +38,8 @@ _BURST_S = 5
 READINGS_PER_SECOND = 1_000_000
 #: What a burst costs the monitor apart from its readings, in readings.
 _READINGS_A_BURST = 100
+#: Of variants, subjects and counts together.
+CALL_ENTRIES_PER_SECOND = 100_000
 #: Each is stored for good. An agent sends one in a message.
 MARKERS_PER_SECOND = 50
 MAX_MARKERS = 16
@@ -54,6 +57,7 @@ class BatchGuard:
         self._clock = clock
         self._started_ns = self._paid_until_ns = clock.now_ns()
         self._sampled_ns = self._started_ns - _BEFORE_START_NS
+        self._call_limits = CallLimits()
         self._metric_ids: set[str] = set()
         self._catalogue: set[Metric] = set()
         self._catalogue_sizes: deque[int] = deque(maxlen=_REMEMBERED)
@@ -137,8 +141,10 @@ class BatchGuard:
             command._replace(since_ns=min(max(command.since_ns, starts.start), ends.stop))
             for command in trace.running[:MAX_RUNNING]
         )
+        entries = len(trace.variants) + len(trace.counts) + sum(1 for _ in trace.subjects)
+        self._charge(SECOND * entries // CALL_ENTRIES_PER_SECOND)
         return replace(
-            trace,
+            self._call_limits.apply(trace, starts) if entries else trace,
             events=events,
             running=tuple(running),
             lost=_count(trace.lost) + (len(trace.events) - len(events)) // EVENT.size,
