@@ -339,6 +339,18 @@ def test_hundreds_of_short_programs_fold():
     assert len(as_json(history)["programs"]) == 320
 
 
+def test_a_program_whose_kernels_can_no_longer_be_told_from_others_has_no_kernel_time():
+    lives = [replace(LIFE, id=n, pid=n) for n in range(1, 1101)]
+    history = told(
+        lives,
+        events=[event(life.pid * 1000, 500, queue=life.pid) for life in lives],
+        queues=tuple(Queue(life.pid, life.pid, life.name, 1, GPU) for life in lives),
+    )
+    history.add(trace_batch([event(SECOND, 500, queue=1100)], queues=()))
+    assert {program["kernels_s"] for program in as_json(history)["programs"]} == {None, 5e-7, 1e-6}
+    assert "demo (1,100 processes) status 0 ≥" in summary(history)
+
+
 def test_phases_have_a_table_and_are_no_commands():
     found, text = as_json(HISTORY), summary(HISTORY)
     assert [(p["name"], p["count"]) for p in found["phases"]] == [

@@ -36,6 +36,8 @@ def named_holdings(row: ProgramRow) -> list[Holding]:
 
 
 def held_sentence(row: ProgramRow, subject: str) -> str:
+    if not any(each.kind for each in row.held):
+        return f"{held_title(row, subject)}."
     named = named_holdings(row)
     parts = []
     for each in named:

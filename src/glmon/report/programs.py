@@ -24,10 +24,10 @@ _MOST_ROWS = 8
 
 
 class KernelTime(NamedTuple):
-    total_ns: float = 0
+    total_ns: float
     #: Of all kernels' time. None where no kernel took any.
-    share: float | None = None
-    estimated: bool = False
+    share: float | None
+    estimated: bool
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,8 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
     timings = _by_owner(kernels, owners, len(lives))
     counts = _by_owner(timeline.counts(None, scope.limits[1]), owners, len(lives))
     all_ns = total_ns(scope.of_kind(Kind.KERNEL))
+    # Of thousands of programs, a timeline's totals tell only the latest apart.
+    some_forgotten = sum(map(len, timings)) < len(kernels)
     rows = []
     for life, timed, its in zip(lives, timings, counts, strict=True):
         held = holdings(timeline, its, np.unique(its["queue"]).tolist())
@@ -110,8 +112,6 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
             held = sorted(
                 [*held, Holding("", None, 0, rest, False, (), ())], key=lambda h: -h.bytes
             )
-        time_ns = float(timed["total_ns"].sum())
-        sampled = bool((timed["timed"] < timed["weight"]).any())
         rows.append(
             ProgramRow(
                 life.name,
@@ -121,7 +121,7 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
                 signal=life.signal,
                 crash_site=site_of(timeline.subjects, life.crash_site),
                 unfinished_site=site_of(timeline.subjects, life.unfinished_site),
-                kernels=KernelTime(time_ns, time_ns / all_ns if all_ns else None, sampled),
+                kernels=_kernel_time(timed, all_ns) if len(timed) or not some_forgotten else None,
                 held=tuple(held),
                 outlasts_range=outlasts,
                 in_phase=scope.phase is not None,
@@ -130,6 +130,12 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
     if outcome:
         rows.insert(0, _with(outcome, rows.pop(0) if first else ProgramRow(outcome.name, None)))
     return rows
+
+
+def _kernel_time(durations: Rows, all_ns: float) -> KernelTime:
+    time_ns = float(durations["total_ns"].sum())
+    sampled = bool((durations["timed"] < durations["weight"]).any())
+    return KernelTime(time_ns, time_ns / all_ns if all_ns else None, sampled)
 
 
 def _with(outcome: Outcome, row: ProgramRow) -> ProgramRow:
