@@ -1,6 +1,7 @@
 """Findings that name a line and a phase: gaps, slow transfers and growing device memory."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -234,14 +235,28 @@ def test_a_leak_without_kernels():
     assert findings(history_from(story))["memory_growth"].site == SITES["leak"]
 
 
-def test_allocations_whose_stacks_were_not_taken_go_to_the_site_that_grows():
-    story = holding(lambda step: step + 1)
+def test_growth_from_a_sample_of_stacks_is_called_an_estimate():
+    story = holding(lambda step: step + 1, subject=replace(LEAK, estimated=True))
     for step in range(100):
-        story.count(UNSITED, step * 40 + 1, HOST, 9, 9 * MIB)
+        story.count(UNSITED, step * 40 + 1, HOST, 1, MIB // 10)
     (finding,) = Study(history_from(story)).findings
     assert finding.site == SITES["leak"]
-    assert "by about 9" in finding.message
-    assert "about 990 buffers" in said(finding)
+    assert "by about 99.0 MiB" in finding.message
+
+
+def test_growth_with_no_site_is_judged_by_the_exact_total():
+    story = holding(lambda step: step + 1, subject=UNSITED)
+    assert findings(history_from(story))["memory_growth"].site is None
+    for step in range(100):
+        story.count(replace(LEAK, estimated=True), step * 40 + 1, HOST, -1, -MIB)
+    assert findings(history_from(story)) == {}
+
+
+def test_growth_whose_last_count_also_holds_its_release():
+    story = work(Story(), 0, 600)
+    story.count(LEAK, 0, HOST, 30, 30 * MIB, length_ms=300)
+    story.count(LEAK, 300, HOST, -30, -30 * MIB, length_ms=300)
+    assert "released 30.0 MiB of them only" in said(findings(history_from(story))["memory_growth"])
 
 
 def test_growth_is_judged_within_the_range():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,20 @@ _MOST_SITES = 32
 class _Source(NamedTuple):
     pid: int
     kind: str
+    #: None is for all places together.
     place: Frame | None
+
+
+@dataclass
+class _Counts:
+    site: Site | None
+    parts: list[Rows] = field(default_factory=list)
+    #: The tracer took only some stacks, since the allocations came too fast.
+    estimated: bool = False
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        return np.concatenate(self.parts)
 
 
 class _Growth(NamedTuple):
@@ -82,21 +96,21 @@ def memory_growth(clues: Clues) -> Iterator[Finding]:
         return
     kernels = functools.cache(functools.partial(_kernels_of, clues))
     earlier = scope.timeline.counts(None, scope.start_ns) if scope.limits[0] else scope.counts[:0]
-    largest = sorted(sources, key=lambda each: -np.maximum(sources[each][1]["amount"], 0).sum())
+    largest = sorted(sources, key=lambda source: -_net_rise(sources[source].rows))
     grown = {}
     for source in largest[:_MOST_SITES]:
-        rows = sources[source][1]
+        rows = sources[source].rows
         before = earlier[np.isin(earlier["subject"], rows["subject"])]
         held = int(before["amount"][pids_of(scope, before) == source.pid].sum())
         if growth := _growth(scope, source.pid, rows, held, kernels(source.pid)):
             grown[source] = growth
     for source, growth in grown.items():
-        # Only some stacks are taken of quick allocations. The sites that grow share the rest.
-        rest = grown.get(source._replace(place=None))
-        sited = sum(g.bytes for s, g in grown.items() if s.place and s[:2] == source[:2])
-        if source.place or not sited:
-            more = growth.bytes / sited if rest and source.place else 0
-            yield _finding(scope, source, *sources[source], growth, rest if more else None, more)
+        if source.place or not any(each.place and each[:2] == source[:2] for each in grown):
+            yield _finding(scope, source, sources[source], growth)
+
+
+def _net_rise(rows: Rows) -> int:
+    return int(np.cumsum(rows["amount"][np.argsort(rows["end_ns"], kind="stable")]).max())
 
 
 def _kernels_of(clues: Clues, pid: int) -> Rows:
@@ -107,21 +121,27 @@ def _kernels_of(clues: Clues, pid: int) -> Rows:
     return kernels.take(np.argsort(enqueued_ns(kernels), kind="stable"))
 
 
-def _sources(scope: Scope) -> dict[_Source, tuple[Site | None, Rows]]:
+def _sources(scope: Scope) -> dict[_Source, _Counts]:
     subjects = scope.timeline.subjects
     ids = [each.id for each in subjects.values() if isinstance(each, Allocation)]
     chunks = scope.timeline.counts_over_time(*scope.limits) if ids else ()
     counts = np.concatenate([scope.counts[:0], *(c[np.isin(c["subject"], ids)] for c in chunks)])
     counts = counts[counts["start_ns"] >= (scope.limits[0] or 0)]
-    sites: dict[_Source, Site | None] = {}
-    parts: dict[_Source, list[Rows]] = defaultdict(list)
+    sources: dict[_Source, _Counts] = defaultdict(lambda: _Counts(None))
+    unsited = set()
     for allocation, rows in rows_by_subject(Allocation, subjects, counts):
         site, pids = site_of(subjects, allocation.site), pids_of(scope, rows)
         for pid in np.unique(pids[pids != 0]).tolist():
-            source = _Source(pid, allocation.kind, place_of(site) if site else None)
-            sites.setdefault(source, site)
-            parts[source].append(rows[pids == pid])
-    return {source: (site, np.concatenate(parts[source])) for source, site in sites.items()}
+            whole = _Source(pid, allocation.kind, None)
+            sources[whole].parts.append(rows[pids == pid])
+            if site:
+                its = sources.setdefault(whole._replace(place=place_of(site)), _Counts(site))
+                its.parts.append(rows[pids == pid])
+                its.estimated |= allocation.estimated
+            else:
+                unsited.add(whole)
+    # What has no site may be only the error of the estimates, so it is judged in the exact total.
+    return {source: its for source, its in sources.items() if source.place or source in unsited}
 
 
 def _level(rows: Rows, held: int) -> _Level:
@@ -144,6 +164,11 @@ def _growth(scope: Scope, pid: int, rows: Rows, held: int, kernels: Rows) -> _Gr
     if peak - held < _LEAST_BYTES:
         return None
     rising = rows[(rows["amount"] > 0) & (rows["start_ns"] <= peak_ns)]
+    # One count may hold both the last of the growth and its release at exit.
+    release = rows[rows["end_ns"].argmax()]
+    if release["amount"] < 0:
+        at_ns = enqueued_ns(kernels)
+        kernels = kernels.compress((at_ns < release["start_ns"]) | (at_ns > release["end_ns"]))
     for skipped in (0, 0.5, 0.75):
         start_ns = first_ns + int(skipped * (peak_ns - first_ns))
         latter = rising[rising["end_ns"] >= start_ns]
@@ -214,24 +239,12 @@ def _in_phases(scope: Scope, events: Rows, phases: tuple[str, ...]) -> Rows:
     return events
 
 
-def _finding(
-    scope: Scope,
-    source: _Source,
-    site: Site | None,
-    rows: Rows,
-    growth: _Growth,
-    rest: _Growth | None,
-    share_of_rest: float,
-) -> Finding:
-    size, objects = growth.bytes, growth.objects
+def _finding(scope: Scope, source: _Source, counts: _Counts, growth: _Growth) -> Finding:
+    site, rows, size, objects = counts.site, counts.rows, growth.bytes, growth.objects
     start_ns, end_ns = growth.start_ns, growth.end_ns
-    if rest:
-        size += share_of_rest * rest.bytes
-        objects += round(share_of_rest * rest.objects)
-        start_ns, end_ns = min(start_ns, rest.start_ns), max(end_ns, rest.end_ns)
     queue = scope.timeline.queues.get(int(rows["queue"][0]))
     program = short(queue.program) if queue else "a program"
-    about = "about " if rest else ""
+    about = "about " if counts.estimated else ""
     message = (
         f"Device memory {'from one call in' if site else 'of'} {program} grew steadily, by"
         f" {about}{_size(size)} in {format_duration(end_ns - start_ns)}, and did not level off."
@@ -244,14 +257,14 @@ def _finding(
             f"It allocated {about}{counted(objects, noun)} more than it released, of"
             f" {_size(size / objects)} on average."
         )
-    if rest:
-        evidence.append("It allocated too fast for each call's site to be taken.")
+    if counts.estimated:
+        evidence.append("Those figures are from a sample, since it allocated so fast.")
     else:
         evidence.append(
             f"What it held in such {noun}s went from {_size(growth.from_bytes)} to"
             f" {_size(growth.to_bytes)}."
         )
-    if (released := -rows["amount"][rows["start_ns"] > growth.end_ns].sum()) >= growth.bytes / 2:
+    if (released := -rows["amount"][rows["end_ns"] > end_ns].sum()) >= growth.bytes / 2:
         evidence.append(f"It released {_size(released)} of them only afterwards.")
     finding = Finding(
         "memory_growth", message, tuple(evidence), start_ns, end_ns, end_ns - start_ns
