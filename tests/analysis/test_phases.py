@@ -152,6 +152,22 @@ def test_the_sensor_overrules_the_fit_where_idle_draw_differs_by_phase():
     assert phases["sleep"].energy_j.value == pytest.approx(800, rel=0.02)
 
 
+def test_a_phase_for_each_step_does_not_hide_those_inside_every_step():
+    run = PhasedRun()
+    for step in range(40):
+        with run.phase(f"step {step}"):
+            for name in "heavy", "light":
+                with run.phase(name):
+                    run.launch("gemm", 10 * MS, int(run.random.integers(5, 15)))
+    levels = {name: 400 if "heavy" in name else 200 for name in run.ids} | {"idle": 60}
+    phases = by_name(run.history({"gpu.0.power": Sensor(levels, burst_ms=20)}))
+    for name in "heavy", "light":
+        assert phases[name].energy_j.value == pytest.approx(run.work_j(levels, name), rel=0.02)
+    known = {name: phase.energy_j for name, phase in phases.items() if phase.energy_j}
+    assert all(abs(e.value - run.work_j(levels, n)) <= e.uncertainty for n, e in known.items())
+    assert all(phase.why_no_energy for name, phase in phases.items() if name not in known)
+
+
 def test_without_a_sensor_energy_is_null_with_the_reason():
     (phase, *_) = phases_json(Study(taking_turns(500, 2).history()).phases)
     assert (phase["energy_j"], phase["command_energy_j"]) == (None, None)

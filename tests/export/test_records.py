@@ -61,6 +61,11 @@ def test_json_lines_follow_the_contract():
         "global_size": [64, 8],
         "local_size": None,
         "inferred": False,
+        "phase": None,
+        "phases": [],
+        "build": None,
+        "build_options": None,
+        "thread": None,
     }
 
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from glmon.analysis.call_change import FailureChange, failure_changes
 from glmon.analysis.change import (
     Change,
     Measure,
@@ -108,6 +109,18 @@ class Comparison:
     #: By device.
     energy_j: dict[str, Change]
     metrics: dict[str, tuple[Unit | None, Change]]
+
+    @property
+    def phase(self) -> str | None:
+        return self.a[0].phase
+
+    @property
+    def failures(self) -> list[FailureChange]:
+        return failure_changes(self.a, self.b)
+
+    @property
+    def peak_device_bytes(self) -> Change:
+        return exact_change(*([run.peak_device_bytes for run in side] for side in (self.a, self.b)))
 
     @property
     def contention(self) -> tuple[Contention | None, Contention | None]:

@@ -80,7 +80,9 @@ def run_faults(scope: Scope, origin: Origin) -> list[str]:
     if failed := _failed_commands(scope):
         faults.append(f"{counted(failed.total(), 'command')} failed, of {listed(list(failed))}")
     if not any(item.total_ns and item.operation.kind.on_device for item in scope.stats):
-        faults.append("it is a run with no timed kernel or transfer; 'glmon report' says why")
+        no_work = "it is a run with no timed kernel or transfer; 'glmon report' says why"
+        narrowed = scope.timeline is not scope.whole
+        faults.append("it has no timed kernel or transfer in that phase" if narrowed else no_work)
     return ["it is damaged"] if origin.damaged else list(filter(None, faults))
 
 

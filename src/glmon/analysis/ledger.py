@@ -94,7 +94,7 @@ class Ledger:
         #: The rows add up to the whole.
         self.costs = self._device_costs()
         if phase:
-            self.costs = _with_whole(self.costs, self._of_phase(self.costs.whole, phase))
+            self.costs = _with_whole(self.costs, self.of_phase(self.costs.whole, phase))
         self._row_names = {o.id: row.name for row in self.costs.rows for o in row.operations}
 
     def operation_costs(self) -> dict[int, Cost]:
@@ -117,10 +117,10 @@ class Ledger:
         """Given the phase whose commands they are, it takes in that phase's idle time."""
         if phase:
             idle_ns = min(self._times_ns[-1], phase.idle_ns)
-            return self._of_phase(self._together(operation_ids, name, idle_ns), phase)
+            return self.of_phase(self._together(operation_ids, name, idle_ns), phase)
         return self._together(operation_ids, name, 0)
 
-    def _of_phase(self, cost: Cost, phase: PhaseShare) -> Cost:
+    def of_phase(self, cost: Cost, phase: PhaseShare) -> Cost:
         """The fit has one level for all idle time, so the sensor's own total may overrule it."""
         if not (power := self._power.metering) or not cost.busy_ns:
             return cost

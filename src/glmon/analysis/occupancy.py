@@ -143,6 +143,8 @@ def _lump_ns(sampled: Rows, operation: int) -> float:
 
 
 def moving_mean(values: Floats, reach: int) -> Floats:
+    if not reach:
+        return values
     places = np.arange(len(values))
     left, right = np.maximum(places - reach, 0), np.minimum(places + reach + 1, len(values))
     totals = np.append(0, np.cumsum(values))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from glmon.analysis.attribution import Attribution, attribute, attribution_of, o
 from glmon.analysis.costs import Cost
 from glmon.analysis.kernels import Rows
 from glmon.analysis.ledger import Ledger, PhaseShare
-from glmon.analysis.membership import Mask, phase_sets
+from glmon.analysis.membership import Mask
 from glmon.analysis.narrowing import rewritten
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy
 from glmon.analysis.phase_metrics import PowerSensor
@@ -21,8 +21,12 @@ from glmon.analysis.scope import Scope
 from glmon.model.events import Kind, Operation
 from glmon.model.timeline import Timeline
 
-#: Beside one phase, the rest of the work has so many rows of a fit, apart for so many phases.
-_FOREIGN_ROWS, _FOREIGN_PHASES = 8, 3
+#: Beside one phase, the rest of the work has so many rows of a fit, in so many groups.
+_FOREIGN_ROWS, _FOREIGN_GROUPS = 8, 4
+#: Past the first of these, a phase needs `_LEAST_SHARE` of the work to add a group.
+_FEW_GROUPS, _MOST_GROUPS = 8, 24
+_LEAST_SHARE = 0.01
+_MINOR = "it has too little of the work among so many phases; try --phase"
 
 
 class _Split:
@@ -75,21 +79,57 @@ class _Split:
         return moved
 
 
+class _Groups:
+    """Sorts work by the phases that it is in, going only by those with the most of it.
+
+    A phase for each of a thousand steps then does not break up those that recur in every step.
+    """
+
+    def __init__(self, timeline: Timeline, work: Rows, most: int) -> None:
+        times_ns = np.bincount(work["variant"], work["total_ns"])
+        variants = (timeline.variants.get(number) for number in times_ns.nonzero()[0].tolist())
+        by_path: Counter[tuple[str, ...]] = Counter()
+        for variant in filter(None, variants):
+            by_path[variant.phases] += int(times_ns[variant.id])
+        by_phase: Counter[str] = Counter()
+        for path, time_ns in by_path.items():
+            by_phase.update(dict.fromkeys(path, time_ns))
+        #: The phases that are told apart; and those that are not, although they have work.
+        self.major: set[str] = set()
+        for name, time_ns in by_phase.most_common(4 * most):
+            room = most if time_ns >= _LEAST_SHARE * times_ns.sum() else min(most, _FEW_GROUPS)
+            if len({_only(path, self.major | {name}) for path in by_path}) <= room:
+                self.major.add(name)
+        self.minor = by_phase.keys() - self.major
+        paths = {v.id: _only(v.phases, self.major) for v in timeline.variants.values()}
+        numbers = {path: n for n, path in enumerate(dict.fromkeys([(), *paths.values()]))}
+        #: By each group's number.
+        self.paths = list(numbers)
+        self._table = np.zeros(max(paths) + 2, np.int64)
+        self._table[list(paths)] = [numbers[path] for path in paths.values()]
+
+    def of(self, rows: Rows) -> Integers:
+        return self._table.take(rows["variant"], mode="clip")
+
+    @property
+    def places(self) -> dict[int, str]:
+        rest = "in other phases" if self.minor else "in no phase"
+        return {n: f"in {path[-1]}" if path else rest for n, path in enumerate(self.paths)}
+
+
+def _only(path: tuple[str, ...], names: set[str]) -> tuple[str, ...]:
+    return tuple(name for name in path if name in names)
+
+
 def attribute_phase(time: PhaseTime) -> Attribution:
     """The costs of one phase's operations, and of each device's idle time in it."""
-    timeline, work = time.scope.timeline, time.scope.durations
-    work = work[time.scope.on_device(work["operation"]) & ~time.membership.of(work)]
-    sets = phase_sets(timeline)
-    times_ns = np.bincount(sets.take(work["variant"], mode="clip"), work["total_ns"])
-    apart = np.argsort(-times_ns, kind="stable")[:_FOREIGN_PHASES].tolist()
-    rest = len(sets)
-    groups = np.where(np.isin(sets, apart), sets, rest)
+    plain, is_own = time.scope, time.membership.of
+    work = plain.durations.compress(plain.on_device(plain.durations["operation"]))
+    groups = _Groups(plain.timeline, work.compress(~is_own(work)), _FOREIGN_GROUPS)
     split = _Split(
-        time.scope,
-        lambda rows: np.where(
-            time.membership.of(rows), -1, groups.take(rows["variant"], mode="clip")
-        ),
-        {group: _place(timeline, group) for group in apart} | {rest: "in other phases"},
+        plain,
+        lambda rows: np.where(is_own(rows), -1, groups.of(rows)),
+        groups.places,
         _FOREIGN_ROWS,
     )
     scope, occupancy = split.scope, Occupancy(split.scope, always=split.groups)
@@ -107,37 +147,37 @@ class PhaseCosts:
     """One fit that serves every phase of a scope."""
 
     def __init__(self, scope: Scope) -> None:
-        variants, sets = scope.timeline.variants, phase_sets(scope.timeline)
-        places = {group: _place(scope.timeline, group) for group in np.unique(sets).tolist()}
-        split = _Split(
-            scope, lambda rows: sets.take(rows["variant"], mode="clip"), places, MAX_OPERATIONS
-        )
-        self._phases = {i: set(variants[group].phases) for i, group in split.groups.items()}
+        work = scope.durations.compress(scope.on_device(scope.durations["operation"]))
+        groups = _Groups(scope.timeline, work, _MOST_GROUPS)
+        split = _Split(scope, groups.of, groups.places, MAX_OPERATIONS)
+        self._minor = groups.minor
+        self._phases = {i: set(groups.paths[group]) for i, group in split.groups.items()}
         self._ledgers = {
-            scope.hardware.index(ledger.costs.hardware): ledger
+            split.scope.hardware.index(ledger.costs.hardware): ledger
             for ledger in attribute(split.scope, Occupancy(split.scope)).ledgers
         }
         self._sensors = {device: PowerSensor(scope, device) for device in self._ledgers}
 
     def of(self, time: PhaseTime) -> tuple[Cost, Cost]:
         """With the idle time, and its commands alone."""
-        ids = {i for i, phases in self._phases.items() if phases.issuperset(time.membership.names)}
-        ledgers = {i: self._ledgers[i] for i in time.devices if i in self._ledgers}
-        work = [ledger.together(ids, "") for ledger in ledgers.values()]
-        wholes = [
-            ledger.together(ids, "", _share(time, i, self._sensors[i]))
-            for i, ledger in (ledgers or self._ledgers).items()
-        ]
+        names = time.membership.names
+        ids = {i for i, phases in self._phases.items() if phases.issuperset(names)}
+        is_fitted = not (time.devices and self._minor.intersection(names))
+        wholes, work = [], []
+        for device, ledger in self._ledgers.items():
+            share = _share(time, device, self._sensors[device])
+            if device in time.devices and not is_fitted:
+                work.append(Cost("", time.length_ns, why_no_energy=_MINOR))
+                wholes.append(ledger.of_phase(work[-1], share))
+            elif device in time.devices:
+                work.append(ledger.together(ids, ""))
+                wholes.append(ledger.together(ids, "", share))
+            elif not time.devices:
+                wholes.append(ledger.together((), "", share))
         if not work:
             wholes = [cost for cost in wholes if cost.energy_j] or wholes
         none = Cost("", why_no_energy="none of its commands was timed")
-        whole, commands = (over_devices(parts) if parts else none for parts in (wholes, work))
-        return replace(whole, operations=()), replace(commands, operations=())
-
-
-def _place(timeline: Timeline, variant_id: int) -> str:
-    variant = timeline.variants.get(variant_id)
-    return f"in {variant.phases[-1]}" if variant and variant.phases else "in no phase"
+        return over_devices(wholes or [none]), over_devices(work or [none])
 
 
 def _share(time: PhaseTime, device: int, sensor: PowerSensor) -> PhaseShare:

@@ -15,6 +15,8 @@ from glmon.model.timeline import Readings, Summary, chosen
 
 #: A reading is the phase's if this much of its time is.
 _WITHIN = 0.95
+#: Of a phase's time.
+_MOST = 0.8
 #: For so long, earlier work may still show in a power sensor's own readings.
 _SETTLING_NS = 200 * MILLISECOND
 _MOST_SAMPLES, _MOST_READINGS = 4096, 200_000
@@ -24,11 +26,18 @@ _LEAST_ERROR = 0.01
 
 def is_within(time: PhaseTime, metric_id: str, readings: Readings) -> Mask:
     """For each of a metric's readings, whether it is of that phase alone."""
-    starts = readings.start_ns
+    device = device_of(time.scope, metric_id)
+    own = is_alone(time, device, readings)
     if metric_id.endswith(".power"):
         is_fine = lengths_ns(readings) < time.scope.state.interval_ns / 2
-        starts = starts - _SETTLING_NS * is_fine
-    return time.share_of(starts, readings.end_ns, _device_of(time.scope, metric_id)) >= _WITHIN
+        settling = readings._replace(start_ns=readings.start_ns - _SETTLING_NS * is_fine)
+        own &= is_alone(time, device, settling)
+    return own
+
+
+def is_alone(time: PhaseTime, device: int | None, readings: Readings) -> Mask:
+    """For each reading, whether it lies in the phase, with no other work on that device."""
+    return time.share_of(readings.start_ns, readings.end_ns, device) >= _WITHIN
 
 
 def phase_summaries(time: PhaseTime) -> dict[str, Summary]:
@@ -51,6 +60,15 @@ def phase_summaries(time: PhaseTime) -> dict[str, Summary]:
                 samples = len(lengths)
             found[metric_id] = Summary(low, high, mean, samples, covered_ns)
     return found
+
+
+def metric_energy_j(time: PhaseTime, metric_id: str, summary: Summary) -> float | None:
+    """Of a power metric, whose summary stands for all of the phase if it is of most of it."""
+    device = device_of(time.scope, metric_id)
+    alone_ns = time.length_ns - (0 if device is None else time.on(device).foreign_ns)
+    return (
+        summary.mean * alone_ns / SECOND if summary.covered_ns >= _MOST * time.length_ns else None
+    )
 
 
 class PowerSensor:
@@ -90,7 +108,7 @@ def _finest(scope: Scope, metric_id: str, *, fine: bool) -> Readings:
     return chosen(readings, (lengths_ns(readings) > 0) & ~np.isnan(readings.values))
 
 
-def _device_of(scope: Scope, metric_id: str) -> int | None:
+def device_of(scope: Scope, metric_id: str) -> int | None:
     """Whose work shows in it. That of a device on the CPU shows in every metric of the host."""
     prefix = ".".join(metric_id.split(".")[:2]) if metric_id.startswith("gpu.") else CPU
     return next((i for i, each in enumerate(scope.hardware) if each.prefix == prefix), None)

@@ -43,7 +43,8 @@ class Cells:
             self._read_columns()
         else:
             self._cut_at(events)
-        self.lengths_ns = np.diff(self.edges_ns)
+        self.lengths_ns = np.diff(self.edges_ns).astype(np.float64)
+        self._free: dict[int, Floats] = {}
         queues = self.rows["queue"]
         #: For each of `rows`, where its device is in the scope's `hardware`; -1 for a range.
         self.devices = np.where(
@@ -62,6 +63,12 @@ class Cells:
         steps = np.bincount(self._firsts[chosen], minlength=size)
         steps -= np.bincount(self._lasts[chosen], minlength=size)
         return (np.cumsum(steps)[:-1] > 0).astype(np.float64)
+
+    def free(self, device: int) -> Floats:
+        """The share of each cell in which it ran nothing."""
+        if device not in self._free:
+            self._free[device] = 1 - self.cover(self.devices == device)
+        return self._free[device]
 
     def _is_wanted(self, rows: Rows) -> Mask:
         return self.scope.is_of_kind(rows["operation"], Kind.PHASE, *DEVICE_WORK)
@@ -147,6 +154,7 @@ class PhaseTime:
         beyond = np.maximum(moving_mean(work - ranges, cells.reach), 0) * (work + ranges > 0)
         #: The share of each cell for which it was under way.
         self.shares: Floats = np.minimum(ranges + beyond, 1)
+        self._spent: dict[int, DeviceTime] = {}
         self._clear: dict[int | None, Readings] = {}
 
     @cached_property
@@ -159,10 +167,14 @@ class PhaseTime:
         return [i for i in np.unique(self.cells.devices[self._own]).tolist() if i >= 0]
 
     def on(self, device: int) -> DeviceTime:
+        if device not in self._spent:
+            self._spent[device] = self._divided(device)
+        return self._spent[device]
+
+    def _divided(self, device: int) -> DeviceTime:
         cells, lengths_ns = self.cells, self.cells.lengths_ns
-        its = cells.devices == device
-        own_ns = float(cells.cover(its & self._own) @ lengths_ns)
-        free = 1 - cells.cover(its)
+        own_ns = float(cells.cover((cells.devices == device) & self._own) @ lengths_ns)
+        free = cells.free(device)
         spare_ns = max(self.length_ns - own_ns, 0)
         # Within a column, the device is taken to have been idle in the phase as far as it can be.
         idle_ns = float(np.clip(free @ (lengths_ns * (self.shares > 0)), 0, spare_ns))

@@ -208,7 +208,8 @@ def _with_energy(
         why = wholes[0].why_no_energy if wholes else "no command was timed on a device"
         return [replace(phase, why_no_energy=why, has_sensor=False) for phase in phases]
     cells = within.cells if within else Cells(scope)
-    costs, timeline = PhaseCosts(cells.scope), cells.scope.timeline
+    timeline, outer = cells.scope.timeline, within.membership.names if within else ()
+    costs: PhaseCosts | None = None
     lengths = Counter({p.name: max(p.total_ns or 0, p.device_ns or 0) for p in phases})
     longest = dict(lengths.most_common(MOST_WITH_ENERGY))
     found = []
@@ -217,12 +218,16 @@ def _with_energy(
             why = f"it is not among the {MOST_WITH_ENERGY} longest phases"
             found.append(replace(phase, why_no_energy=why))
             continue
-        names = (phase.name, *(within.membership.names if within else ()))
-        unended = unended_ranges(timeline, phase.name) if phase.unended else None
-        whole, work = costs.of(PhaseTime(cells, Membership(timeline, *names), unended))
-        if within and phase.name == within.membership.names[0]:
-            # The report around it gives this figure too.
-            whole = attribution.whole
+        if phase.name in outer:
+            # The report around it gives these figures too.
+            operations = [each.operation for each in phase.commands]
+            whole, work = attribution.whole, attribution.together(operations, "")
+        else:
+            costs = costs or PhaseCosts(cells.scope)
+            unended = unended_ranges(timeline, phase.name) if phase.unended else None
+            whole, work = costs.of(
+                PhaseTime(cells, Membership(timeline, phase.name, *outer), unended)
+            )
         found.append(
             replace(
                 phase,

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.costs import Bound, Cost, Estimate
+from glmon.analysis.failures import FailedCalls
 from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import Launches, local_keys, reading_of, work_items
 from glmon.analysis.program_slots import comparable_names, with_true_owners
 from glmon.analysis.readings import Floats
-from glmon.analysis.scope import DEVICE_WORK
+from glmon.analysis.scope import DEVICE_WORK, Scope
 from glmon.analysis.study import Study
 from glmon.model.clock import MILLISECOND
-from glmon.model.events import Device, Flag, Kind, Operation, Timing
+from glmon.model.events import MAX_ID, Device, Flag, Kind, Operation, Timing
 from glmon.model.metrics import Unit
 from glmon.model.timeline import Window
 
@@ -146,6 +147,12 @@ class Profile:
     unfinished_ns: dict[Key, int]
     energy_j: dict[str, Estimate]
     metrics: dict[str, MetricProfile]
+    #: The phase that all of the above is narrowed to.
+    phase: str | None = None
+    #: By call and error code, without those that only probe. None if the recording does not tell.
+    failures: dict[tuple[str, int], FailedCalls] | None = None
+    #: The most that any one program held, at any time.
+    peak_device_bytes: int | None = None
 
     @property
     def host_timed(self) -> bool:
@@ -164,7 +171,11 @@ def profile_of(study: Study, path: str = "") -> Profile:
     commands = study.durations[study.on_device(study.durations["operation"])]
     working_ns = int(commands["end_ns"].max() - commands["start_ns"].min()) if len(commands) else 0
     ran = study.launches.where(study.on_device(study.launches.events["operation"]))
-    overall, unread = _contention(study, ran), ran.where(np.zeros(len(ran.events), np.bool_))
+    # Other work on the machine slows a phase's commands whichever phase its readings lie in.
+    overall, unread = (
+        _contention(study.surroundings, ran),
+        ran.where(np.zeros(len(ran.events), np.bool_)),
+    )
     homes = _home_queues(commands)
     hardware = study.hardware_index(np.array(list(homes.values()), np.int64)).tolist()
     devices = {number: study.hardware[i].device for number, i in zip(homes, hardware, strict=True)}
@@ -184,7 +195,7 @@ def profile_of(study: Study, path: str = "") -> Profile:
         cost = study.attribution.of(item.operation)
         slack = timing.mean.above / timing.mean.value if timing else 0
         energy = cost.energy_j and _widened(cost.energy_j, slack)
-        contention = _contention(study, launches) if len(launches.events) else overall
+        contention = _contention(study.surroundings, launches) if len(launches.events) else overall
         operations[_key(item.operation)] = OperationProfile(
             item, timing, contention, energy, _launch_cost(cost, item.launches_in_total, slack)
         )
@@ -192,19 +203,38 @@ def profile_of(study: Study, path: str = "") -> Profile:
     return Profile(
         path,
         study.length_ns,
-        working_ns,
+        min(working_ns, study.length_ns) if study.phase_time else working_ns,
         total_ns(study.of_kind(Kind.WAIT)),
         frozenset(whole.name for whole in wholes),
         overall,
         operations,
         losses.lost_events,
-        {
-            _key(study.timeline.operations[item.operation]): study.end_ns - item.since_ns
-            for item in sorted(study.state.running, key=lambda item: -item.since_ns)
-        },
+        _unfinished(study),
         {w.name: _widened(w.energy_j, _CPU_KERNEL.most) for w in wholes if w.energy_j},
         _metrics(study),
+        study.phase,
+        _failures(study),
+        max((n for life in study.lives if (n := life.peak_device_bytes) is not None), default=None),
     )
+
+
+def _unfinished(study: Study) -> dict[Key, int]:
+    running, end_ns = study.state.running, study.end_ns
+    if study.phase_time:
+        # The phase of a running command is not known. It may be this one, if a launch is missing.
+        ended = np.bincount(study.durations["operation"], study.durations["weight"], MAX_ID)
+        missing = {s.operation.id for s in study.stats if s.launches > ended[s.operation.id]}
+        running = tuple(r for r in study.timeline.state().running if r.operation in missing)
+        end_ns = study.last_ns
+    return {
+        _key(study.timeline.operations[item.operation]): end_ns - item.since_ns
+        for item in sorted(running, key=lambda item: -item.since_ns)
+    }
+
+
+def _failures(study: Study) -> dict[tuple[str, int], FailedCalls] | None:
+    real = (each for each in study.failures if not each.failure.probing)
+    return {(e.failure.call, e.failure.code): e for e in real} if study.timeline.subjects else None
 
 
 def _key(operation: Operation) -> Key:
@@ -330,7 +360,7 @@ def _by_shape(launches: Launches, measured: NDArray[np.bool_]) -> list[Floats]:
     return [rows[:, shape_of_event == i] for i in range(len(shapes))]
 
 
-def _contention(study: Study, launches: Launches) -> Contention | None:
+def _contention(study: Scope, launches: Launches) -> Contention | None:
     if "pressure.cpu" not in study.summaries:
         return None
     metric_ids = {"pressure.cpu", "cpu.steal"} & set(study.summaries)
@@ -349,7 +379,7 @@ def _contention(study: Study, launches: Launches) -> Contention | None:
 
 def _metrics(study: Study) -> dict[str, MetricProfile]:
     window = Window(study.start_ns, max(study.length_ns // _METRIC_COLUMNS, 1), _METRIC_COLUMNS)
-    columns = study.timeline.series(list(study.summaries), window)
+    columns = {} if study.phase_time else study.timeline.series(list(study.summaries), window)
     found = {}
     catalogue = with_true_owners(study, study.state.catalogue)
     for metric_id, name in comparable_names(study, study.summaries).items():
@@ -358,5 +388,17 @@ def _metrics(study: Study) -> dict[str, MetricProfile]:
             unit = metric.unit if metric else None
             floor = 2.0 if unit in (Unit.PERCENT, Unit.CELSIUS) else 0.03 * abs(summary.mean)
             mean = Estimate(summary.mean, floor)
-            found[name] = MetricProfile(unit, mean, columns[metric_id].mean, summary.samples)
+            course = (
+                columns[metric_id].mean if columns else _course(study.readings(metric_id).values)
+            )
+            found[name] = MetricProfile(unit, mean, course, summary.samples)
     return found
+
+
+def _course(values: Floats) -> Floats:
+    """Of a phase, whose readings need not follow each other in time."""
+    if not len(values):
+        return np.full(_METRIC_COLUMNS, np.nan)
+    parts = np.repeat(values, _METRIC_COLUMNS).reshape(_METRIC_COLUMNS, -1)
+    means: Floats = parts.mean(1)
+    return means

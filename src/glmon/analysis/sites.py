@@ -10,6 +10,7 @@ import numpy as np
 
 from glmon.analysis.kernels import Rows
 from glmon.model.calls import Frame, Site, Subject
+from glmon.model.timeline import Timeline
 
 S = TypeVar("S", bound=Subject)
 
@@ -53,6 +54,23 @@ def sites_by_operation(subjects: Mapping[int, Subject], counts: Rows) -> dict[in
         if operation and number > 0 and isinstance(subjects.get(site_id), Site | None):
             calls[operation][site_id] += number
     return {operation: _shares(subjects, its) for operation, its in calls.items()}
+
+
+class UsualSites:
+    """Where most calls came from: of those most like a command, that had their stacks taken."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._subjects = timeline.subjects
+        self._calls: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
+        fields = ["operation", "queue", "variant", "subject", "number"]
+        for operation, queue, variant, site_id, number in timeline.counts()[fields].tolist():
+            if operation and number > 0:
+                for key in (operation, queue, variant), (operation, queue):
+                    self._calls[key][site_id] += number
+
+    def of(self, operation: int, variant: int, queue: int) -> SiteShare | None:
+        calls = self._calls.get((operation, queue, variant)) or self._calls.get((operation, queue))
+        return next(iter(_shares(self._subjects, calls)), None) if calls else None
 
 
 def _shares(subjects: Mapping[int, Subject], calls: Counter[int]) -> list[SiteShare]:

@@ -21,6 +21,7 @@ from glmon.analysis.phase_time import PhaseTime, phase_time
 from glmon.analysis.phases import Phase, phases_of
 from glmon.analysis.scope import Scope
 from glmon.model.batch import Marker
+from glmon.model.calls import Life
 from glmon.model.timeline import Readings, Summary, Timeline, chosen
 
 
@@ -81,6 +82,15 @@ class Study(Scope):
             return markers
         times_ns = np.array([marker.time_ns for marker in markers], np.int64)
         return list(compress(markers, self.phase_time.share_of(times_ns, times_ns)))
+
+    @cached_property
+    def lives(self) -> list[Life]:
+        if self.phase_time is None:
+            return super().lives
+        ids = np.unique(self.timeline.launches(*self.limits)["queue"]).tolist()
+        ids += np.unique(self.durations["queue"]).tolist()
+        pids = {queue.pid for queue in map(self.timeline.queues.get, ids) if queue}
+        return [life for life in super().lives if life.pid in pids]
 
     def readings(self, metric_id: str) -> Readings:
         if self.phase_time is None:

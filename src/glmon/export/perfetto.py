@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import count
 from typing import BinaryIO
 
-from glmon.export.tracks import Details
+from glmon.export.writer import Details
 
 # Field numbers, by message.
 _PACKET = 1

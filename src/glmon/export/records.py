@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TextIO
 
+from glmon.export.call_records import TABLES, Table
 from glmon.export.sample_lines import CsvLines, sample_json, text_cell
 from glmon.export.selection import (
+    NESTED,
     TIMING_NAMES,
     Recorded,
     Selection,
@@ -22,11 +24,14 @@ from glmon.export.selection import (
     work_sizes,
 )
 from glmon.model.clock import SECOND
-from glmon.model.events import Event
+from glmon.model.events import Event, Kind, Variant
 
 _WHAT = ("type", "host", "kind", "name", "pid", "program", "queue", "device")
 _WHEN = ("start_ns", "end_ns", "duration_ns", "queued_ns")
-_HOW = ("timing", "weight", "failed", "bytes", "global_size", "local_size", "inferred")
+_HOW = (
+    *("timing", "weight", "failed", "bytes", "global_size", "local_size", "inferred"),
+    *("phase", "phases", "build", "build_options", "thread"),
+)
 EVENT_COLUMNS = (*_WHAT, *_WHEN, *_HOW)
 READING_COLUMNS = ("type", "host", "metric", "start_ns", "end_ns", "value")
 
@@ -42,14 +47,19 @@ def write_json_lines(selection: Selection, output: TextIO) -> None:
     layout = "{%s, " + "".join(f'"{key}": %s, ' for key in _WHEN) + "%s}\n"
     for timeline in selection.timelines:
         output.writelines(json.dumps(line) + "\n" for line in _notes(selection, timeline))
+        for name, table in TABLES.items():
+            if selection.rows in (None, name):
+                rows = _rows(selection, timeline, table)
+                output.writelines(f"{{{members(_heading(table), row)}}}\n" for row in rows)
         output.writelines(_event_lines(selection, timeline, layout, members, "null"))
 
 
 def write_csv(selection: Selection, output: TextIO) -> None:
     def cells(_keys: Sequence[str], values: Sequence[Any]) -> str:
         line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(map(_cell, values))
-        return line.getvalue()
+        # With no line terminator, it would not quote the line breaks in a build's log.
+        csv.writer(line, lineterminator="\n").writerow(map(_cell, values))
+        return line.getvalue()[:-1]
 
     if selection.rows == "readings":
         output.write(",".join(READING_COLUMNS) + "\n")
@@ -61,6 +71,11 @@ def write_csv(selection: Selection, output: TextIO) -> None:
         for timeline in selection.timelines:
             output.writelines(_event_lines(selection, timeline, layout, cells, ""))
         return
+    if table := TABLES.get(selection.rows or ""):
+        output.write(",".join(_heading(table)) + "\n")
+        for timeline in selection.timelines:
+            output.writelines(cells((), row) + "\n" for row in _rows(selection, timeline, table))
+        return
     lines = CsvLines(output, warn=lambda _: None)
     for timeline in selection.timelines:
         lines.describe(timeline.host, selection.metric_ids(timeline))
@@ -68,6 +83,16 @@ def write_csv(selection: Selection, output: TextIO) -> None:
     for timeline in selection.timelines:
         for sample in selection.samples(timeline):
             lines.write(timeline.host, sample)
+
+
+def _heading(table: Table) -> tuple[str, ...]:
+    return "type", "host", *table.columns
+
+
+def _rows(selection: Selection, timeline: Recorded, table: Table) -> Iterator[tuple[Any, ...]]:
+    return (
+        (table.record_type, timeline.host, *row) for row in table.rows(selection.study(timeline))
+    )
 
 
 def _notes(selection: Selection, timeline: Recorded) -> Iterator[dict[str, Any]]:
@@ -108,10 +133,16 @@ def _event_lines(
             *((queue.pid, queue.program, queue.number) if queue else (None, None, None)),
             queue.device.name if queue and queue.device else None,
         )
+        variant = timeline.variants.get(event.variant) or Variant(0)
+        # A range has its thread where a launch has its size.
+        is_range = operation.kind is Kind.PHASE
         how = (
             *(TIMING_NAMES[event.timing], event.weight, has_failed(event), event.moved or None),
-            *(sizes or None for sizes in work_sizes(event)),
+            *(None if is_range else sizes or None for sizes in work_sizes(event)),
             is_inferred(event),
+            *(variant.phases[-1] if variant.phases else None, variant.phases),
+            *((variant.build.digest, variant.build.options) if variant.build else (None, None)),
+            event.global_y or None if is_range else None,
         )
         return spell(_WHAT, what), spell(_HOW, how), has_failed(event)
 
@@ -130,6 +161,8 @@ def _event_lines(
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
         return text_cell(value)
+    if isinstance(value, tuple):
+        return text_cell(NESTED.join(value))
     if isinstance(value, list):
         return "x".join(map(str, value))
     return int(value) if isinstance(value, bool) else value

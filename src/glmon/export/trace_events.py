@@ -6,7 +6,7 @@ import json
 from itertools import count
 from typing import Any, TextIO
 
-from glmon.export.tracks import Details
+from glmon.export.writer import Details
 
 
 class TraceEventWriter:

@@ -2,52 +2,20 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
-from glmon.export.selection import (
-    STRETCH_NS,
-    TIMING_NAMES,
-    Recorded,
-    Selection,
-    has_failed,
-    is_inferred,
-    is_summary,
-    kind_name,
-    queue_of,
-    work_sizes,
-)
+from glmon.export.program_tracks import ProgramTracks
+from glmon.export.selection import STRETCH_NS, Recorded, Selection
+from glmon.export.writer import TraceWriter
 from glmon.model.clock import SECOND
-from glmon.model.events import Event, Queue
 from glmon.model.metrics import Sample
-
-Details = Mapping[str, int | str]
-
-
-class TraceWriter(Protocol):
-    """Each of the first three makes something, and returns the number to call it by."""
-
-    def group(self, name: str) -> int: ...
-
-    def track(self, group: int, name: str) -> int: ...
-
-    def counter(self, group: int, name: str, unit: str) -> int: ...
-
-    def value(self, counter: int, time_ns: int, value: float) -> None: ...
-
-    def instant(self, track: int, time_ns: int, name: str, details: Details) -> None: ...
-
-    def slice(
-        self, track: int, start_ns: int, end_ns: int, name: str, category: str, details: Details
-    ) -> None: ...
 
 
 def draw(selection: Selection, writer: TraceWriter) -> None:
     for timeline in selection.timelines:
         group = writer.group(timeline.host)
         counters = _Counters(timeline, writer, group, selection.fine_metrics(timeline))
-        for sample in selection.samples(timeline):
+        for sample in selection.samples_around(timeline):
             counters.add(sample)
         counters.finish()
         if markers := selection.markers(timeline):
@@ -58,10 +26,12 @@ def draw(selection: Selection, writer: TraceWriter) -> None:
             track = writer.track(group, "counts incomplete")
             writer.slice(track, gap.start_ns, gap.end_ns, gap.cause, "gap", {})
         place = f" on {timeline.host}" if len(selection.timelines) > 1 else ""
-        queues = _Queues(timeline, writer, place)
-        for events in selection.events(timeline):
-            for event in events:
-                queues.add(event)
+        if selection.has_events:
+            programs = ProgramTracks(selection.study(timeline), writer, place)
+            for events in selection.events(timeline):
+                for event in events:
+                    programs.add(event)
+            programs.finish()
 
 
 class _Counters:
@@ -140,81 +110,3 @@ class _Counters:
         if self._gaps is None:
             self._gaps = self._writer.track(self._group, "gaps")
         return self._gaps
-
-
-class _Lanes:
-    """A queue's track, and more for commands that overlap, which a viewer would drop or nest."""
-
-    def __init__(self, writer: TraceWriter, group: int, name: str) -> None:
-        self._writer, self._group, self._name = writer, group, name
-        self.main = writer.track(group, name)
-        self._main_free_ns = 0
-        #: A heap of when each is next free, and its track.
-        self._others: list[tuple[int, int]] = []
-
-    def free_track(self, start_ns: int, end_ns: int) -> int:
-        if start_ns >= self._main_free_ns:
-            self._main_free_ns = end_ns
-            return self.main
-        if self._others and self._others[0][0] <= start_ns:
-            _, track = heapq.heappop(self._others)
-        else:
-            name = f"{self._name} (overlap {len(self._others) + 1})"
-            track = self._writer.track(self._group, name)
-        heapq.heappush(self._others, (end_ns, track))
-        return track
-
-
-class _Queues:
-    def __init__(self, timeline: Recorded, writer: TraceWriter, place: str) -> None:
-        self._timeline, self._writer, self._place = timeline, writer, place
-        self._operations = timeline.operations
-        self._groups: dict[str, int] = {}
-        self._lanes: dict[int, _Lanes] = {}
-
-    def add(self, event: Event) -> None:
-        operation = self._operations[event.operation]
-        lanes = self._lanes.get(event.queue) or self._add_queue(event.queue)
-        details = _details(event)
-        if is_summary(event):
-            details["mean_ns"] = event.end_ns - event.start_ns
-            name = f"{operation.name} (summary of {event.weight})"
-            self._writer.instant(lanes.main, event.start_ns, name, details)
-        elif not event.has_duration:
-            self._writer.instant(lanes.main, event.start_ns, f"{operation.name} (failed)", details)
-        else:
-            track = lanes.free_track(event.start_ns, event.end_ns)
-            category = kind_name(operation.kind)
-            name = f"{operation.name} (failed)" if has_failed(event) else operation.name
-            self._writer.slice(track, event.start_ns, event.end_ns, name, category, details)
-
-    def _add_queue(self, queue_id: int) -> _Lanes:
-        queue = queue_of(self._timeline, queue_id)
-        program = (f"{queue.program} {queue.pid}" if queue else "other programs") + self._place
-        if program not in self._groups:
-            self._groups[program] = self._writer.group(program)
-        self._lanes[queue_id] = _Lanes(self._writer, self._groups[program], _queue_name(queue))
-        return self._lanes[queue_id]
-
-
-def _queue_name(queue: Queue | None) -> str:
-    if queue is None:
-        return "other queues"
-    if not queue.number:
-        return "builds and waits"
-    return f"queue {queue.number}" + (f": {queue.device.name}" if queue.device else "")
-
-
-def _details(event: Event) -> dict[str, int | str]:
-    timing = "inferred" if is_inferred(event) else TIMING_NAMES[event.timing]
-    details: dict[str, int | str] = {"timing": timing}
-    for name, sizes in zip(("global_size", "local_size"), work_sizes(event), strict=True):
-        if sizes:
-            details[name] = "x".join(map(str, sizes))
-    if event.moved:
-        details["bytes"] = event.moved
-    if 0 < event.queued_ns <= event.start_ns:
-        details["queue_delay_ns"] = event.start_ns - event.queued_ns
-    if event.weight > 1:
-        details["weight"] = event.weight
-    return details

@@ -45,6 +45,7 @@ def _host(view: RunView) -> dict[str, Any]:
     return {
         "host": view.host,
         "platform": asdict(state.platform) if state.platform else None,
+        "phase": view.phase,
         "start_time": view.start_ns / SECOND if known else None,
         "end_time": view.end_ns / SECOND if known else None,
         "duration_s": view.length_ns / SECOND,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from glmon.analysis.call_change import FailureChange
 from glmon.analysis.change import Change
 from glmon.analysis.comparison import Comparison, OperationChange
 from glmon.analysis.cost_change import CostChange, Estimates
@@ -28,12 +29,14 @@ from glmon.model.quantities import (
 )
 from glmon.report.answer import MODELLED_NOTE
 from glmon.report.breakdown import how_many_matter
+from glmon.report.calls_json import site_json
 from glmon.report.columns import MODELLED, format_bytes
 from glmon.report.tables import spaced, table
 
 #: Past this many rows of costs, kernels whose costs did not change are only counted.
 _FEW_COST_ROWS = 24
 _MOST_REASONS = 5
+_MOST_FAILURES = 10
 _MAIN_METRICS = {metric.id for metric in ALWAYS_LISTED}
 
 
@@ -44,7 +47,8 @@ def comparison_lines(
     kernels = [item for item in operations if item.kind is Kind.KERNEL]
     transfers = [item for item in operations if item.kind is not Kind.KERNEL]
     shown = kernels if all_kernels else _that_matter(kernels, judgement)
-    length = "Run's length", *_figures(comparison.length_ns, format_duration), ""
+    title = "Run's length" if comparison.phase is None else "Phase's length"
+    length = title, *_figures(comparison.length_ns, format_duration), ""
     whole: list[tuple[str, ...]] = [length]
     if operations:
         whole.append(_row("Device time, at best", comparison.device_best.change, format_duration))
@@ -54,12 +58,18 @@ def comparison_lines(
     whole += [
         _row(f"Energy of {short(n)}", c, format_energy) for n, c in comparison.energy_j.items()
     ]
+    if any((peak := comparison.peak_device_bytes)[:2]):
+        of_run = "" if comparison.phase is None else ", in any phase"
+        figures = _figures(peak, partial(format_value, unit=Unit.BYTES))
+        whole.append((f"Peak device memory{of_run}", *figures, ""))
     metrics = [
         _row(metric_id, change, partial(format_value, unit=unit or Unit.RATIO))
         for metric_id, (unit, change) in comparison.metrics.items()
         if metric_id in _MAIN_METRICS or (change.real and not ONE_CPU.match(metric_id))
     ]
     blocks = [
+        [] if comparison.phase is None else [f"Only the phase '{comparison.phase}' is compared."],
+        _failure_table(comparison.failures),
         _operation_table("Kernel", shown) + _folded(kernels, shown),
         _cost_table(shown, all_kernels),
         _operation_table("Transfer", transfers),
@@ -74,6 +84,7 @@ def comparison_json(comparison: Comparison, judgement: Judgement | None) -> dict
     operations = comparison.operations
     failures, doubts = (judgement.failures, judgement.doubts) if judgement else ([], [])
     return {
+        "phase": comparison.phase,
         "fail_over": judgement and judgement.limit,
         "failed": bool(judgement and judgement.failed),
         "faults": list(judgement.faults) if judgement else [],
@@ -88,6 +99,8 @@ def comparison_json(comparison: Comparison, judgement: Judgement | None) -> dict
         "transfers": [_operation_json(item) for item in operations if item.kind is not Kind.KERNEL],
         "energy_j": {name: _change_json(change) for name, change in comparison.energy_j.items()},
         "metrics": {name: _change_json(change) for name, (_, change) in comparison.metrics.items()},
+        "errors": [_failure_json(change) for change in comparison.failures],
+        "peak_device_bytes": _plain_json(comparison.peak_device_bytes),
         "notes": comparison.notes,
     }
 
@@ -129,6 +142,34 @@ def _reasons(doubts: Sequence[Doubt]) -> list[str]:
     reasons = _some([f"{short(doubt.name)}: {doubt.why}." for doubt in doubts])
     remedies = dict.fromkeys(doubt.remedy for doubt in doubts)
     return [f"  {line}" for line in reasons] + [f"To decide it: {remedy}" for remedy in remedies]
+
+
+def _failure_table(changes: Sequence[FailureChange]) -> list[str]:
+    """Calls that fail as often on both sides are no news."""
+
+    def row(change: FailureChange) -> tuple[str, ...]:
+        failure, site = change.failed.failure, change.failed.site
+        calls = (UNKNOWN if n is None else f"{round(n, 1):.12g}" for n in (change.a, change.b))
+        news = "new" if change.is_new else "gone" if change.b == 0 else ""
+        return failure.call, failure.name or str(failure.code), short(str(site or "")), *calls, news
+
+    rows = [row(change) for change in changes if change.a != change.b]
+    lines = table([("Failed call", "Error", "First at", "A", "B", ""), *rows[:_MOST_FAILURES]], 3)
+    if len(rows) > _MOST_FAILURES:
+        lines.append(f"--json has {len(rows) - _MOST_FAILURES:,} more.")
+    return lines if rows else []
+
+
+def _failure_json(change: FailureChange) -> dict[str, Any]:
+    failure = change.failed.failure
+    return {
+        "call": failure.call,
+        "code": failure.code,
+        "name": failure.name or None,
+        "site": site_json(change.failed.site),
+        "count": {"a": change.a, "b": change.b},
+        "new": change.is_new,
+    }
 
 
 def _that_matter(

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from glmon.analysis.phase_time import PhaseTime
 from glmon.analysis.phases import Phase
-from glmon.model.clock import SECOND
+from glmon.analysis.study import Study
 from glmon.model.quantities import (
     UNKNOWN,
     counted,
@@ -16,10 +17,13 @@ from glmon.model.quantities import (
     short,
     with_uncertainty,
 )
+from glmon.report.calls_json import seconds
 from glmon.report.columns import MODELLED, Notation, ReportColumn
 
 #: A table has room for so many.
 _MOST_ROWS = 16
+#: Of a phase's time.
+_WORTH_SAYING = 0.01
 _DEEPEST_INDENT = 6
 _LONGEST_KERNEL_NAME = 24
 
@@ -66,6 +70,37 @@ def phase_notes(phases: Sequence[Phase], shown: Sequence[Phase]) -> list[str]:
     return notes
 
 
+def describe_phase(time: PhaseTime) -> str:
+    """For the heading of a report that is narrowed to it."""
+    (name,), about = time.membership.names, "" if time.cells.exact else "about "
+    return f"{name}, under way for {about}{format_duration(time.length_ns)}"
+
+
+def narrowing_notes(study: Study) -> list[str]:
+    """What a report that is narrowed to a phase leaves out of that phase's time."""
+    if not (time := study.phase_time) or not time.length_ns:
+        return []
+    notes, length = [], format_duration(time.length_ns)
+    for device, hardware in enumerate(study.hardware):
+        if (foreign_ns := time.on(device).foreign_ns) >= _WORTH_SAYING * time.length_ns:
+            notes.append(
+                f"For {format_duration(foreign_ns)} of the phase's {length},"
+                f" {short(hardware.device.name)} ran other work, which is in none of these figures."
+            )
+    covered_ns = [summary.covered_ns for summary in study.summaries.values()]
+    if not covered_ns and time.scope.summaries:
+        notes.append(
+            "No metrics: no sample is of this phase alone. Record at a shorter --interval."
+        )
+    elif covered_ns and min(covered_ns) < (1 - _WORTH_SAYING) * time.length_ns:
+        covered = format_duration(max(covered_ns))
+        notes.append(
+            f"Metrics are from the readings that are of this phase alone: at most {covered} of its"
+            f" {length}."
+        )
+    return notes
+
+
 def phases_json(phases: Sequence[Phase]) -> list[dict[str, Any]]:
     return [_phase_json(phase) for phase in phases]
 
@@ -78,9 +113,9 @@ def _phase_json(phase: Phase) -> dict[str, Any]:
         "depth": phase.depth,
         "count": phase.count,
         "unended": phase.unended,
-        "total_s": _seconds(phase.total_ns),
+        "total_s": seconds(phase.total_ns),
         "estimated": phase.estimated,
-        "device_s": _seconds(phase.device_ns),
+        "device_s": seconds(phase.device_ns),
         "energy_j": energy[0],
         "energy_uncertainty_j": energy[1],
         "command_energy_j": commands[0],
@@ -93,15 +128,11 @@ def _phase_json(phase: Phase) -> dict[str, Any]:
                 "launches": kernel.launches,
                 "timed": kernel.timed,
                 "estimated": kernel.estimated,
-                "total_s": _seconds(kernel.total_ns),
+                "total_s": seconds(kernel.total_ns),
             }
             for kernel in phase.kernels
         ],
     }
-
-
-def _seconds(nanoseconds: float | None) -> float | None:
-    return None if nanoseconds is None else nanoseconds / SECOND
 
 
 def _time(time_ns: float | None, estimated: bool, notation: Notation) -> str:

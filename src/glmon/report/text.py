@@ -42,6 +42,8 @@ def report_lines(
 
 def _metrics(view: RunView) -> list[str]:
     if not view.summaries:
+        if view.phase is not None:
+            return []
         return ["No samples are in this range." if any(view.limits) else "There are no samples."]
     singles = set(filter(ONE_CPU.match, view.summaries))
     hidden = singles if len(singles) > _MOST_ROWS_OF_SINGLE_CPUS else set()

@@ -13,8 +13,9 @@ from glmon.analysis.failures import FailedCalls
 from glmon.analysis.findings import Finding
 from glmon.analysis.kernels import OperationStats, is_part
 from glmon.analysis.launches import Stall, longest_stalls
+from glmon.analysis.phase_metrics import metric_energy_j
 from glmon.analysis.program_slots import with_true_owners
-from glmon.analysis.scope import DEVICE_WORK, HOST_CALLS
+from glmon.analysis.scope import DEVICE_WORK, HOST_CALLS, Scope
 from glmon.analysis.study import Origin, Study
 from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
@@ -26,6 +27,7 @@ from glmon.model.quantities import counted, counted_were, format_duration, forma
 from glmon.model.timeline import Summary, Timeline
 from glmon.report.breakdown import Breakdown
 from glmon.report.builds import BuildRow, build_rows
+from glmon.report.phases import describe_phase, narrowing_notes
 from glmon.report.programs import ProgramRow, program_rows
 
 _TIMING_WORDS = {
@@ -71,9 +73,10 @@ class RunView(Study):
         start_ns: int | None = None,
         end_ns: int | None = None,
         origin: Origin | None = None,
+        phase: str | None = None,
     ) -> None:
         """`origin` is the recording that the timeline comes from, if any."""
-        super().__init__(timeline, start_ns, end_ns)
+        super().__init__(timeline, start_ns, end_ns, phase=phase)
         self.host, self._origin = timeline.host, origin
 
     @cached_property
@@ -83,7 +86,7 @@ class RunView(Study):
 
     @property
     def is_part(self) -> bool:
-        return is_part(self.timeline, *self.limits)
+        return self.phase is not None or is_part(self.timeline, *self.limits)
 
     @property
     def knows_calls(self) -> bool:
@@ -126,7 +129,7 @@ class RunView(Study):
 
     @cached_property
     def sampled_ns(self) -> int:
-        return max((summary.covered_ns for summary in self.summaries.values()), default=0)
+        return _sampled_ns(self)
 
     @cached_property
     def heading(self) -> list[tuple[str, str]]:
@@ -142,12 +145,16 @@ class RunView(Study):
                 facts.append(("Limits", platform.limits.describe()))
         if self.outcome:
             facts.append(("Program", describe_outcome(self.outcome)))
-        if self.length_ns:
+        if self.phase_time:
+            facts.append(("Phase", describe_phase(self.phase_time)))
+        around = self.surroundings
+        if around.length_ns:
             began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(self.start_ns // SECOND))
-            length, every = map(format_duration, (self.length_ns, state.interval_ns))
+            length, every = map(format_duration, (around.length_ns, state.interval_ns))
             facts.append(("Time", f"{length} from {began}, every {every}"))
         # Starting and stopping leave a little that no sample covers, which is no gap.
-        if (unsampled_ns := self.length_ns - self.sampled_ns) > 2 * max(state.interval_ns, SECOND):
+        unsampled_ns = around.length_ns - _sampled_ns(around)
+        if unsampled_ns > 2 * max(state.interval_ns, SECOND):
             facts.append(("Gaps", f"no samples for {format_duration(unsampled_ns)}"))
         facts.append(("Link", state.link.message))
         return [(title, text) for title, text in facts if text]
@@ -222,9 +229,10 @@ class RunView(Study):
         elif estimated := [item for item in commands if 0 < item.timed < item.launches]:
             timed, launches = sum(s.timed for s in estimated), sum(s.launches for s in estimated)
             exact = "" if self.uncounted else " Counts are exact."
-            if self.is_part:
+            if is_part(self.timeline, *self.limits):
                 exact = " In part of a run, their counts are estimates too."
             notes.append(f"~ is an estimate: {timed} of those {launches} were timed.{exact}")
+        notes += narrowing_notes(self)
         notes += [f"Counts are incomplete: {gap.cause}." for gap in self.uncounted]
         for number, noun, fate in (
             (self.losses.lost_events, "event", "lost before being read"),
@@ -271,4 +279,10 @@ class RunView(Study):
         for device in self.attribution.devices:
             if device.hardware.power.metric_ids == (metric.id,) and device.whole.energy_j:
                 return device.whole.energy_j.value
+        if self.phase_time:
+            return metric_energy_j(self.phase_time, metric.id, summary)
         return summary.mean * summary.covered_ns / SECOND
+
+
+def _sampled_ns(scope: Scope) -> int:
+    return max((summary.covered_ns for summary in scope.summaries.values()), default=0)

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from glmon.cli import phases
 from glmon.cli.recording import opened
 from glmon.console.messages import complain, say
 from glmon.model.errors import GlmonError, UsageError
@@ -48,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="with --fail-over, exit with 1 where it cannot tell (the default), or with 0",
     )
     parser.add_argument("--host", help="which host, in recordings of several")
+    phases.add_phase_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -59,7 +61,9 @@ def run(arguments: argparse.Namespace) -> int:
     if fail_undecided is not None and limit is None:
         raise UsageError(f"--{'' if fail_undecided else 'no-'}fail-undecided needs --fail-over")
     faults: list[str] = []
-    comparison = compare(*(_read(p, arguments.host, faults) for p in (arguments.a, arguments.b)))
+    comparison = compare(
+        *(_read(p, arguments.host, arguments.phase, faults) for p in (arguments.a, arguments.b))
+    )
     judgement = None
     if limit is not None:
         judgement = judge(comparison, limit, faults, fail_undecided=fail_undecided is not False)
@@ -78,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
+def _read(path: str, host: str | None, phase: str | None, faults: list[str]) -> list[Profile]:
     """Adds what is wrong with each run to `faults`."""
     from glmon.analysis.gate import run_faults
     from glmon.analysis.profile import profile_of
@@ -90,7 +94,8 @@ def _read(path: str, host: str | None, faults: list[str]) -> list[Profile]:
     profiles = []
     for file in files:
         with opened(file) as recording:
-            study, name = Study(recording.timeline(host)), printable(file)
+            (timeline,) = phases.hosts_with(phase, [recording.timeline(host)], file)
+            study, name = Study(timeline, phase=phase), printable(file)
             profiles.append(profile_of(study, name))
             faults += [f"{name}: {fault}" for fault in run_faults(study, recording)]
     return profiles

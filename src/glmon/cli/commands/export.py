@@ -2,8 +2,8 @@
 
 formats:
   perfetto  for ui.perfetto.dev; as Trace Event JSON if OUT ends in .json
-  csv       a row for each sample or, with --rows, each fine reading or event
-  jsonl     a line for each sample, event and marker, or each fine reading
+  csv       a row for each sample or, with --rows, each event, failure and so on
+  jsonl     a line for each of all those but the fine readings, and each marker
   html      one page that needs no network
 """
 
@@ -15,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from glmon.cli import ranges, recording
+from glmon.cli import phases, ranges, recording
 from glmon.console import signals
 from glmon.console.messages import StatusLine
 from glmon.model.errors import GlmonError, UsageError
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from glmon.export.selection import Recorded
 
 _PROGRESS_AFTER_S = 1
+_TRACKS = ("samples", "readings", "events")
 _FORMATS = {
     ".pftrace": "perfetto",
     ".perfetto-trace": "perfetto",
@@ -47,10 +48,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--rows",
-        choices=("samples", "readings", "events"),
-        help="just these; readings are those taken between samples, as by --counters (default: "
-        "samples for csv, samples and events for jsonl, all for perfetto)",
+        choices=(*_TRACKS, "failures", "sites", "allocations", "builds", "programs"),
+        metavar="KIND",
+        help="just these: %(choices)s; readings are those taken between samples, as by --counters "
+        "(default: samples for csv, all but readings for jsonl, all for perfetto)",
     )
+    phases.add_phase_option(parser)
     ranges.add_range_options(parser)
 
 
@@ -61,34 +64,50 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"cannot tell the format from {arguments.output!r}\nAdd --format.")
     if form == "html" and arguments.rows:
         raise UsageError("--rows does not apply to html")
+    if form == "perfetto" and arguments.rows not in (None, *_TRACKS):
+        raise UsageError(f"--rows {arguments.rows} is for csv and jsonl")
     form = "trace-events" if (form, suffix) == ("perfetto", ".json") else form
     rows = arguments.rows or ("samples" if form == "csv" else None)
     # Where every event is about to be read, checking the file first costs little more.
-    whole = not (arguments.start or arguments.end or form == "html" or rows == "samples")
+    whole = not (arguments.start or arguments.end or form == "html") and rows in (
+        None,
+        *_TRACKS[1:],
+    )
     with recording.opened(arguments.file, check=whole) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         limits = ranges.chosen_range(arguments, timelines)
+        phase = arguments.phase
+        timelines = phases.hosts_with(phase, timelines, opened.path, limits)
         if form == "html":
-            _write_page(opened, timelines, limits, arguments.output)
+            _write_page(opened, timelines, limits, phase, arguments.output)
         else:
-            _write_rows(timelines, limits, form, rows, arguments.output)
+            _write_rows(timelines, limits, phase, form, rows, arguments.output)
     return 0
 
 
 def _write_page(
-    origin: Origin, timelines: Sequence[Recorded], limits: ranges.Limits, path: str
+    origin: Origin,
+    timelines: Sequence[Recorded],
+    limits: ranges.Limits,
+    phase: str | None,
+    path: str,
 ) -> None:
     from glmon.export.output import output_file
     from glmon.report.html import html_page
     from glmon.report.view import RunView
 
-    views = [RunView(timeline, *limits, origin) for timeline in timelines]
+    views = [RunView(timeline, *limits, origin, phase) for timeline in timelines]
     with signals.handling(signals.unwind), output_file(path) as output:
         output.write(html_page(views, os.path.basename(origin.path)).encode())
 
 
 def _write_rows(
-    timelines: Sequence[Recorded], limits: ranges.Limits, form: str, rows: str | None, path: str
+    timelines: Sequence[Recorded],
+    limits: ranges.Limits,
+    phase: str | None,
+    form: str,
+    rows: str | None,
+    path: str,
 ) -> None:
     from glmon.export.output import output_file, write_export
     from glmon.export.selection import Selection
@@ -102,7 +121,7 @@ def _write_rows(
         if status.due and not on_terminal:
             status.show(f"exporting: {100 * done // max(total, done, 1)}% of {total} rows")
 
-    selection = Selection(timelines, *limits, rows, progress)
+    selection = Selection(timelines, *limits, rows, progress, phase)
     try:
         with signals.handling(signals.unwind), output_file(path) as output:
             write_export(selection, form, output)

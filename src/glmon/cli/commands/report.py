@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from glmon.cli import ranges, recording
+from glmon.cli import phases, ranges, recording
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all-kernels", action="store_true", help="list every kernel, however little time it took"
     )
+    phases.add_phase_option(parser)
     ranges.add_range_options(parser)
 
 
@@ -25,7 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     with recording.opened(arguments.file) as opened:
         timelines = recording.chosen_timelines(opened, arguments.host)
         limits = ranges.chosen_range(arguments, timelines)
-        views = [RunView(timeline, *limits, opened) for timeline in timelines]
+        timelines = phases.hosts_with(arguments.phase, timelines, opened.path, limits)
+        views = [RunView(timeline, *limits, opened, arguments.phase) for timeline in timelines]
         if arguments.json:
             print(json.dumps(report_json(opened, views), indent=2))
         else:
