@@ -8,7 +8,14 @@ from glmon.analysis.costs import Estimate
 from glmon.analysis.hardware import CPU
 from glmon.analysis.membership import Mask
 from glmon.analysis.phase_time import PhaseTime
-from glmon.analysis.readings import column_readings, lengths_ns
+from glmon.analysis.readings import (
+    burst_readings,
+    column_readings,
+    covered_within,
+    joined,
+    lengths_ns,
+    summed_samples,
+)
 from glmon.analysis.scope import Scope
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.timeline import Readings, Summary, chosen
@@ -19,7 +26,9 @@ _WITHIN = 0.95
 _MOST = 0.8
 #: For so long, earlier work may still show in a power sensor's own readings.
 _SETTLING_NS = 200 * MILLISECOND
-_MOST_SAMPLES, _MOST_READINGS = 4096, 200_000
+_MOST_SAMPLES = 4096
+#: A device may take a thousand readings a second.
+_LONGEST_FINE_NS = 600 * SECOND
 #: Of the sensor's total: for the time between the last reading and the next.
 _LEAST_ERROR = 0.01
 
@@ -103,9 +112,13 @@ def _finest(scope: Scope, metric_id: str, *, fine: bool) -> Readings:
     """They reach past the scope, so that none which it cuts seems to lie within it."""
     margin_ns = 2 * scope.state.interval_ns
     limits = scope.start_ns - margin_ns, scope.end_ns + margin_ns
-    line = scope.timeline.step_line(metric_id, *limits, _MOST_READINGS) if fine else None
-    readings = line or scope.timeline.readings(metric_id, *limits)
-    return chosen(readings, (lengths_ns(readings) > 0) & ~np.isnan(readings.values))
+    samples = summed_samples(scope.timeline, [metric_id], *limits)
+    if not fine or scope.extent_ns > _LONGEST_FINE_NS:
+        return samples
+    bursts = burst_readings(scope.timeline, metric_id, *limits)
+    uncovered = covered_within(bursts, *samples[:2]) == 0
+    readings = joined([bursts, chosen(samples, uncovered)])
+    return chosen(readings, np.argsort(readings.start_ns))
 
 
 def device_of(scope: Scope, metric_id: str) -> int | None:

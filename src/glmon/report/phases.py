@@ -93,10 +93,10 @@ def narrowing_notes(study: Study) -> list[str]:
             "No metrics: no sample is of this phase alone. Record at a shorter --interval."
         )
     elif covered_ns and min(covered_ns) < (1 - _WORTH_SAYING) * time.length_ns:
-        covered = format_duration(max(covered_ns))
+        ends = dict.fromkeys(map(format_duration, (min(covered_ns), max(covered_ns))))
         notes.append(
-            f"Metrics are from the readings that are of this phase alone: at most {covered} of its"
-            f" {length}."
+            f"Metrics are from the readings that are of this phase alone: {' to '.join(ends)} of"
+            f" its {length}."
         )
     return notes
 
