@@ -6,7 +6,11 @@
 import statistics
 import time
 
+from glmon.model.calls import Allocation, Count, Failure, Frame, Life, Site, Subjects
+from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.events import PHASES_API, Event, Kind, Operation, Queue
 from glmon.tui.frame import next_frame, update_of
+from tests.support.scenes import EPOCH, trace_batch
 from tests.tui import hosts
 from tests.tui.driving import View
 
@@ -20,12 +24,39 @@ def frame_cost(view):
     return time.thread_time() - began, len(sent)
 
 
+def crowded():
+    """The workstation, with thousands of sites, allocations and programs, and nested phases."""
+    history, times_ns = hosts.workstation(), range(EPOCH, EPOCH + 70 * SECOND, 5 * MILLISECOND)
+    sites = [Site(1 + n, Frame("fluid.c", n, "step")) for n in range(len(times_ns))]
+    allocations = [Allocation(100_000 + n, "buffer", 1 + n) for n in range(4000)]
+    failures = [Failure(200_000 + n, "clFinish", -n, f"E{n}", 1 + n) for n in range(200)]
+    lives = [Life(300_000 + n, n, "job", EPOCH, EPOCH + SECOND) for n in range(2000)]
+    counts = [
+        Count(subject.id, time_ns, time_ns, 1, operation=subject.id % 6)
+        for subjects in (sites, allocations, failures * 70)
+        for subject, time_ns in zip(subjects, times_ns, strict=False)
+    ]
+    phases = [Operation(10 + n, Kind.PHASE, f"phase {n}", PHASES_API) for n in range(3)]
+    ranges = [
+        Event(start_ns, start_ns + length_ns * 9 // 10, operation=10 + n, queue=9, global_x=n)
+        for n, length_ns in enumerate((10 * SECOND, SECOND, 10 * MILLISECOND))
+        for start_ns in range(EPOCH, EPOCH + 70 * SECOND, length_ns)
+    ]
+    subjects = Subjects.of([*sites, *allocations, *failures, *lives])
+    queues = (Queue(9, 4242, "fluid", 0, api=PHASES_API),)
+    fields = {"operations": tuple(phases), "subjects": subjects, "counts": tuple(counts)}
+    history.add(trace_batch(ranges, queues=queues, **fields))
+    return history
+
+
 def main():
     views = {
         "2 CPUs": View(hosts.vm()),
         "16 CPUs, 1 GPU, 1 queue": View(hosts.workstation()),
         "256 CPUs, 8 GPUs, idle": View(hosts.server(busy_gpus=0)),
         "256 CPUs, 8 GPUs, 6 queues": View(hosts.server()),
+        "2 programs with faults": View(hosts.faulty()),
+        "1 GPU, 20,000 subjects": View(crowded()),
         "8 hosts": View(*hosts.fleet(8)),
         "32 hosts": View(*hosts.fleet(32)),
     }

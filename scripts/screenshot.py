@@ -99,6 +99,9 @@ PICTURES = {
     "workstation": lambda: simulated([hosts.workstation(62)], (150, 46)),
     "server": lambda: simulated([hosts.server()], (170, 54)),
     "detail": lambda: simulated([hosts.workstation()], (120, 36), ("down", "enter"), replay=True),
+    "faults": lambda: simulated(
+        [hosts.faulty()], (150, 42), [*"g11s", "enter", *"++", "left"], replay=True
+    ),
     "fleet": lambda: simulated(hosts.fleet(8), (150, 22)),
     "themes": themes,
 }

@@ -31,5 +31,10 @@ def server():
 
 
 @pytest.fixture(scope="session")
+def faulty():
+    return hosts.faulty()
+
+
+@pytest.fixture(scope="session")
 def fleet():
     return hosts.fleet()

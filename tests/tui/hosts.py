@@ -18,7 +18,9 @@ from glmon.model.metrics import (
     Unit,
 )
 from glmon.model.platform import Gpu, Platform
-from tests.support.scenes import EPOCH, sample_batch, trace_batch
+from glmon.model.program_metrics import FIGURES, Owner, program_metric
+from tests.support import faults
+from tests.support.scenes import EPOCH, history_of, sample_batch, trace_batch
 
 GIB = 2**30
 VIRTUAL = Unavailable(Reason.VIRTUAL, "not exposed in this virtual machine", ("hypervisor: KVM",))
@@ -92,6 +94,27 @@ def fleet(hosts=6, seconds=70):
             history.add(Batch(history.span()[1] + 3 * SECOND, link=lost))
         histories.append(history)
     return histories
+
+
+def faulty(seconds=faults.SECONDS):
+    """The two programs with planted faults, each with metrics of its own."""
+    first, *rest = faults.batches()[: seconds + 1]
+    batches, catalogue = (
+        [replace(first, link=Link(LinkState.LIVE))],
+        {m.id: m for m in first.catalogue},
+    )
+    for batch in rest:
+        values = dict(batch.sample.values)
+        for life in (life for life in batch.trace.subjects.lives if not life.end_ns):
+            slot, owner = int(life.pid == faults.SOLVER.pid), Owner(life.name, life.pid)
+            cpu = 100 * life.cpu_ns / (batch.time_ns - life.start_ns)
+            figures = cpu, life.peak_memory_bytes, life.device_bytes
+            for figure, value in zip(FIGURES, figures, strict=True):
+                metric = program_metric(slot, figure, owner)
+                catalogue[metric.id], values[metric.id] = metric, value
+        sample = replace(batch.sample, values=values)
+        batches.append(replace(batch, sample=sample, catalogue=tuple(catalogue.values())))
+    return history_of(batches)
 
 
 def _catalogue(cpus, gpus, memory):

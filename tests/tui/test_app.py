@@ -67,6 +67,12 @@ TOURS = {
         *[("7", None), ("8", None), ("1", "CPU load"), ("e", "!Processes"), ("tab", "2 Power")],
         ("shift+tab", "CPU load"),
     ],
+    "programs": [
+        *[("x", "only probing"), ("x", "!only probing"), ("X", "× CL_BUILD_PROGRAM_FAILURE")],
+        *[("P", "busiest kernel"), ("P", "!busiest kernel"), ("u", "grid_new"), ("u", "!grid_new")],
+        *[("B", "[build program]"), ("B", "!Builds and waits"), ("v", "program   launches")],
+        *[("V", "only train.py"), ("U", "!U train.py")],
+    ],
     "replay": [(">", "end 2×"), ("<", "!2×"), (" ", "▶ 1×"), (" ", "paused")],
     "fleet": [("enter", "glmon  node01"), ("h", "glmon  node02"), ("H", "glmon  node01")],
     "run": [("i", "your keys go to"), ("escape", "!your keys go to"), ("q", "is still running")],
@@ -115,8 +121,9 @@ async def until(pilot, wanted):
 @pytest.mark.parametrize("name", TOURS)
 async def test_keys(name, fleet):
     timelines = fleet if name == "fleet" else [marked_workstation()]
-    program = StandInProgram() if name == "run" else None
-    async with running(state_for(*timelines, replay=name == "replay", program=program)) as pilot:
+    timelines = [hosts.faulty()] if name == "programs" else timelines
+    program, replay = StandInProgram() if name == "run" else None, name in ("replay", "programs")
+    async with running(state_for(*timelines, replay=replay, program=program)) as pilot:
         for key, wanted in TOURS[name]:
             before = pilot.app.main.surface.canvas
             assert wanted is None or not shows(pilot, wanted), f"{wanted!r} was true before {key}"

@@ -47,6 +47,8 @@ def colour_at(view, label, seconds, rows_down=0):
         ("workstation", (80, 24), ""),
         ("workstation", (160, 48), "6"),
         ("server", (160, 48), ""),
+        ("faulty", (80, 24), "z"),
+        ("faulty", (160, 48), "z"),
         ("fleet", (120, 18), ""),
     ],
 )

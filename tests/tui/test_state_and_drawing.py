@@ -84,6 +84,12 @@ def test_drawing_a_host_leaves_the_state_as_it_was(checked, workstation, keys):
     assert len(checked) == len(keys) + 3
 
 
+def test_drawing_programs_and_their_dialogs_leaves_the_state_as_it_was(checked, faulty):
+    keys = ["x", "down", " ", "enter", "P", "enter", "B", "right", "B", "u", "enter", "v", "X"]
+    View(faulty, replay=True, size=(80, 20)).press(*keys)
+    assert len(checked) == len(keys) + 1
+
+
 @pytest.mark.parametrize("replay", [False, True])
 def test_drawing_a_fleet_leaves_the_state_as_it_was(checked, fleet, replay):
     View(*fleet, replay=replay, size=(120, 7)).press("pagedown", "s", "enter", "h", "escape")

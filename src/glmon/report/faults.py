@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from glmon.analysis.failures import FailedCalls
 from glmon.model.calls import Failure
-from glmon.model.endings import signal_name
+from glmon.model.endings import CRASHES, signal_name
 from glmon.model.quantities import counted, listed, short
 from glmon.report.programs import RANGE_NOTE, ProgramRow, limits_passed, named
 from glmon.report.sites import whereabouts
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _NOT_RECORDED = (
     "The recording is too old to tell of failed calls, call sites, phases, builds or device memory."
 )
-_CRASHES = frozenset(("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"))
 # Not the count that a compiler ends with: "2 errors generated."
 _ERROR = re.compile(r"\b(error|fatal)\b(?! (generated|detected))", re.IGNORECASE)
 _MOST_PROBES = 3
@@ -50,7 +49,7 @@ def _left_unfinished(rows: Sequence[ProgramRow]) -> list[str]:
 def crash_sentence(alike: Sequence[ProgramRow]) -> str:
     first = alike[0]
     name = signal_name(first.signal or 0)
-    how = "crashed with" if name in _CRASHES else f"{'were' if alike[1:] else 'was'} ended by"
+    how = "crashed with" if name in CRASHES else f"{'were' if alike[1:] else 'was'} ended by"
     sentence = " ".join(filter(None, (named(alike), how, name, whereabouts(first.crash_site))))
     return f"{sentence}. {_unfinished(first)}".rstrip()
 
@@ -97,7 +96,7 @@ def probing_note(probes: Sequence[FailedCalls]) -> str:
 def _stopped_short(row: ProgramRow) -> bool:
     if row.life is None or row.signal is None or row.outlasts_range:
         return False
-    return signal_name(row.signal) in _CRASHES or bool(row.life.unfinished)
+    return signal_name(row.signal) in CRASHES or bool(row.life.unfinished)
 
 
 def _unfinished(row: ProgramRow) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 
 GlyphSet = Literal["braille", "block", "ascii"]
 
-#: Every panel, in the order of the digits 1 to 9 and 0 that toggle them.
+#: Every panel, in the order of the keys that toggle them: the digits 1 to 9 and 0, and then U.
 PANELS = (
     "cpu",
     "power",
@@ -19,8 +19,9 @@ PANELS = (
     "network",
     "output",
     "missing",
+    "programs",
 )
-DIGITS = dict(zip(PANELS, "1234567890", strict=True))
+PANEL_KEYS = dict(zip(PANELS, "1234567890U", strict=True))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from glmon.model.controls import Monitor
 from glmon.model.errors import GlmonError
+from glmon.model.program_metrics import Owner
 from glmon.tui.dialogs.dialog import Leaving, Prompt, Typing
+from glmon.tui.state.by_program import Grouping
 from glmon.tui.state.screen import ScreenState
 
 
@@ -36,6 +38,8 @@ def back_out(screen: ScreenState) -> None:
         table.filter = ""
     elif viewport.cursor_ns is not None:
         viewport.cursor_ns = None
+    elif any(screen.inspection.grouping) and screen.host is not None:
+        screen.group_kernels(Grouping())
     elif screen.arrangement.expanded:
         screen.arrangement.expanded = False
     elif len(screen.timelines) > 1:
@@ -86,6 +90,20 @@ def filter_list(screen: ScreenState) -> None:
 
 def toggle_scope(screen: ScreenState) -> None:
     screen.inspection.all_time = not screen.inspection.all_time
+
+
+def toggle_split(screen: ScreenState) -> None:
+    screen.group_kernels(Grouping(split=not screen.inspection.grouping.split))
+
+
+def next_program(screen: ScreenState) -> None:
+    """That of the chosen row, or else the next to have a queue. After the last come all again."""
+    queues, only = screen.timeline.queues.values(), screen.inspection.grouping.only
+    programs = [*dict.fromkeys(Owner(q.program, q.pid) for q in queues if q.number), None]
+    if len(programs) == 1:
+        raise GlmonError("No traced program has a command queue.")
+    following = programs[programs.index(only) + 1 if only and only in programs else 0]
+    screen.group_kernels(Grouping(following if only else screen.chosen_program or following))
 
 
 def toggle_panel(screen: ScreenState, panel: str) -> None:
@@ -143,6 +161,30 @@ def open_bounds(screen: ScreenState) -> None:
     from glmon.tui.dialogs.bounds import BoundsPlot
 
     screen.dialog = BoundsPlot(screen)
+
+
+def open_failures(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.failures import Failures
+
+    screen.dialog = Failures(screen)
+
+
+def open_phases(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.phases import Phases
+
+    screen.dialog = Phases(screen)
+
+
+def open_programs(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.programs import Programs
+
+    screen.dialog = Programs(screen)
+
+
+def open_host_calls(screen: ScreenState) -> None:
+    from glmon.tui.dialogs.host_calls import HostCalls
+
+    screen.dialog = HostCalls(screen)
 
 
 def open_picker(screen: ScreenState) -> None:

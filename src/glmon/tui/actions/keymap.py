@@ -10,7 +10,7 @@ from glmon.model.errors import GlmonError
 from glmon.model.text import capitalised
 from glmon.tui.actions import commands, travel
 from glmon.tui.dialogs.dialog import MOVES
-from glmon.tui.options import DIGITS
+from glmon.tui.options import PANEL_KEYS
 from glmon.tui.state.screen import ScreenState
 
 Run = Callable[[ScreenState], object]
@@ -77,7 +77,13 @@ def _on_host(screen: ScreenState) -> bool:
     return screen.host is not None
 
 
-_PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in DIGITS.items())
+def _toggling(panel: str) -> Action:
+    run = partial(commands.toggle_panel, panel=panel)
+    return Action((PANEL_KEYS[panel],), f"Show or hide the {panel} panel", run)
+
+
+_DIGITS = {panel: key for panel, key in PANEL_KEYS.items() if key.isdigit()}
+_PANEL_DIGITS = ", ".join(f"{digit} {panel}" for panel, digit in _DIGITS.items())
 
 # fmt: off
 KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
@@ -143,11 +149,19 @@ KEYMAP: dict[str, tuple[HelpEntry, ...]] = {
         _one("/", "filter the list", commands.filter_list),
         _one("w", "count kernels in view, or over all time", commands.toggle_scope, _on_host),
     ),
+    "Programs": (
+        _one("x", "failed calls and crashes, with build logs", commands.open_failures, _on_host),
+        _one("X", "go to the next failed call or crash", travel.go_to_failure, _on_host),
+        _one("P", "time, kernels and energy by phase", commands.open_phases, _on_host),
+        _one("B", "builds and waits, with their call sites", commands.open_host_calls, _on_host),
+        _one("u", "programs, and the memory that they hold", commands.open_programs, _on_host),
+        _one("v", "split the kernel table by program, or join it", commands.toggle_split, _on_host),
+        _one("V", "show only the next program's kernels", commands.next_program, _on_host),
+    ),
     "Layout": (
-        HelpEntry("1 to 9, 0", f"show or hide: {_PANEL_DIGITS}", tuple(
-            Action((digit,), f"Show or hide the {panel} panel",
-                   partial(commands.toggle_panel, panel=panel))
-            for panel, digit in DIGITS.items()), _on_host),
+        HelpEntry("1 to 9, 0", f"show or hide: {_PANEL_DIGITS}",
+                  tuple(map(_toggling, _DIGITS)), _on_host),
+        HelpEntry("U", "show or hide the programs' charts", (_toggling("programs"),), _on_host),
         _pair("Tab", "move the focus, shown by an underlined title",
               lambda s, way: s.arrangement.focus_next(way, s.layout),
               ("shift+tab", "Focus the previous panel"), ("tab", "Focus the next panel"), _on_host),

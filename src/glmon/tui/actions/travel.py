@@ -1,4 +1,4 @@
-"""Moving in time: by steps, to an instant, to a marker, and from launch to launch."""
+"""Moving in time: by steps, or to an instant, a marker, a failed call, a launch or a phase."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import numpy as np
 
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
+from glmon.model.events import NEVER_NS
 from glmon.model.instants import parse_instant
 from glmon.model.quantities import format_duration
 from glmon.model.timeline import Timeline
 from glmon.tui.dialogs.dialog import Prompt
 from glmon.tui.draw.times import clock_label
+from glmon.tui.state.by_program import part_of
+from glmon.tui.state.calls import marks_in
 from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.viewport import Extent, Viewport
 
@@ -71,12 +74,30 @@ def go_to_marker(screen: ScreenState, direction: int) -> None:
     if not ahead:
         where = "later" if direction > 0 else "earlier"
         raise GlmonError(f"There is no {where} marker." if markers else "There are no markers.")
-    _jump(screen, ahead[0])
+    jump(screen, ahead[0])
+
+
+def go_to_failure(screen: ScreenState) -> None:
+    """The next failed call or crash past the cursor's cell, and after the last the first."""
+    viewport, timeline = screen.viewport, screen.timeline
+    facts = screen.inspection.calls(timeline).facts()
+    times = [life.end_ns or life.start_ns for life in facts.crashes]
+    times += [each.first_ns for each in facts.failures if not each.failure.probing]
+    if not times:
+        raise GlmonError("No call is known to have failed.")
+    from_ns = viewport.start_ns
+    if viewport.cursor_ns is not None:
+        from_ns = viewport.time_at(viewport.cell_at(viewport.cursor_ns) + 1)
+        # The cursor cannot pass the end, where a crash often is.
+        from_ns = NEVER_NS if viewport.cursor_ns >= viewport.extent.last_ns - 1 else from_ns
+    marked = marks_in(timeline, from_ns, None).times_ns
+    ahead = [t for t in (*times, *marked[marked >= from_ns][:1].tolist()) if t >= from_ns]
+    jump(screen, min(ahead or times))
 
 
 def ask_for_time(screen: ScreenState) -> None:
     def accept(text: str) -> None:
-        _jump(screen, known_instant(text, screen.viewport.extent))
+        jump(screen, known_instant(text, screen.viewport.extent))
 
     screen.dialog = Prompt(screen, "Go to", accept, example=_EXAMPLES)
 
@@ -98,7 +119,7 @@ def _search_from(viewport: Viewport, direction: int) -> int:
     return viewport.cursor_ns or edge_ns
 
 
-def _jump(screen: ScreenState, time_ns: int) -> None:
+def jump(screen: ScreenState, time_ns: int) -> None:
     screen.viewport.centre_on(time_ns)
     screen.viewport.point_at(time_ns)
 
@@ -107,11 +128,29 @@ def go_to_launch(screen: ScreenState, direction: int) -> None:
     viewport, operation = screen.viewport, screen.chosen_operation
     if operation is None:
         raise GlmonError("Choose a kernel in the table first, with the up and down arrows.")
-    launch = _nearest(screen.timeline, operation.id, _search_from(viewport, direction), direction)
+    timeline = part_of(screen.timeline, screen.chosen_program)
+    launch = _nearest(timeline, operation.id, _search_from(viewport, direction), direction)
     if launch is None:
         where = "later" if direction > 0 else "earlier"
         raise GlmonError(f"No {where} launch of {operation.name} is kept in full detail.")
-    start_ns, end_ns = launch
+    _zoom_to(viewport, *launch)
+
+
+def go_to_phase(screen: ScreenState, name: str, operation: int) -> None:
+    """Its next range after the cursor, or else its first. One that is still open counts too."""
+    viewport, timeline = screen.viewport, screen.timeline
+    first_ns, last_ns = timeline.span() or (0, 0)
+    for from_ns in filter(None, (viewport.cursor_ns, first_ns - 1)):
+        if found := _nearest(timeline, operation, from_ns, 1):
+            _zoom_to(viewport, *found)
+            return
+    opened = [item.since_ns for item in timeline.state().running if item.operation == operation]
+    if not opened:
+        raise GlmonError(f"No range of {name} is kept in full detail.")
+    _zoom_to(viewport, min(opened), last_ns)
+
+
+def _zoom_to(viewport: Viewport, start_ns: int, end_ns: int) -> None:
     margin_ns = max(end_ns - start_ns, 1) // 2
     viewport.show_range(start_ns - margin_ns, end_ns + margin_ns)
     viewport.point_at((start_ns + end_ns) // 2)

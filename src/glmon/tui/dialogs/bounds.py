@@ -12,7 +12,7 @@ from glmon.report.answer import why_no_points
 from glmon.report.breakdown import Breakdown, CostRow, PlotScale, Point
 from glmon.tui.dialogs.costs import cost_table, verdict_lines
 from glmon.tui.dialogs.detail import KernelDetail
-from glmon.tui.dialogs.dialog import CLOSE, Page, PageContent, paragraph
+from glmon.tui.dialogs.dialog import CLOSE, WAITING, Page, PageContent, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.scatter import AXIS_ROWS, SCALE_WIDTH, Dot, Scatter
 from glmon.tui.draw.text import Line, line_width
@@ -60,7 +60,7 @@ class BoundsPlot(Page):
         ranking = inspection.ranking(timeline)
         breakdown = inspection.costs(timeline, ranking.stretch) if ranking else None
         if ranking is None or breakdown is None:
-            return PageContent(_TITLE, [[("Analysing…", inks.MUTED)]], [CLOSE])
+            return PageContent(_TITLE, WAITING, [CLOSE])
         title = f"{_TITLE}, {ranking.stretch.name}"
         chosen = self.screen.chosen_operation
         if not (points := breakdown.points(chosen)):

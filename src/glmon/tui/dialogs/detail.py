@@ -1,4 +1,4 @@
-"""One kernel up close: its figures, its durations, and its timings by work-group size."""
+"""One kernel up close: its figures and durations, and its timings by work-group size."""
 
 from __future__ import annotations
 
@@ -9,15 +9,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glmon.analysis.kernels import OperationStats
+from glmon.model.events import Operation
 from glmon.model.metrics import Unit
-from glmon.model.quantities import UNKNOWN, counted, format_duration, format_value, listed
+from glmon.model.program_metrics import Owner
+from glmon.model.quantities import UNKNOWN, counted, format_duration, listed
 from glmon.model.text import capitalised
 from glmon.model.timeline import BINS_PER_OCTAVE
 from glmon.report import columns as shared
 from glmon.report.answer import MODELLED_NOTE, group_note
+from glmon.report.columns import format_bytes
+from glmon.tui.actions.commands import open_host_calls
 from glmon.tui.dialogs.costs import verdict_lines
-from glmon.tui.dialogs.dialog import CLOSE, Page, PageContent, heading, paragraph
+from glmon.tui.dialogs.dialog import CLOSE, WAITING, Page, PageContent, heading, paragraph
+from glmon.tui.dialogs.figures import LEAD, Figure, figure_row, text_row
 from glmon.tui.dialogs.findings import finding_lines
+from glmon.tui.dialogs.origins import build_section, origin_rows, site_section
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Cells
 from glmon.tui.draw.glyphs import Glyphs
@@ -25,17 +31,18 @@ from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.raster import COLUMNS_PER_CELL, area_chart
 from glmon.tui.draw.scale import round_up
 from glmon.tui.draw.table import Column, Row, fit_columns
-from glmon.tui.draw.text import Line, Span, line_width, shorten, shorten_name
+from glmon.tui.draw.text import Line, line_width, shorten, shorten_name
 from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.kernel_columns import NOTATION, fitted
+from glmon.tui.state.by_program import identity_of, is_whole
+from glmon.tui.state.inspection import Stretch
+from glmon.tui.state.screen import ScreenState
 
 if TYPE_CHECKING:
     from glmon.analysis.detail import Detail, WorkSize
     from glmon.report.breakdown import CostRow
 
-_LEAD = 11
-_WAITING = [[("Analysing…", inks.MUTED)]]
-_Figure = tuple[str, str]
+_SHARED = "Other programs ran it too, and energy and bytes are not known by program."
 _SCALE_WIDTH, _GAP = 9, 3
 _SIDE_BY_SIDE = 70
 _FEWEST_BINS = 16
@@ -61,69 +68,108 @@ class KernelDetail(Page):
     """Of the kernel that is chosen in the table, over the time that the table covers."""
 
     widest = 140
-    hints = (CLOSE, ("right", "←→", "other kernels"), ("down", "↑↓", "scroll"))
+    hints = (
+        CLOSE,
+        ("right", "←→", "other kernels"),
+        ("down", "↑↓", "scroll"),
+        ("B", "B", "builds, waits"),
+    )
 
     def press(self, key: str) -> None:
         if key in ("left", "right"):
             self.screen.tables["kernels"].move(1 if key == "right" else -1)
+        elif key == "B":
+            open_host_calls(self.screen)
         else:
             super().press(key)
 
     def content(self, width: int, height: int) -> PageContent:
         screen = self.screen
-        inspection, timeline = screen.inspection, screen.timeline
-        operation, ranking = screen.chosen_operation, inspection.ranking(timeline)
+        operation, ranking = screen.chosen_operation, screen.inspection.ranking(screen.timeline)
         if operation is None or ranking is None:
-            return PageContent("", _WAITING, self.hints)
-        short_name = shorten_name(operation.name, width - 24)
-        title = f"{short_name}, {ranking.stretch.name}"
-        stats = next((row for row in ranking.stats if row.operation.id == operation.id), None)
-        if stats is None or not stats.timed:
-            why = "No launch of it has been timed in this stretch."
-            return PageContent(title, paragraph(why, width, inks.MUTED), self.hints)
-        detail = inspection.detail(timeline, ranking.stretch, operation.id)
-        if detail is None:
-            return PageContent(title, _WAITING, self.hints)
-        costs = inspection.costs(timeline, ranking.stretch)
-        colour, glyphs = screen.legend.colour(operation), screen.appearance.glyphs
-
+            return PageContent("", WAITING, self.hints)
+        program = screen.chosen_program
+        whose = f" in {shorten_name(program.name, 20)}" if program else ""
+        short_name = shorten_name(operation.name, width - 24 - len(whose))
         lines = paragraph(operation.name, width) if short_name != operation.name else []
-        lines += _figures(detail, width)
-        lines += _costs(costs.row(operation), width) if costs else ()
+        lines += operation_lines(screen, ranking.stretch, operation, program, width, height)
+        return PageContent(f"{short_name}{whose}, {ranking.stretch.name}", lines, self.hints)
+
+
+def operation_lines(
+    screen: ScreenState,
+    stretch: Stretch,
+    operation: Operation,
+    program: Owner | None,
+    width: int,
+    height: int,
+) -> Sequence[Line]:
+    """Of that program's launches, or with None of all."""
+    inspection, timeline = screen.inspection, screen.timeline
+    found = inspection.particulars(timeline, stretch, operation.id, program)
+    if found is None:
+        return WAITING
+    origins = screen.memo.get(
+        "origins",
+        (found, width),
+        lambda: [*site_section(found.sites, width), *build_section(found.builds, width)],
+    )
+    if (detail := found.detail) is None:
+        why = "No launch of it has been timed in this stretch."
+        return [*paragraph(why, width, inks.MUTED), *origins]
+    colour, glyphs = screen.legend.colour(operation), screen.appearance.glyphs
+
+    lines = [*_figures(detail, width), *origin_rows(found, width)]
+    if operation.kind.on_device:
+        lines += _cost_rows(screen, stretch, detail.stats, program, width)
         sizes = detail.device.memories(timeline.state().platform).items()
-        facts = [(name, format_value(size, Unit.BYTES)) for name, size in sizes]
-        lines += _row("Device", [("", detail.device.name), *facts], width)
-        chart_rows = min(max(height // 5, 3), 10)
-        lines += [[], *duration_charts(detail, width, chart_rows, colour, glyphs)]
-        if detail.work_sizes:
-            lines += [[], *heading("Timings by work-group size", width)]
-            lines += work_size_table(detail, width, colour)
+        facts = [(name, format_bytes(size)) for name, size in sizes]
+        lines += figure_row("Device", [("", detail.device.name), *facts], width)
+    chart_rows = min(max(height // 5, 3), 10)
+    lines += [[], *duration_charts(detail, width, chart_rows, colour, glyphs)]
+    if detail.work_sizes:
+        lines += [[], *heading("Timings by work-group size", width)]
+        lines += work_size_table(detail, width, colour)
+    if ranking := inspection.ranking(timeline):
         for finding in inspection.findings(timeline, ranking.stretch) or ():
             if finding.operation and finding.operation.id == operation.id:
                 lines += [[], *finding_lines(finding, width, "▶ ")]
-        return PageContent(title, lines, self.hints)
+    return lines + origins
+
+
+def _cost_rows(
+    screen: ScreenState, stretch: Stretch, stats: OperationStats, program: Owner | None, width: int
+) -> Iterable[Line]:
+    ranking = screen.inspection.ranking(screen.timeline)
+    identity = stats.operation.id, program
+    if ranking and any(identity_of(r) == identity and not is_whole(r) for r in ranking.rows):
+        return text_row("Cost", _SHARED, width, inks.MUTED)
+    costs = screen.inspection.costs(screen.timeline, stretch)
+    return _costs(costs.row(stats.operation), width) if costs else ()
 
 
 def _figures(detail: Detail, width: int) -> Iterator[Line]:
     stats, delay = detail.stats, detail.delay
-    yield from _row("Ran", _amounts(stats), width)
+    yield from figure_row("Ran", _amounts(stats), width)
     spread = shared.MEAN, shared.MEDIAN, shared.P95, shared.MAX
-    yield from _row("Duration", (_named(column, stats) for column in spread), width)
+    yield from figure_row("Duration", (_named(column, stats) for column in spread), width)
     if delay:
         waits = {"mean": delay.mean_ns, "median": delay.p50_ns, "p95": delay.p95_ns}
         mark = NOTATION.mark
         known = [
             (name, shared.marked(stats, ns, mark)) for name, ns in waits.items() if ns is not None
         ]
-        yield from _row("Queued for", known, width)
+        yield from figure_row("Queued for", known, width)
 
 
 def _costs(row: CostRow, width: int) -> Iterator[Line]:
     """A figure that it has only as a part of a group is followed by the group's."""
     group = row.group
     for label, its in _COSTS.items():
-        yield from _row(label, (_named(c, row) for c in shared.with_figures(its, [row])), width)
-    yield from verdict_lines(row, width, "Verdict".ljust(_LEAD))
+        yield from figure_row(
+            label, (_named(c, row) for c in shared.with_figures(its, [row])), width
+        )
+    yield from verdict_lines(row, width, "Verdict".ljust(LEAD))
     notes = [MODELLED_NOTE] if row.has_energy and row.cost.modelled else []
     reasons: dict[str, list[str]] = {}
     for word, column in _LACKED.items():
@@ -133,14 +179,14 @@ def _costs(row: CostRow, width: int) -> Iterator[Line]:
     if group:
         lacked = [column for column in _OF_GROUPS if column.number(row) is None]
         figures = (_named(column, group) for column in shared.with_figures(lacked, [group]))
-        yield from _row(capitalised(group.name.strip("()")), figures, width)
+        yield from figure_row(capitalised(group.name.strip("()")), figures, width)
         notes.append(group_note(group))
     for index, note in enumerate(notes):
-        lead = ("" if index else "Notes").ljust(_LEAD)
+        lead = ("" if index else "Notes").ljust(LEAD)
         yield from paragraph(note, width, inks.MUTED, lead, inks.ACCENT)
 
 
-def _amounts(stats: OperationStats) -> Iterator[_Figure]:
+def _amounts(stats: OperationStats) -> Iterator[Figure]:
     yield "", counted(stats.launches, "time")
     if stats.estimated:
         yield "timed", f"{stats.timed:,}"
@@ -153,18 +199,8 @@ def _amounts(stats: OperationStats) -> Iterator[_Figure]:
         yield "at", shared.RATE.text(stats, NOTATION)
 
 
-def _named(column: shared.ReportColumn[Row], row: Row) -> _Figure:
+def _named(column: shared.ReportColumn[Row], row: Row) -> Figure:
     return column.heading.lower(), column.text(row, NOTATION)
-
-
-def _row(label: str, figures: Iterable[_Figure], width: int) -> list[list[Span]]:
-    lines: list[list[Span]] = []
-    for name, value in figures:
-        spans = [(f"{name} " if name else "", inks.MUTED), (value, inks.TEXT | inks.BOLD)]
-        if not lines or line_width([*lines[-1], *spans]) > width:
-            lines.append([(("" if lines else label).ljust(_LEAD), inks.ACCENT)])
-        lines[-1] += [*spans, ("   ", inks.TEXT)]
-    return [line[:-1] for line in lines]
 
 
 def duration_charts(detail: Detail, width: int, rows: int, ink: Ink, glyphs: Glyphs) -> list[Line]:

@@ -21,6 +21,7 @@ from glmon.tui.state.screen import Dialog, ScreenState
 MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10, "home": -(10**9), "end": 10**9}
 CLOSE: Hint = ("escape", "esc", "close")
 SCROLL: Hint = ("down", "↑↓", "scroll")
+WAITING: Sequence[Line] = [[("Analysing…", inks.MUTED)]]
 _LONGEST_ENTRY = 200
 _TYPED_KEYS = {"enter": b"\r", "backspace": b"\x7f", "tab": b"\t"}
 _SIGNAL_KEYS = {"t": signal.SIGTERM, "9": signal.SIGKILL}

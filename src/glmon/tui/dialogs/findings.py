@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from glmon.model.quantities import format_duration
 from glmon.report import columns as shared
 from glmon.report.answer import cost_notes, counters_remedy, verdicts
+from glmon.report.sites import whereabouts
 from glmon.tui.dialogs.costs import cost_table
-from glmon.tui.dialogs.dialog import CLOSE, SCROLL, Page, PageContent, heading, paragraph
+from glmon.tui.dialogs.dialog import CLOSE, SCROLL, WAITING, Page, PageContent, heading, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line
 from glmon.tui.draw.times import clock_label
+from glmon.tui.state.by_program import Grouping
 
 if TYPE_CHECKING:
     from glmon.analysis.findings import Finding
@@ -43,7 +45,7 @@ class Findings(Page):
             return PageContent("Findings", paragraph(why, width))
         findings = inspection.findings(timeline, ranking.stretch) if ranking else None
         if ranking is None or findings is None:
-            return PageContent("Findings", [[("Analysing…", inks.MUTED)]])
+            return PageContent("Findings", WAITING)
         digits = f"1-{len(findings)}" if len(findings) > 1 else "1"
         going = [("1", digits, "go to that finding")] if findings else []
         lines: list[Line] = []
@@ -62,6 +64,8 @@ class Findings(Page):
             finding, viewport = listed[int(key) - 1], self.screen.viewport
             viewport.cursor_ns = viewport.anchor_ns = None
             viewport.show_range(finding.start_ns, finding.end_ns)
+            # A finding is of all programs' launches.
+            self.screen.group_kernels(Grouping())
             self.screen.tables["kernels"].chosen = finding.operation and finding.operation.id
             self.close()
         else:
@@ -85,6 +89,8 @@ def finding_lines(finding: Finding, width: int, lead: str) -> list[Line]:
     length_ns = finding.end_ns - finding.start_ns
     when = f"{format_duration(length_ns)} from {clock_label(finding.start_ns)}"
     lines = paragraph(finding.message, width, inks.TEXT | inks.BOLD, lead, inks.ACCENT | inks.BOLD)
+    if place := whereabouts(finding.site, finding.phases):
+        lines += paragraph(place, width, inks.TEXT, " " * len(lead) + "· ")
     for text in (*finding.evidence, when):
         lines += paragraph(text, width, inks.MUTED, " " * len(lead) + "· ")
     return lines

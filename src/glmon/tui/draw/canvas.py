@@ -87,12 +87,14 @@ class Layout:
     #: The ids of the metrics that have a chart, and the scales that the next frame should keep.
     charted: set[str] = field(default_factory=set)
     scales: dict[str, float] = field(default_factory=dict)
+    #: Whether there is a lane of phases.
+    has_phases: bool = False
     #: By the `id` of the list's `TableState`.
     lists: dict[int, ListLayout] = field(default_factory=dict)
     #: Where the program's output is, and how many lines it is scrolled back.
     output: Rect | None = None
     output_back: int = 0
-    #: Of the dialog that is open: its keys, and what its digits choose among.
+    #: Of the dialog that is open: its keys, and what they choose among.
     hints: Sequence[Hint] = ()
     choices: Sequence[Any] = ()
 

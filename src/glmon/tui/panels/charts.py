@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.model.metrics import Metric, Quality
+from glmon.model.program_metrics import owner_of
 from glmon.model.quantities import counted, format_value
 from glmon.model.timeline import Summary
 from glmon.tui.draw import ink as inks
@@ -49,6 +50,10 @@ def plots_of(scene: Scene, charts: Sequence[tuple[Metric, int]]) -> dict[str, Pl
     viewport, ids = scene.viewport, [metric.id for metric in metrics]
     series = scene.timeline.series(ids, viewport.window)
     _, highs, means = np.array([series[name] for name in ids]).transpose(1, 0, 2)
+    since = _taken_over(scene, metrics)
+    for name, start_ns in since.items():
+        before = ids.index(name), slice((start_ns - viewport.start_ns) // viewport.window.column_ns)
+        highs[before] = means[before] = np.nan
 
     last = scene.screen.scales[scene.timeline.host]
     peaks = zip(metrics, np.fmax.reduce(highs, axis=1).tolist(), strict=True)
@@ -62,11 +67,21 @@ def plots_of(scene: Scene, charts: Sequence[tuple[Metric, int]]) -> dict[str, Pl
         pointed = [value if value == value else None for value in means[:, column].tolist()]
 
     limits = viewport.selection or (viewport.start_ns, viewport.window.end_ns)
-    summaries = scene.timeline.summaries(*limits, ids)
+    summaries = scene.timeline.summaries(*limits, [name for name in ids if name not in since])
+    for name, start_ns in since.items():
+        summaries |= scene.timeline.summaries(max(limits[0], start_ns), limits[1], [name])
     return {
         name: Plot(cells, top, *_figures(summaries.get(name)), at_cursor)
         for name, cells, top, at_cursor in zip(ids, glyphs, tops, pointed, strict=True)
     }
+
+
+def _taken_over(scene: Scene, metrics: Sequence[Metric]) -> dict[str, int]:
+    """When programs that started in view got their metrics, which were others' before."""
+    owners = ((metric.id, owner_of(metric)) for metric in metrics)
+    lives = ((name, scene.facts.lives.get(owner)) for name, owner in owners if owner)
+    start_ns = scene.viewport.start_ns
+    return {name: life.start_ns for name, life in lives if life and life.start_ns > start_ns}
 
 
 def _figures(summary: Summary | None) -> tuple[float, float, float]:

@@ -21,6 +21,7 @@ from glmon.tui.panels.charts import draw_levels
 from glmon.tui.panels.header import link_status
 from glmon.tui.panels.listing import draw_listing
 from glmon.tui.panels.scene import Scene
+from glmon.tui.panels.troubles import CRASHED
 from glmon.tui.state.screen import ScreenState
 
 _TALLEST_ROW = 4
@@ -42,6 +43,14 @@ class _Host(Scene):
     def combined(self, ids: Sequence[str], how: Callable[[list[float]], float]) -> float | None:
         known = [self.state.values[name] for name in ids if name in self.state.values]
         return how(known) if known else None
+
+
+def _troubles(host: _Host, _: int) -> Line:
+    crashed, failed = CRASHED if host.facts.crashes else "", host.facts.failed
+    return [(f"{crashed} {failed:,}" if failed else crashed, inks.BAD | inks.BOLD)]
+
+
+_FAILED = Column("failed", 7, _troubles, 2, order=lambda host: host.facts.failed)
 
 
 def chart_cells(width: int) -> int:
@@ -93,6 +102,7 @@ def _columns(hosts: Sequence[_Host], cells: int) -> list[Column[_Host]]:
             for heading, unit, rank, read in figures
             if any(read(host) is not None for host in hosts)
         ),
+        *([_FAILED] if any(host.facts.failed or host.facts.crashes for host in hosts) else ()),
         Column("running", 14, _doing, 2, widest=1000),
     ]
 

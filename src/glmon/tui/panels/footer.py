@@ -54,7 +54,10 @@ def footer_hints(screen: ScreenState, layout: Layout) -> list[Hint]:
     probing, recording = monitor and monitor.probing, monitor and monitor.recording_path
     counting, platform = monitor and monitor.reads_counters, screen.timeline.state().platform
     has_gpu = platform and platform.gpus
+    facts = screen.inspection.calls(screen.timeline).facts()
+    grouped = any(screen.inspection.grouping)
     offered: list[tuple[Hint, object]] = [
+        (("x", "x", "failures"), on_host and (facts.failed or facts.crashes)),
         ((" ", "space", "pause" if running else "resume" if live else "play"), True),
         (("+", "+-", "zoom"), True),
         (("left", "←→", "time" if no_cursor else "cursor"), True),
@@ -63,7 +66,11 @@ def footer_hints(screen: ScreenState, layout: Layout) -> list[Hint]:
         (("p", "p", "stop probe" if probing else "probe"), screen.can_probe and not screen.program),
         (("d", "d", "why missing"), True),
         (("f", "f", "findings"), on_host and has_rows(screen.tables["kernels"])),
+        (("P", "P", "phases"), on_host and layout.has_phases),
+        (("u", "u", "programs"), on_host and facts.lives),
+        (("v", "v", "by program"), on_host and len(facts.lives) > 1 and not grouped),
         (("b", "b", "bounds"), on_host and has_gpu and has_rows(screen.tables["kernels"])),
+        (("B", "B", "builds, waits"), on_host and facts.lives),
         (("6", "6", "processes"), on_host and live and "processes" not in layout.panels),
         (("c", "c", "cursor"), on_host and no_cursor),
         (("down", "↑↓", "choose"), on_host and table and has_rows(table) and not table.chosen),
@@ -90,6 +97,8 @@ def _hints_of_mode(screen: ScreenState) -> list[Hint]:
         return [("escape", "esc", "clear"), ("enter", "enter", "detail"), ("n", "n", "next launch")]
     if viewport.cursor_ns is not None:
         return [("escape", "esc", "clear"), ("shift+right", "shift-←→", "select")]
+    if any(screen.inspection.grouping):
+        return [("escape", "esc", "all programs"), ("V", "V", "next program")]
     if screen.arrangement.expanded:
         return [("escape", "esc", "restore"), ("tab", "tab", "next panel")]
     if screen.program_running:

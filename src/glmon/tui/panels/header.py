@@ -18,6 +18,7 @@ from glmon.tui.draw.times import clock_label, local_time
 from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.output import ending, program_name, program_status
 from glmon.tui.panels.scene import Overlay
+from glmon.tui.panels.troubles import KEY, draw_troubles, trouble_count
 from glmon.tui.state.screen import ScreenState
 from glmon.tui.state.viewport import Extent
 
@@ -44,11 +45,17 @@ def draw_header(canvas: Canvas, row: Rect, screen: ScreenState, state: HostState
     canvas.fill(row, " ", _ON_BAR)
     x = canvas.put(row.x, row.y, " glmon ", inks.badge(inks.ACCENT) | inks.BOLD) + 1
     facts, status = _facts(screen, state, row.width), _status(screen, state, row.width)
+    shown = screen.timelines if screen.host is None else [screen.timeline]
+    troubles = trouble_count((screen.inspection.calls(each).facts() for each in shown), row.width)
+    if troubles:
+        status.insert(1, troubles)
     room = row.width - x - min(line_width(facts[0]), row.width // 4) - 2
     right = row.right - 1
     for part in status:
         if (room := room - line_width(part) - 2) >= 0:
             right = canvas.put_right(right, row.y, part, _ON_BAR) - 2
+            if part is troubles:
+                canvas.add_spot(Rect(right + 2, row.y, line_width(part), 1), "key", KEY)
     x = canvas.put_line(x, row.y, facts[0], right - x, _ON_BAR)
     for fact in facts[1:]:
         if x + 2 + line_width(fact) > right:
@@ -147,6 +154,11 @@ def draw_overview(canvas: Canvas, y: int, gutter: Gutter, screen: ScreenState) -
     canvas.blit(area.x, y, glyphs, ink[None, :])
     for cell in {cell_of(marker.time_ns) for marker in timeline.markers()}:
         canvas.put(area.x + cell, y, "◆", inks.WARNING)
+    calls = screen.inspection.calls(timeline)
+    if (facts := calls.facts()).failed or facts.crashes:
+        marks = calls.marks("overview", window.start_ns, window.end_ns, facts)
+        cell_ns = window.column_ns * COLUMNS_PER_CELL
+        draw_troubles(canvas, area, window.start_ns, cell_ns, marks, facts)
     canvas.tint(Rect(area.x + first, y, last - first + 1, 1), inks.SELECTION)
     canvas.put(area.x + first - 1, y, "[", inks.ACCENT | inks.BOLD)
     canvas.put(area.x + last + 1, y, "]", inks.ACCENT | inks.BOLD)

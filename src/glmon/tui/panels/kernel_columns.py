@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from glmon.analysis.kernels import OperationStats
 from glmon.model.events import Kind
 from glmon.model.metrics import Unit
-from glmon.model.quantities import format_decimal, format_value
+from glmon.model.quantities import UNKNOWN, format_decimal, format_value
 from glmon.report import columns as shared
 from glmon.report.columns import Notation, ReportColumn
+from glmon.report.sites import fitted as fitted_site
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.table import Column, Row, meter
-from glmon.tui.draw.text import Line, telling_shortener, width_of
+from glmon.tui.draw.text import Line, line_width, shorten_name, telling_shortener, width_of
 from glmon.tui.panels.scene import Scene
+from glmon.tui.state.by_program import is_whole, program_of
 from glmon.tui.state.inspection import Ranking
 
 if TYPE_CHECKING:
+    from glmon.analysis.sites import SiteShare
     from glmon.report.breakdown import Breakdown, CostRow
 
 KernelColumn = Column[OperationStats]
@@ -41,9 +45,12 @@ _COSTS = {
     shared.COMPUTE: ("compute", 7, 8),
     shared.BOUND: ("bound", 7, 5),
 }
-_MEASURED_NAMES = 200
+_MEASURED_NAMES, _MEASURED_SITES = 200, 40
 #: Of launches, total, share, mean and p95. A long name pushes out only the other columns.
 _FIGURES_WIDTH = 47
+_LONGEST_PROGRAM = 22
+#: In a table of at least the first width, a site gets at most the second.
+_SITE_WIDTHS = ((140, 36), (100, 24), (0, 16))
 
 
 def kernel_columns(
@@ -63,8 +70,10 @@ def kernel_columns(
 
     last = scene.screen.inspection.last_costs.get(scene.timeline.host)
     measured = shared.with_figures(_COSTS, [*last.main, *last.wholes]) if last else []
+    programs = [_program(ranking, room)] if ranking.grouping.split else []
     columns: list[KernelColumn] = [
-        _name(scene, ranking, room),
+        _name(scene, ranking, room - sum(column.width for column in programs)),
+        *programs,
         fitted(shared.LAUNCHES, 8, 2, _BRIEF),
         replace(fitted(shared.TOTAL, 8, 1, ink=inks.TEXT | inks.BOLD), name="total"),
         Column("share", 5, share, 3),
@@ -74,9 +83,9 @@ def kernel_columns(
         fitted(shared.MAX, 8, 18),
     ]
     columns += [_cost(costs, each, *_COSTS[each]) for each in measured]
-    if any(row.bytes for row in ranking.stats):
+    if any(row.bytes for row in ranking.rows):
         columns.append(Column("transfer", 9, rate, 17, order=shared.RATE.number))
-    return columns
+    return columns + _site(scene, ranking, room)
 
 
 def fitted(
@@ -96,7 +105,7 @@ def fitted(
 
 def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
     running = {item.operation for item in scene.state.running}
-    names = {row.operation.name for row in ranking.stats[:_MEASURED_NAMES]}
+    names = {row.operation.name for row in ranking.rows[:_MEASURED_NAMES]}
     widest = max(map(width_of, names)) + 6
     narrowest = min(widest, max(room - _FIGURES_WIDTH, room * 2 // 5), room * 3 // 5)
 
@@ -113,13 +122,60 @@ def _name(scene: Scene, ranking: Ranking, room: int) -> KernelColumn:
     return Column("name", narrowest, cell, widest=widest, order=lambda r: r.operation.name.lower())
 
 
+def _program(ranking: Ranking, room: int) -> KernelColumn:
+    programs = set(map(program_of, ranking.rows))
+    names = [program.name for program in programs if program]
+
+    def parts(row: OperationStats) -> tuple[str, str]:
+        program = program_of(row)
+        if program is None:
+            return "(others)", ""
+        return program.name, f" {program.pid}" if names.count(program.name) > 1 else ""
+
+    def cell(row: OperationStats, width: int) -> Line:
+        name, pid = parts(row)
+        return [(shorten_name(name, width - len(pid)), inks.TEXT), (pid, inks.MUTED)]
+
+    longest = max(width_of("".join(parts(row))) for row in ranking.rows[:_MEASURED_NAMES])
+    widest = max(min(longest, _LONGEST_PROGRAM), len("program") + 1)
+    return Column(
+        "program", min(widest, room // 5), cell, widest=widest, order=lambda r: "".join(parts(r))
+    )
+
+
+def _site(scene: Scene, ranking: Ranking, room: int) -> list[KernelColumn]:
+    """Where most of a row's calls were made. No column if that is known of none."""
+    known = scene.screen.inspection.sites(scene.timeline, ranking)
+    if not any(known.values()):
+        return []
+
+    def sites(row: OperationStats) -> Sequence[SiteShare]:
+        return known.get(program_of(row), {}).get(row.operation.id, ())
+
+    def cell(row: OperationStats, width: int) -> Line:
+        if not (its := sites(row)):
+            return [(UNKNOWN, inks.MUTED)]
+        more = f" +{len(its) - 1}" if len(its) > 1 else ""
+        return [(fitted_site(its[0].site, width - len(more)), inks.TEXT), (more, inks.MUTED)]
+
+    def order(row: OperationStats) -> str | None:
+        return str(its[0].site) if (its := sites(row)) else None
+
+    most = next(width for least, width in _SITE_WIDTHS if room >= least)
+    measured = (line_width(cell(row, most)) for row in ranking.rows[:_MEASURED_SITES])
+    width = max(*measured, len("call site") + 1)
+    return [Column("call site", width, cell, 12, widest=most, order=order)]
+
+
 def _cost(
     costs: Breakdown | None, column: ReportColumn[CostRow], heading: str, width: int, rank: int
 ) -> KernelColumn:
     def order(row: OperationStats) -> float | None:
-        return column.number(costs.row(row.operation)) if costs else None
+        return column.number(costs.row(row.operation)) if costs and is_whole(row) else None
 
     def cell(row: OperationStats, _: int) -> Line:
+        if not is_whole(row):
+            return [("shared", inks.MUTED)]
         if costs is None:
             return [("…", inks.MUTED)]
         cost = costs.row(row.operation)

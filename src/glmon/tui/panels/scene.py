@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from glmon.model.batch import LinkState
-from glmon.model.events import Kind, Operation, Queue
+from glmon.model.events import PHASES_API, Kind, Operation, Queue
 from glmon.model.metrics import Metric, Quality
 from glmon.model.platform import Platform
 from glmon.model.quantities import format_value
@@ -17,7 +17,8 @@ from glmon.tui.draw.canvas import Cells
 from glmon.tui.draw.ink import Ink
 from glmon.tui.draw.raster import Mask
 from glmon.tui.draw.text import Span
-from glmon.tui.options import DIGITS
+from glmon.tui.options import PANEL_KEYS
+from glmon.tui.state.calls import CallFacts, FailureMarks
 from glmon.tui.state.legend import Legend
 from glmon.tui.state.screen import Arrangement, ScreenState
 
@@ -34,6 +35,7 @@ class Scene:
         self.viewport = screen.viewport
         self.glyphs = screen.appearance.glyphs
         self.latest = timeline.state()
+        self.calls = screen.inspection.calls(timeline)
 
     @cached_property
     def state(self) -> HostState:
@@ -44,6 +46,15 @@ class Scene:
     @cached_property
     def overlay(self) -> Overlay:
         return Overlay(self.timeline, self.viewport.window, self.screen.legend)
+
+    @cached_property
+    def facts(self) -> CallFacts:
+        return self.calls.facts()
+
+    @cached_property
+    def failure_marks(self) -> FailureMarks:
+        window = self.viewport.window
+        return self.calls.marks("view", window.start_ns, window.end_ns, self.facts)
 
     @property
     def traced(self) -> bool:
@@ -83,6 +94,17 @@ class Overlay:
         # Read after the activity, so that they know of all that is in it.
         self.operations, self.queues = timeline.operations, timeline.queues
         rows = [self.operations[number] for number in self.activity.operations.tolist()]
+        #: Phases are no commands, so they are kept apart from all else here.
+        self.phases: Activity | None = None
+        is_phase = [
+            row.kind is Kind.PHASE if row.id else self.queue(queue).api == PHASES_API
+            for row, queue in zip(rows, self.activity.queues.tolist(), strict=True)
+        ]
+        if any(is_phase):
+            mask = np.array(is_phase)
+            self.phases = Activity(*(field[mask] for field in self.activity))
+            self.activity = Activity(*(field[~mask] for field in self.activity))
+            rows = [row for row, apart in zip(rows, is_phase, strict=True) if not apart]
         # Id 0 stands for many names, and so has no colour.
         colours = [legend.colour(row) if row.id else inks.NEUTRAL for row in rows]
         #: These three have an element for each row of the activity.
@@ -140,8 +162,8 @@ def panel_colour(panel: str) -> Ink:
 
 
 def panel_title(arrangement: Arrangement, panel: str, title: str, subtitle: str = "") -> list[Span]:
-    """With the digit that toggles the panel, and underlined if it has the focus."""
-    line = [(DIGITS[panel] + " ", inks.MUTED)] if panel in DIGITS else []
+    """With the key that toggles the panel, and underlined if it has the focus."""
+    line = [(PANEL_KEYS[panel] + " ", inks.MUTED)] if panel in PANEL_KEYS else []
     focused = inks.UNDERLINE if arrangement.focus == panel else 0
     line.append((title, panel_colour(panel) | inks.BOLD | focused))
     return [*line, ("  " + subtitle, inks.MUTED)] if subtitle else line

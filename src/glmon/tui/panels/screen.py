@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from glmon.model.calls import Life
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, ListLayout, Rect
 from glmon.tui.panels import kernels
@@ -13,9 +14,11 @@ from glmon.tui.panels.footer import draw_footer, draw_notice, footer_hints
 from glmon.tui.panels.header import draw_header, draw_overview
 from glmon.tui.panels.missing import MissingLine, draw_missing, missing_lines
 from glmon.tui.panels.output import draw_output
+from glmon.tui.panels.phase_lanes import phase_lanes
 from glmon.tui.panels.processes import draw_processes
 from glmon.tui.panels.scene import Scene
 from glmon.tui.panels.stack import draw_stack, stack_rows_needed
+from glmon.tui.panels.troubles import draw_crash
 from glmon.tui.state.screen import ScreenState
 
 _LEAST_WIDTH, _LEAST_HEIGHT = 12, 3
@@ -28,6 +31,7 @@ _LEAST_WIDTHS = {"kernels": 72, "processes": 56, "output": 44}
 _OUTPUT_ROWS = 8
 _ROOM_WITH_PROCESSES = 13
 _LEAST_STACK_ROWS = 7
+_ROWS_FOR_CRASH = 12
 
 
 def draw_frame(screen: ScreenState, width: int, height: int) -> Canvas:
@@ -69,13 +73,17 @@ def _draw_tiny(canvas: Canvas, scene: Scene) -> None:
 def _draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
     screen, arrangement = scene.screen, scene.screen.arrangement
     lists = [n for n in _LISTS if arrangement.allows(n) and (n != "output" or screen.program)]
+    if area.height >= _ROWS_FOR_CRASH and (crashes := _crashes(scene)):
+        area = area.rows(0, area.height - 1)
+        draw_crash(canvas, area.rows(area.height, 1), scene.timeline, crashes)
     if arrangement.expanded and lists:
         # The picker goes on marking the charts that the list covers.
         canvas.layout.charted = screen.layout.charted
         # The lanes and the axis stay, so that the cursor still has something to point at.
         stack_rows = area.height // 4 if lists == ["kernels"] and scene.traced else 0
         if stack_rows >= 5:
-            stack_rows = min(stack_rows, max(len(scene.overlay.queue_ids) + 2, 5))
+            phase_rows = sum(len(lane.levels) for lane in phase_lanes(scene))
+            stack_rows = min(stack_rows, max(len(scene.overlay.queue_ids) + phase_rows + 2, 5))
             draw_stack(canvas, area.rows(0, stack_rows), gutter, scene)
             area = area.rows(stack_rows, area.height - stack_rows)
         _draw_list(canvas, area, scene, lists[0])
@@ -94,6 +102,14 @@ def _draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     if missing:
         draw_missing(canvas, area.rows(area.height, len(missing)), missing)
         canvas.layout.panels.append("missing")
+
+
+def _crashes(scene: Scene) -> list[Life]:
+    """A monitor of all programs stops naming a crash once it has scrolled out of view."""
+    screen, crashes = scene.screen, scene.facts.crashes
+    if screen.program or not screen.live:
+        return crashes
+    return [life for life in crashes if (life.end_ns or 0) >= scene.viewport.start_ns]
 
 
 def _missing(scene: Scene, area: Rect, bands: list[list[str]]) -> list[MissingLine]:

@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from glmon.model.metrics import Metric, Quality
+from glmon.model.program_metrics import PROGRAM_METRIC
 from glmon.model.quantities import format_value
 from glmon.model.timeline import HostState
 from glmon.tui.state.screen import OPTIONAL_PANELS, Arrangement
@@ -84,6 +85,8 @@ class Track:
     gpu: int | None = None
     #: Written beside it, where it stands for a whole GPU.
     beside: tuple[Metric, ...] | None = None
+    #: In place of the metric's own, which would repeat its section's title.
+    label: str = ""
 
     @property
     def is_throttling(self) -> bool:
@@ -100,9 +103,15 @@ class Section:
     tracks: list[Track] = field(default_factory=list)
     #: Each CPU's number and its load.
     cores: list[tuple[int, Metric]] = field(default_factory=list)
+    #: Whether it waits, rule and all, until the main charts are tall enough.
+    spare: bool = False
+    #: How many of its sort there are to show, of which some may get no room.
+    among: int = 1
 
 
 def panel_of(metric_id: str) -> str:
+    if PROGRAM_METRIC.match(metric_id):
+        return "programs"
     return _PANELS.get(metric_id.partition(".")[0], "added")
 
 
@@ -123,9 +132,10 @@ def sections_of(state: HostState, arrangement: Arrangement) -> list[Section]:
         pattern, number = pattern_of(metric.id), number_in(metric.id)
         if pattern == "cpu.N.load" and number is not None:
             sections["cpu"].cores.append((number, metric))
-        if metric.unavailable and not picked:
-            continue
         panel = panel_of(metric.id)
+        # Which programs are charted depends on the view, so `programs.py` makes their sections.
+        if (metric.unavailable and not picked) or panel == "programs":
+            continue
         gpu = number if pattern.startswith("gpu.N.") else None
         rank = _rank(metric, pattern, panel, picked)
         if pattern in _MAKING_WAY and not picked:
@@ -207,6 +217,9 @@ _GROWTH = {
 }
 #: For a GPU's reads and writes, which are tall enough to compare before lesser charts appear.
 _GPU_TRAFFIC = (((0, 1), (2, 2), (5, 3), (6, 4), (11, 6), (13, 9), (17, 13)), 3)
+#: A program's device memory comes before the host's lesser charts, and its other figures after.
+_PROGRAM_GROWTH = {Rank.SECOND: (((2, 1), (4, 2), (12, 3)), 1), Rank.THIRD: (((6, 1), (14, 2)), 0)}
+_SPARE_DELAY = 7
 _GPU_ROW = (((0, 1),), 0)
 _GPU_ROWS_TOGETHER = ((8, 2), (13, 3), (15, 4))
 #: With room to spare, each CPU gets a chart instead of a meter.
@@ -255,7 +268,8 @@ def share_rows(
             wishes += [_Wish(_OPTIONAL_RULE_ROUND, (), at, 0), _Wish(turn, charts, at, 2)]
             wishes += [_Wish(turn + 3, charts, at, 3), _Wish(turn + 4, charts, at, 4)]
             continue
-        wishes.append(_Wish(_RULE_ROUND, (), at, 0))
+        delay = _SPARE_DELAY if section.spare and not arrangement.expanded else 0
+        wishes.append(_Wish(_RULE_ROUND + delay, (), at, 0))
         if len(section.cores) > 1:
             wishes.append(_Wish(_CORES_ROUND, (_CORES,), at, core_rows))
             for turn, each in _CORE_CHARTS:
@@ -265,7 +279,7 @@ def share_rows(
             wishes += [_Wish(turn, gpus, at, height) for turn, height in _GPU_ROWS_TOGETHER]
         for index, (steps, weight) in enumerate(growths):
             weights[at, index] = weight
-            wishes += [_Wish(turn, (index,), at, height) for turn, height in steps]
+            wishes += [_Wish(turn + delay, (index,), at, height) for turn, height in steps]
 
     given: dict[tuple[int, int], int] = {}
     ruled: set[int] = set()
@@ -301,6 +315,8 @@ def _growth(
         if refused or track.metric.quality is Quality.NOMINAL:
             return (), 0
         return _EXPANDED_MINOR if arrangement.expanded else _GROWTH[Rank.MINOR]
+    if panel == "programs" and track.rank is not Rank.MAIN and not arrangement.expanded:
+        return _PROGRAM_GROWTH[track.rank]
     if panel in OPTIONAL_PANELS and track.rank is not Rank.MAIN:
         return _ASKED_FOR
     if pattern_of(track.metric.id) in ("gpu.N.memory_read", "gpu.N.memory_write"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from glmon.model.metrics import Metric, Unit
 from glmon.model.quantities import format_duration
 from glmon.model.text import capitalised
@@ -13,24 +15,38 @@ from glmon.tui.panels.axis import Gutter, draw_axis, draw_marks
 from glmon.tui.panels.charts import Plot, draw_chart, draw_cores, plots_of, rows_for_cores
 from glmon.tui.panels.lanes import draw_lane, lane_heights, lanes_of
 from glmon.tui.panels.listing import draw_message
+from glmon.tui.panels.phase_lanes import (
+    PhaseLane,
+    draw_phase_lane,
+    phase_heights,
+    phase_lanes,
+    phases_at,
+)
+from glmon.tui.panels.programs import PROGRAMS, program_sections
 from glmon.tui.panels.scene import Scene, panel_colour, panel_title
 from glmon.tui.panels.sections import Heights, Section, rows_needed, sections_of, share_rows
+from glmon.tui.panels.troubles import draw_troubles, failed_within
 
 _WIDEST_VALUE = {Unit.PERCENT: 6, Unit.WATTS: 7, Unit.BYTES_PER_SECOND: 9}
 _MOST_NAMED = 4
 _LANE_ROWS = 4
+_ROWS_FOR_PHASES = 8
 
 
 def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
     arrangement = scene.screen.arrangement
     sections = _sections(scene)
     room = area.height - 1
-    lanes = []
+    lanes, phases = [], []
     # The lanes are the key to the overlay, so they stay under an expanded panel too.
     if room >= 4 and scene.traced and arrangement.asked.get("kernels", True):
         lanes = lanes_of(scene, max(room // 5 if sections else room - 1, 1))
-    rows_each = lane_heights(scene, lanes, (room - 10) // 5 if sections else room - 1)
-    lane_rows = sum(rows_each) + 1 if lanes else 0
+        phases = phase_lanes(scene) if room >= _ROWS_FOR_PHASES or not sections else []
+    for_phases = max(room // 8, 1) if sections else room - 1 - len(lanes)
+    phase_rows = phase_heights(phases, for_phases)
+    for_queues = (room - 10) // 5 if sections else room - 1 - sum(phase_rows)
+    rows_each = lane_heights(scene, lanes, for_queues)
+    lane_rows = sum(phase_rows) + sum(rows_each) + 1 if lanes or phases else 0
     cores = max((len(section.cores) for section in sections), default=0)
     core_rows = rows_for_cores(
         cores, gutter.cells, room // 3 if arrangement.expanded else max(room // 10, 2)
@@ -50,18 +66,23 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     if gutter.label_width:
         canvas.fill(Rect(gutter.plot_x - 1, area.y, 1, room), "│", inks.BORDER)
     box.rule(canvas, area.rows(0, 1), box.TOP)
-    if not heights and not lanes and room > 1:
+    if not heights and not lane_rows and room > 1:
         canvas.fill(area.inset(1, 1))
         draw_message(canvas, area.inset(2, 1), _why_empty(scene))
     y, on_axis = area.y, []
+    programs = sum(each.section.panel == PROGRAMS for each in heights)
     for each in heights:
         place = Rect(area.x, y, area.width, each.total)
-        on_axis += _draw_section(canvas, place, gutter, scene, each, plots, y == area.y)
+        on_axis += _draw_section(canvas, place, gutter, scene, each, plots, programs, y == area.y)
         y += each.total
-    if lanes:
+    if lane_rows:
         place = area.rows(room - lane_rows, lane_rows)
-        _draw_lanes_rule(canvas, place.rows(0, 1), scene, place.y == area.y)
+        _draw_lanes_rule(canvas, place.rows(0, 1), scene, phases, place.y == area.y)
         y = place.y + 1
+        for each_phases, height in zip(phases, phase_rows, strict=True):
+            if height:
+                draw_phase_lane(canvas, gutter.plot(y, height), gutter, scene, each_phases)
+                y += height
         for lane, height in zip(lanes, rows_each, strict=True):
             draw_lane(canvas, gutter.plot(y, height), gutter, scene, lane)
             y += height
@@ -70,7 +91,11 @@ def draw_stack(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None
     for plot in on_axis:
         canvas.add_spot(plot, "time")
     draw_axis(canvas, area.rows(room, 1), gutter, scene.viewport)
-    canvas.add_spot(gutter.plot(area.y + room, 1), "time")
+    axis, viewport = gutter.plot(area.y + room, 1), scene.viewport
+    if scene.facts.failed or scene.facts.crashes:
+        marks = scene.failure_marks
+        draw_troubles(canvas, axis, viewport.start_ns, viewport.cell_ns, marks, scene.facts)
+    canvas.add_spot(axis, "time")
 
 
 def stack_rows_needed(scene: Scene) -> int:
@@ -83,7 +108,8 @@ def _sections(scene: Scene) -> list[Section]:
     """Kept from frame to frame: a large server's catalogue has a thousand entries."""
     arrangement, state = scene.screen.arrangement, scene.state
     key = (state.catalogue, state.platform, arrangement.choices())
-    return scene.screen.memo.get("sections", key, lambda: sections_of(state, arrangement))
+    sections = scene.screen.memo.get("sections", key, lambda: sections_of(state, arrangement))
+    return [*sections, *programs] if (programs := program_sections(scene)) else sections
 
 
 def _why_empty(scene: Scene) -> str:
@@ -104,6 +130,7 @@ def _draw_section(
     scene: Scene,
     heights: Heights,
     plots: dict[str, Plot],
+    programs_shown: int,
     first: bool,
 ) -> list[Rect]:
     section, arrangement = heights.section, scene.screen.arrangement
@@ -114,6 +141,8 @@ def _draw_section(
     labels = _labels(heights, gutter.label_width)
     for index, (track, height) in enumerate(heights.tracks):
         label = labels[index]
+        if not height and section.panel == PROGRAMS and track.metric.id not in scene.state.values:
+            continue  # The program has ended.
         if not height and not track.is_throttling:
             notes.append([(label + " ", inks.MUTED), scene.reading(track.metric, inks.TEXT)])
         elif not height:
@@ -130,6 +159,8 @@ def _draw_section(
             place = Rect(area.x, y, area.width, heights.cores)
             draw_cores(canvas, place, gutter, scene, section.cores)
             y += heights.cores
+    if section.panel == PROGRAMS and (more := section.among - programs_shown) > 0:
+        notes.append([("u ", inks.ACCENT | inks.BOLD), (f"{more} more", inks.MUTED)])
     title = panel_title(arrangement, section.panel, section.title, section.subtitle)
     box.rule(canvas, area.rows(0, 1), box.TOP if first else box.MIDDLE, title, notes)
     canvas.add_spot(area, "panel", section.panel)
@@ -143,6 +174,8 @@ def _labels(heights: Heights, width: int) -> list[str]:
     def fits(label: str, metric: Metric) -> bool:
         return width_of(label) + _WIDEST_VALUE.get(metric.unit, 8) < width
 
+    if section.panel == PROGRAMS:
+        return [capitalised(track.label) if rows else track.label for track, rows in heights.tracks]
     metrics = [(track.metric, rows) for track, rows in heights.tracks]
     brief = section.panel == "gpus" or not all(fits(m.label, m) for m, rows in metrics if rows)
     labels = []
@@ -157,10 +190,12 @@ def _labels(heights: Heights, width: int) -> list[str]:
     return labels
 
 
-def _draw_lanes_rule(canvas: Canvas, area: Rect, scene: Scene, first: bool) -> None:
+def _draw_lanes_rule(
+    canvas: Canvas, area: Rect, scene: Scene, phases: Sequence[PhaseLane], first: bool
+) -> None:
     queues = (scene.overlay.queue(number) for number in scene.overlay.queue_ids)
     devices = dict.fromkeys(queue.device.name for queue in queues if queue.device)
-    notes = _at_cursor(scene) if scene.viewport.cursor_ns is not None else _running(scene)
+    notes = _running(scene) if scene.viewport.cursor_ns is None else _at_cursor(scene, phases)
     title = [("Queues", inks.ACCENT | inks.BOLD)]
     if len(devices) == 1 and (area.width >= 120 or not notes):
         title.append(("  " + shorten_name(next(iter(devices)), area.width // 2), inks.MUTED))
@@ -170,7 +205,9 @@ def _draw_lanes_rule(canvas: Canvas, area: Rect, scene: Scene, first: bool) -> N
 def _running(scene: Scene) -> list[Line]:
     _, now_ns = scene.timeline.span() or (0, 0)
     notes: list[Line] = []
-    for item in scene.state.running[:_MOST_NAMED] if scene.viewport.following else ():
+    for item in scene.state.running if scene.viewport.following else ():
+        if len(notes) == _MOST_NAMED:
+            break
         operation = scene.timeline.operations[item.operation]
         if operation.kind.on_device:
             lead: Span = ("" if notes else "running ", inks.MUTED)
@@ -181,8 +218,10 @@ def _running(scene: Scene) -> list[Line]:
     return notes
 
 
-def _at_cursor(scene: Scene) -> list[Line]:
-    running = scene.overlay.running_in(scene.viewport.cell_at(scene.viewport.cursor_ns or 0))
+def _at_cursor(scene: Scene, phases: Sequence[PhaseLane]) -> list[Line]:
+    viewport = scene.viewport
+    cell = viewport.cell_at(viewport.cursor_ns or 0)
+    running = scene.overlay.running_in(cell)
     notes: list[Line] = [
         [
             ("" if index else "at the cursor: ", inks.MUTED),
@@ -191,4 +230,7 @@ def _at_cursor(scene: Scene) -> list[Line]:
         ]
         for index, (operation, share) in enumerate(running[:_MOST_NAMED])
     ]
-    return notes or [[("at the cursor: idle", inks.MUTED)]]
+    limits = viewport.time_at(cell), viewport.time_at(cell + 1)
+    failed = failed_within(scene.timeline, scene.failure_marks, *limits)
+    others = filter(None, (*(phases_at(lane, cell) for lane in phases[:_MOST_NAMED]), failed))
+    return [notes[0] if notes else [("at the cursor: idle", inks.MUTED)], *others, *notes[1:]]

@@ -13,11 +13,13 @@ from glmon.model.clock import SECOND
 from glmon.model.controls import Monitor, RunningProgram
 from glmon.model.errors import GlmonError
 from glmon.model.events import Operation
+from glmon.model.program_metrics import Owner
 from glmon.model.timeline import Timeline
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.canvas import Canvas, Hint, Layout, Rect
 from glmon.tui.options import PANELS
 from glmon.tui.state.background import Listener
+from glmon.tui.state.by_program import Grouping
 from glmon.tui.state.inspection import Inspection
 from glmon.tui.state.legend import Legend
 from glmon.tui.state.tables import TableState
@@ -208,7 +210,19 @@ class ScreenState:
     @property
     def chosen_operation(self) -> Operation | None:
         chosen = self.tables["kernels"].chosen
+        chosen = chosen[0] if isinstance(chosen, tuple) else chosen
         return self.timeline.operations.get(chosen) if isinstance(chosen, int) else None
+
+    @property
+    def chosen_program(self) -> Owner | None:
+        """Whose launches the chosen row has, unless it has those of several programs."""
+        chosen = self.tables["kernels"].chosen
+        return chosen[1] if isinstance(chosen, tuple) else self.inspection.grouping.only
+
+    def group_kernels(self, grouping: Grouping) -> None:
+        if grouping != self.inspection.grouping:
+            self.inspection.grouping = grouping
+            self.tables["kernels"].chosen, self.tables["kernels"].first = None, 0
 
     def update(self, cells: int) -> None:
         """Takes in new data, for a frame whose time axis is this wide."""
@@ -231,6 +245,7 @@ class ScreenState:
     def open_host(self, index: int | None) -> None:
         self.host = index
         self.tables["kernels"].chosen = self.tables["processes"].chosen = None
+        self.group_kernels(self.inspection.grouping._replace(only=None))
         if index is None:
             self.viewport.cursor_ns = self.viewport.anchor_ns = None
         else:

@@ -1,0 +1,225 @@
+"""A lane for each program's phases: a row for each level of nesting, as far as there is room."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmon.model.events import Queue
+from glmon.model.program_metrics import Owner
+from glmon.model.timeline import Activity
+from glmon.tui.draw import ink as inks
+from glmon.tui.draw.canvas import SPACE, Canvas, Rect
+from glmon.tui.draw.raster import COLUMNS_PER_CELL, Floats, codes
+from glmon.tui.draw.text import Line, shorten, shorten_name, width_of
+from glmon.tui.panels.axis import Gutter
+from glmon.tui.panels.scene import Scene
+
+Indices = NDArray[np.intp]
+
+WITHIN = " > "
+_MOST_LEVELS = 8
+#: Sampled timing blurs edges. A phase moves down a level only if more of it than this has no room.
+_TOLERATED = 0.25
+#: A cell that ranges fill this far is part of a bar.
+_BAR = 0.5
+#: Ranges that are shorter than this many cells on average cannot be read as bars of their own.
+_LEAST_CELLS = 3
+_SHORTEST_NAME = 3
+_ON_BAR = inks.TEXT | inks.on(inks.BORDER)
+
+
+class PhaseLane(NamedTuple):
+    queue: Queue
+    #: These three have an element for each phase, and the last two a column for each cell.
+    names: list[str]
+    busy: Floats
+    starts: Floats
+    #: Which of the phases are on each level, the outermost first.
+    levels: list[Indices]
+
+
+def phase_lanes(scene: Scene) -> list[PhaseLane]:
+    """That of the program which the table is filtered to comes first."""
+    overlay, activity = scene.overlay, scene.overlay.phases
+    if activity is None:
+        return []
+    depths = scene.calls.depths(_first_starts(activity, scene))
+    busy = np.minimum((activity.busy[:, ::2] + activity.busy[:, 1::2]) / 2, 1)
+    starts = activity.starts[:, ::2] + activity.starts[:, 1::2]
+    lanes = []
+    for queue_id in dict.fromkeys(activity.queues.tolist()):
+        mine = activity.queues == queue_id
+        ids = activity.operations[mine].tolist()
+        names = [overlay.operations[n].name if n else "(other phases)" for n in ids]
+        levels = nest(busy[mine], starts[mine], np.array([depths.get(n) or 0 for n in ids]))
+        lanes.append(PhaseLane(overlay.queue(queue_id), names, busy[mine], starts[mine], levels))
+    only = scene.screen.inspection.grouping.only
+    return sorted(lanes, key=lambda lane: Owner(lane.queue.program, lane.queue.pid) != only)
+
+
+def _first_starts(activity: Activity, scene: Scene) -> Mapping[int, tuple[int, int]]:
+    viewport = scene.viewport
+    cells = ((activity.busy > 0).argmax(axis=1) // COLUMNS_PER_CELL).tolist()
+    return {
+        phase: (viewport.time_at(cell), viewport.time_at(cell + 1))
+        for phase, cell in zip(activity.operations.tolist(), cells, strict=True)
+        if phase
+    }
+
+
+def nest(busy: Floats, starts: Floats, depths: NDArray[np.integer]) -> list[Indices]:
+    """Puts each phase on the level of its depth, or further down where that is taken.
+
+    It is taken if another thread has a range open, or if the name is used at several depths. Where
+    the depth is unknown, as of an open range, 0 will do: the longer ranges stay further out.
+    """
+    totals = busy.sum(axis=1)
+    order = np.argsort(-totals / np.maximum(starts.sum(axis=1), 1), kind="stable")
+    placed = np.minimum(depths, _MOST_LEVELS - 1)
+    levels = []
+    for level in range(_MOST_LEVELS):
+        members = order[placed[order] == level]
+        crowded = busy[members].sum(axis=0) > 1 + _TOLERATED
+        if level < _MOST_LEVELS - 1 and crowded.any():
+            used = np.zeros(busy.shape[1])
+            for index in members[busy[members][:, crowded].any(axis=1)].tolist():
+                if np.maximum(used + busy[index] - 1, 0).sum() > _TOLERATED * totals[index]:
+                    placed[index] += 1
+                else:
+                    used = np.minimum(used + busy[index], 1)
+            members = members[placed[members] == level]
+        if len(members):
+            levels.append(members)
+        if placed.max() <= level:
+            break
+    return levels
+
+
+def phase_heights(lanes: Sequence[PhaseLane], room: int) -> list[int]:
+    """Each lane gets a row before any gets a second. The last may get none."""
+    heights = [0] * len(lanes)
+    for level in range(_MOST_LEVELS):
+        for index, lane in enumerate(lanes):
+            if room and level < len(lane.levels):
+                heights[index], room = level + 1, room - 1
+    return heights
+
+
+def draw_phase_lane(
+    canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene, lane: PhaseLane
+) -> None:
+    """The last row stands for all the levels that are left."""
+    canvas.layout.has_phases = True
+    if room := gutter.text_width:
+        canvas.put_right(gutter.label_x + room, area.y, [("phases", inks.NEUTRAL)])
+        canvas.put(gutter.label_x, area.y, shorten(lane.queue.program, room - len(" phases")))
+    for row in range(area.height):
+        levels = lane.levels[row:] if row == area.height - 1 else lane.levels[row : row + 1]
+        _draw_row(canvas, area.rows(row, 1), scene, lane, levels)
+    running = scene.state.running if scene.viewport.following else ()
+    if any(item.queue == lane.queue.id for item in running):
+        canvas.put(area.right, area.y, "▶", inks.GOOD)
+
+
+def phases_at(lane: PhaseLane, cell: int) -> Line:
+    """The phase that fills most of a cell on each level, with its share where that is not all."""
+    line: list[tuple[str, inks.Ink]] = []
+    for level in lane.levels if 0 <= cell < lane.busy.shape[1] else ():
+        leader = int(level[lane.busy[level, cell].argmax()])
+        if share := float(lane.busy[leader, cell]):
+            name = shorten_name(lane.names[leader], 24)
+            part = "" if share > 0.95 else f" {share:.0%}" if share >= 0.005 else " <1%"
+            lead = WITHIN if line else "in "
+            line += [(lead, inks.MUTED), (name, inks.TEXT | inks.BOLD), (part, inks.TEXT)]
+    return line
+
+
+class _Level:
+    """One level's cells."""
+
+    def __init__(self, lane: PhaseLane, members: Indices) -> None:
+        busy = lane.busy[members]
+        self.members = members
+        self.filled = np.minimum(busy.sum(axis=0), 1)
+        self.leaders = members[busy.argmax(axis=0)]
+        lengths = lane.busy.sum(axis=1) / np.maximum(lane.starts.sum(axis=1), 1)
+        is_long = lengths[self.leaders] >= _LEAST_CELLS
+        #: Where a range is a bar of its own, and where ranges are too short for that.
+        self.bars = is_long & (self.filled >= _BAR)
+        self.crowds = ~is_long & (self.filled > 0)
+
+
+def _draw_row(
+    canvas: Canvas, row: Rect, scene: Scene, lane: PhaseLane, members: Sequence[Indices]
+) -> None:
+    """Each cell shows the innermost level that has a bar there, or else the outermost crowd."""
+    levels = [_Level(lane, each) for each in members]
+    crowds = np.array([level.crowds for level in levels])
+    shown, cells = crowds.argmax(axis=0), np.arange(row.width)
+    is_bar = np.zeros(row.width, bool)
+    for index, level in enumerate(levels):
+        shown[level.bars], is_bar[level.bars] = index, True
+    is_crowd = crowds.any(axis=0) & ~is_bar
+    leaders = np.array([level.leaders for level in levels])[shown, cells]
+    filled = np.array([level.filled for level in levels])[shown, cells]
+
+    heights = np.ceil(filled * is_crowd * (len(scene.glyphs.levels) - 1)).astype(np.intp)
+    glyphs = codes(scene.glyphs.levels)[heights]
+    goes_on = np.append(False, is_bar[:-1] & is_bar[1:] & (leaders[:-1] == leaders[1:]))
+    begins = is_bar & (~goes_on | (lane.starts[leaders, cells] > 0.5))
+    glyphs[begins & np.append(False, is_bar[:-1])] = ord("▏")
+    ink = np.where(is_bar, np.uint32(_ON_BAR), np.uint32(inks.NEUTRAL))
+    canvas.blit(row.x, row.y, glyphs[None, :], ink[None, :])
+
+    for first, last in pairwise([*np.flatnonzero(begins | ~is_bar).tolist(), row.width]):
+        if is_bar[first] and last - first > 1:
+            middle, outer = (first + last) // 2, levels[: shown[first]]
+            path = [lane.names[each.leaders[middle]] for each in outer if each.bars[middle]]
+            name = lane.names[leaders[first]]
+            x = first + (glyphs[first] != SPACE or width_of(name) < last - first)
+            canvas.put(row.x + int(x), row.y, _path(path, name, int(last - x)), _ON_BAR)
+    # Neighbours that cannot be told apart share one label, whatever their names.
+    places = np.flatnonzero(is_crowd)
+    apart = (np.diff(places) > _LEAST_CELLS) | (np.diff(np.cumsum(is_bar)[places]) > 0)
+    for run in np.split(places, np.flatnonzero(apart) + 1) if len(places) else ():
+        first, last = int(run[0]), int(run[-1]) + 1
+        depth = int(np.bincount(shown[run]).argmax())
+        if last - first > _SHORTEST_NAME:
+            x, room = first + 1, last - first - 1
+        else:
+            # A range that stands alone is named in the space after it.
+            taken = np.flatnonzero((is_bar | is_crowd)[last:])
+            x, room = last, int(taken[0]) - 1 if len(taken) else row.width - last
+        text = _crowd(lane, levels[depth].members, slice(first, last), room)
+        canvas.put(row.x + x, row.y, text, inks.on(inks.BAR))
+
+
+def _path(outer: Sequence[str], name: str, room: int) -> str:
+    """With as many of the phases around it as fit."""
+    for first in range(len(outer)):
+        if width_of(text := WITHIN.join((*outer[first:], name))) <= room:
+            return text
+    return shorten_name(name, room) if room >= min(_SHORTEST_NAME, width_of(name)) else ""
+
+
+def _crowd(lane: PhaseLane, members: Indices, cells: slice, room: int) -> str:
+    """The names of ranges that are too short for bars, the longest in all first, and how many."""
+    totals = lane.busy[members, cells].sum(axis=1)
+    present = members[np.argsort(-totals)[: np.count_nonzero(totals)]].tolist()
+    counts = lane.starts[present[:3], cells].sum(axis=1).round().tolist()
+    names = [lane.names[index] for index in present[:3]]
+    counted = [
+        f"{name} ×{count:,.0f}" if count > 1 else name
+        for name, count in zip(names, counts, strict=True)
+    ]
+    for shown in range(len(names), 0, -1):
+        more = f" +{len(present) - shown}" if len(present) > shown else ""
+        for words in counted, names:
+            if width_of(text := ", ".join(words[:shown]) + more) <= room:
+                return text
+    return ""
