@@ -54,6 +54,9 @@ def test_a_chart_leaves_out_the_program_that_had_its_metric_before():
     assert "U second" in view.text
     assert "900 MiB" not in view.text
     assert "8MiB┐" in view.line("Device memory")
+    view.viewport.point_at(EPOCH + 21 * SECOND)
+    assert "U second" in view.press("left").text
+    assert view.line("Device memory").split()[3] == "-"
 
 
 def test_the_list_has_what_each_used_and_holds(faulty):

@@ -19,7 +19,8 @@ Figures = dict[str, Metric]
 
 def program_sections(scene: Scene) -> list[Section]:
     """Of programs that ran in view: the one that the table shows, then by their device memory."""
-    screen, catalogue = scene.screen, scene.state.catalogue
+    # Not as at the cursor, or charts would come and go as it moves.
+    screen, catalogue = scene.screen, scene.state_at_edge.catalogue
     owners = screen.memo.get("programs", (catalogue,), lambda: _by_owner(catalogue))
     if not (owners and screen.arrangement.allows(PROGRAMS)):
         return []
@@ -33,7 +34,7 @@ def program_sections(scene: Scene) -> list[Section]:
     def in_view(owner: Owner) -> bool:
         if life := lives.get(owner):
             return life.start_ns < end_ns and (life.end_ns or NEVER_NS) > start_ns
-        return any(metric.id in scene.state.values for metric in owners[owner].values())
+        return any(metric.id in scene.state_at_edge.values for metric in owners[owner].values())
 
     def is_picked(owner: Owner) -> bool:
         return any(picks.get(metric.id) for metric in owners[owner].values())

@@ -44,6 +44,11 @@ class Scene:
         return self.latest if instant_ns is None else self.timeline.state(instant_ns)
 
     @cached_property
+    def state_at_edge(self) -> HostState:
+        viewport = self.viewport
+        return self.state if viewport.cursor_ns is None else self.timeline.state(viewport.end_ns)
+
+    @cached_property
     def overlay(self) -> Overlay:
         return Overlay(self.timeline, self.viewport.window, self.screen.legend)
 
@@ -69,7 +74,11 @@ class Scene:
         self, metric: Metric, ink: Ink = inks.TEXT | inks.BOLD, value: float | None = None
     ) -> Span:
         """Measured, estimated, nominal, stale and missing values each look different."""
-        value = self.state.values.get(metric.id) if value is None else value
+        # At the cursor, a program's metric may still be that of an earlier program.
+        is_its_own = not metric.id.startswith("program.") or (
+            self.state.catalogue.get(metric.id) == metric
+        )
+        value = self.state.values.get(metric.id) if value is None and is_its_own else value
         text = format_value(value, metric.unit)
         if value is None:
             return text, inks.MUTED
