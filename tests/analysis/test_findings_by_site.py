@@ -41,8 +41,8 @@ def paused(story, from_ms, length_ms):
 def test_the_planted_leak_is_found_with_its_line_and_the_held_weights_are_not():
     (leak,) = (f for f in Study(faults.history()).findings if f.id == "memory_growth")
     assert (leak.site, leak.phases) == (SITES["leak"], ("train", "step"))
-    assert "train.py grew steadily, by 124 MiB in 15.5 s" in leak.message
-    assert "31 buffers more than it released, of 4.00 MiB" in said(leak)
+    assert "train.py grew steadily, by 128 MiB in 15.5 s" in leak.message
+    assert "32 buffers more than it released, of 4.00 MiB" in said(leak)
 
 
 def test_a_kernel_with_one_site_has_it_and_one_with_two_names_both():
@@ -147,7 +147,10 @@ def with_uploads(large_ms):
     story = work(Story(), 0, 1000)
     for at_ms in range(1000, 1050):
         story.run("write buffer", at_ms, 0.01, DEVICE, "weights", bytes=64)
-    story.run("write buffer", 1055, large_ms, DEVICE, "upload", bytes=256 * MIB)
+    done_ms = story.run("write buffer", 1055, large_ms, DEVICE, bytes=256 * MIB)
+    # It blocks, so it is counted in the poll that sees it return.
+    operation = faults.OPERATIONS["write buffer"].id
+    story.count(SITES["upload"], done_ms - 30, DEVICE, 1, 256 * MIB, operation=operation)
     return findings(history_from(work(story, 1055 + large_ms, 2055 + large_ms)))
 
 
@@ -158,6 +161,31 @@ def test_a_slow_transfer_is_named_with_its_own_line_though_kernels_take_longer()
         "One transfer of 256 MiB (write buffer) took 20% of the device's working time, at 537 MB/s."
     )
     assert with_uploads(100) == {}
+
+
+def test_lines_that_take_turns_are_told_apart_by_what_they_move():
+    story = Story()
+    for at_ms in range(0, 900, 30):
+        story.run("write buffer", at_ms, 1, DEVICE, bytes=MIB)
+        work(story, at_ms + 10, at_ms + 30).run("write buffer", at_ms + 1, 9, DEVICE, bytes=9 * MIB)
+    operation = faults.OPERATIONS["write buffer"].id
+    for site, size in ("weights", MIB), ("upload", 9 * MIB):
+        story.count(SITES[site], 0, DEVICE, 30, 30 * size, length_ms=871, operation=operation)
+    assert findings(history_from(story))["slow_transfer"].site == SITES["upload"]
+
+
+def test_a_failed_build_does_not_make_a_run_one_of_excerpts():
+    assert Study(faults.history()).launches.complete
+
+
+def test_a_kernel_that_is_nothing_beside_the_transfers_gets_no_finding():
+    run = Run().launch("write buffer", 10 * MS, 100).launch("a", 50_000, 100, jitter=0.6)
+    assert set(findings(run.history())) == {"transfers_dominate"}
+
+
+def test_a_burst_is_no_part_of_the_growth_that_follows_it():
+    finding = findings(history_from(holding(lambda step: 500 + step)))["memory_growth"]
+    assert "went from 500 MiB to 599 MiB" in said(finding)
 
 
 def test_a_transfer_that_dominates_is_said_once():
@@ -241,7 +269,7 @@ def test_growth_from_a_sample_of_stacks_is_called_an_estimate():
         story.count(UNSITED, step * 40 + 1, HOST, 1, MIB // 10)
     (finding,) = Study(history_from(story)).findings
     assert finding.site == SITES["leak"]
-    assert "by about 99.0 MiB" in finding.message
+    assert "by about 100 MiB" in finding.message
 
 
 def test_growth_with_no_site_is_judged_by_the_exact_total():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from glmon.analysis.kernels import Rows
 from glmon.analysis.readings import Floats, Integers
-from glmon.analysis.scope import Scope
+from glmon.analysis.scope import HOST_CALLS, Scope
 from glmon.model.events import EVENT_FIELDS, WIDE_BITS, Flag, Kind, Operation, Queue
 from glmon.model.timeline import Readings, Window
 
@@ -139,9 +139,11 @@ def _read(scope: Scope, operation: int | None, start_ns: int, end_ns: int, parts
     most = _MOST_KEPT // parts
     pieces = [_NONE]
     for chunk in _first_chunks(scope, start_ns, end_ns, _MOST_READ // parts):
-        chosen = (chunk["start_ns"] >= start_ns) & (
-            chunk["flags"] & (Flag.FAILED | Flag.SUMMARY).value == 0
-        )
+        # A build that failed took its time all the same.
+        sound = chunk["flags"] & Flag.FAILED.value == 0
+        sound |= scope.is_of_kind(chunk["operation"], *HOST_CALLS)
+        single = chunk["flags"] & Flag.SUMMARY.value == 0
+        chosen = (chunk["start_ns"] >= start_ns) & sound & single
         if operation is not None:
             chosen &= chunk["operation"] == operation
         pieces.append(chunk.compress(chosen))

@@ -41,6 +41,7 @@ class Frame:
 class Site:
     """Where in the user's own code a call was made. Counted by the calls that it stands for.
 
+    Its amount is the bytes that they moved.
     A native one is said first with only addresses, and again once they have been looked up.
     """
 

@@ -20,7 +20,7 @@ from glmon.analysis.launches import Launches, groups_of, read_launches, work_ite
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.readings import Integers
 from glmon.analysis.rebuilds import build_keys
-from glmon.analysis.scope import Scope
+from glmon.analysis.scope import DEVICE_WORK, Scope
 from glmon.model.calls import Site
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Kind, Operation, Timing
@@ -30,7 +30,8 @@ from glmon.model.quantities import short
 WORTH_SAYING_NS = 50 * MILLISECOND
 CACHE_MISSES = "cpu.cache_misses"
 _MOST_KERNELS = 8
-_LEAST_SHARE = 0.05
+#: Of the kernels' time, and of all the device's work.
+_LEAST_SHARE, _LEAST_SHARE_OF_WORK = 0.05, 0.01
 _MOST_SETS = 8
 #: Global sizes this close are one problem, padded to different work-group sizes.
 _PADDING = 1.1
@@ -105,7 +106,11 @@ class Clues:
 
     def main_kernels(self) -> list[OperationStats]:
         """Those that take enough of the time to be worth a reader's attention."""
-        least_ns = max(_LEAST_SHARE * self.running_ns(Kind.KERNEL), 1)
+        least_ns = max(
+            _LEAST_SHARE * self.running_ns(Kind.KERNEL),
+            _LEAST_SHARE_OF_WORK * self.running_ns(*DEVICE_WORK),
+            1,
+        )
         # Id 0 is many kernels under one name.
         return [
             item

@@ -175,12 +175,21 @@ def _growth(scope: Scope, pid: int, rows: Rows, held: int, kernels: Rows) -> _Gr
         phases = phases_of(scope, latter, latter["amount"])
         edges_ns = _edges(scope, pid, _in_phases(scope, kernels, phases), start_ns, peak_ns)
         if edges_ns is not None and _is_steady(level, edges_ns, start_ns, peak_ns):
-            ends_ns = np.array([edges_ns[0], peak_ns])
-            objects = round(np.diff(level.at(ends_ns, level.objects))[0])
+            begun = _beginning(level, int(edges_ns[0]), start_ns)
+            objects = int(level.objects[level.bytes.argmax()] - level.objects[begun])
             if max(objects, len(latter)) >= _FEWEST:
-                from_bytes = float(level.at(ends_ns, level.bytes)[0])
-                return _Growth(int(edges_ns[0]), peak_ns, from_bytes, peak, objects, phases)
+                begun_ns = min(int(level.times_ns[begun]) + 1, peak_ns - 1)
+                return _Growth(begun_ns, peak_ns, float(level.bytes[begun]), peak, objects, phases)
     return None
+
+
+def _beginning(level: _Level, worked_ns: int, start_ns: int) -> int:
+    """An index whose level is exact. A burst before the work began is no part of the growth."""
+    before = int(level.times_ns.searchsorted(start_ns)) - 1
+    after = int(level.times_ns.searchsorted(worked_ns))
+    early = level.at(np.array([worked_ns]), level.bytes)[0] - level.bytes[before]
+    is_burst = early > (level.bytes.max() - level.bytes[before]) / 3
+    return after if is_burst and after < level.bytes.argmax() else before
 
 
 def _is_steady(level: _Level, edges_ns: Integers, start_ns: int, peak_ns: int) -> bool:

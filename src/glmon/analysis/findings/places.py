@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from glmon.analysis.findings.paces import union_of
 from glmon.analysis.kernels import Rows
 from glmon.analysis.launches import enqueued_ns, pids_of
-from glmon.analysis.readings import amount_within, lengths_ns
+from glmon.analysis.readings import Integers, amount_within, lengths_ns
 from glmon.analysis.scope import Scope
 from glmon.analysis.sites import SiteShare, counted, place_of, sites_by_operation
 from glmon.model.calls import Frame, Site
@@ -63,24 +62,42 @@ def place_of_events(scope: Scope, events: Rows, weights: NDArray[np.number]) -> 
     place = place_of_calls(scope, events, weights)
     if not place.evidence:
         return place
-    at_ns = enqueued_ns(events)
-    limits = int(at_ns.min()) - _SLACK_NS, int(at_ns.max()) + _SLACK_NS
+    from_ns, to_ns = _call_times(scope, events)
+    limits = int(from_ns.min()), int(to_ns.max())
     chunks = [_site_counts(scope, events, c) for c in scope.timeline.counts_over_time(*limits)]
     counts = np.concatenate([scope.counts[:0], *chunks])
+    choices = [counts]
+    if scope.is_of_kind(events["operation"], Kind.TRANSFER).all() and events["bytes"].all():
+        # Lines that take turns are told apart by what they move.
+        least, most = int(events["bytes"].min()), int(events["bytes"].max())
+        each = counts["amount"] / np.maximum(counts["number"], 1)
+        alike, enough = (each >= least) & (each <= most), counts["amount"] >= least
+        choices = [counts[alike], counts[enough], counts]
+    for choice in choices:
+        if site := _called_then(scope, choice, events, weights):
+            return Place(site, place.phases)
+    return place
+
+
+def _called_then(
+    scope: Scope, counts: Rows, events: Rows, weights: NDArray[np.number]
+) -> Site | None:
+    """The only site of these that was being called when most of the events were enqueued."""
+    times_ns = _call_times(scope, events)
     sites: dict[Frame, Site] = {}
     possible: dict[Frame, NDArray[np.bool_]] = {}
     for site, its in counted(Site, scope.timeline.subjects, counts):
         sites.setdefault(place_of(site), site)
         for operation in np.unique(its["operation"]).tolist():
-            during = _during(its[its["operation"] == operation], at_ns)
+            during = _during(its[its["operation"] == operation], *times_ns)
             mask = possible.setdefault(place_of(site), np.zeros(len(events), bool))
             mask |= during & (events["operation"] == operation)
     alone = sum(possible.values(), np.zeros(len(events), int)) == 1
-    votes = Counter({frame: float(weights[mask & alone].sum()) for frame, mask in possible.items()})
-    for frame, vote in votes.most_common(1):
-        if vote >= NEARLY_ALL * weights[alone].sum() and weights[alone].sum() >= weights.sum() / 2:
-            return Place(sites[frame], place.phases)
-    return place
+    if weights[alone].sum() >= weights.sum() / 2:
+        for frame, mask in possible.items():
+            if weights[mask & alone].sum() >= NEARLY_ALL * weights[alone].sum():
+                return sites[frame]
+    return None
 
 
 def phases_of(scope: Scope, rows: Rows, weights: NDArray[np.number]) -> tuple[str, ...]:
@@ -128,6 +145,13 @@ def _are_most_calls(scope: Scope, rows: Rows) -> bool:
     )
 
 
-def _during(counts: Rows, at_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
-    begun = np.sort(counts["start_ns"]).searchsorted(at_ns + _SLACK_NS, "right")
-    return begun > np.sort(counts["end_ns"]).searchsorted(at_ns - _SLACK_NS)
+def _call_times(scope: Scope, events: Rows) -> tuple[Integers, Integers]:
+    """When each one's call can have been counted. A transfer that blocks is, once it is done."""
+    at_ns = enqueued_ns(events)
+    may_block = scope.is_of_kind(events["operation"], Kind.TRANSFER)
+    return at_ns - _SLACK_NS, np.where(may_block, events["end_ns"], at_ns) + _SLACK_NS
+
+
+def _during(counts: Rows, from_ns: Integers, to_ns: Integers) -> NDArray[np.bool_]:
+    begun = np.sort(counts["start_ns"]).searchsorted(to_ns, "right")
+    return begun > np.sort(counts["end_ns"]).searchsorted(from_ns)

@@ -38,7 +38,7 @@ CallSite calls_begin(Tally *tally, bool blocks, int64_t start_ns)
     return site;
 }
 
-void calls_count(const Tally *tally, CallSite site, int64_t start_ns)
+void calls_count(const Tally *tally, CallSite site, uint64_t bytes, int64_t start_ns)
 {
     if (!site.weight)
         return;
@@ -46,7 +46,7 @@ void calls_count(const Tally *tally, CallSite site, int64_t start_ns)
                           .operation = tally->operation,
                           .lane = tally->lane,
                           .site = site.number};
-    counters_count(counters_for(&fields, NULL), site.weight, 0, start_ns);
+    counters_count(counters_for(&fields, NULL), site.weight, site.weight * bytes, start_ns);
 }
 
 void calls_forget(void)

@@ -24,6 +24,6 @@ static inline void calls_end(const Tally *tally, uint32_t site, int64_t end_ns)
     calls_latest.end_ns = end_ns;
 }
 
-// Adds a call that was drawn to its site's count.
-void calls_count(const Tally *tally, CallSite site, int64_t start_ns);
+// Adds a call that was drawn to its site's count, with the bytes that it moves.
+void calls_count(const Tally *tally, CallSite site, uint64_t bytes, int64_t start_ns);
 void calls_forget(void);

@@ -133,7 +133,7 @@ static void end_host_call(Kind kind, const char *label, RingEvent record)
     if (!tally)
         return;
     CallSite site = calls_begin(tally, true, record.start);
-    calls_count(tally, site, record.start);
+    calls_count(tally, site, 0, record.start);
     calls_end(tally, site.number, record.end);
     record_host(tally, record);
 }
@@ -353,8 +353,9 @@ static void allow_repeats(const Command *command)
 static void count(Command *command, void *programs_event)
 {
     Lane *lane = command->lane;
-    operations_count(command->tally, ring_event_bytes(&command->record));
-    calls_count(command->tally, command->site, command->record.enqueued_ns);
+    uint64_t bytes = ring_event_bytes(&command->record);
+    operations_count(command->tally, bytes);
+    calls_count(command->tally, command->site, bytes, command->record.enqueued_ns);
     lanes_count_command(lane, command->record.enqueued_ns);
     lane->last_event = programs_event;
     if (programs_event)
@@ -380,7 +381,7 @@ void tracer_end_command(Command *command, bool taken, void *programs_event)
     calls_end(command->tally, command->site.number, MAX(returned_ns, command->record.enqueued_ns));
     Tally *waiting = taken && command->blocking ? host_tally(WAIT, "blocking transfer") : NULL;
     if (waiting) {
-        calls_count(waiting, command->site, command->record.enqueued_ns);
+        calls_count(waiting, command->site, 0, command->record.enqueued_ns);
         record_host(waiting, (RingEvent){.start = command->record.enqueued_ns, .end = returned_ns});
     }
     if (command->blocking)
