@@ -126,17 +126,15 @@ def test_what_was_released_is_not_held():
     assert scope.held_by(LIFE) == []
 
 
-def test_what_has_no_site_goes_to_sites_with_many_objects_of_its_size_and_still_adds_up():
-    kinds = [Allocation(10 + site, "buffer", site) for site in (NO_SITE, 1, 2, 3)]
-    held = [count(10, 1001, 1001_000), count(11, 60, 60_000), count(12, 30, 30_000)]
-    found = told([*map(line, (1, 2, 3)), *kinds], [*held, count(13, 2, 9 * MIB)]).held_by(LIFE)
-    assert [(each.site.id, each.estimated) for each in found] == [(3, False), (1, True), (2, True)]
-    assert found[1].bytes == pytest.approx(2 * found[2].bytes, abs=2)
-    assert sum(each.objects for each in found) == 1093
-    assert sum(each.bytes for each in found) == 9 * MIB + 1091_000
+def test_a_site_is_an_estimate_if_any_of_what_it_holds_was_sampled():
+    exact, sampled = Allocation(10, "buffer", 1), Allocation(11, "buffer", 1, estimated=True)
+    counts = [count(10, 2, 200), count(11, 64, 6400)]
+    for more, expected in ([], (6600, True)), ([count(11, -64, -6400)], (200, False)):
+        (held,) = told([line(1), exact, sampled], counts + more).held_by(LIFE)
+        assert (held.bytes, held.estimated) == expected
 
 
-def test_what_no_site_can_account_for_stays_without_one():
+def test_what_has_no_site_is_held_too():
     kinds = [Allocation(10, "buffer"), Allocation(11, "buffer", 1)]
     found = told([line(1), *kinds], [count(10, 50, 5000), count(11, 1, 100)]).held_by(LIFE)
     assert [(each.site, each.bytes, each.estimated) for each in found] == [

@@ -202,19 +202,29 @@ def test_what_is_held_is_given_by_site_and_not_called_a_leak():
     assert "of device memory when last seen" in summary(history_of(faults.batches()[:9]))
 
 
-def test_estimated_holdings_are_marked_and_all_that_is_held_is_accounted_for():
+def test_estimated_holdings_are_marked_and_their_total_is_exact():
     site = faults.SITES["leak"]
-    sampled, rest = Allocation(2, "SVM", site.id), Allocation(3, "SVM")
-    life = replace(LIFE, device_bytes=1000 * MIB)
-    history = told(
-        [life, site, sampled, rest], [count(sampled, 50, 50 * MIB), count(rest, 750, 750 * MIB)]
-    )
+    sampled, excess = Allocation(2, "SVM", site.id, estimated=True), Allocation(3, "SVM")
+    counts = count(sampled, 800, 800 * MIB), count(excess, -10, -10 * MIB)
+    history = told([replace(LIFE, device_bytes=790 * MIB), site, sampled, excess], counts)
     text = summary(history)
-    assert "~800 MiB in ~800 SVM blocks from train.py:70 in step; 200 MiB from an unknown" in text
-    assert "~ includes a share" in text
-    (program,) = as_json(history)["programs"]
-    held = [(each["bytes"], each["objects"], each["estimated"]) for each in program["held"]]
-    assert held == [(800 * MIB, 800, True), (200 * MIB, None, False)]
+    assert "held 790 MiB of device memory until it ended: ~800 SVM blocks from train.py:70" in text
+    assert "~ is from a sample" in text
+    assert "held 790 MiB of device memory at the end" in report(history, None, EPOCH + MS)
+    (held,) = as_json(history)["programs"][0]["held"]
+    assert (held["bytes"], held["objects"], held["estimated"]) == (800 * MIB, 800, True)
+
+
+def test_what_was_allocated_before_the_file_began_is_held_from_an_unknown_site():
+    life = replace(LIFE, device_bytes=9 * MIB)
+    history = told([life, faults.SITES["leak"], faults.LEAK], [count(faults.LEAK, 1, MIB)])
+    assert "8.00 MiB from an unknown site; 1.00 MiB in 1 buffer from train.py" in summary(history)
+
+
+def test_a_phase_has_only_its_own_failures_and_allocations():
+    text = words(traced_lines(RunView(HISTORY, phase="step")))
+    assert "held 128 MiB of the phase's device memory until it ended: 32 buffers from" in text
+    assert re.findall(r"cl\w+(?= failed)", text) == ["clEnqueueNDRangeKernel"]
 
 
 def test_builds_are_beneath_their_kernels_name():
@@ -266,7 +276,8 @@ def test_a_tuners_builds_fold_to_the_fastest_and_those_with_the_most_time():
     )
     text = summary(history)
     assert (
-        "a has 96 builds. In all: global 64, work-group auto. They differ in their source." in text
+        "a has 96 builds. Each has: global 64, work-group auto. They differ in their source."
+        in text
     )
     assert list(map(int, re.findall(r"\b\d{8}\b", text))) == [1, 2, 3, 94, 95, 96]
     assert "(90 more) 90 43.6 ms 485 µs" in text

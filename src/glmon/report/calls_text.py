@@ -123,7 +123,7 @@ def _builds(kernel: Operation, rows: Sequence[BuildRow], *, every: bool) -> list
     alike = [f"{c.heading.lower()} {c.text(rows[0], PLAIN)}" for c in facts if c not in varying]
     sentences = (
         f"{builds.builds_title(short(kernel.name), len(rows))}.",
-        f"In all: {', '.join(alike)}." if alike else "",
+        f"Each has: {', '.join(alike)}." if alike else "",
         builds.alike_options(clipped(common, TABLE_WIDTH), own),
     )
     return [*paragraphs([" ".join(filter(None, sentences))]), *lines]

@@ -69,9 +69,8 @@ def failure_sentence(view: RunView, failed: FailedCalls) -> str:
 
 def failure_time(view: RunView, failed: FailedCalls) -> str:
     """As --from and --to take it."""
-    if failed.first_ns == failed.last_ns:
-        return view.moment(failed.first_ns)
-    return view.between(failed.first_ns, failed.last_ns)
+    first, last = map(view.moment, (failed.first_ns, failed.last_ns))
+    return first if first == last else view.between(failed.first_ns, failed.last_ns)
 
 
 def error_name(failure: Failure) -> str:

@@ -11,9 +11,7 @@ from glmon.report.programs import ProgramRow
 from glmon.report.sites import nested
 
 NO_SITE = "an unknown site"
-ESTIMATE_NOTE = (
-    f"{PLAIN.mark} includes a share of what was allocated too fast for each call's site to be kept."
-)
+ESTIMATE_NOTE = f"{PLAIN.mark} is from a sample: it allocated too fast for every site to be taken."
 HELD_NOTE = "Memory that a program holds until it ends is no leak unless it keeps growing."
 #: A sentence names a site after the first if it has this share of the bytes.
 _LEAST_SHARE = 0.05

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmon.analysis import sites
 from glmon.analysis.device_memory import Holding, holdings
 from glmon.analysis.kernels import Rows, total_ns
-from glmon.analysis.sites import site_of
 from glmon.analysis.study import Study
 from glmon.model.batch import Outcome
-from glmon.model.calls import Life, Site
+from glmon.model.calls import Allocation, Life, Site
 from glmon.model.endings import signal_name
 from glmon.model.events import NEVER_NS, Kind
 from glmon.model.quantities import UNKNOWN, counted, format_duration, short
+from glmon.model.timeline import Timeline
 from glmon.report.columns import Notation, ReportColumn, format_bytes
 
 _MOST_ROWS = 8
@@ -47,6 +48,8 @@ class ProgramRow:
     kernels: KernelTime | None = None
     #: The largest first. One with no kind is what the recording has no allocations of.
     held: tuple[Holding, ...] = ()
+    #: Exact, also where those are estimates.
+    held_bytes: int | None = None
     #: Whether the range ends before what is last known of it.
     outlasts_range: bool = False
     #: Whether `held` is only what was allocated in one phase.
@@ -72,11 +75,6 @@ class ProgramRow:
         if self.exit_status is not None:
             return f"status {self.exit_status}"
         return "unknown" if self.has_ended or (self.outcome and self.outcome.loss) else "running"
-
-    @property
-    def held_bytes(self) -> int | None:
-        known = self.held or (self.life and self.life.device_bytes is not None)
-        return sum(each.bytes for each in self.held) if known else None
 
     @property
     def held_when(self) -> str:
@@ -105,13 +103,8 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
     some_forgotten = sum(map(len, timings)) < len(kernels)
     rows = []
     for life, timed, its in zip(lives, timings, counts, strict=True):
-        held = holdings(timeline, its, np.unique(its["queue"]).tolist())
         outlasts = (scope.limits[1] or NEVER_NS) < min(life.end_ns or NEVER_NS, scope.last_ns)
-        rest = (life.device_bytes or 0) - sum(each.bytes for each in held)
-        if rest > 0 and not outlasts and scope.phase is None:
-            held = sorted(
-                [*held, Holding("", None, 0, rest, False, (), ())], key=lambda h: -h.bytes
-            )
+        held, held_bytes = _held(timeline, life, its, whole=not outlasts and scope.phase is None)
         rows.append(
             ProgramRow(
                 life.name,
@@ -119,10 +112,11 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
                 life,
                 exit_status=life.exit_status,
                 signal=life.signal,
-                crash_site=site_of(timeline.subjects, life.crash_site),
-                unfinished_site=site_of(timeline.subjects, life.unfinished_site),
+                crash_site=sites.site_of(timeline.subjects, life.crash_site),
+                unfinished_site=sites.site_of(timeline.subjects, life.unfinished_site),
                 kernels=_kernel_time(timed, all_ns) if len(timed) or not some_forgotten else None,
-                held=tuple(held),
+                held=held,
+                held_bytes=held_bytes,
                 outlasts_range=outlasts,
                 in_phase=scope.phase is not None,
             )
@@ -130,6 +124,22 @@ def program_rows(scope: Study, outcome: Outcome | None) -> list[ProgramRow]:
     if outcome:
         rows.insert(0, _with(outcome, rows.pop(0) if first else ProgramRow(outcome.name, None)))
     return rows
+
+
+def _held(
+    timeline: Timeline, life: Life, counts: Rows, *, whole: bool
+) -> tuple[tuple[Holding, ...], int | None]:
+    """By site, and in all. `whole` says that no range or phase has cut its counts short."""
+    held = holdings(timeline, counts, np.unique(counts["queue"]).tolist())
+    allocations = sites.counted(Allocation, timeline.subjects, counts)
+    counted_bytes = max(sum(int(its["amount"].sum()) for _, its in allocations), 0)
+    if life.device_bytes is None or not whole:
+        return tuple(held), counted_bytes if held or life.device_bytes is not None else None
+    # A later file of a rotation lacks the earlier allocations.
+    if (rest := life.device_bytes - sum(each.bytes for each in held)) > 0:
+        held.append(Holding("", None, 0, rest, False, (), ()))
+    held.sort(key=lambda each: -each.bytes)
+    return tuple(held) if life.device_bytes else (), life.device_bytes
 
 
 def _kernel_time(durations: Rows, all_ns: float) -> KernelTime:
