@@ -43,7 +43,10 @@ def program_notes(view: RunView, most: int) -> list[str]:
 def _left_unfinished(rows: Sequence[ProgramRow]) -> list[str]:
     """A sentence for those that ended in some other way before a command did."""
     left = [row for row in rows if _unfinished(row) and not _stopped_short(row)]
-    return [f"{named(its)} ended early. {_unfinished(its[0])}" for its in _alike(left)]
+    return [
+        f"{named(its)} ended with commands unfinished. {_unfinished(its[0])}"
+        for its in _alike(left)
+    ]
 
 
 def crash_sentence(alike: Sequence[ProgramRow]) -> str:
