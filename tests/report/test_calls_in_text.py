@@ -318,6 +318,13 @@ def test_the_outcome_has_the_last_word_if_it_knows(seen, outcome, ending, lead):
     assert summary(history).startswith(f"demo (pid 77) {lead}" if lead else "In 1.00 s")
 
 
+def test_the_metrics_of_single_programs_are_left_to_the_json():
+    history = history_of(faults.with_program_metrics(faults.batches()))
+    assert "--json also has 6 metrics of single programs." in report(history)
+    assert "program.1" not in report(history)
+    assert as_json(history)["metrics"]["program.1.device_memory"]["max"] == 128 * MIB
+
+
 def test_a_shell_under_glmon_run_stays_first_with_its_figures_unknown():
     history = told([replace(LIFE, unfinished="a")], outcome=Outcome("sh", 70, 0))
     shell, demo = as_json(history)["programs"]

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from glmon.analysis.study import Origin
 from glmon.model.metrics import ONE_CPU
-from glmon.model.quantities import format_energy
+from glmon.model.program_metrics import PROGRAM_METRIC
+from glmon.model.quantities import counted, format_energy
 from glmon.model.text import printable
 from glmon.report.missing import Same, group_missing
 from glmon.report.summary import traced_lines
@@ -62,6 +63,8 @@ def _metrics(view: RunView) -> list[str]:
     lines = table([("Metric", "Min", "Mean", "Max", "Samples", energy), *rows])
     if hidden:
         lines.append(f"--json also has {len(hidden)} metrics of single CPUs.")
+    if of_programs := sum(map(bool, map(PROGRAM_METRIC.match, view.summaries))):
+        lines.append(f"--json also has {counted(of_programs, 'metric')} of single programs.")
     return lines
 
 
