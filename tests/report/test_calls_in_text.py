@@ -172,12 +172,13 @@ def test_with_no_room_beside_the_kernels_those_of_one_site_share_a_line():
     site = Site(5, Frame("/a/" + "名前" * 40 + ".py", 31, "step"))
     history = told(
         [LIFE, site],
-        [count(site, operation=n) for n in range(6)],
+        [count(site, operation=n) for n in range(5)],
         [event(n * 9 * MS, (9 - n) * MS, operation=n) for n in range(6)],
         names=names,
     )
     assert re.search(
-        r"Kernel Called from \(sampled\) r_0_\S+ and 5 more 名前\S+…:31", summary(history)
+        r"Kernel Called from \(sampled\) r_5_\S+ - \(the other 5 named above\) 名前\S+…:31",
+        summary(history),
     )
     assert_fits(history)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from glmon.analysis.failures import FailedCalls
 from glmon.model.events import Operation
-from glmon.model.quantities import counted, listed, short
+from glmon.model.quantities import UNKNOWN, counted, listed, short
 from glmon.report import builds, faults, held, programs
 from glmon.report.builds import BuildRow
 from glmon.report.columns import PLAIN, ReportColumn, cells, format_bytes
@@ -30,6 +31,7 @@ _MOST_IN_WHOLE, _MOST_HOLDINGS = 8, 10
 #: With less room than this beside a table, a column that needs more goes under it.
 _LEAST_ROOM = 36
 _LONGEST_LABEL = 44
+_FEWEST_ALIKE = 3
 _QUOTED = "  | "
 
 
@@ -77,12 +79,22 @@ def with_sites(
         yield beside(lines, [[CALLED_FROM], *sites])
         return
     yield list(lines)
-    names: dict[tuple[str, ...], list[str]] = {}
-    for operation, its in zip(operations, shares, strict=True):
-        if operation and its:
-            found = site_lines(its, TABLE_WIDTH - _LONGEST_LABEL - 2)
-            names.setdefault(tuple(found), []).append(operation.name)
-    yield beside([heading, *map(_label, names.values())], [[CALLED_FROM], *names])
+    yield _sites_alone(view, heading, [each for each in operations if each])
+
+
+def _sites_alone(view: RunView, heading: str, operations: Sequence[Operation]) -> list[str]:
+    """Under a framework, most kernels come from one line, so the most alike share the last row."""
+    room = TABLE_WIDTH - _LONGEST_LABEL - 2
+    rows = [
+        (clipped(o.name, _LONGEST_LABEL), tuple(site_lines(view.sites.get(o.id, []), room)))
+        for o in operations
+    ]
+    ((usual, alike),) = Counter(sites for _, sites in rows).most_common(1)
+    if alike >= _FEWEST_ALIKE:
+        rows = [row for row in rows if row[1] != usual]
+        rows.append((f"({'the other' if rows else 'all'} {alike} named above)", usual))
+    column = [[CALLED_FROM], *(sites or [UNKNOWN] for _, sites in rows)]
+    return beside([heading, *(name for name, _ in rows)], column)
 
 
 def _label(names: Sequence[str]) -> str:
