@@ -66,6 +66,7 @@ def look(monkeypatch):
 def test_it_is_pointed_out_without_its_arguments_until_it_ends(start, look):
     assert look() == ""
     process = start(LOAD_DRIVER, words=["--password=secret"])
+    assert look() == "", "it might have been one of the many that last only a moment"
     assert look() == f"{os.path.basename(sys.executable)} (pid {process.pid}) {REMEDY}"
     process.kill()
     process.wait()
@@ -95,7 +96,7 @@ def test_many_are_counted(start, look):
 def test_an_old_process_costs_little_and_is_still_found(start, look, monkeypatch):
     process, read, listed = start("pass"), [], []
     # Other tests' processes come and go.
-    names = [str(process.pid), *(str(start("pass").pid) for _ in range(11))]
+    names = [str(process.pid), *(str(start("pass").pid) for _ in range(7))]
     monkeypatch.setattr(os, "listdir", lambda _: names)
     assert {look() for _ in range(20)} == {""}
     read_file, libraries_of = bystanders.read_file, bystanders.libraries_of

@@ -1,8 +1,8 @@
 """Finds this user's processes that have loaded a driver and no tracer.
 
 An idle monitor runs this all day, so it reads little. /proc is listed only once a process or
-thread has been started. A new process is looked at a few times, and then waits its turn among all
-the old ones. A look reads the size of its libraries, and their list only if that has changed.
+thread has been started. A new process that lasts is looked at a few times, and then waits its turn
+among the old ones. A look reads the size of its libraries, and their list only if that has changed.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ from glmon.trace.folder import TAG_VARIABLE, file_tag
 
 #: A little under the time for which an idle collector sleeps.
 _ROUND_NS = 1900 * MILLISECOND
-#: A process is looked at when it is first seen, and this many rounds later.
-_EARLY_ROUNDS = frozenset((0, 1, 2, 4, 8, 16))
-_OLD_ONES_A_ROUND = 6
+#: A process is looked at this many rounds after its first look.
+_EARLY_ROUNDS = frozenset((0, 1, 3, 7, 15))
+_OLD_ONES_A_ROUND = 4
 #: Of this thread's CPU time. It spreads out the first look at a desktop's hundreds of processes.
 _MOST_WORK_NS = 30 * MILLISECOND
 #: Some sandboxes do not tell the last pid.
@@ -60,6 +60,7 @@ class BystanderWatch:
 
     def __init__(self, tag: str | None, now_ns: Callable[[], int] = boot_ns) -> None:
         self._tag, self._now_ns = tag, now_ns
+        self._folder = folder_for(os.environ)
         self._next_round_ns = self._next_listing_ns = 0
         self._last_pid = ""
         self._listed: set[str] = set()
@@ -75,8 +76,10 @@ class BystanderWatch:
             return
         self._next_round_ns = now_ns + _ROUND_NS
         deadline_ns = time.thread_time_ns() + _MOST_WORK_NS
-        self._meet_new_processes(now_ns)
-        young, self._young = self._young, []
+        is_first, new = not self._listed, self._new_processes(now_ns)
+        young = [p for p in self._young if str(p.pid) in self._listed or p.pid in self._found]
+        # Most processes end within a round, and so cost nothing.
+        young, self._young = (new, []) if is_first else (young, new)
         for process in young:
             is_found = process.pid in self._found
             if is_found or time.thread_time_ns() < deadline_ns:
@@ -103,22 +106,21 @@ class BystanderWatch:
                 said.append(f"{_listing(names)} {verb} {api.TITLE} untraced: {remedy}")
         return said
 
-    def _meet_new_processes(self, now_ns: int) -> None:
+    def _new_processes(self, now_ns: int) -> list[_Watched]:
         try:
             last_pid = read_file("", "loadavg").split()[-1]
         except (OSError, IndexError):
             last_pid = ""
         is_told = last_pid not in ("", "0")
         if last_pid == self._last_pid and (is_told or now_ns < self._next_listing_ns):
-            return
+            return []
         self._last_pid, self._next_listing_ns = last_pid, now_ns + _LIST_AT_LEAST_EVERY_NS
         try:
             known, self._listed = self._listed, set(os.listdir("/proc"))
         except OSError:
-            return
+            return []
         new = sorted(map(int, filter(str.isdigit, self._listed - known)), reverse=True)
-        left = (p for p in self._young if str(p.pid) in self._listed or p.pid in self._found)
-        self._young = [*map(_Watched, new), *left]
+        return list(map(_Watched, new))
 
     def _keep(self, process: _Watched) -> None:
         is_old = process.rounds > max(_EARLY_ROUNDS) and process.pid not in self._found
@@ -136,11 +138,13 @@ class BystanderWatch:
                 raise ProcessLookupError
             size = "".join(_LIBRARY_SIZE.findall(status))
             if not size or size != process.library_size:
-                process.library_size = size
-                found = self._judge(pid)
+                process.library_size, environ = size, variables_of(pid)
+                is_in_view = self._is_in_view(environ)
+                found = self._judge(pid, environ) if is_in_view else None
                 self._found.pop(pid, None)
                 if found:
                     self._found[pid] = found
+                return is_in_view
         except OSError:
             # What a run has missed stays missed.
             if not self._tag or len(self._found) > _MOST_KEPT_OF_A_RUN:
@@ -148,10 +152,7 @@ class BystanderWatch:
             return False
         return True
 
-    def _judge(self, pid: int) -> _Bystander | None:
-        environ = variables_of(pid)
-        if not self._is_in_view(environ):
-            return None
+    def _judge(self, pid: int, environ: Mapping[str, str]) -> _Bystander | None:
         files = libraries_of(pid)
         api = next((api for api in APIS.values() if api.runs_untraced(files)), None)
         if api is None or any(map(_OWN_HELPER.fullmatch, words := words_of(pid))):
@@ -165,7 +166,7 @@ class BystanderWatch:
     def _is_in_view(self, environ: Mapping[str, str]) -> bool:
         if self._tag:
             return file_tag(environ.get(TAG_VARIABLE, "")) == self._tag
-        return folder_for(environ) == folder_for(os.environ)
+        return folder_for(environ) == self._folder
 
 
 def _listing(names: list[str]) -> str:
