@@ -72,7 +72,22 @@ def test_no_kernel_was_enqueued(program, fake, scenario, ending):
 
 
 def test_a_kernel_that_the_driver_refused_was_not_enqueued(program, pocl):
-    assert "no command was enqueued" in run_traced([program, "bad_calls"], pocl).notice
+    notice = run_traced([program, "bad_calls"], pocl).notice
+    assert "no command was enqueued, and a call to clEnqueueNDRangeKernel had failed" in notice
+
+
+def test_a_failed_build_is_named_before_other_failures_and_other_processes(program, pocl):
+    script = """
+import contextlib, pyopencl as cl
+context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+with contextlib.suppress(cl.Error):
+    cl.Buffer(context, cl.mem_flags.READ_WRITE, 1 << 60)
+with contextlib.suppress(cl.Error):
+    cl.Program(context, "kernel void k() { unknown; }").build()
+"""
+    command = ["sh", "-c", '"$0" -c "$1"; "$2" only_queue', sys.executable, script, program]
+    ending = "loaded OpenCL, but no command was enqueued, and a call to clBuildProgram had failed"
+    assert run_traced(command, pocl).notice.endswith(ending)
 
 
 def test_the_process_that_got_furthest_explains_a_run(program, fake):

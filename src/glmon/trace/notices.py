@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from glmon.model.clock import SECOND, boot_ns
 from glmon.model.events import Kind
 from glmon.model.quantities import counted
+from glmon.model.text import printable
 from glmon.trace.folder import RingFolder, Room
+from glmon.trace.ring.definitions import CounterFlag, Counts, Definitions
 from glmon.trace.ring.reader import Fact
 
 if TYPE_CHECKING:
@@ -28,7 +30,8 @@ class Notices:
         #: The latest sentence on each topic, and when it was last true.
         self._topics: dict[str, tuple[str, int]] = {}
         #: Why the process that got furthest has shown no kernel, and how far that was.
-        self._silence = (0, "")
+        #: One that met a failure comes first.
+        self._silence = ((False, 0), "")
         self._watch: UntracedWatch | None = None
         self._bystanders: BystanderWatch | None = None
 
@@ -49,11 +52,13 @@ class Notices:
         if Kind.KERNEL in follower.kinds:
             self.kernel_seen = True
             return
-        silence = _explain_silence(follower)
+        stage, sentence = _explain_silence(follower)
+        if call := _telling_failure(follower.ring.definitions):
+            sentence += f", and a call to {call} had failed"
         if self._tag is None:
-            self._say("silence", silence[1])
-        elif silence[0] >= self._silence[0]:
-            self._silence = silence
+            self._say("silence", sentence)
+        elif (progress := (bool(call), stage)) >= self._silence[0]:
+            self._silence = progress, sentence
 
     def no_room(self, who: str, alive: bool) -> None:
         if alive:
@@ -113,6 +118,17 @@ class Notices:
 
     def _say(self, topic: str, sentence: str) -> None:
         self._topics[topic] = sentence, boot_ns()
+
+
+def _telling_failure(definitions: Definitions) -> str:
+    """The first call that failed with a log, as a build does; or else the first that failed."""
+    failures = [
+        (counter.text + bytes(3)).split(b"\0")
+        for counter in definitions.counters
+        if counter.type == Counts.FAILURE and not counter.flags & CounterFlag.PROBING
+    ]
+    calls = [call for call, _, _, log, *_ in failures if log] + [call for call, *_ in failures]
+    return printable(calls[0], 100) if calls else ""
 
 
 def _explain_silence(follower: RingFollower) -> tuple[int, str]:
