@@ -48,8 +48,9 @@ and the metric's label names the program and its pid.
 - A program takes a slot at its first sample, so one that ends sooner has no values. The report's
   list of programs still has its totals.
 - A new program gets the slot that has been free longest. If none is free, it waits for one.
-- If a slot had several programs in a report's range, its metrics are labelled "Several programs".
-  `glmon diff` pairs programs by name, as in `program.train.py.cpu`, and leaves out a slot or a name
+- Exports name these metrics by id. `glmon report --json` gives each id's `program`, or null if
+  several had the slot in the report's range.
+- `glmon diff` pairs programs by name, as in `program.train.py.cpu`, and leaves out a slot or a name
   that several had.
 - A program in another container than glmon's has only `device_memory`.
 - `glmon stream` and `glmon doctor` read no traced programs, and have none of these.

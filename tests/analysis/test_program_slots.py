@@ -10,6 +10,7 @@ from glmon.model.clock import SECOND
 from glmon.model.program_metrics import Owner, owner_of, program_metric
 from glmon.report.view import RunView
 from tests.support.recordings import record
+from tests.support.reports import json_of
 from tests.support.scenes import EPOCH, history_of
 from tests.support.slots import slot_batches
 
@@ -42,6 +43,12 @@ def reused(request, tmp_path_factory):
 def test_the_report_labels_a_slot_by_who_had_it_in_the_range(reused, seconds, labels):
     view = RunView(reused, *(None if s is None else EPOCH + int(s * SECOND) for s in seconds))
     assert [row.metric.label for row in view.metrics if row.metric.id != "cpu.load"] == labels
+
+
+def test_json_names_a_slots_program_only_if_it_had_one(reused):
+    metrics = json_of(RunView(reused))["metrics"]
+    assert metrics["program.0.cpu"]["program"] is None
+    assert metrics["program.1.cpu"]["program"] == {"name": "steady", "pid": 3}
 
 
 def compared(a, b):

@@ -38,7 +38,7 @@ def test_an_honest_host_loses_nothing():
 @pytest.mark.parametrize(
     ("make", "most_bytes"),
     [
-        (lambda t: Site(1, f := Frame(t, 1, t, t), (f,) * 999), 3000),
+        (lambda t: Site(1, f := Frame(t, 1, t, t), (f,) * 999), 4000),
         (lambda t: Failure(1, t, 1, t, kernel=t, log=(t,) * 999), 19_000),
         (lambda t: Allocation(1, t), 200),
         (lambda t: Pause(1, t, t), 1200),

@@ -14,6 +14,7 @@ from glmon.analysis.launches import Stall
 from glmon.analysis.study import Origin
 from glmon.model.clock import SECOND
 from glmon.model.events import Queue
+from glmon.model.program_metrics import PROGRAM_METRIC, owner_of
 from glmon.report.calls_json import (
     build_json,
     error_json,
@@ -98,8 +99,10 @@ def _stall(stall: Stall) -> dict[str, Any]:
 
 
 def _metric(row: MetricRow) -> dict[str, Any]:
-    summary = row.summary
+    summary, owner = row.summary, owner_of(row.metric)
+    whose = {"program": owner and owner._asdict()} if PROGRAM_METRIC.match(row.metric.id) else {}
     return {
+        **whose,
         "min": summary.minimum if summary else None,
         "mean": summary.mean if summary else None,
         "max": summary.maximum if summary else None,

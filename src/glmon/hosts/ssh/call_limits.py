@@ -1,7 +1,7 @@
 """Limits on what a remote host can say of its programs' calls, phases and builds.
 
 History keeps only so many subjects and variants, so a bound on the size of each bounds them all.
-The limits are above what glmon's own agent sends. What is past them is cut, and the rest kept.
+Real programs stay well within the limits. What is past them is cut, and the rest is kept.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from glmon.model.events import Build, Trace, Variant
 MAX_WORD_LENGTH = 100
 MAX_NAME_LENGTH = 512
 #: Of all the frames of one site together.
-MAX_SITE_LENGTH = 2048
+MAX_SITE_LENGTH = 3072
 MAX_CALLERS = 8
 MAX_LOG_LINES, MAX_LOG_LENGTH = 200, 16_384
 MAX_PHASE_DEPTH, MAX_PHASES_LENGTH = 32, 4096
