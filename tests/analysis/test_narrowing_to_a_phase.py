@@ -1,5 +1,8 @@
 """Other phases' work is never a phase's idle time, nor a cost of its kernels."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from glmon.analysis.costs import IDLE
@@ -7,7 +10,9 @@ from glmon.analysis.study import Study
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind
 from glmon.report.phases import narrowing_notes
+from tests.support import faults
 from tests.support.phased import PhasedRun
+from tests.support.scenes import history_of
 from tests.support.simulation import MS, Sensor
 
 WATTS = {"idle": 60, "gemm@ours": 200, "gemm@theirs": 400}
@@ -71,7 +76,7 @@ def test_commands_that_run_after_their_range_are_its_time():
     with run.phase("theirs", open_ns=MS):
         run.launch("gemm", 10 * MS, 300)
     with run.phase("ours"):
-        run.launch("gemm", 10 * MS, 200)
+        run.launch("gemm", 10 * MS, 200, delay_ns=None)
     # It was enqueued while the device still had three seconds of other work to do.
     run.ranges[-1] = ("ours", (), MS, SECOND + MS, 1)
     study = Study(run.rest(SECOND).history(POWER), phase="ours")
@@ -87,7 +92,7 @@ def test_a_range_that_never_ended_lasts_until_its_last_command():
         run.launch("gemm", 100 * MS)
     with run.rest(SECOND).phase("ours", ends=False):
         run.launch("gemm", 100 * MS).rest(300 * MS).launch("gemm", 100 * MS)
-    assert Study(run.history(), phase="ours").length_ns == 600 * MS
+    assert Study(run.history(), phase="ours").length_ns == pytest.approx(600 * MS, rel=0.001)
 
 
 def test_a_flood_of_ranges_has_about_their_time():
@@ -111,3 +116,23 @@ def test_the_phases_inside_it_have_only_what_was_in_both():
     assert [(phase.name, phase.count) for phase in Study(history, phase="step").phases] == [
         ("step", 8)
     ]
+
+
+def test_a_pause_before_a_phase_is_not_in_it():
+    def pauses(phase):
+        counts = np.concatenate(list(Study(history, phase=phase).timeline.counts_over_time()))
+        return int((counts["subject"] == faults.PAUSE.id).sum())
+
+    def as_the_tracer_has_it(trace):
+        counts = (
+            count._replace(variant=in_step) if count.subject == faults.PAUSE.id else count
+            for count in trace.counts
+        )
+        return replace(trace, counts=tuple(counts))
+
+    first, *others = faults.batches()
+    in_step = next(v.id for v in others[0].trace.variants if v.phases == ("train", "step"))
+    history = history_of(
+        [first, *(replace(b, trace=as_the_tracer_has_it(b.trace)) for b in others)]
+    )
+    assert (pauses("train"), pauses("step")) == (faults.STEPS - 1, 0)

@@ -78,14 +78,16 @@ def test_a_range_that_outlasts_its_namesake_counts_to_its_end():
     assert (phases["request"].total_ns, phases["worker"].total_ns) == (700 * MS, 800 * MS)
 
 
-def test_a_range_that_never_ended_has_kernels_and_no_total():
+def test_a_range_that_never_ended_counts_from_its_first_call():
     run = PhasedRun()
-    with run.phase("doomed", ends=False):
-        run.launch("a", MS, 50)
+    with run.phase("doomed", open_ns=MS):
+        run.launch("a", 100 * MS, delay_ns=0)
+    with run.rest(SECOND).phase("doomed", ends=False):
+        run.rest(SECOND).launch("a", MS, 49, delay_ns=0)
     (phase,) = phases = Study(run.history()).phases
-    assert (phase.count, phase.unended, phase.total_ns) == (1, 1, None)
+    assert (phase.count, phase.unended, phase.total_ns) == (2, 1, 50 * MS)
     assert phase.kernels[0].launches == 50
-    assert "ranges of doomed that never ended" in phase_notes(phases, phases)[-1]
+    assert "A range of doomed never ended" in phase_notes(phases, phases)[-1]
 
 
 def test_part_of_a_run_has_only_that_part_of_a_range():

@@ -11,6 +11,7 @@ import pytest
 from glmon.cli.main import main
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
+from glmon.model.events import Kind
 from tests.support import faults
 from tests.support.phased import PhasedRun
 from tests.support.recordings import hosted, record
@@ -142,6 +143,34 @@ def test_a_gate_does_not_pass_a_phase_in_which_nothing_ran(tmp_path, printed):
     path = record(tmp_path / "a.glmon", list(run.batches()))
     error = printed("diff", path, path, "--phase", "load", "--fail-over", "10%", status=1)
     assert "no timed kernel or transfer in that phase" in error
+
+
+def test_a_gate_does_not_pass_a_stall_that_could_be_the_phases(tmp_path, printed):
+    def recorded(name, stall_ms):
+        run = PhasedRun()
+        with run.phase("step"):
+            for _ in range(2):
+                with run.phase("forward"):
+                    run.launch("a", 10 * MS, 50)
+                with run.phase("backward"):
+                    run.launch("b", 10 * MS, 50)
+                run.launch("unexplained: a, b", stall_ms * MS)
+        return record(tmp_path / name, list(map(with_unexplained, run.batches())))
+
+    def with_unexplained(batch):
+        if not batch.trace:
+            return batch
+        operations = tuple(
+            replace(o, kind=Kind.UNEXPLAINED) if "," in o.name else o
+            for o in batch.trace.operations
+        )
+        return replace(batch, trace=replace(batch.trace, operations=operations))
+
+    before, after = recorded("a.glmon", 1), recorded("b.glmon", 400)
+    words = "--phase", "forward", "--fail-over", "10%"
+    printed("diff", before, before, *words)
+    assert "800 ms that no timed launch" in printed("diff", before, after, *words, status=1)
+    assert "~800 ms more is unexplained" in printed("report", after, "--phase", "forward")
 
 
 def without_bad_launches(batch):

@@ -33,9 +33,12 @@ class PhasedRun(Run):
     def phase(self, name, open_ns=None, ends=True):
         """With `open_ns`, the range ends so soon, and its commands go on running."""
         start_ns, around = self.now_ns, tuple(dict.fromkeys(self.open))
+        first = len(self.pieces)
         self.open.append(name)
         yield self
         self.open.pop()
+        for events in self.pieces[first:] if open_ns else ():
+            events["queued_ns"] = EPOCH + start_ns
         end_ns = self.now_ns if open_ns is None else start_ns + open_ns
         self.ranges.append((name, around, start_ns, end_ns if ends else None, 1))
 
@@ -57,7 +60,7 @@ class PhasedRun(Run):
         in_order = sorted(self.ranges, key=lambda each: each[2])
         ids = {name: 0 for name, *_ in in_order}
         ids = {name: _FIRST_PHASE_ID + n for n, name in enumerate(ids)}
-        begun, ended = self._range_rows(ids, variants)
+        counted, ended = self._range_rows(ids, variants)
         previous_ns = -1
         for batch in super().batches(*arguments, **options):
             if not (trace := batch.trace):
@@ -67,7 +70,7 @@ class PhasedRun(Run):
             events = np.frombuffer(trace.events, rows.EVENT).copy()
             events["variant"] = variant_of[events["operation"]]
             own = ended[(ended["end_ns"] > previous_ns) & (ended["end_ns"] <= now_ns)]
-            counts = Counter(key for time_ns, key in begun if previous_ns < time_ns <= now_ns)
+            counts = Counter(key for time_ns, key in counted if previous_ns < time_ns <= now_ns)
             trace = replace(
                 trace,
                 operations=(
@@ -86,11 +89,11 @@ class PhasedRun(Run):
             previous_ns = now_ns
 
     def _range_rows(self, ids, variants):
-        begun, alike = [], {}
+        counted, alike = [], {}
         for name, around, start_ns, end_ns, thread in self.ranges:
             key = ids[name], variants[around]
-            begun.append((EPOCH + start_ns, key))
             if end_ns is not None:
+                counted.append((EPOCH + end_ns, key))
                 who = {"operation": key[0], "variant": key[1], "queue": _PHASES_QUEUE.id}
                 place = {"global_x": len(around), "global_y": thread, "timing": Timing.HOST}
                 alike.setdefault(key, []).append(event(start_ns, end_ns - start_ns, **who, **place))
@@ -99,7 +102,7 @@ class PhasedRun(Run):
             for events in alike.values()
             for at in range(0, len(events), self.ranges_one_in)
         ]
-        return begun, np.array([tuple(each) for each in ended], rows.EVENT)
+        return counted, np.array([tuple(each) for each in ended], rows.EVENT)
 
 
 def _phases(name):

@@ -276,6 +276,10 @@ def _blind_spots(comparison: Comparison, limit: float) -> Iterator[Doubt]:
         if lost := sum(run.lost_events for run in runs):
             why = f"{side} lost {counted(lost, 'timed event')}"
             yield Doubt(WHOLE, why, f"Record {side} again, with --timing auto on a quiet machine.")
+    before_ns, after_ns = (fmean(r.stray_ns for r in side) for side in (comparison.a, comparison.b))
+    if after_ns - before_ns > max(limit, LEAST_SHARE) * (comparison.device_total.change.a or 0):
+        why = f"{format_duration(after_ns)} that no timed launch accounts for could be the phase's"
+        yield Doubt(WHOLE, why, _TIME_ALL)
     longest = {(item.kind, item.name): item.longest_ns.a or 0 for item in comparison.operations}
     for run in comparison.b:
         for key, lasted_ns in run.unfinished_ns.items():

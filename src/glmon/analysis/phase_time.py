@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmon.analysis.kernels import Rows
-from glmon.analysis.membership import Mask, Membership, phase_sets, range_ids
+from glmon.analysis.membership import Mask, Membership, phase_sets
 from glmon.analysis.occupancy import moving_mean
 from glmon.analysis.readings import Floats, Integers, amount_within
 from glmon.analysis.scope import DEVICE_WORK, Scope, round_column, windows_covering
+from glmon.analysis.unended import unended_ranges
+from glmon.model.calls import Pause
 from glmon.model.events import EVENT_FIELDS, Kind
 from glmon.model.timeline import Readings, Timeline
 
@@ -144,12 +146,13 @@ class DeviceTime(NamedTuple):
 
 class PhaseTime:
     def __init__(self, cells: Cells, membership: Membership, unended: Readings | None) -> None:
-        """`unended` is what `unended_ranges` gives."""
+        """`unended` has its ranges that have no event."""
         self.cells, self.scope, self._own = cells, cells.scope, membership.of(cells.rows)
         self.membership, edges_ns = membership, cells.edges_ns
         ranges = cells.cover(membership.ranges(cells.rows))
         if unended is not None:
-            ranges += amount_within(unended, edges_ns[:-1], edges_ns[1:]) / cells.lengths_ns
+            for start_ns, end_ns in zip(*unended[:2], strict=True):
+                ranges += np.diff(edges_ns.clip(int(start_ns), int(end_ns))) / cells.lengths_ns
         work = cells.cover(self._own & (cells.devices >= 0))
         beyond = np.maximum(moving_mean(work - ranges, cells.reach), 0) * (work + ranges > 0)
         #: The share of each cell for which it was under way.
@@ -192,6 +195,16 @@ class PhaseTime:
         end_ns = np.maximum(end_ns, start_ns + 1)
         return amount_within(self._clear[alone_on], start_ns, end_ns) / (end_ns - start_ns)
 
+    def kept(self, rows: Rows) -> Rows:
+        """Its own. A pause has the phase of the call after it, and may lie before that began."""
+        rows = self.membership.kept(rows)
+        if "subject" not in (rows.dtype.names or ()):
+            return rows
+        subjects = self.scope.timeline.subjects.values()
+        is_pause = np.isin(rows["subject"], [s.id for s in subjects if isinstance(s, Pause)])
+        is_outside = self.share_of(rows["start_ns"], rows["end_ns"]) < 1 - _NEARLY
+        return rows.compress(~(is_pause & is_outside))
+
     def turns(self, times_ns: Integers) -> NDArray[np.intp]:
         """Numbers instants in time order. Two share one if all between is the phase's alone."""
         if not len(self.shares):
@@ -211,36 +224,12 @@ def phase_time(
     timeline: Timeline, name: str, start_ns: int | None, end_ns: int | None
 ) -> PhaseTime:
     """Its scope runs from the phase's first instant within those limits to its last."""
-    membership = Membership(timeline, name)
-    first_ns, last_ns = _extent(membership.kept(timeline.durations())) or (0, 0)
+    membership, unended = Membership(timeline, name), unended_ranges(timeline).get(name)
+    own = membership.kept(timeline.durations())
+    times_ns = np.concatenate((own["start_ns"], own["end_ns"], *(unended or ())[:2])).tolist()
+    first_ns, last_ns = min(times_ns, default=0), max(times_ns, default=0)
     scope = Scope(timeline, max(first_ns, start_ns or 0), min(last_ns, end_ns or last_ns))
-    unended = unended_ranges(timeline, name)
     return PhaseTime(Cells(scope), membership, unended)
-
-
-def unended_ranges(timeline: Timeline, name: str) -> Readings:
-    """What is known of a range that a program never ended: from its first call to its last."""
-    membership, operation = Membership(timeline, name), range_ids(timeline).get(name, -1)
-    begun, ended = (
-        rows[rows["operation"].astype(int) == operation]
-        for rows in (timeline.launches(), timeline.durations())
-    )
-    stretches: list[tuple[int, int]] = []
-    for queue in np.unique(begun["queue"]).tolist():
-        its = ended[ended["queue"] == queue]
-        if begun["launches"][begun["queue"] == queue].sum() <= its["weight"].sum():
-            continue
-        pid = timeline.queues[queue].pid if queue in timeline.queues else None
-        later = membership.kept(timeline.durations(int(its["end_ns"].max(initial=0))))
-        queues = [each.id for each in timeline.queues.values() if each.pid == pid]
-        stretches += filter(None, [_extent(later[np.isin(later["queue"], queues)])])
-    starts, ends = np.array(sorted(stretches), np.int64).reshape(-1, 2).T
-    ends = np.maximum.accumulate(ends)
-    return Readings(np.maximum(starts, np.append(0, ends)[:-1]), ends, np.ones(len(ends)))
-
-
-def _extent(rows: Rows) -> tuple[int, int] | None:
-    return (int(rows["start_ns"].min()), int(rows["end_ns"].max())) if len(rows) else None
 
 
 def _merged(edges_ns: Integers, shares: Floats) -> Readings:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,10 +14,12 @@ from glmon.analysis.costs import Estimate
 from glmon.analysis.kernels import Rows, is_part
 from glmon.analysis.membership import Mask, Membership, phase_names, range_ids
 from glmon.analysis.phase_costs import PhaseCosts
-from glmon.analysis.phase_time import Cells, PhaseTime, unended_ranges
+from glmon.analysis.phase_time import Cells, PhaseTime
+from glmon.analysis.readings import NO_READINGS
 from glmon.analysis.scope import Scope, round_column, windows_covering
+from glmon.analysis.unended import unended_ranges
 from glmon.model.events import EVENT_FIELDS, Kind, Operation
-from glmon.model.timeline import Timeline
+from glmon.model.timeline import Readings, Timeline
 
 #: Only so many phases, the longest, get their energy worked out.
 MOST_WITH_ENERGY = 48
@@ -46,12 +48,12 @@ class Phase:
     #: The innermost phase that all of its ranges were in, and how many there are around it so.
     parent: str | None
     depth: int
-    #: The ranges that began in the scope; and of those ever begun, how many were not seen to end.
+    #: Its ranges in the scope, and how many of them were not seen to end.
     count: int
     unended: int
-    #: For which its ranges were open in the scope, added up over threads. None if none ended.
+    #: For which its ranges were open in the scope, added up over threads. None if none was timed.
     total_ns: float | None
-    #: That comes from a sample of its ranges, or leaves out some.
+    #: That comes from a sample of its ranges, or takes in one that did not end.
     estimated: bool
     #: All that it gave the devices to do, the most time first.
     commands: tuple[PhaseCommand, ...]
@@ -83,22 +85,26 @@ def phases_of(
     if not (names := phase_names(timeline)):
         return []
     commands, totals_ns = _commands(scope), _range_times(scope)
-    begun, around = timeline.launches(), _enclosing(timeline)
-    count_ever, ended = _sums(begun, "launches"), _sums(timeline.durations(), "weight")
-    lost = bool(timeline.losses().lost_events)
+    around, unended = _enclosing(timeline), unended_ranges(scope.whole)
     stats = {item.operation.name: item for item in scope.of_kind(Kind.PHASE)}
     found = []
     for name in names:
-        item, number = stats.get(name), ids.get(name, -1)
-        is_outside = within and name != within.membership.names[0] and not count_ever[number]
-        if is_outside or not (item or name in commands or totals_ns[number]):
+        item, its = stats.get(name), tuple(commands.get(name, ()))
+        starts, ends = np.clip(unended.get(name, NO_READINGS)[:2], scope.start_ns, scope.end_ns)
+        still_open = int((ends > starts).sum())
+        total_ns = totals_ns[ids.get(name, -1)] + float((ends - starts).sum())
+        is_outside = within and name not in (*within.membership.names, *around)
+        if is_outside or not (item or its or total_ns):
             continue
-        unended = 0 if lost else max(count_ever[number] - ended[number], 0)
-        total_ns = totals_ns[number] if totals_ns[number] or (item and item.timed) else None
-        estimated = bool(unended or (item and item.estimated))
-        count, its = item.launches if item else 0, tuple(commands.get(name, ()))
-        found.append(Phase(name, None, 0, count, round(unended), total_ns, estimated, its))
-    return list(_nested(_with_energy(found, scope, attribution, within), around))
+        count, estimated = (
+            still_open + (item.launches if item else 0),
+            bool(item and item.estimated),
+        )
+        known_ns = total_ns if total_ns or (item and item.timed) else None
+        found.append(
+            Phase(name, None, 0, count, still_open, known_ns, estimated or still_open > 0, its)
+        )
+    return list(_nested(_with_energy(found, scope, attribution, within, unended), around))
 
 
 def _sums(rows: Rows, field: str) -> defaultdict[int, float]:
@@ -159,7 +165,10 @@ def _range_times(scope: Scope) -> defaultdict[int, float]:
         return np.isin(rows["operation"].astype(np.int64) << 16 | rows["variant"], repeats)
 
     def outermost(rows: Rows) -> Rows:
-        return rows.compress(scope.is_of_kind(rows["operation"], Kind.PHASE) & ~is_repeat(rows))
+        ended = scope.is_of_kind(rows["operation"], Kind.PHASE)
+        for item in timeline.state().running:
+            ended &= (rows["operation"] != item.operation) | (rows["start_ns"] != item.since_ns)
+        return rows.compress(ended & ~is_repeat(rows))
 
     totals_ns: defaultdict[int, float] = defaultdict(float)
     if is_part(timeline, *scope.limits):
@@ -202,6 +211,7 @@ def _with_energy(
     scope: Scope,
     attribution: Attribution,
     within: PhaseTime | None,
+    unended: Mapping[str, Readings],
 ) -> list[Phase]:
     wholes = [device.whole for device in attribution.devices]
     if not any(device.period_ns for device in attribution.devices):
@@ -224,9 +234,8 @@ def _with_energy(
             whole, work = attribution.whole, attribution.together(operations, "")
         else:
             costs = costs or PhaseCosts(cells.scope)
-            unended = unended_ranges(timeline, phase.name) if phase.unended else None
             whole, work = costs.of(
-                PhaseTime(cells, Membership(timeline, phase.name, *outer), unended)
+                PhaseTime(cells, Membership(timeline, phase.name, *outer), unended.get(phase.name))
             )
         found.append(
             replace(

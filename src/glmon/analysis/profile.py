@@ -147,8 +147,9 @@ class Profile:
     unfinished_ns: dict[Key, int]
     energy_j: dict[str, Estimate]
     metrics: dict[str, MetricProfile]
-    #: The phase that all of the above is narrowed to.
+    #: The phase that all of the above is narrowed to, and its `Study.stray_ns`.
     phase: str | None = None
+    stray_ns: float = 0
     #: By call and error code, without those that only probe. None if the recording does not tell.
     failures: dict[tuple[str, int], FailedCalls] | None = None
     #: The most that any one program held, at any time.
@@ -213,6 +214,7 @@ def profile_of(study: Study, path: str = "") -> Profile:
         {w.name: _widened(w.energy_j, _CPU_KERNEL.most) for w in wholes if w.energy_j},
         _metrics(study),
         study.phase,
+        study.stray_ns,
         _failures(study),
         max((n for life in study.lives if (n := life.peak_device_bytes) is not None), default=None),
     )

@@ -12,7 +12,6 @@ from glmon.analysis.attribution import Attribution, attribute
 from glmon.analysis.detail import Detail, WorkSize, detail_of, work_sizes
 from glmon.analysis.findings import Finding, find
 from glmon.analysis.launches import Launches, read_launches
-from glmon.analysis.membership import Membership
 from glmon.analysis.narrowing import rewritten
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.phase_costs import attribute_phase
@@ -22,6 +21,7 @@ from glmon.analysis.phases import Phase, phases_of
 from glmon.analysis.scope import Scope
 from glmon.model.batch import Marker
 from glmon.model.calls import Life
+from glmon.model.events import Kind
 from glmon.model.timeline import Readings, Summary, Timeline, chosen
 
 
@@ -55,8 +55,8 @@ class Study(Scope):
         self.phase = phase
         self.phase_time: PhaseTime | None = None
         if phase is not None:
-            self.timeline = rewritten(timeline, Membership(timeline, phase).kept)
             self.phase_time = phase_time(timeline, phase, start_ns, end_ns)
+            self.timeline = rewritten(timeline, self.phase_time.kept)
             self.start_ns, self.end_ns = (
                 self.phase_time.scope.start_ns,
                 self.phase_time.scope.end_ns,
@@ -91,6 +91,23 @@ class Study(Scope):
         ids += np.unique(self.durations["queue"]).tolist()
         pids = {queue.pid for queue in map(self.timeline.queues.get, ids) if queue}
         return [life for life in super().lives if life.pid in pids]
+
+    @cached_property
+    def stray_ns(self) -> float:
+        """Unexplained time that is in none of the phase's figures, and could be the phase's."""
+        if self.phase is None:
+            return 0
+        # It has the phases that all of its suspects were in.
+        variants, name = self.whole.variants.values(), self.phase
+        paths = {variant.phases for variant in variants if name in variant.phases}
+        outer = {path[:depth] for path in paths for depth in range(1, path.index(name) + 1)}
+        ever, meanwhile = self.whole.durations(*self.limits), self.surroundings.durations
+        parts = (
+            ever[np.isin(ever["variant"], [v.id for v in variants if v.phases in outer])],
+            meanwhile[meanwhile["variant"] == 0],
+        )
+        rows = np.concatenate(parts)
+        return float(rows["total_ns"][self.is_of_kind(rows["operation"], Kind.UNEXPLAINED)].sum())
 
     def readings(self, metric_id: str) -> Readings:
         if self.phase_time is None:

@@ -64,7 +64,7 @@ def phase_notes(phases: Sequence[Phase], shown: Sequence[Phase]) -> list[str]:
         more = f", nor for {counted(len(others), 'more phase')}" if others else ""
         notes.append(f"No energy for {short(first.name)} ({first.why_no_energy}){more}.")
     if unended := [phase.name for phase in shown if phase.unended]:
-        notes.append(f"Total leaves out the ranges of {listed(unended)} that never ended.")
+        notes.append(f"A range of {listed(unended)} never ended: it counts from its first call on.")
     if left_out := len(phases) - len(shown):
         notes.append(f"--all-kernels also lists {counted(left_out, 'shorter phase')}.")
     return notes
@@ -87,6 +87,11 @@ def narrowing_notes(study: Study) -> list[str]:
                 f"For {format_duration(foreign_ns)} of the phase's {length},"
                 f" {short(hardware.device.name)} ran other work, which is in none of these figures."
             )
+    if study.stray_ns:
+        notes.append(
+            f"~{format_duration(study.stray_ns)} more is unexplained, and could be this phase's."
+            " '--timing all' would tell."
+        )
     covered_ns = [summary.covered_ns for summary in study.summaries.values()]
     if not covered_ns and time.scope.summaries:
         notes.append(

@@ -176,6 +176,7 @@ static Tally *tally_on(Operation *operation, uint32_t lane, bool may_add)
                      .lane = lane,
                      .kind = operation->kind,
                      .name = operation->name,
+                     .phase = operation->phase,
                      .shared = shared};
     return operation->tallies = added;
 }
@@ -227,11 +228,12 @@ Tally *operations_kernel_tally(void *kernel, const void *device, const Phase *ph
     return tally ? tally : operations_tally(KERNEL, "(other kernels)", phase, lane);
 }
 
-Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add)
+Tally *operations_named_tally(Kind kind, const char *name, const Phase *phase, uint32_t lane,
+                              bool may_add)
 {
     may_add &= state.count < MAX_KERNELS && state.name_bytes < MAX_KERNEL_NAME_BYTES &&
                state.tally_count < MAX_KERNEL_TALLIES;
-    return tally_on(find_or_add(kind, name, may_add), lane, may_add);
+    return tally_on(in_phase(find_or_add(kind, name, may_add), phase), lane, may_add);
 }
 
 bool operations_record(Tally *tally, const RingEvent *event, RingBounds bounds)

@@ -53,6 +53,7 @@ typedef struct Tally {
     uint32_t operation, lane;
     Kind kind;
     const char *name;
+    const Phase *phase;
     uint64_t launches, bytes, weight, total_ns;
     RingTally *shared;
     SiteSampler site_sampler;
@@ -67,7 +68,8 @@ Tally *operations_tally(Kind kind, const char *label, const Phase *phase, uint32
 // Lets go of the lock while it asks the client about the kernel.
 Tally *operations_kernel_tally(void *kernel, const void *device, const Phase *phase, uint32_t lane);
 // For a name that is made on the spot. It notes nothing.
-Tally *operations_named_tally(Kind kind, const char *name, uint32_t lane, bool may_add);
+Tally *operations_named_tally(Kind kind, const char *name, const Phase *phase, uint32_t lane,
+                              bool may_add);
 
 // False if the ring dropped the event. The totals have it all the same.
 bool operations_record(Tally *tally, const RingEvent *event, RingBounds bounds);

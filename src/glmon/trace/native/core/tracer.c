@@ -138,10 +138,11 @@ static void end_host_call(Kind kind, const char *label, RingEvent record)
     record_host(tally, record);
 }
 
-void tracer_record_range(const char *name, int64_t start_ns, int64_t end_ns, uint32_t depth,
-                         uint32_t thread)
+void tracer_record_range(const char *name, const Phase *outer, int64_t start_ns, int64_t end_ns,
+                         uint32_t depth, uint32_t thread)
 {
-    Tally *tally = host_tally(PHASE, name);
+    Lane *lane = lanes_host();
+    Tally *tally = lane ? operations_tally(PHASE, name, outer, lane->index) : NULL;
     if (tally)
         record_host(tally,
                     (RingEvent){.start = start_ns, .end = end_ns, .global = {depth, thread}});

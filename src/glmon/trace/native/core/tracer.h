@@ -186,9 +186,10 @@ void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count,
                           void *const *wait_list);
 void tracer_begin_wait(Wait *wait, Lane *lane, int64_t start_ns);
 // For the tracer of phases: a range that has ended, and the one that is to show as open, or NULL.
-// Names must never change, since they are recognised by their addresses.
-void tracer_record_range(const char *name, int64_t start_ns, int64_t end_ns, uint32_t depth,
-                         uint32_t thread);
+// Names must never change, since they are recognised by their addresses. `outer` is the phase in
+// which the range began.
+void tracer_record_range(const char *name, const Phase *outer, int64_t start_ns, int64_t end_ns,
+                         uint32_t depth, uint32_t thread);
 void tracer_show_range(const char *name, int64_t start_ns);
 
 // So do these, which tell the core why a queue may stand still with no command to blame.

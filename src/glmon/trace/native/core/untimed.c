@@ -131,6 +131,23 @@ static void write_list(char *text, const UntimedSequence *sequence, const Tally 
         append(text, DOUBTS[doubt]);
 }
 
+static bool is_within(const Phase *phase, const Phase *outer)
+{
+    while (phase && phase != outer)
+        phase = phase->outer;
+    return phase == outer;
+}
+
+// The innermost that all of the suspects were enqueued in.
+static const Phase *shared_phase(const UntimedSequence *sequence, const Tally *also)
+{
+    const Phase *shared = (also ? also : sequence->shares->tally)->phase;
+    for (const Share *share = sequence->shares; share; share = share->next)
+        while (!is_within(share->tally->phase, shared))
+            shared = shared->outer;
+    return shared;
+}
+
 Tally *untimed_any_command(uint32_t lane)
 {
     return operations_tally(UNEXPLAINED, PREFIX "any untimed command", NULL, lane);
@@ -146,10 +163,11 @@ Tally *untimed_attribute(const UntimedSequence *sequence, Tally *also, Doubt dou
         return first ? first->tally : also;
     char text[MAX_TEXT];
     write_list(text, sequence, also, doubt);
-    Tally *tally = operations_named_tally(UNEXPLAINED, text, lane, false);
+    const Phase *phase = shared_phase(sequence, also);
+    Tally *tally = operations_named_tally(UNEXPLAINED, text, phase, lane, false);
     if (!tally && list_count < MAX_LISTS) {
         list_count++;
-        tally = operations_named_tally(UNEXPLAINED, text, lane, true);
+        tally = operations_named_tally(UNEXPLAINED, text, phase, lane, true);
     }
     return tally ? tally : untimed_any_command(lane);
 }

@@ -14,12 +14,14 @@ typedef struct {
     const void *domain;
     const char *shown;
     int64_t start_ns;
+    const Phase *outer;
 } Pushed;
 
 typedef struct {
     const char *shown; // NULL if it is free.
     int64_t start_ns;
     uint64_t id;
+    const Phase *outer;
     uint32_t next_free;
     bool is_in_phase;
 } Started;
@@ -42,17 +44,26 @@ static struct {
 static uint32_t open_name_count;
 static _Atomic uint64_t changes = 1;
 
-static const Phase *phase_now(void)
+// Needs the lock.
+static const Phase *find_phase(void)
 {
-    if (own.known_at == atomic_load_explicit(&changes, memory_order_relaxed))
+    if (own.known_at == changes)
         return own.phase;
-    tracer_lock();
     own.phase = NULL;
     for (uint32_t index = 0; index < open_name_count; index++)
         own.phase = names_within(own.phase, open_names[index].shown);
     for (uint32_t index = 0; index < own.count; index++)
         own.phase = names_within(own.phase, own.pushed[index].shown);
     own.known_at = changes;
+    return own.phase;
+}
+
+static const Phase *phase_now(void)
+{
+    if (own.known_at == atomic_load_explicit(&changes, memory_order_relaxed))
+        return own.phase;
+    tracer_lock();
+    find_phase();
     tracer_unlock();
     return own.phase;
 }
@@ -74,7 +85,8 @@ int ranges_push(const void *domain, const char *shown, int64_t time_ns)
         own.left_out++;
         return depth;
     }
-    own.pushed[own.count++] = (Pushed){domain, shown, time_ns};
+    const Phase *outer = find_phase();
+    own.pushed[own.count++] = (Pushed){domain, shown, time_ns, outer};
     own.number = own.number ? own.number : ++thread_count;
     own.known_at = 0;
     tracer_show_range(shown, time_ns);
@@ -91,8 +103,8 @@ int ranges_pop(const void *domain, int64_t time_ns)
     if (!after)
         return -1;
     Pushed *ended = &own.pushed[after - 1];
-    tracer_record_range(ended->shown, ended->start_ns, MAX(time_ns, ended->start_ns), after - 1,
-                        own.number);
+    tracer_record_range(ended->shown, ended->outer, ended->start_ns, MAX(time_ns, ended->start_ns),
+                        after - 1, own.number);
     memmove(ended, ended + 1, (own.count-- - after) * sizeof *ended);
     own.known_at = 0;
     const Pushed *inner = own.count ? &own.pushed[own.count - 1] : &(Pushed){0};
@@ -139,7 +151,8 @@ uint64_t ranges_start(const char *shown, int64_t time_ns)
         return id;
     uint32_t index = first_free ? first_free - 1 : started_used++;
     first_free = first_free ? started[index].next_free : 0;
-    started[index] = (Started){shown, time_ns, id + index, .is_in_phase = join_phase(shown)};
+    const Phase *outer = find_phase();
+    started[index] = (Started){shown, time_ns, id + index, outer, .is_in_phase = join_phase(shown)};
     if (!own.count)
         tracer_show_range(shown, time_ns);
     return id + index;
@@ -150,7 +163,8 @@ void ranges_end(uint64_t id, int64_t time_ns)
     Started *ended = &started[id % MAX_STARTED];
     if (!ended->shown || ended->id != id)
         return;
-    tracer_record_range(ended->shown, ended->start_ns, MAX(time_ns, ended->start_ns), 0, 0);
+    tracer_record_range(ended->shown, ended->outer, ended->start_ns, MAX(time_ns, ended->start_ns),
+                        0, 0);
     if (ended->is_in_phase)
         leave_phase(ended->shown);
     if (!own.count)
