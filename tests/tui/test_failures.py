@@ -112,6 +112,12 @@ def test_with_no_kernels_the_table_names_a_failed_build(after_a_transfer):
     assert "No kernels yet" not in view.text
 
 
+def test_a_message_does_not_cover_a_crash(faulty):
+    view = View(faulty, size=SMALL)
+    view.screen.notify("Recorded to run.glmon")
+    assert view.draw().find("Recorded to")[1] + 1 == view.find("crashed: SIGSEGV")[1]
+
+
 def test_a_signal_that_the_program_survived_is_no_crash():
     history = told(faults.SOLVER)
     view = View(history, replay=True)

@@ -18,11 +18,11 @@ from glmon.report.faults import error_name
 from glmon.report.sites import fitted, nested
 from glmon.tui.actions.travel import jump
 from glmon.tui.dialogs.browser import CHOOSE, Browser, text_column
-from glmon.tui.dialogs.dialog import CLOSE, heading
+from glmon.tui.dialogs.dialog import CLOSE, heading, paragraph
 from glmon.tui.dialogs.figures import figure_row, site_rows, text_row
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.table import Column
-from glmon.tui.draw.text import Line, fold
+from glmon.tui.draw.text import Line
 from glmon.tui.draw.times import clock_label
 from glmon.tui.panels.troubles import CRASHED, FAILED, KEY
 
@@ -110,7 +110,7 @@ class Failures(Browser[_Trouble]):
             yield from heading("Build log" + (", of the first" if failed.calls > 1 else ""), width)
         for text in failure.log:
             ink = inks.BAD if "error" in text.lower() else inks.TEXT
-            yield from ([(part, ink)] for part in fold(text, width))
+            yield from paragraph(text, width, ink)
 
     def act(self, row: _Trouble, key: str) -> None:
         if key not in ("enter", "l"):

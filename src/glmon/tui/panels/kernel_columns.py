@@ -50,7 +50,7 @@ _MEASURED_NAMES, _MEASURED_SITES = 200, 40
 _FIGURES_WIDTH = 47
 _LONGEST_PROGRAM = 22
 #: In a table of at least the first width, a site gets at most the second.
-_SITE_WIDTHS = ((140, 36), (100, 24), (0, 16))
+_SITE_WIDTHS = ((140, 36), (90, 24), (0, 16))
 
 
 def kernel_columns(

@@ -29,7 +29,7 @@ _TOLERATED = 0.25
 _BAR = 0.5
 #: Ranges that are shorter than this many cells on average cannot be read as bars of their own.
 _LEAST_CELLS = 3
-_SHORTEST_NAME = 3
+_SHORTEST_NAME, _MOST_NAMED = 3, 3
 _ON_BAR = inks.TEXT | inks.on(inks.BORDER)
 
 
@@ -208,18 +208,20 @@ def _path(outer: Sequence[str], name: str, room: int) -> str:
 
 
 def _crowd(lane: PhaseLane, members: Indices, cells: slice, room: int) -> str:
-    """The names of ranges that are too short for bars, the longest in all first, and how many."""
-    totals = lane.busy[members, cells].sum(axis=1)
-    present = members[np.argsort(-totals)[: np.count_nonzero(totals)]].tolist()
-    counts = lane.starts[present[:3], cells].sum(axis=1).round().tolist()
-    names = [lane.names[index] for index in present[:3]]
-    counted = [
-        f"{name} ×{count:,.0f}" if count > 1 else name
-        for name, count in zip(names, counts, strict=True)
-    ]
-    for shown in range(len(names), 0, -1):
+    """The names of ranges too short for bars, and how many: the longest in all, as they came."""
+    busy = lane.busy[members, cells]
+    totals, firsts = busy.sum(axis=1), (busy > 0).argmax(axis=1)
+    present = np.argsort(-totals)[: np.count_nonzero(totals)].tolist()
+    for shown in range(min(len(present), _MOST_NAMED), 0, -1):
+        phases = members[sorted(present[:shown], key=firsts.__getitem__)]
+        names = [lane.names[index] for index in phases.tolist()]
+        counts = lane.starts[phases, cells].sum(axis=1).round().tolist()
+        numbered = [
+            f"{name} ×{count:,.0f}" if count > 1 else name
+            for name, count in zip(names, counts, strict=True)
+        ]
         more = f" +{len(present) - shown}" if len(present) > shown else ""
-        for words in counted, names:
-            if width_of(text := ", ".join(words[:shown]) + more) <= room:
+        for words in numbered, names:
+            if width_of(text := ", ".join(words) + more) <= room:
                 return text
     return ""

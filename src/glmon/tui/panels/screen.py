@@ -47,9 +47,14 @@ def draw_frame(screen: ScreenState, width: int, height: int) -> Canvas:
     if not screen.live and height >= _ROWS_FOR_OVERVIEW:
         draw_overview(canvas, top, gutter, screen)
         body = body.rows(1, body.height - 1)
+    # A notice comes just as a recorded program ends, and must not cover how it did.
+    under_notice = between
     if screen.host is None:
         draw_fleet(canvas, body, screen)
     else:
+        if body.height >= _ROWS_FOR_CRASH and (crashes := _crashes(scene)):
+            body, under_notice = body.rows(0, body.height - 1), between.rows(0, between.height - 1)
+            draw_crash(canvas, body.rows(body.height, 1), scene.timeline, crashes)
         _draw_host(canvas, body, gutter, scene)
     if top:
         draw_header(canvas, canvas.area.rows(0, 1), screen, scene.state)
@@ -57,7 +62,7 @@ def draw_frame(screen: ScreenState, width: int, height: int) -> Canvas:
         canvas.layout.spots, canvas.layout.hints = [], screen.dialog.hints
         screen.dialog.draw(canvas, between)
     if (notice := screen.notice) and time.monotonic() < notice.expires:
-        draw_notice(canvas, between, notice.text)
+        draw_notice(canvas, under_notice, notice.text)
     if foot:
         hints = canvas.layout.hints if screen.dialog else footer_hints(screen, canvas.layout)
         draw_footer(canvas, canvas.area.rows(height - 1, 1), hints)
@@ -73,9 +78,6 @@ def _draw_tiny(canvas: Canvas, scene: Scene) -> None:
 def _draw_host(canvas: Canvas, area: Rect, gutter: Gutter, scene: Scene) -> None:
     screen, arrangement = scene.screen, scene.screen.arrangement
     lists = [n for n in _LISTS if arrangement.allows(n) and (n != "output" or screen.program)]
-    if area.height >= _ROWS_FOR_CRASH and (crashes := _crashes(scene)):
-        area = area.rows(0, area.height - 1)
-        draw_crash(canvas, area.rows(area.height, 1), scene.timeline, crashes)
     if arrangement.expanded and lists:
         # The picker goes on marking the charts that the list covers.
         canvas.layout.charted = screen.layout.charted

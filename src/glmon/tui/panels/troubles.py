@@ -22,6 +22,7 @@ KEY = "x"
 FAILED, CRASHED = "×", "!"
 _MARK = inks.badge(inks.BAD) | inks.BOLD
 _ROOM_FOR_WORDS = 110
+_FOLDERS = re.compile(r"(?<!\S)/\S*/")
 _TIME = re.compile(r"([A-Z][a-z]{2} )?[0-9:][0-9:.]+")
 
 
@@ -98,6 +99,8 @@ def why_failed(failures: Sequence[FailedCalls]) -> str:
     if not (failure.log or _is_build(first)):
         return f"{failure.call} failed with {error_name(failure)}{where}. Press {KEY} for more."
     error, name = "".join(log_excerpt(failure.log, 1)), error_name(failure)
+    # Compilers name a temporary file by its whole path.
+    error = _FOLDERS.sub("", error)
     quoted = f": {shorten(error.strip().rstrip('.'), 100)}" if error else f" with {name}"
     return f"A build failed{where}{quoted}. Press {KEY} for {'its log' if failure.log else 'more'}."
 
