@@ -48,11 +48,11 @@ def test_depth_is_kept_where_ranges_are_too_short_and_sparse_to_show_it():
         )
     ]
     view = View(with_ranges(*steps), replay=True).press("c")
-    assert rows_of(view, "step ×1,000", "forward ×1,000", "backward ×1,000") == [0, 1, 1]
+    assert rows_of(view, "step ×1.00k", "forward ×1.00k", "backward ×1.00k") == [0, 1, 1]
     assert "in step 3" in view.line("at the cursor: idle")
 
 
-def test_threads_and_open_ranges_do_not_hide_each_other():
+def test_ranges_of_unknown_depth_do_not_hide_each_other():
     ranges = ("load", 0, 2 * SECOND, 9 * SECOND), ("solve", 0, 4 * SECOND, 14 * SECOND)
     assert rows_of(View(with_ranges(*ranges)), "solve", "load") == [0, 1]
     opened = ("run", SECOND), ("epoch", 12 * SECOND)
@@ -60,6 +60,26 @@ def test_threads_and_open_ranges_do_not_hide_each_other():
     assert rows_of(view, "run", "setup", "epoch") == [0, 1, 1]
     assert view.line("phases │").endswith("▶")
     assert "running" not in view.line("Queues")
+
+
+def test_another_threads_range_is_not_taken_for_one_around_or_inside():
+    names = "train", "epoch 12", "load"
+    operations = tuple(Operation(n, Kind.PHASE, name, PHASES_API) for n, name in enumerate(names))
+    events = [
+        event(0, 20 * SECOND, operation=0, global_y=2),
+        event(14 * SECOND, 2 * SECOND, operation=1, global_x=1, global_y=2),
+        event(0, 20 * SECOND, operation=2, global_y=1),
+    ]
+    history, queue = hosts.vm(20), Queue(0, 7, "demo", 0, api=PHASES_API)
+    history.add(trace_batch(events, operations=operations, queues=(queue,)))
+    view = View(history, replay=True).press("c")
+    assert "in train > epoch 12 · in load" in view.line("at the cursor")
+    assert "e…12" in view.resize(80, 24).line("phases │")
+
+
+def test_an_outer_range_is_shown_before_it_ends():
+    view = View(hosts.faulty(9))
+    assert rows_of(view, "warm-up", " train  ", "step") == [0, 0, 1]
 
 
 def test_a_short_range_that_stands_alone_is_named_beside_it():

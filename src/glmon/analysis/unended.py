@@ -15,7 +15,16 @@ from glmon.model.timeline import Readings, Timeline
 
 
 def unended_ranges(timeline: Timeline) -> dict[str, Readings]:
-    """By phase, one for each program that has any, from as early as it is known to have been open.
+    """By phase, one for each program that has any."""
+    by_name = defaultdict(list)
+    for (name, _), limits in unended_by_program(timeline).items():
+        by_name[name].append(limits)
+    tables = {name: np.array(pairs, np.int64) for name, pairs in by_name.items()}
+    return {name: Readings(t[:, 0], t[:, 1], np.ones(len(t))) for name, t in tables.items()}
+
+
+def unended_by_program(timeline: Timeline) -> dict[tuple[str, int], tuple[int, int]]:
+    """By phase and pid, a range from as early as it is known to have been open.
 
     It lasts until its program died or was last watched, or else until its last call ended.
     """
@@ -43,11 +52,10 @@ def unended_ranges(timeline: Timeline) -> dict[str, Readings]:
     lives = [each for each in timeline.subjects.values() if isinstance(each, Life)]
     # A program that exits ends its ranges, but for those of threads that it leaves running.
     cut_short = {life.pid: life.end_ns or last_ns for life in lives if life.exit_status is None}
-    by_name = defaultdict(list)
-    for (name, pid), (start_ns, end_ns) in found.items():
-        by_name[name].append((start_ns, max(end_ns, cut_short.get(pid, 0))))
-    tables = {name: np.array(pairs, np.int64) for name, pairs in by_name.items()}
-    return {name: Readings(t[:, 0], t[:, 1], np.ones(len(t))) for name, t in tables.items()}
+    return {
+        (name, pid): (start_ns, max(end_ns, cut_short.get(pid, 0)))
+        for (name, pid), (start_ns, end_ns) in found.items()
+    }
 
 
 def _last_ends(rows: Rows, field: str, pids: dict[int, int]) -> dict[tuple[int, int], int]:

@@ -1,7 +1,9 @@
-"""A lane for each program's phases: a row for each level of nesting, as far as there is room."""
+"""A lane for each thread's phases: a row for each level of nesting, as far as there is room."""
 
 from __future__ import annotations
 
+import string
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,15 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glmon.model.events import Queue
+from glmon.model.events import PHASES_API, Queue
 from glmon.model.program_metrics import Owner
+from glmon.model.quantities import format_decimal
 from glmon.model.timeline import Activity
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import SPACE, Canvas, Rect
-from glmon.tui.draw.raster import COLUMNS_PER_CELL, Floats, codes
+from glmon.tui.draw.raster import Floats, codes
 from glmon.tui.draw.text import Line, shorten, shorten_name, width_of
 from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.scene import Scene
+from glmon.tui.state.nesting import Place
 
 Indices = NDArray[np.intp]
 
@@ -44,27 +48,57 @@ class PhaseLane(NamedTuple):
 
 
 def phase_lanes(scene: Scene) -> list[PhaseLane]:
-    """That of the program which the table is filtered to comes first."""
-    overlay, activity = scene.overlay, scene.overlay.phases
-    if activity is None:
+    """One for each thread. First comes the program that the table shows, then the most nested."""
+    if (activity := _activity(scene)) is None:
         return []
-    depths = scene.calls.depths(_first_starts(activity, scene))
-    busy = np.minimum((activity.busy[:, ::2] + activity.busy[:, 1::2]) / 2, 1)
-    starts = activity.starts[:, ::2] + activity.starts[:, 1::2]
+    overlay, busy = scene.overlay, np.minimum(activity.busy, 1)
+    places = scene.calls.places(_first_seen(activity, scene))
     lanes = []
     for queue_id in dict.fromkeys(activity.queues.tolist()):
-        mine = activity.queues == queue_id
-        ids = activity.operations[mine].tolist()
-        names = [overlay.operations[n].name if n else "(other phases)" for n in ids]
-        levels = nest(busy[mine], starts[mine], np.array([depths.get(n) or 0 for n in ids]))
-        lanes.append(PhaseLane(overlay.queue(queue_id), names, busy[mine], starts[mine], levels))
+        rows = np.flatnonzero(activity.queues == queue_id)
+        its = [places.get(number, Place()) for number in activity.operations[rows].tolist()]
+        known = Counter(place.thread for place in its if place.thread is not None)
+        usual = known.most_common(1)[0][0] if known else 0
+        threads = np.array([usual if place.thread is None else place.thread for place in its])
+        depths = np.array([place.depth for place in its])
+        for thread in sorted(set(threads.tolist())):
+            mine = rows[threads == thread]
+            ids = activity.operations[mine].tolist()
+            names = [scene.timeline.operations[n].name if n else "(other phases)" for n in ids]
+            cells = busy[mine], activity.starts[mine]
+            levels = nest(*cells, depths[threads == thread])
+            lanes.append(PhaseLane(overlay.queue(queue_id), names, *cells, levels))
     only = scene.screen.inspection.grouping.only
-    return sorted(lanes, key=lambda lane: Owner(lane.queue.program, lane.queue.pid) != only)
+    lanes.sort(key=lambda e: (Owner(e.queue.program, e.queue.pid) != only, -len(e.levels)))
+    return lanes
 
 
-def _first_starts(activity: Activity, scene: Scene) -> Mapping[int, tuple[int, int]]:
-    viewport = scene.viewport
-    cells = ((activity.busy > 0).argmax(axis=1) // COLUMNS_PER_CELL).tolist()
+def _activity(scene: Scene) -> Activity | None:
+    """That of phases, with a column for each cell, and with the ranges that are still open."""
+    queues, viewport = scene.timeline.queues, scene.viewport
+    if not scene.screen.memo.get(
+        "has phases", (queues,), lambda: any(each.api == PHASES_API for each in queues.values())
+    ):
+        return None
+    rows: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+    if ended := scene.overlay.phases:
+        keys = zip(ended.queues.tolist(), ended.operations.tolist(), strict=True)
+        busy = (ended.busy[:, ::2] + ended.busy[:, 1::2]) / 2
+        starts = ended.starts[:, ::2] + ended.starts[:, 1::2]
+        rows = dict(zip(keys, zip(busy, starts, strict=True), strict=True))
+    none = np.zeros(viewport.cells)
+    for queue, operation, *limits in scene.calls.open_ranges():
+        edges = [(time_ns - viewport.start_ns) / viewport.cell_ns for time_ns in limits]
+        if (covered := np.diff(np.clip(np.arange(viewport.cells + 1), *edges))).any():
+            busy, starts = rows.get((queue, operation), (none, none))
+            rows[queue, operation] = np.maximum(busy, covered), starts
+    if not rows:
+        return None
+    return Activity(*np.array(list(rows)).T, *np.array(list(rows.values())).transpose(1, 0, 2))
+
+
+def _first_seen(activity: Activity, scene: Scene) -> Mapping[int, tuple[int, int]]:
+    viewport, cells = scene.viewport, (activity.busy > 0).argmax(axis=1).tolist()
     return {
         phase: (viewport.time_at(cell), viewport.time_at(cell + 1))
         for phase, cell in zip(activity.operations.tolist(), cells, strict=True)
@@ -75,8 +109,8 @@ def _first_starts(activity: Activity, scene: Scene) -> Mapping[int, tuple[int, i
 def nest(busy: Floats, starts: Floats, depths: NDArray[np.integer]) -> list[Indices]:
     """Puts each phase on the level of its depth, or further down where that is taken.
 
-    It is taken if another thread has a range open, or if the name is used at several depths. Where
-    the depth is unknown, as of an open range, 0 will do: the longer ranges stay further out.
+    That happens to a name that is used at several depths or on several threads. Where the depth is
+    unknown, 0 will do: the longer ranges stay further out.
     """
     totals = busy.sum(axis=1)
     order = np.argsort(-totals / np.maximum(starts.sum(axis=1), 1), kind="stable")
@@ -105,7 +139,7 @@ def phase_heights(lanes: Sequence[PhaseLane], room: int) -> list[int]:
     heights = [0] * len(lanes)
     for level in range(_MOST_LEVELS):
         for index, lane in enumerate(lanes):
-            if room and level < len(lane.levels):
+            if room > 0 and level < len(lane.levels):
                 heights[index], room = level + 1, room - 1
     return heights
 
@@ -122,7 +156,7 @@ def draw_phase_lane(
         levels = lane.levels[row:] if row == area.height - 1 else lane.levels[row : row + 1]
         _draw_row(canvas, area.rows(row, 1), scene, lane, levels)
     running = scene.state.running if scene.viewport.following else ()
-    if any(item.queue == lane.queue.id for item in running):
+    if any(item.queue == lane.queue.id for item in running) and lane.busy[:, -1].any():
         canvas.put(area.right, area.y, "▶", inks.GOOD)
 
 
@@ -204,7 +238,18 @@ def _path(outer: Sequence[str], name: str, room: int) -> str:
     for first in range(len(outer)):
         if width_of(text := WITHIN.join((*outer[first:], name))) <= room:
             return text
-    return shorten_name(name, room) if room >= min(_SHORTEST_NAME, width_of(name)) else ""
+    if width_of(name) <= room:
+        return name
+    # Neighbours often differ only in their numbers: "epoch 3".
+    stem = name.rstrip(string.digits)
+    if (for_stem := room - len(name) + len(stem)) >= 2:
+        return shorten(stem, for_stem) + name[len(stem) :] if room >= _SHORTEST_NAME else ""
+    return shorten(name, room) if room >= _SHORTEST_NAME else ""
+
+
+def _roughly(count: float) -> str:
+    """Of very many ranges only a sample is timed, and all digits would claim too much."""
+    return f"{count:.0f}" if count < 1000 else format_decimal(count).replace(" ", "")
 
 
 def _crowd(lane: PhaseLane, members: Indices, cells: slice, room: int) -> str:
@@ -217,7 +262,7 @@ def _crowd(lane: PhaseLane, members: Indices, cells: slice, room: int) -> str:
         names = [lane.names[index] for index in phases.tolist()]
         counts = lane.starts[phases, cells].sum(axis=1).round().tolist()
         numbered = [
-            f"{name} ×{count:,.0f}" if count > 1 else name
+            f"{name} ×{_roughly(count)}" if count > 1 else name
             for name, count in zip(names, counts, strict=True)
         ]
         more = f" +{len(present) - shown}" if len(present) > shown else ""

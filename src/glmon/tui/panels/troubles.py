@@ -100,9 +100,9 @@ def why_failed(failures: Sequence[FailedCalls]) -> str:
         return f"{failure.call} failed with {error_name(failure)}{where}. Press {KEY} for more."
     error, name = "".join(log_excerpt(failure.log, 1)), error_name(failure)
     # Compilers name a temporary file by its whole path.
-    error = _FOLDERS.sub("", error)
+    error = _FOLDERS.sub("", error).removeprefix("error: ")
     quoted = f": {shorten(error.strip().rstrip('.'), 100)}" if error else f" with {name}"
-    return f"A build failed{where}{quoted}. Press {KEY} for {'its log' if failure.log else 'more'}."
+    return f"A build failed{where}{quoted}. Press {KEY} for more."
 
 
 def _is_build(failed: FailedCalls) -> bool:

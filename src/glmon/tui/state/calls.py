@@ -18,13 +18,13 @@ from glmon.model.endings import has_crashed
 from glmon.model.program_metrics import Owner
 from glmon.model.timeline import Timeline
 from glmon.tui.state.background import Background, Listener, Result
+from glmon.tui.state.nesting import OpenRange, Place, open_ranges, places_of
 
 if TYPE_CHECKING:
     from glmon.model.timeline import Integers
 
 #: How long after the last sign of a program its counts are still looked at again.
 _SETTLING_NS = 3 * SECOND
-_MOST_EVENTS_SEARCHED = 500_000
 
 
 class CallFacts(NamedTuple):
@@ -58,7 +58,7 @@ class CallWatch:
         self._answers: dict[str, Any] = {}
         self._subjects: Mapping[int, Subject] = {}
         self._active_ns = self._changes = 0
-        self._depths: dict[int, int | None] = {}
+        self._places: dict[int, Place] = {}
 
     def version(self) -> Hashable:
         """Stops changing once all programs have ended, and then nothing is worked out again."""
@@ -85,23 +85,16 @@ class CallWatch:
         limits = start_ns // step_ns * step_ns, -(-end_ns // step_ns) * step_ns
         return self._ask(purpose, limits, lambda: marks_in(self._timeline, *limits)) or NO_MARKS
 
-    def depths(self, starts: Mapping[int, tuple[int, int]]) -> Mapping[int, int | None]:
-        """How many ranges lie around each phase, by operation id, as far as is known yet.
-
-        `starts` gives, for each phase in view, a time in which one of its ranges was open.
-        """
-        running = {item.operation for item in self._timeline.state().running}
-        wanted = {
-            phase: limits
-            for phase, limits in starts.items()
-            # One that is still open has no event yet, and is looked for once it has.
-            if phase not in self._depths and phase not in running
-        }
-        if wanted:
+    def places(self, seen: Mapping[int, tuple[int, int]]) -> Mapping[int, Place]:
+        """By operation id, as far as is known yet. `seen` has a time in which each had a range."""
+        if wanted := {phase: limits for phase, limits in seen.items() if phase not in self._places}:
             question = frozenset(wanted)
-            found = self._ask("depths", question, lambda: _depths(self._timeline, wanted))
-            self._depths |= found or {}
-        return self._depths
+            found = self._ask("places", question, lambda: places_of(self._timeline, wanted))
+            self._places |= found or {}
+        return self._places
+
+    def open_ranges(self) -> list[OpenRange]:
+        return self._ask("open", None, lambda: open_ranges(self._timeline)) or []
 
     def _ask(self, name: str, question: Hashable, compute: Callable[[], Result]) -> Result | None:
         if name not in self._backgrounds:
@@ -136,23 +129,3 @@ def _facts(timeline: Timeline) -> CallFacts:
         {Owner(life.name, life.pid): life for life in lives},
         [life for life in lives if life.end_ns and has_crashed(life)],
     )
-
-
-def _depths(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict[int, int | None]:
-    """From one event of each; where those are gone, from the phases of what was enqueued in it."""
-    found: dict[int, int | None] = {}
-    searched = 0
-    for limits in sorted(set(wanted.values())):
-        lacking = {phase for phase, its in wanted.items() if its == limits} - found.keys()
-        for chunk in timeline.events(*limits) if lacking else ():
-            mine = chunk.compress(np.isin(chunk["operation"], list(wanted)))
-            phases, firsts = np.unique(mine["operation"], return_index=True)
-            found |= zip(phases.tolist(), mine["global_x"][firsts].tolist(), strict=True)
-            searched += len(chunk)
-            if lacking <= found.keys() or searched > _MOST_EVENTS_SEARCHED:
-                break
-    if rest := wanted.keys() - found.keys():
-        variants = timeline.variants.values()
-        by_name = {name: at for variant in variants for at, name in enumerate(variant.phases)}
-        found |= {phase: by_name.get(timeline.operations[phase].name) for phase in rest}
-    return found
