@@ -196,6 +196,24 @@ def test_late_compiling_that_hides_inside_launches():
     assert "a took 2.00 s instead of 10.0 ms" in said(finding)
 
 
+@pytest.mark.parametrize(("delay_ms", "expected"), [(950, {"late_compiling"}), (0, set())])
+def test_a_build_that_ran_once_is_judged_only_beside_a_compiler(delay_ms, expected):
+    run = Run(CPU).launch("build program", 50 * MS)
+    for name in "ab":
+        run.launch(name, 900 * MS, delay_ns=0, variant=1)
+        run.launch(name, 10 * MS, delay_ns=delay_ms * MS, variant=2)
+        run.launch(name, 10 * MS, 100, delay_ns=0, variant=2)
+    assert set(findings(with_builds(run, 2))) == expected
+
+
+def test_a_launch_that_has_waited_for_the_compiler_does_not_hold_it_too():
+    run = Run(CPU)
+    for name in "ab":
+        run.launch("build program", SECOND).rest(200 * MS).launch(name, 130 * MS, delay_ns=200 * MS)
+        run.launch(name, 2 * MS, 10, delay_ns=0)
+    assert "and 400 ms more that looks" in findings(run.history())["builds_dominate"].message
+
+
 def test_other_slow_launches_are_not_called_compiling():
     assert findings(cold("a").history()) == {}
     later = cold().launch("a", 2 * SECOND, delay_ns=0).launch("b", 2 * SECOND, delay_ns=0)

@@ -82,6 +82,8 @@ def _late_compiling(clues: Clues, hidden_share: float) -> Finding:
         message += " Warm up before timing, or keep the driver's cache."
     operations = np.unique(late.events["operation"]).tolist()
     start_ns = int((late.events["start_ns"] - late.waited_ns.astype(np.int64)).min())
+    # The shares of all these kernels' calls say little about their few early ones.
+    place = place_of_events(clues.scope, late.events, late.waited_ns + late.hidden_ns)
     return Finding(
         "late_compiling",
         message,
@@ -90,7 +92,7 @@ def _late_compiling(clues: Clues, hidden_share: float) -> Finding:
         extent(late.events)[1],
         late.total_ns,
         clues.scope.timeline.operations[operations[0]] if len(operations) == 1 else None,
-    ).at(place_of_events(clues.scope, late.events, late.waited_ns + late.hidden_ns))
+    ).at(place._replace(evidence=()))
 
 
 def _describe_late(clues: Clues) -> list[str]:
@@ -101,7 +103,8 @@ def _describe_late(clues: Clues) -> list[str]:
             f" {format_duration(late.waited_ns.sum())} on an idle device after a build or"
             " with a new work-group size, as when a driver compiles late."
         )
-    if inflated := int(np.count_nonzero(late.hidden_ns)):
+    inflated = int(np.count_nonzero(late.hidden_ns))
+    if late.hidden_ns.sum() >= late.total_ns / 100:
         worst = [_describe_inflated(clues, i) for i in np.argsort(-late.hidden_ns)[:inflated][:2]]
         facts.append(
             f"{counted(inflated, 'launch', 'launches')} ran {format_duration(late.hidden_ns.sum())}"

@@ -102,7 +102,8 @@ def _long_gap(clues: Clues, pace: Pace, pauses: Pauses, gaps: list[_Gap]) -> Fin
     number = "one long gap" if len(gaps) == 1 else f"{len(gaps)} long gaps"
     message = (
         f"The device stood idle for {format_duration(idle_ns)} in {number}, {idle_ns / span_ns:.0%}"
-        f" of the time that {short(pace.program)} used it for: the program had enqueued nothing."
+        f" of the {format_duration(span_ns)} that {short(pace.program)} worked for after starting"
+        " up: the program had enqueued nothing."
     )
     evidence = tuple(_describe(scope, pace, pauses, gap) for gap in gaps)
     times = Readings(*map(np.array, zip(*sorted(gaps), strict=True)))

@@ -19,14 +19,19 @@ from glmon.analysis.launches import (
     read_opening,
     work_items,
 )
-from glmon.analysis.readings import Floats, covered_within
+from glmon.analysis.readings import Floats, Integers, covered_within
 from glmon.analysis.rebuilds import builds_before, firsts_of
 from glmon.analysis.scope import Scope
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import Flag, Kind
 
+Mask = NDArray[np.bool_]
+
 #: No compiler is quicker than this.
 _SHORTEST_NS = 10 * MILLISECOND
+#: A busy machine's scheduler stretches launches by up to this much.
+_SHORTEST_HIDDEN_NS = 40 * MILLISECOND
+_USUAL_COMPILE_NS = 100 * MILLISECOND
 #: Times the usual wait, and times the usual duration.
 _LONG_WAIT, _LONG_LAUNCH = 20, 10
 _FEWEST_ALIKE = 3
@@ -50,7 +55,7 @@ class LateCompiles(NamedTuple):
     def hidden_in(self, operation: int) -> float:
         return float(self.hidden_ns[self.events["operation"] == operation].sum())
 
-    def inflates(self, events: Rows) -> NDArray[np.bool_]:
+    def inflates(self, events: Rows) -> Mask:
         """Which of these launches have one inside them."""
         inflated = self.events[self.hidden_ns > 0]
         return np.isin(events["start_ns"], inflated["start_ns"]) & np.isin(
@@ -88,29 +93,37 @@ def _of_one_program(scope: Scope, pace: Pace) -> tuple[Rows, Floats, Floats, Flo
     # launch ahead of a first one can be held up in its place, and so can any during a build.
     at_ns = enqueued_ns(events)
     ahead = np.append(first[1:] & (at_ns[1:] < events["end_ns"][:-1]), False)[: len(events)]
-    exposed = first | ahead | (covered_within(building, at_ns, events["end_ns"]) > 0)
+    beside = ahead | (covered_within(building, at_ns, events["end_ns"]) > 0)
+    exposed = first | beside
 
     held_ns = (pace.held_ns - pace.unseen_ns)[kernels]
     warm_ns = pace.held_ns[kernels][~exposed]
     usual_ns = np.median(warm_ns) if len(warm_ns) else 0
     waited_ns = np.where(exposed & (held_ns > max(_SHORTEST_NS, _LONG_WAIT * usual_ns)), held_ns, 0)
-    hidden_ns = _hidden_ns(launches, groups_of(shapes, work_items(events)), exposed)
+    problems = groups_of(events["operation"], local_keys(events), work_items(events))
+    kinds = groups_of(problems, shapes)
+    # One that has waited for its own compiling does not also hold it.
+    hidden_ns = _hidden_ns(launches, kinds, exposed, beside | (first & (waited_ns == 0)))
+    # A build that hardly ran can only be judged by the name's others, which may well be faster.
+    # So that takes more than being a first launch.
+    rare = beside & (np.bincount(kinds)[kinds] <= _FEWEST_ALIKE)
+    hidden_ns += _hidden_ns(launches, problems, exposed, rare)
     late = (waited_ns > 0) | (hidden_ns > 0)
     events, waited_ns, hidden_ns = events[late], waited_ns[late], hidden_ns[late]
     in_builds_ns = covered_within(building, events["start_ns"], events["end_ns"])
     return events, waited_ns, hidden_ns, np.minimum(in_builds_ns, hidden_ns)
 
 
-def _launched_earlier(scope: Scope, events: Rows) -> NDArray[np.bool_]:
+def _launched_earlier(scope: Scope, events: Rows) -> Mask:
     if scope.start_ns <= scope.first_ns:
         return np.zeros(len(events), bool)
     return np.isin(events["operation"], scope.timeline.durations(None, scope.start_ns)["operation"])
 
 
-def _hidden_ns(launches: Launches, kinds: NDArray[np.int64], exposed: NDArray[np.bool_]) -> Floats:
+def _hidden_ns(launches: Launches, kinds: Integers, exposed: Mask, judged: Mask) -> Floats:
     durations = launches.durations_ns
     hidden_ns = np.zeros(len(durations))
-    suspects = np.flatnonzero(exposed & (durations > 2 * _SHORTEST_NS))
+    suspects = np.flatnonzero(judged & (durations > _SHORTEST_HIDDEN_NS))
     suspects = suspects[np.argsort(-durations[suspects])[:_MOST_SUSPECTS]]
     order = np.argsort(kinds, kind="stable")
     edges = np.append(0, np.cumsum(np.bincount(kinds)))
@@ -125,6 +138,8 @@ def _hidden_ns(launches: Launches, kinds: NDArray[np.int64], exposed: NDArray[np
             # Nor is it one launch's fault if the next are as slow: that is a slower build.
             later = alike[alike.searchsorted(index) + 1 :][:_FEWEST_ALIKE]
             next_ns = durations[later].min() if len(later) else 0
-            least_ns = max(_LONG_LAUNCH * max(usual_ns, next_ns), 3 * often_ns)
+            like_ns = max(usual_ns, next_ns)
+            long_ns = min(_LONG_LAUNCH * like_ns, max(3 * like_ns, like_ns + _USUAL_COMPILE_NS))
+            least_ns = max(long_ns, 3 * often_ns)
             hidden_ns[index] = (durations[index] - usual_ns) * (durations[index] >= least_ns)
     return hidden_ns

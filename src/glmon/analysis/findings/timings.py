@@ -149,8 +149,8 @@ def _with_one_cause(upsets: list[_Upset], verdict: str) -> Finding:
         for finding, summary, _ in upsets[:_MOST_DESCRIBED]
     ]
     grounds = upsets[0].grounds
-    if any(upset.grounds != grounds for upset in upsets):
-        grounds = (f"For {short(names[0])}: {' '.join(grounds)}",) if grounds else ()
+    if len(grounds) > 1 and any(upset.grounds != grounds for upset in upsets):
+        grounds = (f"For {short(names[0])}: {' '.join(grounds)}",)
     return replace(
         first,
         message=f"Timings of {listed(names)} are irregular{verdict}",
