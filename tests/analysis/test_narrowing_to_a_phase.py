@@ -13,7 +13,7 @@ from glmon.report.phases import narrowing_notes
 from tests.support import faults
 from tests.support.phased import PhasedRun
 from tests.support.scenes import history_of
-from tests.support.simulation import MS, Sensor
+from tests.support.simulation import CPU, MS, Sensor
 
 WATTS = {"idle": 60, "gemm@ours": 200, "gemm@theirs": 400}
 RATES = {"idle": 0, "gemm@ours": 100e9, "gemm@theirs": 800e9}
@@ -136,3 +136,13 @@ def test_a_pause_before_a_phase_is_not_in_it():
         [first, *(replace(b, trace=as_the_tracer_has_it(b.trace)) for b in others)]
     )
     assert (pauses("train"), pauses("step")) == (faults.STEPS - 1, 0)
+
+
+def test_a_busy_machine_explains_timings_in_a_phase_shorter_than_a_sample():
+    run = PhasedRun(CPU)
+    while run.now_ns < 4 * SECOND:
+        with run.phase("ours"):
+            run.launch("gemm", 10 * MS, 10, jitter=0.5)
+        run.rest(100 * MS)
+    (finding,) = Study(run.history({"pressure.cpu": lambda _: 90}), phase="ours").findings
+    assert "the CPU was oversubscribed" in finding.message

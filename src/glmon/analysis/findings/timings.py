@@ -111,8 +111,8 @@ def irregular_timings(clues: Clues) -> Iterator[Finding]:
             np.quantile(durations, 0.05, method="higher"),
             np.quantile(durations, 0.95, method="lower"),
         )
-        causes, grounds, settled = _explain(clues.scope, alike, np.log(usual))
-        crowding, because = ("", "") if settled else _crowding_of(clues.scope, alike)
+        causes, grounds, settled = _explain(clues.surroundings, alike, np.log(usual))
+        crowding, because = ("", "") if settled else _crowding_of(clues.surroundings, alike)
         summary = f"Timings of {alike.name} {shape}."
         verdict = f". They move with {listed(causes, 5)}." if causes else f". {_NO_CAUSE}"
         median, slowest = map(format_duration, np.quantile(durations, (0.5, 1)))

@@ -108,7 +108,7 @@ def _compare(clues: Clues, alike: Alike, sizes: list[_Size], time_ns: float) -> 
     elif not has_winner:
         message += f" {loss}"
     evidence = [_medians(sizes), *_memories(clues.scope, alike.hardware.device)]
-    evidence.append(_cache_verdict(clues.scope, alike, best, worst))
+    evidence.append(_cache_verdict(clues.surroundings, alike, best, worst))
     when = extent(alike.launches.events)
     yield Finding("work_group_size", message, tuple(evidence), *when, time_ns, alike.operation).at(
         clues.place_of(alike.launches)
