@@ -88,8 +88,8 @@ def _activity(scene: Scene) -> Activity | None:
         rows = dict(zip(keys, zip(busy, starts, strict=True), strict=True))
     none = np.zeros(viewport.cells)
     for queue, operation, *limits in scene.calls.open_ranges():
-        edges = [(time_ns - viewport.start_ns) / viewport.cell_ns for time_ns in limits]
-        if (covered := np.diff(np.clip(np.arange(viewport.cells + 1), *edges))).any():
+        first, last = ((time_ns - viewport.start_ns) / viewport.cell_ns for time_ns in limits)
+        if (covered := np.diff(np.clip(np.arange(viewport.cells + 1), first, last))).any():
             busy, starts = rows.get((queue, operation), (none, none))
             rows[queue, operation] = np.maximum(busy, covered), starts
     if not rows:

@@ -64,7 +64,7 @@ def places_of(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict
 
 
 def open_ranges(timeline: Timeline) -> list[OpenRange]:
-    """Only the innermost is told of as running, and those around it have no event until they end."""
+    """Only the innermost is told of as running. Those around it have no event until they end."""
     from glmon.analysis.unended import unended_by_program
 
     ids = range_ids(timeline)
