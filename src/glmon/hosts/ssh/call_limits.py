@@ -64,7 +64,7 @@ class CallLimits:
             else:
                 phases = _fitting(phases, BRIEF_LENGTH)
                 build = build and replace(build, options=_cut(build.options, BRIEF_LENGTH))
-        return Variant(variant.id, phases, build)
+        return replace(variant, phases=phases, build=build)
 
 
 def _build(build: Build) -> Build:
@@ -81,7 +81,7 @@ def _site(site: Site) -> Site:
         if (room := room - len(file) - len(module) - len(frame.function)) < 0:
             break
         frames.append(frame)
-    return Site(site.id, frames[0], tuple(frames[1:]))
+    return replace(site, frame=frames[0], callers=tuple(frames[1:]))
 
 
 def _failure(failure: Failure) -> Failure:
