@@ -45,8 +45,8 @@ and the metric's label names the program and its pid.
 | `program.N.memory` | bytes | Resident memory, including what it shares with other processes. |
 | `program.N.device_memory` | bytes | Buffers, images, SVM and USM that it has not released. |
 
-- A program takes a slot at its first sample, so one that ends sooner has no values. The report's
-  list of programs still has its totals.
+- A program takes a slot at the first sample after glmon has noticed it, so a brief one may have no
+  values. The report's list of programs still has its totals.
 - A new program gets the slot that has been free longest. If none is free, it waits for one.
 - Exports name these metrics by id. `glmon report --json` gives each id's `program`, or null if
   several had the slot in the report's range.

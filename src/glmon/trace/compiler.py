@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import os
 import shlex
-import shutil
 import subprocess
-import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -88,6 +86,9 @@ def build_libraries(
 
     Each replaces its predecessor in one step, so programs that have the old one loaded are safe.
     """
+    # Not at the top: an idle agent needs only the names here, and these would add a MiB to it.
+    import tempfile
+
     command = [*_compiler(), *_FLAGS, *flags]
     os.makedirs(folder, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as scratch:
@@ -109,6 +110,8 @@ def build_libraries(
 
 
 def _compiler() -> list[str]:
+    import shutil
+
     chosen = shlex.split(os.environ.get("CC", ""))
     for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if shutil.which(command[0]):

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -173,6 +172,8 @@ def default_loader(environ: Mapping[str, str], name: str = LOADER) -> str | None
 
 def linked_loader(program: str, environ: Mapping[str, str]) -> str | None:
     """The loader that the program is linked with, directly or through its libraries."""
+    import shutil  # An idle agent is smaller without it.
+
     path = shutil.which(program, path=environ.get("PATH"))
     return _path_in(_output_of(["ldd", os.path.abspath(path)], environ), LOADER) if path else None
 
