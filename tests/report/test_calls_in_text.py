@@ -172,12 +172,12 @@ def test_with_no_room_beside_the_kernels_those_of_one_site_share_a_line():
     site = Site(5, Frame("/a/" + "名前" * 40 + ".py", 31, "step"))
     history = told(
         [LIFE, site],
-        [count(site, operation=n) for n in range(5)],
+        [*(count(site, 19 + n, operation=n) for n in range(5)), Count(NO_SITE, EPOCH, EPOCH, 1)],
         [event(n * 9 * MS, (9 - n) * MS, operation=n) for n in range(6)],
         names=names,
     )
     assert re.search(
-        r"Kernel Called from \(sampled\) r_5_\S+ - \(the other 5 named above\) 名前\S+…:31",
+        r"Kernel Called from \(sampled\) r_5_\S+ - \(the other 5 named above\) ≥95% 名前\S+…:31",
         summary(history),
     )
     assert_fits(history)
@@ -277,8 +277,7 @@ def test_a_tuners_builds_fold_to_the_fastest_and_those_with_the_most_time():
     )
     text = summary(history)
     assert (
-        "a has 96 builds. Each has: global 64, work-group auto. They differ in their source."
-        in text
+        "a has 96 builds. Each has: global 64, work-group auto. They differ in their code." in text
     )
     assert list(map(int, re.findall(r"\b\d{8}\b", text))) == [1, 2, 3, 94, 95, 96]
     assert "(90 more) 90 43.6 ms 485 µs" in text

@@ -126,7 +126,7 @@ def alike_options(common: str, own: Mapping[Build, str]) -> str:
         return common and f"All also have the options {common}"
     if len({build.digest for build in own}) < len(own) or len({b.options for b in own}) > 1:
         return common and f"All have the options {common}"
-    return "They differ in their source." + (common and f" All have the options {common}")
+    return "They differ in their code." + (common and f" All have the options {common}")
 
 
 def _options(text: str) -> list[str]:

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from glmon.analysis.failures import FailedCalls
+from glmon.analysis.sites import place_of
 from glmon.model.events import Operation
 from glmon.model.quantities import UNKNOWN, counted, listed, short
 from glmon.report import builds, faults, held, programs
 from glmon.report.builds import BuildRow
 from glmon.report.columns import PLAIN, ReportColumn, cells, format_bytes
 from glmon.report.programs import ProgramRow
-from glmon.report.sites import CALLED_FROM, fitted, site_lines
+from glmon.report.sites import CALLED_FROM, fitted, site_lines, unknown_share
 from glmon.report.tables import (
     TABLE_WIDTH,
     beside,
@@ -31,7 +32,8 @@ _MOST_IN_WHOLE, _MOST_HOLDINGS = 8, 10
 #: With less room than this beside a table, a column that needs more goes under it.
 _LEAST_ROOM = 36
 _LONGEST_LABEL = 44
-_FEWEST_ALIKE = 3
+#: Kernels share a row if so many have this share of their calls from one place.
+_FEWEST_ALIKE, _NEARLY_ALL = 3, 0.9
 _QUOTED = "  | "
 
 
@@ -85,16 +87,21 @@ def with_sites(
 def _sites_alone(view: RunView, heading: str, operations: Sequence[Operation]) -> list[str]:
     """Under a framework, most kernels come from one line, so the most alike share the last row."""
     room = TABLE_WIDTH - _LONGEST_LABEL - 2
+    shares = {operation: view.sites.get(operation.id, []) for operation in operations}
+    main = {o: its[0] for o, its in shares.items() if its and its[0].share >= _NEARLY_ALL}
+    places = Counter(place_of(each.site) for each in main.values())
+    usual = next((place for place, count in places.most_common(1) if count >= _FEWEST_ALIKE), None)
+    alike = {operation: each for operation, each in main.items() if place_of(each.site) == usual}
     rows = [
-        (clipped(o.name, _LONGEST_LABEL), tuple(site_lines(view.sites.get(o.id, []), room)))
-        for o in operations
+        (clipped(operation.name, _LONGEST_LABEL), site_lines(its, room) or [UNKNOWN])
+        for operation, its in shares.items()
+        if operation not in alike
     ]
-    ((usual, alike),) = Counter(sites for _, sites in rows).most_common(1)
-    if alike >= _FEWEST_ALIKE:
-        rows = [row for row in rows if row[1] != usual]
-        rows.append((f"({'the other' if rows else 'all'} {alike} named above)", usual))
-    column = [[CALLED_FROM], *(sites or [UNKNOWN] for _, sites in rows)]
-    return beside([heading, *(name for name, _ in rows)], column)
+    if alike:
+        least = [min(alike.values(), key=lambda each: each.share)]
+        line = "≥" * bool(unknown_share(least)) + site_lines(least, room - 1)[0]
+        rows.append((f"({'the other' if rows else 'all'} {len(alike)} named above)", [line]))
+    return beside([heading, *(name for name, _ in rows)], [[CALLED_FROM], *(s for _, s in rows)])
 
 
 def _label(names: Sequence[str]) -> str:
