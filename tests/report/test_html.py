@@ -84,7 +84,7 @@ def test_a_recording_becomes_a_page_that_works(tmp_path, browser):
     page.wait_for_function(f"() => {RANGE}[0] > 3 && {RANGE}[1] < 5.5")
     page.wait_for_function("() => document.querySelector('.timeline').layout.images[1].x > 3")
     assert overlay_colours(page, 0.1, 0.9) == ["blue", "blue"]
-    page.click(".finding button")
+    page.click(".finding:has-text('is fastest with') button")
     page.wait_for_function(f"() => {RANGE}[0] > 7.5")
     page.click(".modebar-btn[data-title='Reset axes']")
     page.wait_for_function(f"() => {RANGE}[0] === 0")
