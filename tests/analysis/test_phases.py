@@ -154,6 +154,17 @@ def test_the_sensor_overrules_the_fit_where_idle_draw_differs_by_phase():
     assert phases["sleep"].energy_j.value == pytest.approx(800, rel=0.02)
 
 
+def test_the_interval_allows_for_idle_draw_that_the_sensor_cannot_give_apart():
+    run = PhasedRun().rest(20 * SECOND)
+    with run.phase("warm"):
+        run.rest(10 * SECOND)
+    # Other work runs while the range is open, so the sensor's sum over it is not the phase's.
+    run.launch("gemm", SECOND, 5).ranges[0] = ("warm", (), 20 * SECOND, 35 * SECOND, 1)
+    watts = {"gpu.0.power": lambda at_s: 70 if at_s < 20 else 90 if at_s < 30 else 400}
+    energy = by_name(run.history(watts))["warm"].energy_j
+    assert abs(energy.value - 900) <= energy.uncertainty < 250
+
+
 def test_a_phase_for_each_step_does_not_hide_those_inside_every_step():
     run = PhasedRun()
     for step in range(40):

@@ -12,6 +12,8 @@ from glmon.cli.main import main
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind
+from glmon.report.html.charts import host_charts
+from glmon.report.view import RunView
 from tests.support import faults
 from tests.support.phased import PhasedRun
 from tests.support.recordings import hosted, record
@@ -73,6 +75,12 @@ def test_the_heading_and_the_page_name_the_phase(trained, printed):
     page = printed("export", trained, "--phase", "warm-up", "--format", "html", "-o", "-")
     assert "<dd>warm-up, under way for 2.00 s</dd>" in page
     assert "read buffer" not in page
+
+
+def test_a_page_charts_the_metrics_around_a_phase_that_has_none_of_its_own():
+    view = RunView(faults.history(), phase="step")
+    assert view.summaries == {}
+    assert {chart["id"] for chart in host_charts(view)["metrics"]} >= {"cpu.load", "gpu.0.power"}
 
 
 def test_it_combines_with_a_range(trained, printed):

@@ -34,7 +34,9 @@ class PhaseShare(NamedTuple):
     """What a phase has of one device, beside its commands."""
 
     idle_ns: float
+    #: How far that time could be off; and its energy, if the time is right.
     idle_doubt_ns: float
+    idle_doubt_j: float
     #: What the sensor read in its time, if that is known, given how late the sensor is.
     sensed_j: Callable[[float], Estimate | None]
 
@@ -125,7 +127,7 @@ class Ledger:
         if not (power := self._power.metering) or not cost.busy_ns:
             return cost
         if energy := cost.energy_j:
-            doubt_j = power.levels[-1] * phase.idle_doubt_ns / SECOND
+            doubt_j = power.levels[-1] * phase.idle_doubt_ns / SECOND + phase.idle_doubt_j
             energy = Estimate(energy.value, float(np.hypot(energy.uncertainty, doubt_j)))
         sensed = phase.sensed_j(power.response.lag_ns)
         is_useful = sensed and sensed.uncertainty <= USEFUL * sensed.value

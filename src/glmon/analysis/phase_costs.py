@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +17,10 @@ from glmon.analysis.membership import Mask
 from glmon.analysis.narrowing import rewritten
 from glmon.analysis.occupancy import MAX_OPERATIONS, Occupancy
 from glmon.analysis.phase_metrics import PowerSensor
-from glmon.analysis.phase_time import PhaseTime
+from glmon.analysis.phase_time import Cells, PhaseTime
 from glmon.analysis.readings import Integers
 from glmon.analysis.scope import Scope
+from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
 from glmon.model.timeline import Timeline
 
@@ -136,7 +139,7 @@ def attribute_phase(time: PhaseTime) -> Attribution:
     used = [i for i, roster in enumerate(occupancy.rosters) if roster.operations]
     return attribution_of(
         [
-            Ledger(scope, occupancy, i, _share(time, i, PowerSensor(scope, i)), split.groups)
+            Ledger(scope, occupancy, i, _share(time, i, PowerSensor(time.cells, i)), split.groups)
             for i in time.devices or used
             if time.length_ns
         ]
@@ -146,7 +149,8 @@ def attribute_phase(time: PhaseTime) -> Attribution:
 class PhaseCosts:
     """One fit that serves every phase of a scope."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, cells: Cells) -> None:
+        scope = cells.scope
         work = scope.durations.compress(scope.on_device(scope.durations["operation"]))
         groups = _Groups(scope.timeline, work, _MOST_GROUPS)
         split = _Split(scope, groups.of, groups.places, MAX_OPERATIONS)
@@ -156,7 +160,7 @@ class PhaseCosts:
             split.scope.hardware.index(ledger.costs.hardware): ledger
             for ledger in attribute(split.scope, Occupancy(split.scope)).ledgers
         }
-        self._sensors = {device: PowerSensor(scope, device) for device in self._ledgers}
+        self._sensors = {device: PowerSensor(cells, device) for device in self._ledgers}
 
     def of(self, time: PhaseTime) -> tuple[Cost, Cost]:
         """With the idle time, and its commands alone."""
@@ -182,4 +186,8 @@ class PhaseCosts:
 
 def _share(time: PhaseTime, device: int, sensor: PowerSensor) -> PhaseShare:
     spent = time.on(device)
-    return PhaseShare(spent.idle_ns, spent.idle_doubt_ns, lambda lag: sensor.energy_j(time, lag))
+    # The fit's one level for idle time is right for all of it, and less so for a part.
+    all_idle_ns = max(float(time.cells.free(device) @ time.cells.lengths_ns), 1)
+    stray_w = sensor.idle_spread_w * math.sqrt(max(1 - spent.idle_ns / all_idle_ns, 0))
+    stray_j = stray_w * spent.idle_ns / SECOND
+    return PhaseShare(spent.idle_ns, spent.idle_doubt_ns, stray_j, partial(sensor.energy_j, time))

@@ -7,8 +7,9 @@ import numpy as np
 from glmon.analysis.costs import Estimate
 from glmon.analysis.hardware import CPU
 from glmon.analysis.membership import Mask
-from glmon.analysis.phase_time import PhaseTime
+from glmon.analysis.phase_time import Cells, PhaseTime
 from glmon.analysis.readings import (
+    amount_within,
     burst_readings,
     column_readings,
     covered_within,
@@ -83,10 +84,12 @@ def metric_energy_j(time: PhaseTime, metric_id: str, summary: Summary) -> float 
 class PowerSensor:
     """One device's, read once for any number of phases."""
 
-    def __init__(self, scope: Scope, device: int) -> None:
-        self._device = device
+    def __init__(self, cells: Cells, device: int) -> None:
+        scope, self._device = cells.scope, device
         ids, fine = scope.hardware[device].power.metric_ids, scope.timeline.burst_metrics()
         self._readings = [_finest(scope, i, fine=i in fine) for i in ids]
+        #: How far its draw while idle strays from the mean: a warm device draws more.
+        self.idle_spread_w = sum(_idle_spread(cells, device, each) for each in self._readings)
 
     def energy_j(self, time: PhaseTime, lag_ns: float) -> Estimate | None:
         """What it measured in a phase. None if the device also ran other work then."""
@@ -106,6 +109,17 @@ class PowerSensor:
             unclear_ns += abs(time.length_ns - shares @ lengths)
             doubt += float(unclear_ns * readings.values.max())
         return Estimate(total, doubt + _LEAST_ERROR * total).scaled(1 / SECOND)
+
+
+def _idle_spread(cells: Cells, device: int, readings: Readings) -> float:
+    busy = Readings(cells.edges_ns[:-1], cells.edges_ns[1:], 1 - cells.free(device))
+    starts, ends = readings.start_ns - _SETTLING_NS, readings.end_ns
+    in_scope = (starts >= cells.scope.start_ns) & (ends <= cells.scope.end_ns)
+    idle = chosen(readings, in_scope & (amount_within(busy, starts, ends) < MILLISECOND))
+    if not len(idle.values):
+        return 0
+    mean = np.average(idle.values, weights=lengths_ns(idle))
+    return 2 * float(np.sqrt(np.average((idle.values - mean) ** 2, weights=lengths_ns(idle))))
 
 
 def _finest(scope: Scope, metric_id: str, *, fine: bool) -> Readings:

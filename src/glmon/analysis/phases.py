@@ -233,7 +233,7 @@ def _with_energy(
             operations = [each.operation for each in phase.commands]
             whole, work = attribution.whole, attribution.together(operations, "")
         else:
-            costs = costs or PhaseCosts(cells.scope)
+            costs = costs or PhaseCosts(cells)
             whole, work = costs.of(
                 PhaseTime(cells, Membership(timeline, phase.name, *outer), unended.get(phase.name))
             )

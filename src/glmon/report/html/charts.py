@@ -156,12 +156,14 @@ def _metrics(view: RunView) -> list[dict[str, Any]]:
     def rank(metric: Metric) -> int:
         if (
             metric.id.endswith("_bandwidth")
-            and metric.id.replace("_bandwidth", "_read") in view.summaries
+            and metric.id.replace("_bandwidth", "_read") in view.surroundings.summaries
         ):
             return len(_MAIN)
         return next((i for i, main in enumerate(_MAIN) if main.fullmatch(metric.id)), len(_MAIN))
 
-    listed = (r.metric for r in view.host_metrics if r.summary and not ONE_CPU.match(r.metric.id))
+    # A chart has a time axis, so it also shows the readings that are only partly of a phase.
+    known = (r.metric for r in view.host_metrics if r.metric.id in view.surroundings.summaries)
+    listed = (metric for metric in known if not ONE_CPU.match(metric.id))
     metrics = sorted((m for m in listed if m.quality is not Quality.NOMINAL), key=rank)
     metrics = metrics[:_MOST_METRICS]
     window = view.window(_MOST_POINTS)
@@ -215,7 +217,7 @@ def _lines(view: RunView, metrics: list[Metric]) -> dict[str, Readings]:
     """Those that are drawn reading by reading. The first get the room."""
     lines, room = {}, _MOST_READINGS_IN_ALL
     for metric in metrics:
-        if (samples := view.summaries[metric.id].samples) <= 2 * _MOST_POINTS:
+        if (samples := view.surroundings.summaries[metric.id].samples) <= 2 * _MOST_POINTS:
             most = min(room, _MOST_READINGS)
             if line := view.timeline.step_line(metric.id, view.start_ns, view.end_ns, most):
                 lines[metric.id] = line = _without_repeats(line)

@@ -39,7 +39,9 @@ def program_charts(view: RunView) -> list[ProgramChart]:
         start_ns, end_ns = spans[owner]
         for at_ns in end_ns, (start_ns + end_ns) // 2, start_ns:
             listed = view.timeline.state(at_ns).catalogue.values()
-            if its := [m for m in listed if m.id in view.summaries and owner_of(m) == owner]:
+            if its := [
+                m for m in listed if m.id in view.surroundings.summaries and owner_of(m) == owner
+            ]:
                 its.sort(key=lambda metric: list(FIGURES).index(_figure(metric)))
                 tenure = _tenure(view, its[0], at_ns)
                 shown = _SHOWN[charted] if charted < len(_SHOWN) else ()
