@@ -194,6 +194,12 @@ def test_a_transfer_that_dominates_is_said_once():
     assert "small" not in finding.message
 
 
+def test_the_rate_of_slow_transfers_is_not_that_of_one_outlier():
+    run = Run().launch("write buffer", 900 * MS, bytes=10**8).launch("a", MS, 3000)
+    run.launch("write buffer", 20 * MS, 20, bytes=10**8)
+    assert findings(run.history())["slow_transfer"].message.endswith("usually at 5.00 GB/s.")
+
+
 def test_one_stalled_transfer_among_many_like_it_is_no_slow_transfer():
     run = Run().launch("read buffer", 20_000, 100, bytes=MIB).launch("a", MS, 1000)
     assert findings(run.launch("read buffer", 500 * MS, bytes=MIB).history()) == {}

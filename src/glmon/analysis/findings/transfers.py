@@ -85,7 +85,9 @@ def _slow_transfer(clues: Clues, transfers: _Transfers, working_ns: float) -> Fi
     count, moved = int(rows["weight"].sum()), float(rows["bytes"].sum())
     size = f" of {format_value(moved / count, Unit.BYTES)}" if moved else ""
     has_rate = moved and operation.copies_its_bytes
-    rate = f", at {format_rate(moved / transfers.total_ns * SECOND)}" if has_rate else ""
+    # By the median, since the first of many often has to page its memory in.
+    usual_rate = format_rate(moved / count / transfers.usual_ns * SECOND)
+    rate = f", {'at' if count == 1 else 'usually at'} {usual_rate}" if has_rate else ""
     about = "About " if count > rows["timed"].sum() else ""
     message = (
         f"{'One transfer' if count == 1 else 'Transfers'}{size} ({operation.name}) took"
