@@ -79,7 +79,7 @@ def test_another_threads_range_is_not_taken_for_one_around_or_inside():
 
 def test_an_outer_range_is_shown_before_it_ends():
     view = View(hosts.faulty(9))
-    assert rows_of(view, "warm-up", " train  ", "st…") == [0, 0, 1]
+    assert rows_of(view, "warm-up", " train  ", "step ×12") == [0, 0, 1]
 
 
 def test_a_short_range_that_stands_alone_is_named_beside_it():

@@ -33,8 +33,10 @@ _TOLERATED = 0.25
 _BAR = 0.5
 #: Ranges that are shorter than this many cells on average cannot be read as bars of their own.
 _LEAST_CELLS = 3
+#: Ranges that recur need room for their name too, or for this much of it.
+_TELLING_CELLS = 7
 _SHORTEST_NAME, _MOST_NAMED = 3, 3
-_ON_BAR = inks.TEXT | inks.on(inks.BORDER)
+_ON_BAR = inks.badge(inks.MUTED)
 
 
 class PhaseLane(NamedTuple):
@@ -181,8 +183,10 @@ class _Level:
         self.members = members
         self.filled = np.minimum(busy.sum(axis=0), 1)
         self.leaders = members[busy.argmax(axis=0)]
-        lengths = lane.busy.sum(axis=1) / np.maximum(lane.starts.sum(axis=1), 1)
-        is_long = lengths[self.leaders] >= _LEAST_CELLS
+        counts = lane.starts[members].sum(axis=1)
+        named = np.minimum([len(lane.names[at]) + 1 for at in members.tolist()], _TELLING_CELLS)
+        least = np.maximum(named * (counts > 2), _LEAST_CELLS)
+        is_long = (busy.sum(axis=1) / np.maximum(counts, 1) >= least)[busy.argmax(axis=0)]
         #: Where a range is a bar of its own, and where ranges are too short for that.
         self.bars = is_long & (self.filled >= _BAR)
         self.crowds = ~is_long & (self.filled > 0)
@@ -223,14 +227,13 @@ def _draw_row(
     for run in np.split(places, np.flatnonzero(apart) + 1) if len(places) else ():
         first, last = int(run[0]), int(run[-1]) + 1
         depth = int(np.bincount(shown[run]).argmax())
-        if last - first > _SHORTEST_NAME:
-            x, room = first + 1, last - first - 1
-        else:
-            # A range that stands alone is named in the space after it.
-            taken = np.flatnonzero((is_bar | is_crowd)[last:])
-            x, room = last, int(taken[0]) - 1 if len(taken) else row.width - last
-        text = _crowd(lane, levels[depth].members, slice(first, last), room)
-        canvas.put(row.x + x, row.y, text, inks.on(inks.BAR))
+        taken = np.flatnonzero((is_bar | is_crowd)[last:])
+        after = int(taken[0]) - 1 if len(taken) else row.width - last
+        # What is too narrow for its label has it in the space after it.
+        for x, room in (first + 1, last - first - 1), (last, after):
+            if room > 1 and (text := _crowd(lane, levels[depth].members, slice(first, last), room)):
+                canvas.put(row.x + x, row.y, text, inks.on(inks.BAR))
+                break
 
 
 def _path(outer: Sequence[str], name: str, room: int) -> str:
