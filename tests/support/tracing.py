@@ -1,5 +1,6 @@
 """The fake OpenCL driver, the test program, and a record of what a collector saw."""
 
+import importlib.metadata
 import os
 import subprocess
 import time
@@ -9,14 +10,20 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
+from glmon.model.calls import Life
 from glmon.model.clock import Clock
-from glmon.model.events import EVENT, Event, Kind
+from glmon.model.events import EVENT, Event, Kind, Variant
 from glmon.trace import compiler
 from glmon.trace.collector import Collector
 from glmon.trace.environment import tracing_environment
 
 NATIVE = Path(__file__).resolve().parents[1] / "trace" / "native"
 SOURCES = Path(compiler.__file__).parent / "native"
+
+
+def nvtx_flags():
+    wheel = importlib.metadata.distribution("nvidia-nvtx-cu12")
+    return "-isystem", wheel.locate_file("nvidia/nvtx/include"), "-ldl"
 
 
 def compile_c(output, *arguments):
@@ -29,7 +36,8 @@ def build_program(folder, *flags):
     """The program whose scenarios are in tests/trace/native/program_*.c."""
     sources = sorted(NATIVE.glob("program*.c"))
     # Bound lazily, so that it starts with a loader that lacks the newest calls.
-    return compile_c(folder / "program", *sources, *flags, "-rdynamic", "-lOpenCL", "-Wl,-z,lazy")
+    linking = "-rdynamic", "-lOpenCL", "-Wl,-z,lazy"
+    return compile_c(folder / "program", *sources, *flags, *nvtx_flags(), *linking)
 
 
 def build_fake_driver(folder, *flags):
@@ -73,11 +81,17 @@ class Seen:
         self._events = defaultdict(list)
         self.lost = 0
         self.running, self.programs, self.notice = [], (), ""
+        self.subjects, self.variants, self.counts = {}, {0: Variant(0)}, []
+        #: By name and variant.
+        self.variant_launches = Counter()
 
     def poll(self):
         trace = self.collector.poll()
         if trace is None:
             return self
+        self.subjects.update({subject.id: subject for subject in trace.subjects})
+        self.variants.update({variant.id: variant for variant in trace.variants})
+        self.counts += trace.counts
         if trace.operations:
             self.operations = self.operations | {each.id: each.name for each in trace.operations}
         self.kinds.update({operation.name: operation.kind for operation in trace.operations})
@@ -85,6 +99,7 @@ class Seen:
         for tally in trace.tallies:
             name = self.operations[tally.operation]
             self.launches[name] += tally.launches
+            self.variant_launches[name, self.variants[tally.variant]] += tally.launches
             self.bytes[name] += tally.bytes
             if self.kinds[name] is Kind.KERNEL:
                 self.launches_by_queue[tally.queue] += tally.launches
@@ -93,6 +108,23 @@ class Seen:
         self.running = [(self.operations[each.operation], each) for each in trace.running]
         self.programs, self.notice = trace.programs, trace.notice
         return self
+
+    def with_names(self):
+        """Waits until the call sites that it has met have been looked up."""
+        while self.collector.has_more or self.collector.is_looking_up_names:
+            time.sleep(0.01)
+            self.poll()
+        return self
+
+    def counted(self, kind):
+        """Each count of that type of subject, after its subject."""
+        pairs = ((self.subjects.get(count.subject), count) for count in self.counts)
+        return [pair for pair in pairs if isinstance(pair[0], kind)]
+
+    @property
+    def life(self):
+        (life,) = (each for each in self.subjects.values() if isinstance(each, Life))
+        return life
 
     def close(self):
         self.collector.close()
@@ -129,10 +161,13 @@ def start_traced(command, variables=None, *, timing="all", **options):
     return subprocess.Popen(command, env=environ, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
 
 
-def run_traced(command, variables=None, *, status=0, live=False, timed_runs=False, **options):
+def run_traced(
+    command, variables=None, *, status=0, live=False, timed_runs=False, names=False, **options
+):
     """Runs a program to its end. Its ring is read then, and if `live` all along too.
 
     `timed_runs` is for the test program, which then waits for its lease before it starts.
+    With `names` its call sites are looked up.
     """
     variables = {**(variables or {}), "START_PAUSED": timed_runs or None}
     tag = uuid.uuid4().hex
@@ -150,4 +185,4 @@ def run_traced(command, variables=None, *, status=0, live=False, timed_runs=Fals
         finally:
             process.kill()
         assert process.returncode == status, f"status {process.returncode}\n{seen.stderr}"
-        return seen.poll()
+        return seen.poll().with_names() if names else seen.poll()

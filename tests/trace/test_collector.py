@@ -62,7 +62,7 @@ def test_an_idle_collector_sleeps_until_a_program_starts(
     assert not seen.collector.sleep_while_idle(interrupter[0])
     process.communicate()
     os.write(interrupter[1], b".")
-    assert seen.poll().collector.sleep_while_idle(interrupter[0])
+    assert seen.poll().with_names().collector.sleep_while_idle(interrupter[0])
 
 
 def test_a_program_that_came_just_before_the_sleep_ends_it(watch, run, interrupter):
@@ -185,6 +185,7 @@ def test_a_thousand_short_programs_leave_nothing_behind(program, fake, watch):
     with start_traced(["sh", "-c", loop, program], fake) as process:
         wait_for(lambda: seen.poll() and process.poll() is not None, 200)
     assert (seen.poll().kernels, seen.programs) == ({"spin_0": 2000}, ())
+    seen.with_names()
     assert len(os.listdir("/proc/self/fd")) == descriptors
     seen.close()
     assert rings() == []
@@ -196,7 +197,7 @@ def test_more_live_programs_than_open_rings_are_all_followed(program, fake, watc
     loop = f'for i in $(seq {count}); do "$0" two_bursts 4 6 <&3 & done 3<&0; wait'
     workers = cleanup.enter_context(start_traced(["sh", "-c", loop, program], fake))
     assert [workers.stdout.readline() for _ in range(count)] == ["paused\n"] * count
-    assert seen.poll().kernels == {"spin_0": 4 * count}
+    assert seen.poll().with_names().kernels == {"spin_0": 4 * count}
     assert len(os.listdir("/proc/self/fd")) <= descriptors + 3 + collector.MAX_OPEN_RINGS
     workers.communicate()
     assert (seen.poll().kernels, seen.programs) == ({"spin_0": 10 * count}, ())

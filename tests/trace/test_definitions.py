@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from glmon.trace.ring import reader as ring
-from glmon.trace.ring.reader import DEFINITION, Defines
+from glmon.trace.ring.definitions import COUNTER, DEFINITION, DEVICE, MAX_LANES, VARIANT, Defines
 from tests.support.tracing import start_traced
 
 SIZE_AT = struct.calcsize("<8sQQQII")
@@ -44,7 +44,10 @@ def read_after(program, fake, watch):
     "rewrite",
     [
         lambda *each: record(999, b"a call site", bytes(range(40))) + record(*each),
-        lambda defines, text, fields: record(defines, text, fields + b"later\0fields"),
+        # A site's fields are a list, which has no place for more.
+        lambda defines, text, fields: record(
+            defines, text, fields + b"later\0fields" * (defines != Defines.NATIVE_SITE)
+        ),
     ],
     ids=["types", "fields"],
 )
@@ -66,7 +69,10 @@ def test_what_a_later_tracer_adds_is_passed_over(read_after, rewrite):
         (Defines.OPERATION, record(Defines.OPERATION, b"name", b"?")),
         (Defines.OPERATION, record(Defines.OPERATION, b"name")),
         (Defines.LANE, record(Defines.LANE, b"name", b"short")),
-        (Defines.LANE, record(Defines.LANE, b"", bytes(ring.DEVICE.size)) * ring.MAX_LANES),
+        (Defines.LANE, record(Defines.LANE, b"", bytes(DEVICE.size)) * MAX_LANES),
+        (Defines.VARIANT, record(Defines.VARIANT, b"", VARIANT.pack(0, 99, 0))),
+        (Defines.MODULE, b""),
+        (Defines.COUNTER, record(Defines.COUNTER, b"", COUNTER.pack(0, 0, 0, 0, 0, 99, 0, 0, 0))),
     ],
     ids=lambda value: f"{len(value)}" if isinstance(value, bytes) else value.name,
 )

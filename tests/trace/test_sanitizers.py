@@ -33,6 +33,11 @@ SCENARIOS = [
     ("two_apis 0", 8),
     ("callback_takes_lock", 50),
     ("never_started 132000", 132_000),
+    ("two_sites 20000", 20_000),
+    ("flood_of_details 6000", 6000),
+    ("threads_in_ranges 1500", 6000),
+    ("wrong_unwind_table", 3),
+    ("linker_locked", 1),
 ]
 
 
@@ -66,8 +71,8 @@ def run_scenarios(sources, tmp_path, layerless, sanitizer):
     flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-O1", "-g")
     build_libraries(sources, tmp_path, flags)
     program = build_program(tmp_path, *flags)
-    # The scenarios never release their kernels.
-    (tmp_path / "leaks").write_text("leak:create_kernel\nleak:scenario_many_names\n")
+    # The scenarios never release their kernels, nor all of their buffers.
+    (tmp_path / "leaks").write_text("leak:create_kernel\nleak:scenario_many_names\nleak:create_buffer\n")
     variables = build_fake_driver(tmp_path, *flags) | {
         "LSAN_OPTIONS": f"suppressions={tmp_path}/leaks:print_suppressions=0",
         # Its leak checker crashes on the thread-local variables of a library from dlopen.

@@ -31,7 +31,12 @@ def ignoring(layerless, pocl):
 
 def test_a_loader_that_takes_layers_gets_no_shim(program):
     added = tracing_environment(environment_with({"LD_LIBRARY_PATH": None}), program=program)
-    assert set(added) == {"OPENCL_LAYERS", "GLMON_RING_DIR", "GLMON_TIMING"}
+    assert set(added) == {
+        "OPENCL_LAYERS",
+        "NVTX_INJECTION64_PATH",
+        "GLMON_RING_DIR",
+        "GLMON_TIMING",
+    }
 
 
 def test_a_linked_program_is_traced_and_sees_no_difference(program, ignoring):

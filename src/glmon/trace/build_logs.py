@@ -19,7 +19,7 @@ def lines_of(log: bytes) -> tuple[str, ...]:
     after_pointer = False
     for line in log.decode("utf-8", "replace").splitlines():
         is_pointer = bool(_POINTER.fullmatch(line))
-        if is_pointer and "|" not in line and kept and not _MESSAGE.match(kept[-1]):
+        if is_pointer and "|" not in line and kept:
             kept.pop()
         # Under the pointer may come the text that the compiler would put there instead.
         is_fix = after_pointer and line[:1].isspace() and not _MESSAGE.match(line)

@@ -146,6 +146,11 @@ class Collector:
             self.serial = time.monotonic_ns()
         return trace
 
+    @property
+    def is_looking_up_names(self) -> bool:
+        """Whether a later poll will tell more of some call sites."""
+        return self._symbols.has_news_to_come
+
     def take_bookmarks(self) -> dict[str, bytes]:
         """Those that have changed since the last call. An empty one has gone."""
         own = self.serial, self._gaps.read_to_ns, self._notices.kernel_seen, self._monitor
@@ -161,7 +166,7 @@ class Collector:
 
         False, and at once, if there is something to follow, or no way to hear of a start.
         """
-        is_busy = self._followers or self._symbols.has_news_to_come
+        is_busy = self._followers or self.is_looking_up_names
         is_idle = not is_busy and self._last == Trace(notice=self._notice)
         return is_idle and self._claimed.sleep(interrupter)
 

@@ -45,7 +45,7 @@ static struct _cl_device_id {
     cl_uint bus;
 } devices[] = {{&table, "Fake GPU", 3}, {&table, "Second fake GPU", 0xc1}};
 
-// Stands for the context, and for every program and buffer.
+// Stands for the context, and for every program.
 static struct {
     void *table;
 } anything = {&table};
@@ -199,7 +199,13 @@ static cl_program create_program(cl_context context, cl_uint count, const char *
 static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
                             cl_int *error)
 {
-    return made(&anything, error);
+    return made(memcpy(malloc(sizeof anything), &anything, sizeof anything), error);
+}
+
+static cl_int release_buffer(cl_mem buffer)
+{
+    free(buffer);
+    return CL_SUCCESS;
 }
 
 // Queues come from a small pool in turn, so that handles are reused, as by real drivers.
@@ -579,6 +585,7 @@ __attribute__((constructor)) static void start(void)
     table.clCreateContext = create_context;
     table.clCreateProgramWithSource = create_program;
     table.clCreateBuffer = create_buffer;
+    table.clReleaseMemObject = release_buffer;
     table.clCreateCommandQueue = create_queue;
     table.clGetCommandQueueInfo = queue_info;
     table.clSetCommandQueueProperty = set_queue_property;

@@ -41,7 +41,7 @@ class CounterFollower:
         self._counters: list[_Whose] = []
 
     def read(self, news: News, period: range) -> None:
-        """After the ring's events, and the ids of its operations. `period` is since the last."""
+        """Once the ring's operations have their ids. `period` is since the last read."""
         definitions, shift_ns = self._ring.definitions, self._clock.offset_ns
         for stack in definitions.stacks[len(self._site_ids) :]:
             self._site_ids.append(subject_id(stack) if stack else NO_SITE)

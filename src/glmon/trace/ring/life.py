@@ -37,7 +37,7 @@ class LifeFollower:
         self._pid_is_its_own: bool | None = None
 
     def read(self, news: News, alive: bool, last: bool, lacks_variants: bool) -> None:
-        now_ns, program = self._clock.now_ns(), self._ring.program()
+        now_ns, program = self._clock.now_ns(), self._ring.program
         facts = self._ring.header.facts | (Fact.FEW_DETAILS if lacks_variants else 0)
         life = replace(
             self.latest,

@@ -16,7 +16,6 @@ from typing import NamedTuple
 from glmon.model.clock import boot_ns
 from glmon.model.events import EVENT
 from glmon.trace.folder import RingFolder, writer_lives
-from glmon.trace.ring.columns import byte_column
 from glmon.trace.ring.definitions import MAX_LANES, Counts, DamagedRingError, Definitions
 
 MAGIC = b"glmon\0\0\4"
@@ -25,7 +24,7 @@ MAX_DEFINITION_BYTES = (9 << 18) + (4 << 20)
 MAX_EVENTS = 1 << 18
 MAX_WEIGHT = 4096
 COUNTER_LANE = (1 << 32) - 1
-FLAG_PAUSE = 32
+MAX_PAUSES = 80
 LEASE_SHIFT, LEASE_TICKS = 26, 45
 
 HEADER = struct.Struct("<8sQQQIIIIII")
@@ -34,12 +33,14 @@ LANE = struct.Struct("<qqII")
 TALLY = struct.Struct("<QQIIQQ")
 #: A counter's tally, whose figures can fall.
 _COUNTED = struct.Struct("<qqIIqq")
-PROGRAM = struct.Struct("<QQQQIII4x")
+PROGRAM = struct.Struct("<QQQQIIII")
+PAUSE = struct.Struct("<qqQ")
 BOUNDS = struct.Struct("<qqq")
 
 LEASE_AT = HEADER.size - LEASE.size
 LANES_AT = HEADER.size
 PROGRAM_AT = LANES_AT + MAX_LANES * LANE.size
+PAUSES_AT = PROGRAM_AT + PROGRAM.size
 TALLIES_AT = 8192
 DEFINITIONS_AT = TALLIES_AT + MAX_TALLIES * TALLY.size
 BOUNDS_AT = DEFINITIONS_AT + MAX_DEFINITION_BYTES
@@ -47,11 +48,9 @@ EVENTS_AT = BOUNDS_AT + MAX_EVENTS * BOUNDS.size
 
 _BLOCK_EVENTS = 2048
 _TALLY_PAGE = 64 * TALLY.size
-#: The next event to read, and the drops that are known. The tallies as last read follow.
-_BOOKMARK = struct.Struct("<QQ")
+#: The next event and pause to read, and the drops that are known. The tallies as last read follow.
+_BOOKMARK = struct.Struct("<QQQ")
 _CLOSED = -1
-_IS_PAUSE = bytes(flags == FLAG_PAUSE for flags in range(256))
-_PAUSE = struct.Struct("<qq36xI8x")
 
 
 class Fact(IntFlag):
@@ -98,7 +97,7 @@ class Counted(NamedTuple):
 
 
 class RingProgram(NamedTuple):
-    """All but the first two are 0 until the process has left word of its end."""
+    """What tells of the process's end is 0 until it has left word of that."""
 
     device_bytes: int
     peak_device_bytes: int
@@ -107,6 +106,7 @@ class RingProgram(NamedTuple):
     exit_status_plus_one: int
     signal: int
     crash_site: int
+    pause_count: int
 
 
 class Unfinished(NamedTuple):
@@ -126,9 +126,11 @@ class Ring:
         self._file, self._descriptor = file, folder.open(file)
         self.header, self.definitions = RingHeader(), Definitions()
         self._cursor = self._dropped = self._overrun = 0
-        self._read_to, self._owes_gap = 0, False
+        self._read_to = 0
         self._tallies = self._earlier_tallies = b""
-        self._pauses: list[tuple[int, ...]] = []
+        self._next_pause = 0
+        #: As of the last `refresh`.
+        self.program = RingProgram(*PROGRAM.unpack(bytes(PROGRAM.size)))
 
     @property
     def is_open(self) -> bool:
@@ -156,14 +158,18 @@ class Ring:
                 folder.write(self._file, LEASE_AT, LEASE.pack(_lease_now()))
 
     def bookmark(self) -> bytes:
-        return _BOOKMARK.pack(self._cursor, self._dropped) + self._tallies
+        return _BOOKMARK.pack(self._cursor, self._next_pause, self._dropped) + self._tallies
 
     def resume(self, bookmark: bytes) -> None:
-        self._cursor, self._dropped = _BOOKMARK.unpack_from(bookmark)
+        self._cursor, self._next_pause, self._dropped = _BOOKMARK.unpack_from(bookmark)
         self._tallies = bookmark[_BOOKMARK.size :]
 
     def refresh(self) -> None:
         self._earlier_tallies = self._tallies
+        # First, so that all that it refers to is defined by the time that those are read.
+        self.program = RingProgram(*PROGRAM.unpack(self._read(PROGRAM_AT, PROGRAM.size)))
+        if max(self.program) >> 62:
+            raise DamagedRingError("a figure of its program is impossible")
         # The tallies' totals should be of just the events that are counted.
         for _ in range(3):
             self.refresh_definitions()
@@ -190,6 +196,7 @@ class Ring:
     def skip_to_now(self, *, but_for_memory: bool = False) -> None:
         self.refresh()
         self._cursor, self._dropped = self.header.event_count, self.header.dropped
+        self._next_pause = self.program.pause_count
         if but_for_memory:
             counters = enumerate(self.definitions.counters)
             unread = {(n, COUNTER_LANE) for n, each in counters if each.type == Counts.ALLOCATION}
@@ -197,12 +204,6 @@ class Ring:
                 bytes(TALLY.size) if tally[2:4] in unread else TALLY.pack(*tally)
                 for tally in TALLY.iter_unpack(self._tallies)
             )
-
-    def program(self) -> RingProgram:
-        found = RingProgram(*PROGRAM.unpack(self._read(PROGRAM_AT, PROGRAM.size)))
-        if max(found) >> 62:
-            raise DamagedRingError("a figure of its program is impossible")
-        return found
 
     def running(self) -> list[tuple[int, int, int]]:
         """The lane, operation and start of each command that is running."""
@@ -252,9 +253,15 @@ class Ring:
         return {each[2]: each[5] for each in tallies if each[3] == COUNTER_LANE and each[5]}
 
     def new_pauses(self) -> list[tuple[int, ...]]:
-        """The start, end and counter of each that was among `new_events`."""
-        pauses, self._pauses = self._pauses, []
-        return pauses
+        """The start, end and counter of each. Those that have been overwritten are left out."""
+        first, self._next_pause = self._next_pause, self.program.pause_count
+        if first == self._next_pause:
+            return []
+        pauses = list(PAUSE.iter_unpack(self._read(PAUSES_AT, MAX_PAUSES * PAUSE.size)))
+        # The writer may be halfway through one more than it has counted.
+        written = max(PROGRAM.unpack(self._read(PROGRAM_AT, PROGRAM.size))[-1], self._next_pause)
+        first = max(first, written + 1 - MAX_PAUSES)
+        return [pauses[index % MAX_PAUSES] for index in range(first, self._next_pause)]
 
     def new_events(self) -> Iterator[Block]:
         end, capacity = self.header.event_count, self.header.capacity
@@ -268,13 +275,10 @@ class Ring:
             self._pass_over(min(end, self._oldest_intact()))
             torn = self._cursor - first
             if torn < count:
-                self._owes_gap |= self._cursor != self._read_to
+                follows_gap = self._cursor != self._read_to
                 self._cursor = self._read_to = first + count
                 whole = bytearray(events[torn * EVENT.size :])
-                its_bounds = self._take_out_pauses(whole, bounds[torn * BOUNDS.size :])
-                if whole:
-                    follows_gap, self._owes_gap = self._owes_gap, False
-                    yield Block(whole, its_bounds, follows_gap)
+                yield Block(whole, bounds[torn * BOUNDS.size :], follows_gap)
 
     def new_losses(self) -> int:
         """Timed events that were overwritten before they were read, or never written."""
@@ -285,16 +289,6 @@ class Ring:
     def _lanes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         size = len(self.definitions.devices) * LANE.size
         return enumerate(LANE.iter_unpack(self._read(LANES_AT, size)))
-
-    def _take_out_pauses(self, events: bytearray, bounds: bytes) -> bytes:
-        """Returns the bounds of the events that are left."""
-        is_pause = byte_column(events, "flags").translate(_IS_PAUSE)
-        index = len(is_pause)
-        while (index := is_pause.rfind(1, 0, index)) >= 0:
-            self._pauses.append(_PAUSE.unpack_from(events, index * EVENT.size))
-            del events[index * EVENT.size : (index + 1) * EVENT.size]
-            bounds = bounds[: index * BOUNDS.size] + bounds[(index + 1) * BOUNDS.size :]
-        return bounds
 
     def _changed_tallies(
         self, layout: struct.Struct, *, of_counters: bool

@@ -17,11 +17,8 @@ static void record_pause(LatestCall before, const Tally *after, uint32_t site, i
         .earlier_site = before.site,
     };
     Counter *counter = counters_for(&fields, NULL);
-    if (!counter)
-        return;
-    RingEvent record = {
-        .start = before.end_ns, .end = end_ns, .flags = FLAG_PAUSE, .operation = counter->index};
-    ring_add_event(&record, (RingBounds){0});
+    if (counter)
+        ring_add_pause((RingPause){before.end_ns, end_ns, counter->index});
 }
 
 CallSite calls_begin(Tally *tally, bool blocks, int64_t start_ns)

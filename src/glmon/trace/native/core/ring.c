@@ -33,7 +33,7 @@ static struct {
     int64_t attach_due_ns, grow_due_ns;
     // Private copies of all that the header says.
     uint64_t event_count, dropped;
-    uint32_t capacity, position, definition_bytes, lane_count, tally_count, facts;
+    uint32_t capacity, position, definition_bytes, lane_count, tally_count, pause_count, facts;
     size_t tallies_backed, definitions_backed, detail_bytes;
     char folder[FILENAME_MAX], draft_name[128], ring_name[128];
     const char *name; // One of those two.
@@ -186,6 +186,7 @@ static void copy_counts(Ring *to, const Ring *from)
 {
     copy_words(to->definitions, from->definitions, state.definition_bytes);
     copy_words(to->lanes, from->lanes, state.lane_count * sizeof(RingLane));
+    copy_words(to->pauses, from->pauses, sizeof to->pauses);
     copy_words(&to->program, &from->program, sizeof to->program);
     copy_words(to->tallies, from->tallies, state.tally_count * sizeof(RingTally));
     RING_STORE(to->header.definition_bytes, state.definition_bytes);
@@ -402,6 +403,12 @@ RingProgram *ring_program(void)
     return state.view ? &state.view->program : NULL;
 }
 
+void ring_add_pause(RingPause pause)
+{
+    state.view->pauses[state.pause_count % MAX_PAUSES] = pause;
+    RING_STORE(state.view->program.pause_count, ++state.pause_count);
+}
+
 bool ring_add_event(const RingEvent *event, RingBounds bounds)
 {
     if (!state.attached && system_now_ns() >= state.attach_due_ns)
@@ -410,8 +417,7 @@ bool ring_add_event(const RingEvent *event, RingBounds bounds)
         grow_events();
     // A reader could not name an event whose operation is only in the view.
     if (!state.attached || state.capacity == 0) {
-        if (!(event->flags & FLAG_PAUSE))
-            ring_count_drop();
+        ring_count_drop();
         return false;
     }
     if (state.position == state.capacity)

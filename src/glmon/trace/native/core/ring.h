@@ -24,6 +24,7 @@ enum {
     // Details are all definitions but names and devices, for which they must leave room.
     MAX_DETAIL_BYTES = 4 << 20,
     MAX_DEFINITION_BYTES = (9 << 18) + MAX_DETAIL_BYTES,
+    MAX_PAUSES = 80, // What the first pages have room for: 0.4 s of the shortest.
     MAX_EVENTS = 1 << 18,
     MAX_WEIGHT = 4096,
 };
@@ -57,7 +58,6 @@ enum {
     FLAG_INFERRED = 4,
     FLAG_WIDE = 8,
     FLAG_AFTER_UNTIMED = 16,
-    FLAG_PAUSE = 32, // No command: a pause from `start` to `end`, whose `operation` is its counter.
 };
 enum { TIMING_HOST = 2, WIDE_BITS = 21 };
 // A lease is a host time without its lowest bits, so in ticks of 67 ms. It lasts for 3 s.
@@ -138,14 +138,19 @@ typedef struct {
     int32_t code;
 } RingCounter;
 
-// All but the first two are written as it ends, if it has the chance, and are 0 until then.
+// What is not of device memory or pauses is written as it ends, if it can be, and is 0 until then.
 typedef struct {
     uint64_t device_bytes, peak_device_bytes;
     uint64_t cpu_ns, peak_memory_bytes;
     uint32_t exit_status; // Plus 1.
     uint32_t signal, crash_site;
-    uint32_t unused;
+    uint32_t pause_count; // Ever written. Pause N is at N modulo MAX_PAUSES.
 } RingProgram;
+
+typedef struct {
+    int64_t start_ns, end_ns;
+    uint64_t counter;
+} RingPause;
 
 // What is unknown is 0.
 typedef struct {
@@ -242,6 +247,7 @@ typedef struct {
     RingHeader header;
     RingLane lanes[MAX_LANES];
     RingProgram program;
+    RingPause pauses[MAX_PAUSES];
     _Alignas(4096) RingTally tallies[MAX_TALLIES];
     char definitions[MAX_DEFINITION_BYTES];
     RingBounds bounds[MAX_EVENTS];
@@ -267,6 +273,7 @@ RingTally *ring_add_counter(uint32_t number, const RingCounter *fields, const ch
 // NULL if the process has no ring.
 RingProgram *ring_program(void);
 
+void ring_add_pause(RingPause pause);
 // False if it was dropped.
 bool ring_add_event(const RingEvent *event, RingBounds bounds);
 void ring_count_drop(void);
