@@ -25,7 +25,7 @@ def new_kernel(name, options):
 @nvtx.annotate("warm-up")
 def warm_up(kernel):
     with suppress(cl.Error):
-        cl.Program(context, BAD).build()  # failed build
+        cl.Program(context, BAD).build("-DWHY=1")  # failed build
     for _ in range(3):
         with suppress(cl.Error):
             kernel(queue, (ITEMS,), (7,), data)  # bad size

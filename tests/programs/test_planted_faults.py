@@ -68,6 +68,7 @@ def test_each_fault_is_named_with_its_line(language, tmp_path, pocl):
     build, size = errors["CL_BUILD_PROGRAM_FAILURE"], errors["CL_INVALID_WORK_GROUP_SIZE"]
     assert (build["count"], place(build["site"])) == (1, at["failed build"])
     assert ("secret_name" in build["log"], b"secret_name * 2" in seen.stored) == (True, False)
+    assert (build["options"].split()[0], "Options: -DWHY=1" in seen.summary) == ("-DWHY=1", True)
     assert (size["call"], size["code"], size["count"]) == ("clEnqueueNDRangeKernel", -54, 3)
     assert place(size["site"]) == at["bad size"]
     assert (size["probing"], errors["CL_DEVICE_NOT_FOUND"]["probing"]) == (False, True)
@@ -78,9 +79,9 @@ def test_each_fault_is_named_with_its_line(language, tmp_path, pocl):
     assert program["peak_device_bytes"] == program["unreleased_device_bytes"] + LEAKED + (96 << 20)
 
     findings = named(seen.findings, "id")
-    leak = findings["memory_grows"]
+    leak = findings["memory_growth"]
     assert (place(leak["site"]), leak["phases"]) == (at["leak"], ["steady"])
-    assert [f["id"] for f in seen.findings].count("memory_grows") == 1
+    assert [f["id"] for f in seen.findings].count("memory_growth") == 1
     transfer = findings.get("slow_transfer") or findings["transfers_dominate"]
     assert place(transfer["site"]) == at["slow transfer"]
     assert [place(site) for site in named(seen.transfers)["write buffer"]["sites"]] == [
@@ -104,7 +105,5 @@ def test_each_fault_is_named_with_its_line(language, tmp_path, pocl):
 def test_a_kernel_that_crashes_its_program_is_named_with_its_launch(language, tmp_path, pocl):
     seen = run(language, tmp_path, pocl, "0", "kernel-crash")
     (program,) = seen.programs
-    assert (program["unfinished"], place(program["unfinished_site"])) == (
-        "wild",
-        seen.at["kernel crash"],
-    )
+    command = program["unfinished"]
+    assert (command["name"], place(command["site"])) == ("wild", seen.at["kernel crash"])

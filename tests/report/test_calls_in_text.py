@@ -107,6 +107,7 @@ def test_the_report_and_its_json_have_the_whole_log():
         "first_time": 1_800_000_008.005,
         "last_time": 1_800_000_018.505,
         "log": None,
+        "options": None,
     }
     assert [(each["count"], each["probing"]) for each in probes] == [(2, True), (3, True)]
 

@@ -44,7 +44,9 @@ def differences_from_khronos(folder, sources):
     # The headers may be older than the last slot.
     for slot, name in re.findall(r"CALL\((\d+), \w+, (\w+)", sources["opencl/signatures.def"]):
         if slot != "149":
-            checks += f'_Static_assert(offsetof(cl_icd_dispatch, {name}) == {slot} * 8, "{name}");\n'
+            checks += (
+                f'_Static_assert(offsetof(cl_icd_dispatch, {name}) == {slot} * 8, "{name}");\n'
+            )
     # A typedef may be repeated only with the same type.
     text = f'{SYSTEM_HEADERS}{checks}#include "opencl/opencl.h"\n{CHECK_EACH_CALL}'
     return compile_errors(folder, sources, text)

@@ -72,7 +72,9 @@ def run_scenarios(sources, tmp_path, layerless, sanitizer):
     build_libraries(sources, tmp_path, flags)
     program = build_program(tmp_path, *flags)
     # The scenarios never release their kernels, nor all of their buffers.
-    (tmp_path / "leaks").write_text("leak:create_kernel\nleak:scenario_many_names\nleak:create_buffer\n")
+    (tmp_path / "leaks").write_text(
+        "leak:create_kernel\nleak:scenario_many_names\nleak:create_buffer\n"
+    )
     variables = build_fake_driver(tmp_path, *flags) | {
         "LSAN_OPTIONS": f"suppressions={tmp_path}/leaks:print_suppressions=0",
         # Its leak checker crashes on the thread-local variables of a library from dlopen.

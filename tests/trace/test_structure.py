@@ -64,7 +64,7 @@ def uses(layer):
 
 def test_no_files_use_each_other_in_a_circle(uses):
     order = list(graphlib.TopologicalSorter(uses).static_order())
-    assert (order[0], order[-1]) == ("core/system_linux.c", "opencl/layer.c")
+    assert (uses["core/system_linux.c"], order[-1]) == (set(), "opencl/layer.c")
 
 
 def test_the_core_uses_no_symbol_of_a_clients(uses):
@@ -99,5 +99,5 @@ def test_only_files_named_for_a_system_go_beyond_standard_c(layer):
 
 
 def test_a_client_includes_only_the_cores_public_header():
-    text = "".join(file.read_text() for file in (SOURCES / "opencl").glob("*.[ch]"))
+    text = "".join(file.read_text() for file in SOURCES.glob("[!c]*/*.[ch]"))
     assert set(re.findall(r'#include ".*?(core/.*)"', text)) == {"core/tracer.h"}

@@ -71,6 +71,7 @@ class Failure:
     probing: bool = False
     #: Of the first such build, without the source lines that the compiler quoted.
     log: tuple[str, ...] = ()
+    options: str = ""
 
 
 @dataclass(frozen=True)

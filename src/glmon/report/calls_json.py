@@ -41,6 +41,7 @@ def error_json(failed: FailedCalls) -> dict[str, Any]:
         "first_time": seconds(failed.first_ns),
         "last_time": seconds(failed.last_ns),
         "log": "\n".join(failure.log) or None,
+        "options": failure.options or None,
     }
 
 

@@ -48,6 +48,8 @@ def fault_lines(view: RunView, *, whole: bool) -> list[str]:
         sentence = faults.failure_sentence(view, failed)
         lines += paragraphs([f"{sentence} [{faults.failure_time(view, failed)}]"])
         lines += _log(failed, whole=whole)
+        if options := failed.failure.options:
+            lines += wrapped(f"Options: {options}", "  ", "    ", most=None if whole else 2)
     if others := failures[len(shown) :]:
         names = listed(list(dict.fromkeys(each.failure.call for each in others)))
         total = counted(sum(each.calls for each in others), "more call")

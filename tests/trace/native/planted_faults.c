@@ -40,7 +40,7 @@ static void warm_up(cl_kernel kernel)
 {
     nvtxRangePushA("warm-up");
     cl_program broken = clCreateProgramWithSource(context, 1, &BAD, NULL, NULL);
-    clBuildProgram(broken, 0, NULL, "", NULL, NULL); // failed build
+    clBuildProgram(broken, 0, NULL, "-DWHY=1", NULL, NULL); // failed build
     size_t items = ITEMS, odd = 7;
     for (int round = 0; round < 3; round++)
         clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &odd, 0, NULL, NULL); // bad size

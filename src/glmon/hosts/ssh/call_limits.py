@@ -91,6 +91,7 @@ def _failure(failure: Failure) -> Failure:
         name=failure.name[:MAX_WORD_LENGTH],
         kernel=_name(failure.kernel),
         log=_fitting(failure.log[:MAX_LOG_LINES], MAX_LOG_LENGTH),
+        options=_name(failure.options),
     )
 
 

@@ -52,6 +52,8 @@ def _failure(view: RunView, failed: FailedCalls) -> Markup:
             parts.append(_quoted(faults.log_excerpt(log, _MOST_OPEN)))
             whole = tag("details", tag("summary", f"All {len(log):,} lines of the log"), whole)
         parts.append(whole)
+    if options := failed.failure.options:
+        parts.append(tag("p", "Options: ", tag("code", options)))
     return tag("li", *parts, class_="fault")
 
 

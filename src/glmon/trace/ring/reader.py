@@ -86,7 +86,7 @@ class Block(NamedTuple):
     follows_gap: bool = False
 
 
-class Counted(NamedTuple):
+class CounterGain(NamedTuple):
     """What a counter has gained, and the boot times at which it first and last counted, ever."""
 
     counter: int
@@ -236,9 +236,9 @@ class Ring:
             for new, old in self._changed_tallies(TALLY, of_counters=False)
         ]
 
-    def new_counts(self) -> list[Counted]:
+    def new_counts(self) -> list[CounterGain]:
         found = [
-            Counted(new[2], new[0] - old[0], new[1] - old[1], new[4], new[5])
+            CounterGain(new[2], new[0] - old[0], new[1] - old[1], new[4], new[5])
             for new, old in self._changed_tallies(_COUNTED, of_counters=True)
             if new[:2] != old[:2]
         ]

@@ -106,6 +106,7 @@ class Failures(Browser[_Trouble]):
         yield from site_rows("First from" if failed.calls > 1 else "From", failed.site, width)
         yield from text_row("Kernel", failure.kernel, width)
         yield from text_row("Phase", nested(failed.phases), width)
+        yield from text_row("Options", failure.options, width)
         if failure.log:
             yield from heading("Build log" + (", of the first" if failed.calls > 1 else ""), width)
         for text in failure.log:

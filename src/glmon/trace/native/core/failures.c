@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_HEAD = 1024, MAX_LOG = 8192, LOG_BEFORE_ERROR = 1024 };
+enum { MAX_HEAD = 3000, MAX_LOG = 8192, LOG_BEFORE_ERROR = 1024 };
 
 // Warnings may fill a log long before the error that failed the build.
 static const char *telling_part(const char *log)
@@ -24,12 +24,15 @@ static Counter *add(uint64_t key, const Failure *failure, RingCounter *fields, c
 {
     fields->site = sites_here();
     tracer_unlock();
-    char *log = failure->read_log ? failure->read_log(failure->object) : NULL;
+    char *options = NULL;
+    char *log = failure->read_log ? failure->read_log(failure->object, &options) : NULL;
     tracer_lock();
     static char text[MAX_HEAD + MAX_LOG];
-    int size = snprintf(text, sizeof text, "%.100s%c%.100s%c%.600s%c%.*s", failure->call, 0,
-                        failure->name, 0, kernel, 0, MAX_LOG, log ? telling_part(log) : "");
+    int size = snprintf(text, sizeof text, "%.100s%c%.100s%c%.600s%c%.1900s%c%.*s", failure->call,
+                        0, failure->name, 0, kernel, 0, options ? options : "", 0, MAX_LOG,
+                        log ? telling_part(log) : "");
     free(log);
+    free(options);
     Counter *meanwhile = counters_find(key);
     return meanwhile ? meanwhile : counters_add(key, fields, text, size);
 }

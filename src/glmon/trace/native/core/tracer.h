@@ -122,8 +122,9 @@ typedef struct {
     int32_t code;
     bool probing;       // Programs provoke it on purpose.
     const char *kernel; // Or NULL.
-    // Optional. Returns text for the core to free, or NULL. It is asked only of the first.
-    char *(*read_log)(void *object);
+    // Optional, and asked only of the first. The log and the options of a build, each for the core
+    // to free, or NULL.
+    char *(*read_log)(void *object, char **options);
     void *object;
 } Failure;
 

@@ -50,7 +50,7 @@ void programs_note_build(cl_program handle, const char *options, cl_uint input_c
                          const cl_program *inputs);
 uint64_t programs_kernel_build(void *kernel);
 char *programs_describe_build(void *kernel, const void *device, RingBuild *build);
-char *programs_failed_log(void *program);
+char *programs_failed_log(void *program, char **options);
 
 // failures.c
 

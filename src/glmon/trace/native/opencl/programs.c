@@ -120,7 +120,7 @@ static char *ask_text(cl_program program, cl_device_id device, cl_uint what)
     return text;
 }
 
-char *programs_failed_log(void *program)
+char *programs_failed_log(void *program, char **options)
 {
     cl_device_id devices[MAX_DEVICES];
     size_t size = 0;
@@ -132,8 +132,10 @@ char *programs_failed_log(void *program)
         cl_int status = 0;
         next.clGetProgramBuildInfo(program, devices[index], CL_PROGRAM_BUILD_STATUS, sizeof status,
                                    &status, NULL);
-        if (status == CL_BUILD_ERROR || index == count - 1)
+        if (status == CL_BUILD_ERROR || index == count - 1) {
+            *options = ask_text(program, devices[index], CL_PROGRAM_BUILD_OPTIONS);
             return ask_text(program, devices[index], CL_PROGRAM_BUILD_LOG);
+        }
     }
     return NULL;
 }
