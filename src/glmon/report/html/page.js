@@ -258,7 +258,7 @@ class TimelineChart {
     });
     const onDevice = lanes.flatMap((lane, index) => (lane.onDevice ? [index] : []));
     const tint = picture(1, count, (_, column) => {
-      const main = onDevice.reduce((best, lane) => (busy[lane][column] > busy[best][column] ? lane : best), 0);
+      const main = onDevice.reduce((best, lane) => (busy[lane][column] > busy[best][column] ? lane : best), onDevice[0] ?? 0);
       const share = onDevice.reduce((sum, lane) => sum + busy[lane][column], 0);
       return [colours[main], 0.24 * Math.min(share, 1)];
     });
