@@ -107,10 +107,10 @@ def test_json_lines_have_every_kind_of_record(history):
         held = sum(line["bytes"] for line in of_type["allocation"] if line["pid"] == program["pid"])
         assert held == program["unreleased_device_bytes"]
     assert [(p["signal"], p["line"]) for p in of_type["program"]] == [(None, None), (11, 97)]
-    sites = [(s["line"], round(s["share"], 2)) for s in of_type["site"] if s["name"] == "gemm"]
+    sites = [(s["line"], round(s["share"], 2)) for s in of_type["site"] if s["operation"] == "gemm"]
     assert sites == [(52, 0.64), (61, 0.32), (40, 0.04)]
     launches = Counter(line.get("build") for line in lines if line["type"] == "event")
-    for build in (each for each in of_type["build"] if each["name"] == "gemm"):
+    for build in (each for each in of_type["build"] if each["kernel"] == "gemm"):
         assert launches[build["build"]] == build["launches"] > 0
     step = next(line for line in lines if line.get("name") == "step")
     keys = "kind", "phases", "thread", "global_size"

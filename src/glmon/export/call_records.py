@@ -20,7 +20,7 @@ _BUILD_FACTS = (
 _LIFE = ("start_ns", "end_ns", "exit_status", "signal", "cpu_ns", "peak_memory_bytes")
 
 
-class Table(NamedTuple):
+class RecordTable(NamedTuple):
     record_type: str
     #: Those after `type` and `host`.
     columns: tuple[str, ...]
@@ -54,7 +54,7 @@ def _allocations(study: Study) -> Iterator[tuple[Any, ...]]:
 def _sites(study: Study) -> Iterator[tuple[Any, ...]]:
     for operation in (item.operation for item in study.stats):
         for site, share in study.sites.get(operation.id, ()):
-            yield kind_name(operation.kind), operation.name, share, *_place(site)
+            yield operation.name, kind_name(operation.kind), share, *_place(site)
 
 
 def _builds(study: Study) -> Iterator[tuple[Any, ...]]:
@@ -89,25 +89,25 @@ def _place(site: Site | None) -> list[str | int | None]:
 
 
 _COUNTED = (*_WHO, "start_ns", "end_ns", "phases")
-#: By what `--rows` calls each.
-TABLES: Mapping[str, Table] = {
-    "programs": Table(
+#: By what `--rows` calls each. None has a kernel as its `name`: scripts count launches by that.
+TABLES: Mapping[str, RecordTable] = {
+    "programs": RecordTable(
         "program",
         (*_WHO, *_LIFE, "peak_device_bytes", "unreleased_device_bytes", "unfinished", *_FRAME),
         _programs,
     ),
-    "failures": Table(
+    "failures": RecordTable(
         "failure",
         (*_COUNTED, "call", "code", "name", "count", "kernel", "probing", *_FRAME, "log"),
         _failures,
     ),
-    "allocations": Table(
+    "allocations": RecordTable(
         "allocation", (*_COUNTED, "kind", "objects", "bytes", *_FRAME), _allocations
     ),
-    "sites": Table("site", ("kind", "name", "share", *_FRAME), _sites),
-    "builds": Table(
+    "sites": RecordTable("site", ("operation", "operation_kind", "share", *_FRAME), _sites),
+    "builds": RecordTable(
         "build",
-        ("name", "build", "build_options", "launches", "timed", "total_ns", *_BUILD_FACTS),
+        ("kernel", "build", "build_options", "launches", "timed", "total_ns", *_BUILD_FACTS),
         _builds,
     ),
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TextIO
 
-from glmon.export.call_records import TABLES, Table
+from glmon.export.call_records import TABLES, RecordTable
 from glmon.export.sample_lines import CsvLines, sample_json, text_cell
 from glmon.export.selection import (
     NESTED,
@@ -85,11 +85,13 @@ def write_csv(selection: Selection, output: TextIO) -> None:
             lines.write(timeline.host, sample)
 
 
-def _heading(table: Table) -> tuple[str, ...]:
+def _heading(table: RecordTable) -> tuple[str, ...]:
     return "type", "host", *table.columns
 
 
-def _rows(selection: Selection, timeline: Recorded, table: Table) -> Iterator[tuple[Any, ...]]:
+def _rows(
+    selection: Selection, timeline: Recorded, table: RecordTable
+) -> Iterator[tuple[Any, ...]]:
     return (
         (table.record_type, timeline.host, *row) for row in table.rows(selection.study(timeline))
     )
