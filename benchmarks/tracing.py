@@ -23,6 +23,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support import tracing
 
+PYTHON_STORM = Path(__file__).with_name("python_storm.py")
+
 
 class Bench:
     def __init__(self, arguments, folder):
@@ -37,9 +39,10 @@ class Bench:
         elif arguments.driver:
             self.variables = tracing.only_driver(folder / "vendors", arguments.driver)
 
-    def run(self, variant, words, **variables):
+    def run(self, variant, words, python=False, **variables):
         """The program's own report, and what glmon saw of it."""
-        command = [self.program, "launch", *map(str, words)]
+        program = [sys.executable, PYTHON_STORM] if python else [self.program]
+        command = [*program, "launch", *map(str, words)]
         variables |= self.variables
         if variant in ("auto", "counters", "all"):
             timing, timed_runs = variant.replace("counters", "auto"), variant == "counters"
@@ -114,6 +117,9 @@ def on_device(bench):
     if bench.cliloader:
         bench.judge("all over cliloader -d", ns["all"] / ns["cliloader -d"], 1.0)
     bench.compare("30,000, each with an event", [30_001, 1000, 0], variants, WANT_EVENTS=1)
+    plain = ["untraced", "auto", "all"]
+    bench.compare("100,000, ten to a phase", [100_001, 1000, 0], plain, WANT_RANGES=1)
+    bench.compare("100,000 from pyopencl", [100_001, 1000], plain, python=True)
 
     loops = bench.loops_per_microsecond()
     ns = bench.compare("300 launches of 1 ms", [301, 1000, round(1000 * loops)], variants[:4])

@@ -59,7 +59,8 @@ def test_a_real_programs_kernels_are_recorded_and_come_out_again(tmp_path):
     assert summary in glmon("report", tmp_path / "r").stdout
     kernels = json.loads(glmon("report", "--json", tmp_path / "r").stdout)["kernels"]
     exported = glmon("export", tmp_path / "r", "--format", "jsonl", "-o", "-")
-    names = [json.loads(line).get("name") for line in exported.stdout.splitlines()]
+    records = map(json.loads, exported.stdout.splitlines())
+    names = [record["name"] for record in records if record["type"] == "event"]
     assert exported.stderr == ""
     assert {k["name"]: names.count(k["name"]) for k in kernels} == {
         k["name"]: k["launches"] for k in kernels

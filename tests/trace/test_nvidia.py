@@ -4,13 +4,16 @@ import ctypes
 import functools
 import json
 import subprocess
+import sys
 from itertools import pairwise
 
 import pytest
 
-from glmon.model.events import Timing
+from glmon.model.calls import Failure, Site
+from glmon.model.events import Kind, Timing
+from tests.support.marked_lines import marked_lines
 from tests.support.stalls import Mix, device_time_ns, run_mix, seeded_mix, shown_ns
-from tests.support.tracing import environment_with, only_driver, run_traced
+from tests.support.tracing import NATIVE, environment_with, only_driver, run_traced
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.gpu
@@ -129,3 +132,37 @@ def test_a_program_with_callbacks_or_cancellation_ends(program, nvidia, scenario
     plain = subprocess.run(["timeout", "20", program, scenario], env=environment_with(nvidia))
     traced = ["timeout", 20, program, scenario]
     assert run_traced(traced, nvidia, timing="auto", status=plain.returncode).kernels
+
+
+def test_builds_have_their_facts_and_a_log_has_no_source(program, nvidia):
+    # The driver's cache has no log of what it once built.
+    variables = nvidia | {"OPTIONS": "-cl-nv-verbose", "CUDA_CACHE_DISABLE": 1}
+    seen = run_traced([program, "builds"], variables)
+    verbose, linked = (variant.build for variant in seen.variants.values() if variant.build)
+    print(verbose, linked, *(failure for failure, _ in seen.counted(Failure)), sep="\n")
+    assert (verbose.registers > 0, verbose.spill_bytes, linked.registers) == (True, 0, None)
+    assert (verbose.work_group_multiple, linked.local_memory_bytes >= 2048) == (32, True)
+    told = repr(seen.subjects)
+    assert ("private_word_of_the_source" in told, "global int" in told) == (True, False)
+
+
+def test_a_flood_has_its_call_sites_and_phases(program, nvidia):
+    lines = marked_lines(NATIVE / "program_details.c")
+    seen = run_traced([program, "two_sites", 100_000], nvidia, timing="auto", names=True)
+    found = {site.frame.line for site, _ in seen.counted(Site)}
+    assert {lines["one in four"], lines["the rest"]} <= found
+    seen = run_traced([program, "threads_in_ranges", 3000], nvidia, timing="auto")
+    assert (seen.kernels, seen.counts_of(Kind.PHASE)["a"]) == ({"spin_0": 12_000}, 3000)
+
+
+def test_pytorchs_ranges_are_phases_and_its_results_stay(nvidia):
+    pytest.importorskip("torch", reason="needs PyTorch for a GPU")
+    script = (
+        "import torch\n"
+        "for _ in range(3):\n"
+        "    with torch.cuda.nvtx.range('step'):\n"
+        "        x = torch.ones(64, 64, device='cuda')\n"
+        "        print((x @ x).sum().item())\n"
+    )
+    seen = run_traced([sys.executable, "-c", script], nvidia)
+    assert (seen.stdout, seen.counts_of(Kind.PHASE)["step"]) == ("262144.0\n" * 3, 3)

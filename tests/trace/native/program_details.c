@@ -44,19 +44,22 @@ SCENARIO(pause)
 }
 
 // COUNT of each: a range with a name of its own, a failed call, a launch, a buffer that is released
-// and one of the same size that is not.
+// and one of the same size that is not, unless LEAKS is 0.
 SCENARIO(flood_of_details)
 {
     kernel = new_kernel("spin_0", 0);
     nvtxRangePushA("all");
-    for (long count = next_number(1), index = 0; index < count; index++) {
+    long count = next_number(1), leaks = next_number(1);
+    for (long index = 0; index < count; index++) {
         char name[32];
         sprintf(name, "step %ld", index);
         nvtxRangePushA(name);
         clEnqueueBarrier(NULL);
         LAUNCH(kernel);
         cl_mem passing = MADE(clCreateBuffer(context, 0, 100, NULL, &error));
-        MADE(clCreateBuffer(context, 0, 100, NULL, &error)); // leak in a flood
+        cl_mem kept = MADE(clCreateBuffer(context, 0, 100, NULL, &error)); // leak in a flood
+        if (!leaks)
+            CHECK(clReleaseMemObject(kept));
         CHECK(clReleaseMemObject(passing));
         nvtxRangePop();
         if (index % 1000 == 999)

@@ -1,7 +1,9 @@
 // Scenarios that launch kernels in different ways.
 #include "program.h"
 
+#include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,7 +27,12 @@ SCENARIO(launch)
     }
     cl_event event, *wanted = getenv("WANT_EVENTS") ? &event : NULL;
     double wall = 0, cpu = 0;
+    bool in_ranges = getenv("WANT_RANGES");
     for (long round = 0; round < rounds; round++) {
+        if (in_ranges && round % 10 == 0) {
+            nvtxRangePop();
+            nvtxRangePushA(round % 20 ? "odd" : "even");
+        }
         for (int index = 0; index < count; index++) {
             CHECK(clEnqueueNDRangeKernel(queue, kernels[index], 1, NULL, &(size_t){1}, NULL, 0,
                                          NULL, wanted));
