@@ -13,7 +13,7 @@ from glmon.analysis.attribution import Attribution
 from glmon.analysis.builds import build_label
 from glmon.analysis.findings.late_compiles import LateCompiles, late_compiles
 from glmon.analysis.findings.paces import Pace, paces_of
-from glmon.analysis.findings.places import Place, place_of_calls
+from glmon.analysis.findings.places import Whereabouts, place_of_calls
 from glmon.analysis.hardware import Hardware
 from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import Launches, groups_of, read_launches, work_items
@@ -55,7 +55,7 @@ class Finding:
     #: The named ranges that it all but wholly lies in, the outermost first.
     phases: tuple[str, ...] = ()
 
-    def at(self, place: Place) -> Finding:
+    def at(self, place: Whereabouts) -> Finding:
         evidence = self.evidence + place.evidence
         return replace(self, evidence=evidence, site=place.site, phases=place.phases)
 
@@ -123,7 +123,7 @@ class Clues:
         durations = self.scope.durations
         return durations[np.isin(durations["operation"], [each.id for each in operations])]
 
-    def place_of(self, launches: Launches) -> Place:
+    def place_of(self, launches: Launches) -> Whereabouts:
         events = launches.events
         return place_of_calls(self.scope, events, launches.durations_ns * events["weight"])
 

@@ -10,7 +10,7 @@ import numpy as np
 from glmon.analysis.findings.clues import WORTH_SAYING_NS, Clues, Finding, extent
 from glmon.analysis.findings.paces import Pace, union_of
 from glmon.analysis.findings.pauses import Pauses, calls_around, pauses_of
-from glmon.analysis.findings.places import Place, phases_over
+from glmon.analysis.findings.places import Whereabouts, phases_over
 from glmon.analysis.launches import groups_of, weighted_quantiles
 from glmon.analysis.readings import covered_within, joined, lengths_ns
 from glmon.analysis.scope import Scope
@@ -87,7 +87,7 @@ def _device_waited(clues: Clues, pace: Pace, pauses: Pauses, gaps: list[_Gap]) -
         " enqueued nothing for it to do."
     )
     site = pairs[0].calls.after_site if pairs and pairs[0].idle_ns >= 2 / 3 * waited_ns else None
-    place = Place(site, phases_over(scope, pace.pid, clues.launches.events, pace.unfed))
+    place = Whereabouts(site, phases_over(scope, pace.pid, clues.launches.events, pace.unfed))
     stake_ns = share * (end_ns - start_ns)
     return Finding("device_waited", message, tuple(evidence), start_ns, end_ns, stake_ns).at(place)
 
@@ -113,7 +113,7 @@ def _long_gap(clues: Clues, pace: Pace, pauses: Pauses, gaps: list[_Gap]) -> Fin
     open_then = scope.timeline.events(middle_ns, middle_ns + 1)
     events = np.concatenate([clues.launches.events, *open_then])
     sites = {calls_around(scope, pace, pauses, *gap[:2]).after_site for gap in gaps}
-    place = Place(
+    place = Whereabouts(
         sites.pop() if len(sites) == 1 else None, phases_over(scope, pace.pid, events, times)
     )
     when = int(times.start_ns[0]), int(times.end_ns[-1])

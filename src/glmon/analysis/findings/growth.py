@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.findings.clues import Clues, Finding
-from glmon.analysis.findings.places import Place, phases_of
+from glmon.analysis.findings.places import Whereabouts, phases_of
 from glmon.analysis.kernels import Rows
 from glmon.analysis.launches import enqueued_ns, pids_of
 from glmon.analysis.readings import Floats, Integers
@@ -44,7 +44,7 @@ class _Source(NamedTuple):
 
 
 @dataclass
-class _Counts:
+class _Allocated:
     site: Site | None
     parts: list[Rows] = field(default_factory=list)
     #: The tracer took only some stacks, since the allocations came too fast.
@@ -69,7 +69,7 @@ class _Growth(NamedTuple):
         return self.to_bytes - self.from_bytes
 
 
-class _Level(NamedTuple):
+class _HeldOverTime(NamedTuple):
     """What one source holds. A count's change is taken to be spread evenly over its time."""
 
     times_ns: Integers
@@ -121,13 +121,13 @@ def _kernels_of(clues: Clues, pid: int) -> Rows:
     return kernels.take(np.argsort(enqueued_ns(kernels), kind="stable"))
 
 
-def _sources(scope: Scope) -> dict[_Source, _Counts]:
+def _sources(scope: Scope) -> dict[_Source, _Allocated]:
     subjects = scope.timeline.subjects
     ids = [each.id for each in subjects.values() if isinstance(each, Allocation)]
     chunks = scope.timeline.counts_over_time(*scope.limits) if ids else ()
     counts = np.concatenate([scope.counts[:0], *(c[np.isin(c["subject"], ids)] for c in chunks)])
     counts = counts[counts["start_ns"] >= (scope.limits[0] or 0)]
-    sources: dict[_Source, _Counts] = defaultdict(lambda: _Counts(None))
+    sources: dict[_Source, _Allocated] = defaultdict(lambda: _Allocated(None))
     unsited = set()
     for allocation, rows in rows_by_subject(Allocation, subjects, counts):
         site, pids = site_of(subjects, allocation.site), pids_of(scope, rows)
@@ -135,7 +135,7 @@ def _sources(scope: Scope) -> dict[_Source, _Counts]:
             whole = _Source(pid, allocation.kind, None)
             sources[whole].parts.append(rows[pids == pid])
             if site:
-                its = sources.setdefault(whole._replace(place=place_of(site)), _Counts(site))
+                its = sources.setdefault(whole._replace(place=place_of(site)), _Allocated(site))
                 its.parts.append(rows[pids == pid])
                 its.estimated |= allocation.estimated
             else:
@@ -144,7 +144,7 @@ def _sources(scope: Scope) -> dict[_Source, _Counts]:
     return {source: its for source, its in sources.items() if source.place or source in unsited}
 
 
-def _level(rows: Rows, held: int) -> _Level:
+def _level(rows: Rows, held: int) -> _HeldOverTime:
     rows = rows[np.argsort(rows["end_ns"], kind="stable")]
     times_ns = np.maximum.accumulate(
         np.column_stack((rows["start_ns"] - 1, rows["end_ns"])).ravel()
@@ -153,7 +153,7 @@ def _level(rows: Rows, held: int) -> _Level:
         np.cumsum(np.column_stack((np.zeros(len(rows)), rows[name])))
         for name in ("amount", "number")
     )
-    return _Level(times_ns, held + sizes, objects)
+    return _HeldOverTime(times_ns, held + sizes, objects)
 
 
 def _growth(scope: Scope, pid: int, rows: Rows, held: int, kernels: Rows) -> _Growth | None:
@@ -183,7 +183,7 @@ def _growth(scope: Scope, pid: int, rows: Rows, held: int, kernels: Rows) -> _Gr
     return None
 
 
-def _beginning(level: _Level, worked_ns: int, start_ns: int) -> int:
+def _beginning(level: _HeldOverTime, worked_ns: int, start_ns: int) -> int:
     """An index whose level is exact. A burst before the work began is no part of the growth."""
     before = int(level.times_ns.searchsorted(start_ns)) - 1
     after = int(level.times_ns.searchsorted(worked_ns))
@@ -192,7 +192,7 @@ def _beginning(level: _Level, worked_ns: int, start_ns: int) -> int:
     return after if is_burst and after < level.bytes.argmax() else before
 
 
-def _is_steady(level: _Level, edges_ns: Integers, start_ns: int, peak_ns: int) -> bool:
+def _is_steady(level: _HeldOverTime, edges_ns: Integers, start_ns: int, peak_ns: int) -> bool:
     floors = np.append(level.lowest(edges_ns), level.bytes.max())
     steps, grown = np.diff(floors), floors[-1] - floors[0]
     even = grown / _PARTS
@@ -248,7 +248,7 @@ def _in_phases(scope: Scope, events: Rows, phases: tuple[str, ...]) -> Rows:
     return events
 
 
-def _finding(scope: Scope, source: _Source, counts: _Counts, growth: _Growth) -> Finding:
+def _finding(scope: Scope, source: _Source, counts: _Allocated, growth: _Growth) -> Finding:
     site, rows, size, objects = counts.site, counts.rows, growth.bytes, growth.objects
     start_ns, end_ns = growth.start_ns, growth.end_ns
     queue = scope.timeline.queues.get(int(rows["queue"][0]))
@@ -278,7 +278,7 @@ def _finding(scope: Scope, source: _Source, counts: _Counts, growth: _Growth) ->
     finding = Finding(
         "memory_growth", message, tuple(evidence), start_ns, end_ns, end_ns - start_ns
     )
-    return finding.at(Place(site, growth.phases))
+    return finding.at(Whereabouts(site, growth.phases))
 
 
 def _size(size: float) -> str:

@@ -26,14 +26,14 @@ _MOST_SITES = 3
 _SLACK_NS = MILLISECOND
 
 
-class Place(NamedTuple):
+class Whereabouts(NamedTuple):
     site: Site | None = None
     phases: tuple[str, ...] = ()
     #: A sentence, where it is shared by several sites.
     evidence: tuple[str, ...] = ()
 
 
-def place_of_calls(scope: Scope, rows: Rows, weights: NDArray[np.number]) -> Place:
+def place_of_calls(scope: Scope, rows: Rows, weights: NDArray[np.number]) -> Whereabouts:
     """Of events or histogram rows, by the sites of all calls in their programs and phases."""
     counts = _site_counts(scope, rows, scope.counts)
     if not len(counts) and any(scope.limits):
@@ -48,16 +48,16 @@ def place_of_calls(scope: Scope, rows: Rows, weights: NDArray[np.number]) -> Pla
     ranked = sorted(sites.values(), key=lambda each: -each.share)
     phases = phases_of(scope, rows, weights)
     if not ranked:
-        return Place(None, phases)
+        return Whereabouts(None, phases)
     # A rare site may still be the very one that a few chosen launches came from.
     if ranked[0].share >= NEARLY_ALL and (len(ranked) == 1 or _are_most_calls(scope, rows)):
-        return Place(ranked[0].site, phases)
+        return Whereabouts(ranked[0].site, phases)
     named = [f"{site} ({share:.0%})" for site, share in ranked[:_MOST_SITES]]
     more = ", and elsewhere" * (len(ranked) > _MOST_SITES or len(ranked) == 1)
-    return Place(None, phases, (f"Such calls come from {', '.join(named)}{more}.",))
+    return Whereabouts(None, phases, (f"Such calls come from {', '.join(named)}{more}.",))
 
 
-def place_of_events(scope: Scope, events: Rows, weights: NDArray[np.number]) -> Place:
+def place_of_events(scope: Scope, events: Rows, weights: NDArray[np.number]) -> Whereabouts:
     """Of some of an operation's commands, by the sites that were called as they were enqueued."""
     place = place_of_calls(scope, events, weights)
     if not place.evidence:
@@ -75,7 +75,7 @@ def place_of_events(scope: Scope, events: Rows, weights: NDArray[np.number]) -> 
         choices = [counts[alike], counts[enough], counts]
     for choice in choices:
         if site := _called_then(scope, choice, events, weights):
-            return Place(site, place.phases)
+            return Whereabouts(site, place.phases)
     return place
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.findings.clues import WORTH_SAYING_NS, Clues, Finding, extent
-from glmon.analysis.findings.places import Place, place_of_calls, place_of_events
+from glmon.analysis.findings.places import Whereabouts, place_of_calls, place_of_events
 from glmon.analysis.kernels import OperationStats, Rows, total_ns
 from glmon.analysis.launches import groups_of, pids_of, read_launches, weighted_quantiles
 from glmon.analysis.readings import Floats
@@ -124,7 +124,7 @@ def _size_class(sizes: Floats) -> Floats:
     return classes
 
 
-def _place_of(clues: Clues, transfers: _Transfers) -> Place:
+def _place_of(clues: Clues, transfers: _Transfers) -> Whereabouts:
     scope, (operation, rows, _) = clues.scope, transfers
     launches = clues.launches.of(operation.id)
     if not launches.complete:
