@@ -6,7 +6,6 @@ Each round of the test program, on the fake driver, has a range with a new name,
 launch and two allocations. It exits with 1 if ten times the rounds take much more memory.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -28,8 +27,8 @@ MOST_GROWTH = 1.5
 
 
 def peaks(command, variables):
-    """Each process's peak memory in MiB, by its role, and the seconds that all took."""
-    found, start = Counter(), time.monotonic()
+    """Each process's peak memory in MiB, by its role."""
+    found = Counter()
     environ = tracing.environment_with(variables)
     with psutil.Popen(list(map(str, command)), env=environ, stderr=subprocess.DEVNULL) as root:
         while root.poll() is None:
@@ -42,7 +41,7 @@ def peaks(command, variables):
                     found[role] = max(found[role], process.memory_info().rss / MIB)
             time.sleep(0.01)
     assert root.returncode == 0
-    return found, time.monotonic() - start
+    return found
 
 
 def main():
@@ -61,14 +60,14 @@ def main():
                     [program, "flood_of_details", count, leaks],
                     folder / f"{leaks}-{count}",
                 )
-                plain, _ = peaks(command, fake)
+                plain = peaks(command, fake)
                 glmon = [sys.executable, "-m", "glmon", "run", "--no-tui", "--record", file, "--"]
-                traced, seconds = peaks([*glmon, *command], fake)
+                traced = peaks([*glmon, *command], fake)
                 added = traced["program"] - plain["program"]
                 sizes.append((added, traced["agent"], traced["monitor"]))
                 print(
                     f"{count:>10,}{plain['program']:>10.0f}{added:>+9.0f}{traced['agent']:>7.0f}"
-                    f"{traced['monitor']:>9.0f}{os.path.getsize(file) / MIB:>11.1f}   in {seconds:.0f} s"
+                    f"{traced['monitor']:>9.0f}{file.stat().st_size / MIB:>11.1f}"
                 )
             growth = max(after / before for before, after in zip(*sizes[-2:], strict=True))
             missed |= growth > MOST_GROWTH

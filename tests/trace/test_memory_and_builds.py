@@ -75,6 +75,11 @@ def test_builds_of_one_name_are_apart_and_no_source_is_kept(program, real, reque
     assert "global int" not in told
 
 
+def test_asking_for_a_binary_is_a_build_when_it_makes_the_driver_compile(program, pocl):
+    seen = run_traced([program, "binary"], pocl)
+    assert 1 <= seen.counts_of(Kind.BUILD)["get program binary"] < 10
+
+
 @pytest.mark.parametrize(
     "quotation",
     [

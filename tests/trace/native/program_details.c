@@ -192,6 +192,17 @@ SCENARIO(builds)
     clBuildProgram(broken, 0, NULL, "", NULL, NULL);
 }
 
+// Its one kernel is too long to compile in no time.
+SCENARIO(binary)
+{
+    const char *source = "#define F(x) x = sin(x) + pow(x, x) + tgamma(x);\n"
+                         "kernel void k(global float *x) { F(x[0]) F(x[1]) F(x[2]) }";
+    cl_program its = MADE(clCreateProgramWithSource(context, 1, &source, NULL, &error));
+    CHECK(clBuildProgram(its, 0, NULL, "", NULL, NULL));
+    for (size_t size, round = 0; round < 50; round++)
+        CHECK(clGetProgramInfo(its, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+}
+
 static void launch_once(void)
 {
     LAUNCH(kernel); // launched once

@@ -168,15 +168,28 @@ int64_t tracer_begin_build(const char *label)
     return start_ns;
 }
 
+static void show_no_build(void)
+{
+    Lane *lane = lanes_host();
+    if (lane)
+        lanes_show_running(lane, 0, 0);
+}
+
 void tracer_end_build(const char *label, int64_t start_ns, bool failed)
 {
     int64_t end_ns = system_now_ns();
     tracer_lock();
     end_host_call(BUILD, label,
                   (RingEvent){.start = start_ns, .end = end_ns, .flags = failed ? FLAG_FAILED : 0});
-    Lane *lane = lanes_host();
-    if (lane)
-        lanes_show_running(lane, 0, 0);
+    show_no_build();
+    tracer_unlock();
+}
+
+void tracer_cancel_build(void)
+{
+    tracer_lock();
+    calls_latest.blocked -= calls_latest.blocked > 0;
+    show_no_build();
     tracer_unlock();
 }
 

@@ -220,6 +220,8 @@ void tracer_end_wait(Wait *wait, const char *label, bool telling, bool for_all, 
 // Returns the start.
 int64_t tracer_begin_build(const char *label);
 void tracer_end_build(const char *label, int64_t start_ns, bool failed);
+// In place of tracer_end_build, for a call that turned out to compile nothing.
+void tracer_cancel_build(void);
 void tracer_note_failure(const Failure *failure);
 // Device memory, by its handle or address; these pass over NULL and what they do not know. `kind`
 // is a word, such as "buffer". A view has no bytes of its own, and keeps its owner's. Tell of a

@@ -1,6 +1,8 @@
 // Hooks for the calls that enqueue no work: builds, waits, user events and callbacks.
 #include "layer.h"
 
+#define LEAST_COMPILE_NS (20 * MILLISECOND)
+
 cl_int hook_clBuildProgram(cl_program program, cl_uint device_count, const cl_device_id *devices,
                            const char *options, BuildCallback done, void *data)
 {
@@ -41,6 +43,21 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint device_count, const cl
     if (linked && *error == CL_SUCCESS)
         programs_note_build(linked, options, count, programs);
     return linked;
+}
+
+// A driver that compiles late must finish before it can give a binary: PoCL's then takes seconds.
+cl_int hook_clGetProgramInfo(cl_program program, INFO_PARAMETERS)
+{
+    if (what != CL_PROGRAM_BINARY_SIZES && what != CL_PROGRAM_BINARIES)
+        return next.clGetProgramInfo(program, INFO_ARGUMENTS);
+    const char *label = "get program binary";
+    int64_t start_ns = tracer_begin_build(label);
+    cl_int status = next.clGetProgramInfo(program, INFO_ARGUMENTS);
+    if (system_now_ns() - start_ns >= LEAST_COMPILE_NS)
+        tracer_end_build(label, start_ns, status != CL_SUCCESS);
+    else
+        tracer_cancel_build();
+    return status;
 }
 
 cl_int hook_clFlush(cl_command_queue queue)
