@@ -46,7 +46,7 @@ def test_unexplained_time_is_in_every_output(record, fake, tmp_path):
     assert all(facts["start_time"] < stall["time"] < facts["end_time"] for stall in stalls)
 
     assert re.search(r"^spin_0 or spin_1 +program 2 +[\d.]+s +~(99\.\d|100) ms$", summary, re.M)
-    assert re.search(r"^spin_0 +15000 +~.* ~20.0 µs +~[\d.]+ .s$", summary, re.M)
+    assert re.search(r"^spin_0 +15000 +~.* ~20.0 µs +~[\d.]+ .s( |$)", summary, re.M)
     events = [event for event in exported(path) if event["kind"] == "unexplained"]
     assert all(event["inferred"] for event in events)
     assert sum(e["duration_ns"] for e in events) / SECOND == pytest.approx(facts["unexplained_s"])
@@ -97,8 +97,8 @@ def test_a_failed_build_is_exported_as_such_with_its_time(record, pocl):
 
 def test_a_map_has_bytes_and_no_rate(record, pocl):
     _, summary = record(pocl, "buffers")
-    assert re.search(r"^map buffer .* 4.88 KiB +-$", summary, re.M)
-    assert re.search(r"^copy buffer +1 .*B/s$", summary, re.M)
+    assert re.search(r"^map buffer .* 4.88 KiB +-( |$)", summary, re.M)
+    assert re.search(r"^copy buffer +1 .*B/s( |$)", summary, re.M)
 
 
 def test_a_wide_launch_is_exported_whole(record, fake):

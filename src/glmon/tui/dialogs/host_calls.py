@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from glmon.tui.dialogs.detail import operation_lines
 from glmon.tui.dialogs.dialog import CLOSE, SCROLL, WAITING, Page, PageContent, paragraph
+from glmon.tui.dialogs.operation import operation_lines
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.text import Line, Span, line_width, shorten_name
 

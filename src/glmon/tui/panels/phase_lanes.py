@@ -21,7 +21,7 @@ from glmon.tui.draw.raster import Floats, codes
 from glmon.tui.draw.text import Line, shorten, shorten_name, width_of
 from glmon.tui.panels.axis import Gutter
 from glmon.tui.panels.scene import Scene
-from glmon.tui.state.nesting import Place
+from glmon.tui.state.nesting import Nesting
 
 Indices = NDArray[np.intp]
 
@@ -58,7 +58,7 @@ def phase_lanes(scene: Scene) -> list[PhaseLane]:
     lanes = []
     for queue_id in dict.fromkeys(activity.queues.tolist()):
         rows = np.flatnonzero(activity.queues == queue_id)
-        its = [places.get(number, Place()) for number in activity.operations[rows].tolist()]
+        its = [places.get(number, Nesting()) for number in activity.operations[rows].tolist()]
         known = Counter(place.thread for place in its if place.thread is not None)
         usual = known.most_common(1)[0][0] if known else 0
         threads = np.array([usual if place.thread is None else place.thread for place in its])

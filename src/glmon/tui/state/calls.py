@@ -18,7 +18,7 @@ from glmon.model.endings import has_crashed
 from glmon.model.program_metrics import Owner
 from glmon.model.timeline import Timeline
 from glmon.tui.state.background import Background, Listener, Result
-from glmon.tui.state.nesting import OpenRange, Place, open_ranges, places_of
+from glmon.tui.state.nesting import Nesting, OpenRange, open_ranges, places_of
 
 if TYPE_CHECKING:
     from glmon.model.timeline import Integers
@@ -58,7 +58,7 @@ class CallWatch:
         self._answers: dict[str, Any] = {}
         self._subjects: Mapping[int, Subject] = {}
         self._active_ns = self._changes = 0
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, Nesting] = {}
 
     def version(self) -> Hashable:
         """Stops changing once all programs have ended, and then nothing is worked out again."""
@@ -85,7 +85,7 @@ class CallWatch:
         limits = start_ns // step_ns * step_ns, -(-end_ns // step_ns) * step_ns
         return self._ask(purpose, limits, lambda: marks_in(self._timeline, *limits)) or NO_MARKS
 
-    def places(self, seen: Mapping[int, tuple[int, int]]) -> Mapping[int, Place]:
+    def places(self, seen: Mapping[int, tuple[int, int]]) -> Mapping[int, Nesting]:
         """By operation id, as far as is known yet. `seen` has a time in which each had a range."""
         if wanted := {phase: limits for phase, limits in seen.items() if phase not in self._places}:
             question = frozenset(wanted)

@@ -15,7 +15,7 @@ _MOST_EVENTS_SEARCHED = 2_000_000
 _FIELDS = ["operation", "global_y", "global_x", "variant"]
 
 
-class Place(NamedTuple):
+class Nesting(NamedTuple):
     """Of one of a phase's ranges, which stands for all."""
 
     #: None where it is unknown.
@@ -30,13 +30,13 @@ class OpenRange(NamedTuple):
     end_ns: int
 
 
-def places_of(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict[int, Place]:
+def places_of(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict[int, Nesting]:
     """By operation id. `wanted` gives for each a time in which it had a range.
 
     One with no event there, because it is still open or is long past, goes by what lay in it.
     """
-    found: dict[int, Place] = {}
-    around: dict[int | None, Place] = {}
+    found: dict[int, Nesting] = {}
+    around: dict[int | None, Nesting] = {}
     ids, searched = range_ids(timeline), 0
     phases = list(ids.values())
     for limits in sorted(set(wanted.values())):
@@ -47,10 +47,10 @@ def places_of(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict
             ranges = ranges.take(np.argsort(ranges["global_y"], kind="stable"))
             firsts = ranges.take(np.unique(ranges["operation"], return_index=True)[1])
             for phase, thread, depth, number in firsts[_FIELDS].tolist():
-                found.setdefault(phase, Place(thread, depth))
+                found.setdefault(phase, Nesting(thread, depth))
                 variant = timeline.variants.get(number)
                 for at, name in enumerate(variant.phases if variant else ()):
-                    around.setdefault(ids.get(name), Place(thread, at))
+                    around.setdefault(ids.get(name), Nesting(thread, at))
             searched += len(chunk)
             if lacking <= found.keys() or searched > _MOST_EVENTS_SEARCHED:
                 break
@@ -59,8 +59,8 @@ def places_of(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict
     if wanted.keys() - found.keys() - around.keys():
         for variant in timeline.variants.values():
             for at, name in enumerate(variant.phases):
-                around.setdefault(ids.get(name), Place(None, at))
-    return {phase: found.get(phase) or around.get(phase) or Place() for phase in wanted}
+                around.setdefault(ids.get(name), Nesting(None, at))
+    return {phase: found.get(phase) or around.get(phase) or Nesting() for phase in wanted}
 
 
 def open_ranges(timeline: Timeline) -> list[OpenRange]:
