@@ -26,10 +26,11 @@ USER = """#define CL_HPP_TARGET_OPENCL_VERSION 120
 #define CL_HPP_MINIMUM_OPENCL_VERSION 120
 #include <CL/opencl.hpp>
 extern "C" int exported();
-namespace app { int work(int) { return cl::CommandQueue().finish() + 1; } }
+namespace app { template <class T, class U> unsigned long work(T, U) {
+return cl::CommandQueue().finish() + 1; } }
 int main() {
     cl::Platform::get();
-    int result = app::work(1);
+    int result = app::work(1, 2u);
     return !(result + exported());
 }
 """
@@ -100,9 +101,9 @@ def user(tmp_path_factory):
 def test_the_users_frame_is_given_and_not_a_headers_or_a_librarys(user, fake):
     sites = failed_at(run_traced([user], fake, names=True))
     assert {call: str(site) for call, site in sites.items()} == {
-        "clFinish": "user.cpp:5 in app::work",
-        "clEnqueueBarrier": "user.cpp:9 in main",
-        "clFlush": "user.cpp:9 in main",
+        "clFinish": "user.cpp:6 in app::work<int, unsigned int>",
+        "clEnqueueBarrier": "user.cpp:10 in main",
+        "clFlush": "user.cpp:10 in main",
     }
 
 

@@ -56,6 +56,27 @@ def test_the_users_line_is_given_and_not_a_packages(python, fake, tmp_path):
     ]
 
 
+def test_packages_are_known_outside_site_packages_too(fake, tmp_path):
+    """As from pip's --target, or in a checkout. The user's own package is beside them."""
+    checkout = tmp_path / "tinygrad"
+    for file, text in {
+        "tinygrad/tinygrad/__init__.py": "from tinygrad.runtime.calls import fail",
+        "tinygrad/tinygrad/runtime/calls.py": BINDING,
+        "tinygrad/examples/main.py": "import mine, openmm\nmine.work()\nopenmm.step('clFinish')",
+        "target/openmm/__init__.py": "import tinygrad\ndef step(call): tinygrad.fail(call)",
+        "target/OpenMM-8.0.dist-info/RECORD": "",
+        "target/mine/__init__.py": "import openmm\n\ndef work(): openmm.step('clFlush')",
+    }.items():
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text(text)
+    variables = fake | {"PYTHONPATH": f"{checkout}:{tmp_path / 'target'}"}
+    seen = run_traced([sys.executable, checkout / "examples" / "main.py"], variables)
+    assert {f.call: str(seen.subjects[f.site]) for f, _ in seen.counted(Failure)} == {
+        "clFlush": "__init__.py:3 in work",
+        "clFinish": "main.py:3 in <module>",
+    }
+
+
 def test_threads_that_call_while_python_ends_are_not_harmed(fake, tmp_path):
     (tmp_path / "ending.py").write_text(
         f"{BINDING}import threading, itertools\n"

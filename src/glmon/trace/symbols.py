@@ -172,13 +172,18 @@ def _symbols(path: str, addresses: Sequence[int]) -> dict[int, str]:
 
 
 def _shortened(function: str) -> str:
-    """Without a C++ function's parameters, or the note that the compiler made a copy of it."""
+    """Without a C++ function's types, or the note that the compiler made a copy of it."""
     name = re.sub(r"( \[clone [^\]]*\])+$|(\.(isra|constprop|part|cold)(\.\d+)?)+$", "", function)
     name, depth = name.removesuffix(" const"), 0
     for at in range(len(name) - 1, 0, -1) if name.endswith(")") else ():
         depth += (name[at] == ")") - (name[at] == "(")
         if not depth:
             name = name[:at]
+            break
+    for at in range(len(name) - 1, 0, -1) if name.endswith(">") and "operator" not in name else ():
+        depth += (name[at] in ">)") - (name[at] in "<(")
+        if not depth and name[at] == " ":  # Only a template's name starts with what it returns.
+            name = name[at + 1 :]
             break
     return printable(name, _LONGEST_NAME)
 

@@ -22,7 +22,7 @@ static const char *telling_part(const char *log)
 
 static Counter *add(uint64_t key, const Failure *failure, RingCounter *fields, const char *kernel)
 {
-    fields->site = sites_here();
+    fields->site = sites_here(FOR_SAMPLE);
     tracer_unlock();
     char *options = NULL;
     char *log = failure->read_log ? failure->read_log(failure->object, &options) : NULL;

@@ -114,7 +114,7 @@ static void choose_counters(Held *held, const char *kind)
     held->weight = sites_weight(sampler, system_now_ns());
     if (held->weight) {
         RingCounter sited = fields;
-        sited.site = sites_here();
+        sited.site = sites_here(FOR_SAMPLE);
         sited.flags = held->weight > 1 ? COUNTER_ESTIMATED : 0;
         held->sited = sited.site ? counters_for(&sited, kind) : NULL;
     }

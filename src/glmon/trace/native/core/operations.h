@@ -57,6 +57,7 @@ typedef struct Tally {
     uint64_t launches, bytes, weight, total_ns;
     RingTally *shared;
     SiteSampler site_sampler;
+    bool has_begun_pause;
     Sampler sampler;
     Baseline baseline;
     struct Share *open_share;

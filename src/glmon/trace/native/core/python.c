@@ -3,6 +3,7 @@
 // Bindings let go of the interpreter's lock around a call, and taking it could deadlock. But a
 // thread's own frames stand still while it is in C, and keep their code alive. So they are read
 // without it, as Python's faulthandler does. No public function does that, hence the offsets.
+#include "python_files.h"
 #include "stack.h"
 #include "utf8.h"
 
@@ -104,33 +105,6 @@ static void copy_string(const char *string, char *text, size_t room)
     *text = '\0';
 }
 
-static bool has_any(const char *file, const char *const *parts)
-{
-    while (*parts && !strstr(file, *parts))
-        parts++;
-    return *parts;
-}
-
-typedef enum { NOBODYS, PLUMBING, INSTALLED, USERS } Owner;
-
-static Owner owner_of(const char *file, const char *const *bindings)
-{
-    static const char *const PACKAGES[] = {"/site-packages/", "/dist-packages/", NULL};
-    static const char *const STANDARD[] = {"/lib/python3.", "/lib64/python3.", NULL};
-    if (*file == '<') // "python -c" names its code as exec does.
-        return strcmp(file, "<stdin>") == 0 || strstr(file, "input") ? USERS
-               : strcmp(file, "<string>") == 0                       ? INSTALLED
-                                                                     : PLUMBING;
-    if (bindings && has_any(file, bindings))
-        return PLUMBING;
-    if (has_any(file, PACKAGES))
-        return INSTALLED;
-    // An installed command is a stub that calls its package.
-    const char *name = strrchr(file, '/');
-    bool is_stub = name && name - file >= 4 && !strncmp(name - 4, "/bin", 4) && !strchr(name, '.');
-    return is_stub || has_any(file, STANDARD) ? PLUMBING : USERS;
-}
-
 // NULL for a frame that only marks a call from C.
 static const char *code_of(const char *frame)
 {
@@ -142,16 +116,17 @@ static const char *code_of(const char *frame)
     return code && pointer_at(code, TYPE_AT) == python.code_type ? code : NULL;
 }
 
-static void add_frame(PythonFrames *found, const char *frame, const char *code, const char *file)
+static void add_frame(PythonFrames *found, const char *frame)
 {
     const Layout *layout = python.layout;
-    size_t file_size = strlen(file) + 1;
-    if (found->count == MAX_PYTHON_FRAMES ||
-        found->text_size + file_size + MAX_FUNCTION > sizeof found->text)
+    if (found->text_size + MAX_FILE + MAX_FUNCTION > sizeof found->text)
         return;
-    char *text = memcpy(&found->text[found->text_size], file, file_size);
-    copy_string(pointer_at(code, layout->function), text + file_size, MAX_FUNCTION);
-    found->text_size += file_size + strlen(text + file_size) + 1;
+    const char *code = code_of(frame);
+    char *text = &found->text[found->text_size];
+    copy_string(pointer_at(code, layout->file), text, MAX_FILE);
+    text += strlen(text) + 1;
+    copy_string(pointer_at(code, layout->function), text, MAX_FUNCTION);
+    found->text_size = text + strlen(text) + 1 - found->text;
     int line = layout->instruction == NONE
                    ? python.frame_line(frame)
                    : python.code_line(code, pointer_at(frame, layout->instruction) - code -
@@ -173,24 +148,25 @@ PythonVerdict python_frames(const char *const *bindings, PythonFrames *found)
         frame = pointer_at(frame, layout->c_frame_frame);
 
     Owner best = NOBODYS, owner = NOBODYS;
-    const char *last_name = NULL;
-    char file[MAX_FILE];
-    for (int depth = 0; frame && depth < MAX_DEPTH; frame = pointer_at(frame, layout->previous)) {
+    const char *last_file = NULL, *chosen[MAX_PYTHON_FRAMES];
+    uint32_t count = 0;
+    for (int depth = 0; frame && depth++ < MAX_DEPTH; frame = pointer_at(frame, layout->previous)) {
         const char *code = code_of(frame);
-        depth++;
-        if (!code)
-            continue;
-        if (pointer_at(code, layout->file) != last_name) {
-            copy_string(last_name = pointer_at(code, layout->file), file, sizeof file);
-            owner = owner_of(file, bindings);
+        if (code && pointer_at(code, layout->file) != last_file) {
+            copy_string(last_file = pointer_at(code, layout->file), found->text, MAX_FILE);
+            owner = python_files_owner(found->text, bindings);
         }
-        if (owner > best)
-            found->count = found->text_size = 0;
-        if (owner >= best)
-            add_frame(found, frame, code, file);
-        best = owner > best ? owner : best;
-        if (best == USERS && found->count == MAX_PYTHON_FRAMES)
+        if (!code || owner < best)
+            continue;
+        count = owner > best ? 0 : count;
+        best = owner;
+        if (count < MAX_PYTHON_FRAMES)
+            chosen[count++] = frame;
+        if (best == USERS && count == MAX_PYTHON_FRAMES)
             break;
     }
-    return best == NOBODYS ? NOT_IN_PYTHON : IN_PYTHON;
+    found->count = found->text_size = 0;
+    for (uint32_t index = 0; index < count; index++)
+        add_frame(found, chosen[index]);
+    return count ? IN_PYTHON : NOT_IN_PYTHON;
 }

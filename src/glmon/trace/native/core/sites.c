@@ -5,13 +5,12 @@
 
 #include <string.h>
 
-#define MAX_CREDIT_NS (5 * MILLISECOND)
+#define MAX_CREDIT_NS (3 * MILLISECOND)
 #define MAX_DEBT_NS MILLISECOND
 #define PERIOD_NS (100 * MILLISECOND)
 // A thread that lost its CPU meanwhile has not spent that time on the stack.
 #define MAX_COST_NS (100 * MICROSECOND)
-// The sample has this much of the budget. The rest is for the calls around pauses.
-#define SAMPLE_SHARE 0.6
+#define PURPOSE_BUDGET (STACK_BUDGET / PURPOSE_COUNT)
 // As in sampling.c.
 #define MAX_BLOCK_SHARE (1.0 / 32)
 enum { MAX_SITES = 8192, MAX_MODULES = 512, MAX_PATH = 1024, MAX_BLOCK = 1 << 15 };
@@ -32,8 +31,12 @@ static KnownSite sites[2 * MAX_SITES];
 static KnownModule modules[MAX_MODULES];
 static struct {
     uint32_t site_count, module_count;
-    double spent_ns, cost_ns; // What is yet to be earned back; and the usual cost of a stack.
-    int64_t spent_at_ns, period_start_ns;
+    struct {
+        double owed_ns; // What is yet to be earned back.
+        int64_t at_ns;
+    } accounts[PURPOSE_COUNT];
+    double cost_ns; // The usual, of a stack.
+    int64_t period_start_ns;
     uint32_t period, samplers, last_samplers;
 } state;
 
@@ -43,16 +46,18 @@ void sites_prepare(void)
     python_prepare();
 }
 
-static double credit_ns(int64_t time_ns)
+static double credit_ns(Purpose purpose, int64_t time_ns)
 {
-    state.spent_ns = MAX(0, state.spent_ns - STACK_BUDGET * MAX(0, time_ns - state.spent_at_ns));
-    state.spent_at_ns = MAX(state.spent_at_ns, time_ns);
-    return MAX_CREDIT_NS - state.spent_ns;
+    double *owed_ns = &state.accounts[purpose].owed_ns;
+    int64_t *at_ns = &state.accounts[purpose].at_ns;
+    *owed_ns = MAX(0, *owed_ns - PURPOSE_BUDGET * MAX(0, time_ns - *at_ns));
+    *at_ns = MAX(*at_ns, time_ns);
+    return MAX_CREDIT_NS - *owed_ns;
 }
 
-bool sites_can_afford(bool pressing, int64_t time_ns)
+bool sites_can_afford(Claim claim, int64_t time_ns)
 {
-    return credit_ns(time_ns) > (pressing ? -MAX_DEBT_NS : 0);
+    return credit_ns(FOR_PAUSES, time_ns) > -MAX_DEBT_NS * claim / ENDS_PAUSE;
 }
 
 // So that each sampler at work draws as often as any other.
@@ -66,11 +71,10 @@ static uint32_t next_block_size(SiteSampler *sampler, int64_t time_ns)
     }
     state.samplers += sampler->period != state.period;
     sampler->period = state.period;
-    // Not down to the last of it, or what the others leave would be spent in bursts.
-    if (credit_ns(time_ns) > MAX_CREDIT_NS / 5)
+    // Not down to the last of it, or it would be spent in bursts.
+    if (credit_ns(FOR_SAMPLE, time_ns) > MAX_CREDIT_NS / 5)
         return 1;
-    double apart_ns =
-        state.cost_ns * MAX(state.samplers, state.last_samplers) / (SAMPLE_SHARE * STACK_BUDGET);
+    double apart_ns = state.cost_ns * MAX(state.samplers, state.last_samplers) / PURPOSE_BUDGET;
     double size = apart_ns * sampler->block_size / MAX(time_ns - sampler->drawn_ns, 1);
     size = MIN(MAX(size, sampler->block_size / 2.0), 2.0 * sampler->block_size);
     return MAX(1, MIN(MIN(size + 0.5, sampler->calls * MAX_BLOCK_SHARE), MAX_BLOCK));
@@ -79,7 +83,8 @@ static uint32_t next_block_size(SiteSampler *sampler, int64_t time_ns)
 uint32_t sites_weight(SiteSampler *sampler, int64_t time_ns)
 {
     // A call that has become rare must not wait out a block that was sized for a flood.
-    if (sampler->to_skip && time_ns - sampler->drawn_ns > 5 * SECOND && credit_ns(time_ns) > 0)
+    if (sampler->to_skip && time_ns - sampler->drawn_ns > 5 * SECOND &&
+        credit_ns(FOR_SAMPLE, time_ns) > 0)
         sampler->to_skip = sampler->after_drawn = sampler->block_size = 0;
     if (sites_skip(sampler))
         return 0;
@@ -207,7 +212,7 @@ static uint32_t stack_number(const Stack *stack)
     return stack->verdict == NOT_IN_PYTHON ? native_number(&stack->native) : 0;
 }
 
-uint32_t sites_here(void)
+uint32_t sites_here(Purpose purpose)
 {
     Stack stack;
     tracer_unlock();
@@ -218,8 +223,8 @@ uint32_t sites_here(void)
     int64_t end_ns = system_now_ns();
     double cost_ns = MIN(end_ns - start_ns, MAX_COST_NS);
     state.cost_ns += (cost_ns - state.cost_ns) / 8;
-    credit_ns(end_ns);
-    state.spent_ns = MIN(state.spent_ns + cost_ns, MAX_CREDIT_NS + 2 * MAX_DEBT_NS);
+    state.accounts[purpose].owed_ns =
+        MAX_CREDIT_NS - MAX(credit_ns(purpose, end_ns) - cost_ns, -2 * MAX_DEBT_NS);
     return number;
 }
 

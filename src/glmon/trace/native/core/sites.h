@@ -29,10 +29,16 @@ static inline bool sites_skip(SiteSampler *sampler)
 
 // How many calls this one stands for, or 0 if it is not drawn.
 uint32_t sites_weight(SiteSampler *sampler, int64_t time_ns);
-// Whether a stack can be taken outside the sample. One that is `pressing` may borrow.
-bool sites_can_afford(bool pressing, int64_t time_ns);
+
+// Each has its own part of the budget, so that a flood of calls leaves pauses their sites.
+typedef enum { FOR_SAMPLE, FOR_PAUSES, PURPOSE_COUNT } Purpose;
+
+// A call's claim to a stack for the sake of pauses. The stronger may borrow more.
+typedef enum { MAY_BEGIN_ONE, LIKELY_BEGINS_ONE, ENDS_PAUSE } Claim;
+
+bool sites_can_afford(Claim claim, int64_t time_ns);
 // Where this thread is in the user's code. Lets go of the lock meanwhile.
-uint32_t sites_here(void);
+uint32_t sites_here(Purpose purpose);
 // The same for a signal handler, with its context. It keeps the lock.
 uint32_t sites_of_crash(const void *interrupted);
 void sites_forget(void);

@@ -77,6 +77,10 @@ char *system_list_folder(const char *path);
 // False if its file system states no limit.
 bool system_folder_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes);
 bool system_exists(Handle folder, const char *name);
+// These two are safe in a signal handler. The second looks for a name that starts with `stem` and a
+// hyphen, in any case, and ends in `suffix`; in a very large folder, only among the first.
+bool system_folder_has(const char *path, const char *name);
+bool system_folder_has_like(const char *path, const char *stem, const char *suffix);
 bool system_rename(Handle folder, const char *from, const char *to);
 bool system_remove(Handle folder, const char *name);
 // Whether its time of modification is that near to now, on a clock that stops during a suspend.

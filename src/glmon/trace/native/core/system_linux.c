@@ -199,6 +199,33 @@ bool system_exists(Handle folder, const char *name)
     return faccessat(folder, name, F_OK, 0) == 0;
 }
 
+bool system_folder_has(const char *path, const char *name)
+{
+    SHIELD_THREAD();
+    CLOSED_AFTER_BLOCK Handle folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return system_exists(folder, name);
+}
+
+bool system_folder_has_like(const char *path, const char *stem, const char *suffix)
+{
+    enum { MOST_READS = 100 };
+    SHIELD_THREAD();
+    CLOSED_AFTER_BLOCK Handle folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    _Alignas(struct dirent) char entries[1024];
+    long size;
+    for (int reads = 0; reads < MOST_READS &&
+                        (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0;
+         reads++) {
+        for (char *at = entries; at < entries + size; at += ((struct dirent *)at)->d_reclen) {
+            const char *name = at + offsetof(struct dirent, d_name), *end = strrchr(name, '.');
+            if (strncasecmp(name, stem, strlen(stem)) == 0 && name[strlen(stem)] == '-' && end &&
+                strcmp(end, suffix) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 bool system_rename(Handle folder, const char *from, const char *to)
 {
     return renameat(folder, from, folder, to) == 0;

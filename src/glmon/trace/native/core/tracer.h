@@ -77,7 +77,7 @@ typedef struct {
     const char *api; // As in trace/apis.
     // Optional. How the file name starts of a library whose frames are never the user's.
     const char *loader_name;
-    // Optional. Parts of the paths of Python code that is never the user's, and then NULL.
+    // Optional. The Python packages whose lines are never the user's, and then NULL.
     const char *const *bindings;
     // For the core to free; or NULL.
     char *(*kernel_name)(void *kernel);

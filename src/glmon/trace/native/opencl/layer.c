@@ -9,16 +9,7 @@ enum { MAX_LOADERS = 8, MAX_SLOTS = 256, PLATFORMS_SLOT = 0, FINISH_SLOT = 47 };
 static Function tables[MAX_LOADERS][MAX_SLOTS];
 static unsigned loader_count;
 
-// Installed, or in a checkout of their own.
-static const char *const BINDINGS[] = {
-    "-packages/pyopencl/",
-    "/pyopencl/pyopencl/",
-    "-packages/pytools/",
-    "-packages/tinygrad/",
-    "/tinygrad/tinygrad/",
-    "-packages/nvtx/",
-    NULL,
-};
+static const char *const BINDINGS[] = {"pyopencl", "pytools", "tinygrad", "nvtx", NULL};
 
 // The first loader serves for all: each passes a call to the driver that made its first argument.
 static void start(cl_uint count, const Function *target)
