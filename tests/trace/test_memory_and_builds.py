@@ -1,5 +1,6 @@
 """Device memory, builds and failed calls, on real drivers and in floods."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -73,6 +74,14 @@ def test_builds_of_one_name_are_apart_and_no_source_is_kept(program, real, reque
     told = repr([seen.subjects, seen.variants])
     assert "undeclared identifier 'private_word_of_the_source'" in told
     assert "global int" not in told
+
+
+def test_each_build_that_fails_keeps_its_log_up_to_a_limit(program, pocl):
+    seen = run_traced([program, "failed_builds", 35], pocl)
+    counts = {
+        int(re.search(r"number_(\d+)", f.log[0])[1]): c.number for f, c in seen.counted(Failure)
+    }
+    assert counts == dict.fromkeys(range(32), 2) | {32: 6}
 
 
 def test_asking_for_a_binary_is_a_build_when_it_makes_the_driver_compile(program, pocl):

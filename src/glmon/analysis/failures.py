@@ -14,7 +14,10 @@ from glmon.model.timeline import Timeline
 
 
 class FailedCalls(NamedTuple):
-    """All with one call and one error, in any program. The details are of the first."""
+    """All with one call and one error, in any program. The details are of the first.
+
+    Different builds are apart, since each has its own log.
+    """
 
     failure: Failure
     calls: int
@@ -28,9 +31,10 @@ class FailedCalls(NamedTuple):
 
 def failed_calls(timeline: Timeline, counts: Rows) -> list[FailedCalls]:
     """In the order in which they first happened, and after them those made only to probe."""
-    groups: dict[tuple[str, int, bool], list[tuple[Failure, Rows]]] = {}
+    groups: dict[tuple[str, int, bool, str], list[tuple[Failure, Rows]]] = {}
     for failure, its in counted(Failure, timeline.subjects, counts):
-        groups.setdefault((failure.call, failure.code, failure.probing), []).append((failure, its))
+        key = failure.call, failure.code, failure.probing, failure.build
+        groups.setdefault(key, []).append((failure, its))
     found = []
     for group in groups.values():
         failure, _ = min(group, key=lambda pair: pair[1]["start_ns"].min())

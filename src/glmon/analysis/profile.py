@@ -235,8 +235,11 @@ def _unfinished(study: Study) -> dict[Key, int]:
 
 
 def _failures(study: Study) -> dict[tuple[str, int], FailedCalls] | None:
-    real = (each for each in study.failures if not each.failure.probing)
-    return {(e.failure.call, e.failure.code): e for e in real} if study.timeline.subjects else None
+    found: dict[tuple[str, int], FailedCalls] = {}
+    for each in (each for each in study.failures if not each.failure.probing):
+        first = found.get(key := (each.failure.call, each.failure.code))
+        found[key] = first._replace(calls=first.calls + each.calls) if first else each
+    return found if study.timeline.subjects else None
 
 
 def _key(operation: Operation) -> Key:

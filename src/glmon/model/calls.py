@@ -69,9 +69,11 @@ class Failure:
     kernel: str = ""
     #: Programs provoke it on purpose, to learn what a driver has.
     probing: bool = False
-    #: Of the first such build, without the source lines that the compiler quoted.
+    #: Of a build, without the source lines that the compiler quoted.
     log: tuple[str, ...] = ()
     options: str = ""
+    #: The digest of a build, as in `Build`. Each that fails is a failure apart, up to a limit.
+    build: str = ""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ KEYS: dict[type, tuple[str, ...]] = {
         " work_group_multiple largest_work_group",
         Site: "id frame callers",
         Frame: "file line function module address",
-        Failure: "id call code name site kernel probing log options",
+        Failure: "id call code name site kernel probing log options build",
         Allocation: "id kind site estimated",
         Pause: "id before after before_site after_site",
         Life: "id pid name start_ns end_ns cpu_ns peak_memory_bytes device_bytes peak_device_bytes"

@@ -203,6 +203,18 @@ SCENARIO(binary)
         CHECK(clGetProgramInfo(its, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
 }
 
+// COUNT sources that differ, each built twice in vain.
+SCENARIO(failed_builds)
+{
+    for (long count = next_number(1), index = 0; index < 2 * count; index++) {
+        char text[80];
+        sprintf(text, "#error number_%ld", index % count);
+        const char *source = text;
+        clBuildProgram(MADE(clCreateProgramWithSource(context, 1, &source, NULL, &error)), 0, NULL,
+                       "", NULL, NULL);
+    }
+}
+
 static void launch_once(void)
 {
     LAUNCH(kernel); // launched once

@@ -92,6 +92,7 @@ def _failure(failure: Failure) -> Failure:
         kernel=_name(failure.kernel),
         log=_fitting(failure.log[:MAX_LOG_LINES], MAX_LOG_LENGTH),
         options=_name(failure.options),
+        build=failure.build[:MAX_WORD_LENGTH],
     )
 
 

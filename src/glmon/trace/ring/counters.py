@@ -103,10 +103,10 @@ class CounterFollower:
 
     def _subject(self, counter: Counter, site: int) -> Subject | None:
         if counter.type == Counts.FAILURE:
-            *names, log = (counter.text + bytes(4)).split(b"\0")[:5]
-            call, name, kernel, options = (printable(text.strip()) for text in names)
+            *names, log = (counter.text + bytes(5)).split(b"\0")[:6]
+            call, name, kernel, build, options = (printable(text.strip()) for text in names)
             probing = bool(counter.flags & CounterFlag.PROBING)
-            failure = call, counter.code, name, site, kernel, probing, lines_of(log), options
+            failure = call, counter.code, name, site, kernel, probing, lines_of(log), options, build
             return Failure(subject_id(failure), *failure)
         if counter.type == Counts.ALLOCATION:
             held = printable(counter.text, 32), site, bool(counter.flags & CounterFlag.ESTIMATED)

@@ -123,7 +123,8 @@ typedef struct {
 
 typedef enum {
     COUNTS_SITE,
-    // Its text is the call, the error, the kernel, the options and the log, with zeros between.
+    // Its text is the call, the error, the kernel, and a build's digest, options and log, with
+    // zeros between.
     COUNTS_FAILURE,
     COUNTS_ALLOCATION, // Its text is the kind of memory.
     COUNTS_PAUSE,

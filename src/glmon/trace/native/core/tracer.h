@@ -126,6 +126,7 @@ typedef struct {
     // to free, or NULL.
     char *(*read_log)(void *object, char **options);
     void *object;
+    uint64_t build; // A digest, by which each build that fails keeps its own log; or 0.
 } Failure;
 
 typedef struct {

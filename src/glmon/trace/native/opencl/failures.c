@@ -72,6 +72,7 @@ __attribute__((cold, noinline)) static void note(int slot, const char *call, cl_
         bool is_build = slot == SLOT_clBuildProgram || slot == SLOT_clCompileProgram;
         failure.object = is_build ? (void *)first : slot == SLOT_clLinkProgram ? made : NULL;
         failure.read_log = failure.object ? programs_failed_log : NULL;
+        failure.build = programs_digest(failure.object);
     }
     tracer_note_failure(&failure);
 }

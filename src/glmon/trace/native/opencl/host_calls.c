@@ -10,7 +10,7 @@ cl_int hook_clBuildProgram(cl_program program, cl_uint device_count, const cl_de
     int64_t start_ns = tracer_begin_build(label);
     cl_int status = next.clBuildProgram(program, device_count, devices, options, done, data);
     tracer_end_build(label, start_ns, status != CL_SUCCESS);
-    if (status == CL_SUCCESS)
+    if (status != CL_INVALID_OPERATION) // Then its kernels, of an earlier build, are still in use.
         programs_note_build(program, options, 0, NULL);
     return status;
 }
@@ -24,7 +24,7 @@ cl_int hook_clCompileProgram(cl_program program, cl_uint device_count, const cl_
     cl_int status = next.clCompileProgram(program, device_count, devices, options, count, headers,
                                           names, done, data);
     tracer_end_build(label, start_ns, status != CL_SUCCESS);
-    if (status == CL_SUCCESS)
+    if (status != CL_INVALID_OPERATION)
         programs_note_build(program, options, 0, NULL);
     return status;
 }
@@ -40,7 +40,7 @@ cl_program hook_clLinkProgram(cl_context context, cl_uint device_count, const cl
     cl_program linked = next.clLinkProgram(context, device_count, devices, options, count, programs,
                                            done, data, error);
     tracer_end_build(label, start_ns, *error != CL_SUCCESS);
-    if (linked && *error == CL_SUCCESS)
+    if (linked)
         programs_note_build(linked, options, count, programs);
     return linked;
 }

@@ -45,9 +45,10 @@ void *queues_probe(void *handle);
 
 // programs.c. These must be called without the lock.
 
-// After a build, a compile or a link that succeeded. Only a link has inputs.
+// After a build, a compile or a link. Only a link has inputs.
 void programs_note_build(cl_program handle, const char *options, cl_uint input_count,
                          const cl_program *inputs);
+uint64_t programs_digest(cl_program handle);
 uint64_t programs_kernel_build(void *kernel);
 char *programs_describe_build(void *kernel, const void *device, RingBuild *build);
 char *programs_failed_log(void *program, char **options);

@@ -99,13 +99,17 @@ static cl_program program_of(cl_kernel kernel)
     return program;
 }
 
-uint64_t programs_kernel_build(void *kernel)
+uint64_t programs_digest(cl_program handle)
 {
-    cl_program program = program_of(kernel);
     tracer_lock();
-    uint64_t digest = find(program, false)->built;
+    uint64_t digest = find(handle, false)->built;
     tracer_unlock();
     return digest;
+}
+
+uint64_t programs_kernel_build(void *kernel)
+{
+    return programs_digest(program_of(kernel));
 }
 
 // For the caller to free; or NULL.
