@@ -16,6 +16,7 @@ from tests.support.tracing import (
     build_program,
     compile_c,
     environment_with,
+    nvtx_flags,
     only_driver,
     run_traced,
 )
@@ -47,7 +48,7 @@ def untraced(command, variables):
 def objects(tmp_path_factory):
     """The test program, compiled once to be linked in many ways."""
     output = tmp_path_factory.mktemp("objects") / "program.o"
-    return compile_c(output, "-r", "-O0", *sorted(NATIVE.glob("program*.c")))
+    return compile_c(output, "-r", "-O0", *nvtx_flags()[:2], *sorted(NATIVE.glob("program*.c")))
 
 
 @pytest.fixture

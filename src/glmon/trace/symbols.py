@@ -64,12 +64,15 @@ class Symbols:
 
     def site(self, site_id: int, stack: Sequence[NativeFrame]) -> Site:
         """As far as it is known now. If that is only by address, `take` will give it again."""
+        # The system's frames are given only where there are no others, and their debug files can
+        # take seconds to read, on CPUs that the program is using.
+        stack = [frame for frame in stack if not frame.module.is_system] or stack
         with self._changed:
             if known := self._sites.get(site_id):
                 return known
             if len(self._wanted) < _MOST_REMEMBERED:
                 self._wanted[site_id] = stack
-        return _users_site(site_id, [(frame.module, frame.bare()) for frame in stack])
+        return _users_site(site_id, [frame.bare() for frame in stack])
 
     def take(self, wait_s: float = 0) -> list[Site]:
         """Starts on the sites that have been asked for, and gives those that have been found."""
@@ -90,9 +93,7 @@ class Symbols:
                     return
             self._look_up({frame for stack in wanted.values() for frame in stack})
             sites = {
-                site_id: _users_site(
-                    site_id, [(f.module, n) for f in stack for n in self._frames[f]]
-                )
+                site_id: _users_site(site_id, [n for frame in stack for n in self._frames[frame]])
                 for site_id, stack in wanted.items()
             }
             with self._changed:
@@ -111,13 +112,11 @@ class Symbols:
             self._frames.update(zip(its, _names(module, its)))
 
 
-def _users_site(site_id: int, frames: Sequence[tuple[Module, Frame]]) -> Site:
-    """Likeliest to be the user's is code with lines, and then code that no package installed."""
-    own = [frame for module, frame in frames if not module.is_system]
-    with_lines = [frame for frame in own if frame.line and not _SYSTEM_SOURCE.match(frame.file)]
-    # All that is the user's own, beneath an installed program, may be the entry to it.
-    own = [frame for frame in own if frame.function != "_start"]
-    first, *callers = with_lines or own or [frame for _, frame in frames]
+def _users_site(site_id: int, frames: Sequence[Frame]) -> Site:
+    """Code with lines is likelier to be the user's than a library that was built without."""
+    with_lines = [frame for frame in frames if frame.line and not _SYSTEM_SOURCE.match(frame.file)]
+    first, *callers = with_lines or frames
+    callers = [frame for frame in callers if frame.function != "_start"]
     return Site(site_id, first, tuple(callers[:_MOST_CALLERS]))
 
 
