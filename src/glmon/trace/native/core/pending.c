@@ -321,6 +321,7 @@ static Pending *add_mark(Lane *lane, void *event, Tally *tally, const RingEvent 
     mark->record = *record;
     mark->queued = NO_STAMP;
     mark->busy_at_ns = mark->starved_ns = 0;
+    mark->had_stack_taken = false;
     if (lane->account.out_of_order)
         untimed_overlap(&lane->outstanding, &mark->before, !tally, lane->queue_count <= 1);
     atomic_signal_fence(memory_order_release); // Whole before it is listed: see shared.c.
@@ -352,6 +353,7 @@ void pending_add(const Command *command)
     pending_count_command();
     Pending *added = command->event ? add_mark(lane, command->event, command->tally, record) : NULL;
     if (added) {
+        added->mark.had_stack_taken = command->site.number;
         flag_when_added(lane, added, command);
         return;
     }

@@ -107,8 +107,13 @@ static void learn_from_empty(QueueTraits *traits, const Stretch *stretch)
         traits->contended_until_ns = stretch->until_ns + CONTENDED_NS;
     else if (stretch->from_idle)
         average(&traits->latency_ns, gap_ns, ++traits->latency_count);
-    else
+    else if (!stretch->had_stack_taken)
         average(&traits->timed_gap_ns, gap_ns, UINT32_MAX);
+    else if (traits
+                 ->latency_count) // A stack may have made it late, which is no gap of the device's.
+        average(&traits->timed_gap_ns,
+                MAX(0, MIN(gap_ns, stretch->until_ns - stretch->asked_ns - traits->latency_ns)),
+                UINT32_MAX);
 }
 
 // Steps towards the median, which stalls that are too short to be found one by one cannot sway.

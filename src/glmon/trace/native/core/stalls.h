@@ -40,8 +40,9 @@ typedef struct {
     int64_t asked_ns;    // and the driver had it.
     bool from_idle;
     bool out_of_order;
-    bool by_host;       // `until_ns` is when the host saw it, with no stamp to go by.
-    int64_t starved_ns; // For so long the host's waiting thread had no CPU.
+    bool by_host;         // `until_ns` is when the host saw it, with no stamp to go by.
+    int64_t starved_ns;   // For so long the host's waiting thread had no CPU.
+    bool had_stack_taken; // Of its closer, which slowed the host.
 } Stretch;
 
 typedef struct {

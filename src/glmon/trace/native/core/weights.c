@@ -308,6 +308,7 @@ static bool place(TimeAccount *account, const Mark *mark, int64_t seen_ns, Stret
         .out_of_order = account->out_of_order,
         .by_host = !stamped,
         .starved_ns = mark->starved_ns,
+        .had_stack_taken = mark->had_stack_taken,
     };
     bool placed = stamped || (!mark->tally && !failed);
     bool known = placed && !sequence->blind && !account->lost_track;

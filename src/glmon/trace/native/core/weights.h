@@ -26,6 +26,7 @@ typedef struct {
     // By the host's own observation, the queue was still busy then. 0 if it was not seen to be.
     int64_t busy_at_ns;
     int64_t starved_ns; // For so long the waiting thread could have run, but had no CPU.
+    bool had_stack_taken;
 } Mark;
 
 // How much of one lane's time its events account for.
