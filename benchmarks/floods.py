@@ -3,7 +3,8 @@
     python benchmarks/floods.py
 
 Each round of the test program, on the fake driver, has a range with a new name, a failed call, a
-launch and two allocations. It exits with 1 if ten times the rounds take much more memory.
+launch and two allocations. It exits with 1 if the memory does not level off.
+It takes about six minutes.
 """
 
 import subprocess
@@ -21,9 +22,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support import tracing
 from tests.support.measuring import MIB
 
-COUNTS = 100_000, 1_000_000, 10_000_000
-#: From the second count to the third, by when the ring has its full size.
-MOST_GROWTH = 1.5
+COUNTS = 1_000_000, 40_000_000, 80_000_000
+#: From the second count to the third, by when the ring and the history of events are full.
+MOST_GROWTH = 1.2
 
 
 def peaks(command, variables):
