@@ -2,6 +2,7 @@
 
     python benchmarks/tracing.py fake   --cliloader PATH
     python benchmarks/tracing.py device --cliloader PATH --driver libnvidia-opencl.so.1
+    python benchmarks/tracing.py storms --driver libnvidia-opencl.so.1 --repeats 41
 
 Variants run interleaved in shuffled order, with a collector reading glmon's rings, and medians
 are compared. It exits with 1 if a target is missed. The targets for a device are for a GPU.
@@ -110,6 +111,14 @@ def on_fake_driver(bench):
     bench.accuracy([10_000, 100, 1000, 8000, 60_000])
 
 
+def storms_alone(bench):
+    """Quick enough to repeat until the noise is well under the limit's margin."""
+    variants = ["untraced", "auto"]
+    ns = bench.compare("100,000 tiny launches", [100_001, 1000, 0], variants)
+    bench.judge("auto over untraced", ns["auto"] / ns["untraced"], 1.05)
+    bench.compare("100,000 from pyopencl", [100_001, 1000], variants, python=True)
+
+
 def on_device(bench):
     variants = ["untraced", "auto", "counters", "all", "cliloader -d"]
     ns = bench.compare("100,000 tiny launches", [100_001, 1000, 0], variants)
@@ -135,14 +144,16 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("where", choices=("fake", "device"))
+    parser.add_argument("where", choices=("fake", "device", "storms"))
     parser.add_argument("--cliloader", help="its path; without it, it is not compared")
     parser.add_argument("--driver", help="the one driver library to offer the program")
     parser.add_argument("--repeats", type=int, default=15)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))
-        (on_fake_driver if arguments.where == "fake" else on_device)(bench)
+        {"fake": on_fake_driver, "device": on_device, "storms": storms_alone}[arguments.where](
+            bench
+        )
     return int(bench.missed)
 
 

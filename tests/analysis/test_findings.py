@@ -1,5 +1,7 @@
 """Each finding has a run that raises it, and a similar one that does not."""
 
+import re
+
 import pytest
 
 from glmon.analysis.study import Study
@@ -294,3 +296,21 @@ def test_there_are_only_a_few_and_the_weightiest_come_first():
             run.launch(f"k{number}", size * (8 + number) * MS, 9, local_x=size)
     found = Study(run.history()).findings
     assert [finding.operation.name for finding in found] == ["k7", "k6", "k5"]
+
+
+@pytest.mark.parametrize(("pause_ms", "expected"), [(8, ["device_waited"]), (3, [])])
+def test_a_sampled_training_step_is_judged_by_its_pause_and_not_its_small_launches(
+    pause_ms, expected
+):
+    """As tinygrad on a GPU: a step is enqueued faster than it runs, and then the host prepares."""
+    run = Run()
+    for _ in range(400):
+        enqueued_ns = EPOCH + run.rest(pause_ms * MS).now_ns
+        for index in range(50):
+            length_ns = 450_000 if index % 4 == 0 else 4000
+            run.launch(f"k{index}", length_ns, gap_ns=2000, queued_ns=enqueued_ns + 1000 * index)
+    findings = Study(run.history(timed_one_in=5)).findings
+    assert [finding.id for finding in findings] == expected
+    for finding in findings:
+        share = int(re.search(r"(\d+)% of the time", finding.message)[1])
+        assert share == pytest.approx(100 * pause_ms / (pause_ms + 6.1), abs=3)

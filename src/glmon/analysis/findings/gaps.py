@@ -45,7 +45,7 @@ def idle_device(clues: Clues) -> Iterator[Finding]:
 
 def _device_waited(clues: Clues, pace: Pace, pauses: Pauses, gaps: list[_Gap]) -> Finding | None:
     scope, events = clues.scope, pace.commands.events[pace.working]
-    waited_ns = pace.unfed_ns.sum() - pace.untimed_ns[pace.working].sum()
+    waited_ns = pace.waited_ns
     share = waited_ns / max(pace.span_ns, 1)
     if len(pace.commands.events) < 10 or share < _WAITED_SHARE or waited_ns < WORTH_SAYING_NS:
         return None

@@ -10,12 +10,14 @@ from glmon.analysis.findings.clues import WORTH_SAYING_NS, Clues, Finding, exten
 from glmon.analysis.findings.paces import Pace
 from glmon.analysis.findings.places import place_of_calls
 from glmon.analysis.launches import weighted_quantiles
-from glmon.model.events import Kind
+from glmon.model.events import Flag, Kind
 from glmon.model.quantities import format_duration, listed, short
 
 #: No driver takes this long over a launch, so a longer gap is the program's own doing.
 _LONGEST_OVERHEAD_NS = 200_000
+_EMPTY_KERNEL_NS = 10_000
 _BLOCK = 32
+_FEWEST_PAIRS = 100
 #: Where launches are sampled, the gaps between timed ones differ by up to this factor by chance.
 _BY_CHANCE = 8
 
@@ -29,7 +31,7 @@ def small_launches(clues: Clues) -> Iterator[Finding]:
         events = pace.commands.events[pace.working]
         durations = pace.commands.durations_ns[pace.working]
         # An empty kernel's own few microseconds are overhead too.
-        limit_ns = max(overhead_ns, min(4 * overhead_ns, 10_000))
+        limit_ns = max(overhead_ns, min(4 * overhead_ns, _EMPTY_KERNEL_NS))
         ids = [i for i, item in kernels.items() if item.p50_ns and item.p50_ns <= limit_ns]
         small = np.isin(events["operation"], ids) & (durations <= 2 * limit_ns)
         weights = events["weight"][small]
@@ -72,4 +74,20 @@ def _overhead_ns(pace: Pace) -> float | None:
     usual = np.median(gaps, 1, keepdims=True)
     longest = np.maximum(_BY_CHANCE * usual, _LONGEST_OVERHEAD_NS + untimed.sum(1, keepdims=True))
     idle = (np.where(gaps > longest, usual, gaps) - untimed).sum(1)
-    return max(weighted_quantiles(idle / launches.sum(1), launches.sum(1), 0.5)[0], 0)
+    overhead_ns = max(weighted_quantiles(idle / launches.sum(1), launches.sum(1), 0.5)[0], 0)
+    return min(overhead_ns, _seen_between_short_ones_ns(pace, overhead_ns))
+
+
+def _seen_between_short_ones_ns(pace: Pace, overhead_ns: float) -> float:
+    """The mean gap where two in a row happened to be timed; infinite if that was too seldom.
+
+    A block cannot tell a short pause from its untimed launches' overhead, and these can.
+    """
+    events = pace.commands.events
+    is_short = pace.commands.durations_ns <= 2 * max(overhead_ns, _EMPTY_KERNEL_NS)
+    is_short &= events["flags"] & Flag.INFERRED.value == 0
+    adjacent = is_short & np.roll(is_short, 1) & ~pace.after_untimed
+    adjacent &= pace.gaps_ns <= _LONGEST_OVERHEAD_NS
+    gaps_ns = pace.gaps_ns[pace.working][adjacent[pace.working]]
+    is_known = pace.after_untimed.any() and len(gaps_ns) >= _FEWEST_PAIRS
+    return float(gaps_ns.mean()) if is_known else np.inf

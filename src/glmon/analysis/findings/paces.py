@@ -61,6 +61,22 @@ class Pace(NamedTuple):
         return unseen
 
     @property
+    def after_untimed(self) -> NDArray[np.bool_]:
+        """All False for a recording that is too old to tell."""
+        flagged: NDArray[np.bool_] = self.commands.events["flags"] & Flag.AFTER_UNTIMED.value != 0
+        return flagged
+
+    @property
+    def waited_ns(self) -> float:
+        """For how long its queues were truly empty. Some of `unfed_ns` is untimed work.
+
+        The rest of that work is what its timed commands waited behind once they were enqueued.
+        """
+        behind_ns = np.minimum(self.held_ns, self.unseen_ns) * self.after_untimed
+        hidden_ns = (self.untimed_ns - behind_ns)[self.working].sum()
+        return float(self.unfed_ns.sum() - max(hidden_ns, 0))
+
+    @property
     def unfed(self) -> Readings:
         """Each time that its queues were empty, with the share of it that is in `unfed_ns`."""
         events = self.commands.events

@@ -2,7 +2,7 @@
 
 #include "counters.h"
 
-LatestCall calls_latest;
+HOT _Alignas(64) LatestCall calls_latest; // The first of them, as they are linked.
 
 static void record_pause(LatestCall before, const Tally *after, uint32_t site, int64_t end_ns)
 {

@@ -49,18 +49,21 @@ static inline void baseline_learn(Baseline *baseline, double work, double durati
 // One operation on one lane. Its launches in each phase, and of each build, are an operation apart,
 // with the same `name` at the same address.
 typedef struct Tally {
-    struct Tally *sibling;
+    // What an untimed launch touches comes first, in two lines of the cache.
+    _Alignas(64) RingTally *shared;
+    uint64_t launches, bytes;
+    struct Share *open_share;
+    SiteSampler site_sampler;
+    Sampler sampler;
     uint32_t operation, lane;
+
+    struct Tally *sibling;
     Kind kind;
+    bool has_begun_pause;
     const char *name;
     const Phase *phase;
-    uint64_t launches, bytes, weight, total_ns;
-    RingTally *shared;
-    SiteSampler site_sampler;
-    bool has_begun_pause;
-    Sampler sampler;
+    uint64_t weight, total_ns;
     Baseline baseline;
-    struct Share *open_share;
 } Tally;
 
 // These return NULL when there is no room, and note that in the ring.

@@ -23,8 +23,9 @@ typedef struct Pending {
 static Pending pool[MAX_PENDING], *spare;
 static uint32_t pool_used;
 // These are changed only under the lock.
-static atomic_uint pending_count, unfinished_count;
-static uint64_t commands_ever;
+static atomic_uint pending_count;
+HOT static atomic_uint unfinished_count;
+HOT static uint64_t commands_ever;
 
 static atomic_bool left_to_watcher;
 static atomic_uint program_pollers;

@@ -18,7 +18,8 @@ typedef struct Phase {
 } Phase;
 
 typedef struct {
-    atomic_bool in_use;
+    // Sets the flag as soon as the program uses ranges. Until then no tracer need ask for a phase.
+    void (*announce_to)(atomic_bool *in_use);
     // This thread's, or NULL. It may take its own library's lock, whose holders call no tracer.
     const Phase *(*now)(void);
 } Phases;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-static const Phases NO_PHASES;
-const Phases *phases_source = &NO_PHASES;
+const Phases *phases_source;
+HOT atomic_bool phases_in_use;
 
 static uint16_t numbers[MAX_PHASES];
 static uint16_t number_count;
@@ -11,9 +11,9 @@ static uint16_t number_count;
 // It is loaded now, since a program may name its first range at any time, and gets the same copy.
 void phases_prepare(void)
 {
-    const Phases *found = system_find_symbol_beside(PHASES_LIBRARY, PHASES_SYMBOL);
-    if (found)
-        phases_source = found;
+    phases_source = system_find_symbol_beside(PHASES_LIBRARY, PHASES_SYMBOL);
+    if (phases_source)
+        phases_source->announce_to(&phases_in_use);
 }
 
 uint32_t phases_number(const Phase *phase)

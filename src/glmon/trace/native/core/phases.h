@@ -4,13 +4,14 @@
 #include "tracer.h"
 
 INTERNAL const Phases *phases_source;
+INTERNAL atomic_bool phases_in_use;
 
 // Takes the dynamic linker's lock.
 void phases_prepare(void);
 
 static inline const Phase *phases_now(void)
 {
-    bool in_use = atomic_load_explicit(&phases_source->in_use, memory_order_acquire);
+    bool in_use = atomic_load_explicit(&phases_in_use, memory_order_acquire);
     return in_use ? phases_source->now() : NULL;
 }
 

@@ -4,7 +4,7 @@
 enum { MAX_SPINS = 10000, TRIES_FOR_A_WHILE = 200 };
 
 Client client;
-_Atomic uintptr_t lock_holder;
+HOT _Atomic uintptr_t lock_holder;
 
 void tracer_wait_for_lock(void)
 {

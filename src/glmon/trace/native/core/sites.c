@@ -11,8 +11,11 @@
 // A thread that lost its CPU meanwhile has not spent that time on the stack.
 #define MAX_COST_NS (100 * MICROSECOND)
 #define PURPOSE_BUDGET (STACK_BUDGET / PURPOSE_COUNT)
-// As in sampling.c.
-#define MAX_BLOCK_SHARE (1.0 / 32)
+// A block is at most this share of the calls so far, which bounds the error from an unfinished one.
+#define MAX_BLOCK_SHARE (1.0 / 16)
+// Calls that go on coming this fast would use up any credit, so it is kept for others.
+#define FLOOD_NS (50 * MICROSECOND)
+enum { MOST_IN_BURST = 128 };
 enum { MAX_SITES = 8192, MAX_MODULES = 512, MAX_PATH = 1024, MAX_BLOCK = 1 << 15 };
 enum { MAX_WALKED = 32, MAX_KEPT = 14, MAX_SYSTEM_FRAMES = 4 };
 
@@ -72,10 +75,12 @@ static uint32_t next_block_size(SiteSampler *sampler, int64_t time_ns)
     state.samplers += sampler->period != state.period;
     sampler->period = state.period;
     // Not down to the last of it, or it would be spent in bursts.
-    if (credit_ns(FOR_SAMPLE, time_ns) > MAX_CREDIT_NS / 5)
+    int64_t since_ns = MAX(time_ns - sampler->drawn_ns, 1);
+    bool is_flood = sampler->calls > MOST_IN_BURST && since_ns < FLOOD_NS * sampler->block_size;
+    if (!is_flood && credit_ns(FOR_SAMPLE, time_ns) > MAX_CREDIT_NS / 5)
         return 1;
     double apart_ns = state.cost_ns * MAX(state.samplers, state.last_samplers) / PURPOSE_BUDGET;
-    double size = apart_ns * sampler->block_size / MAX(time_ns - sampler->drawn_ns, 1);
+    double size = apart_ns * sampler->block_size / since_ns;
     size = MIN(MAX(size, sampler->block_size / 2.0), 2.0 * sampler->block_size);
     return MAX(1, MIN(MIN(size + 0.5, sampler->calls * MAX_BLOCK_SHARE), MAX_BLOCK));
 }

@@ -10,6 +10,8 @@
 #define EXPORT __attribute__((visibility("default")))
 // For a variable that files share, which is then reached without an indirection.
 #define INTERNAL extern __attribute__((visibility("hidden")))
+// For one that each launch touches. A driver leaves the caches cold, so these lie side by side.
+#define HOT __attribute__((section(".data.launch")))
 #define MICROSECOND INT64_C(1000)
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)

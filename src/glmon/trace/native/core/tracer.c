@@ -32,7 +32,7 @@ typedef struct {
     int64_t usual_ns;
 } Repeat;
 
-static Repeat repeats[64];
+static _Alignas(64) Repeat repeats[64];
 static _Thread_local struct {
     int64_t total_ns, read_at_ns;
 } starvation;

@@ -15,7 +15,7 @@ static const char *const DOUBTS[] = {
     [THE_HOST] = "a delay on the host",
 };
 
-Repeats untimed_repeats = {.era = 1};
+HOT Repeats untimed_repeats = {.era = 1};
 // The system gives the pool memory only as it is used.
 static Share pool[MAX_SHARES], *spare;
 static uint32_t pool_used, list_count;

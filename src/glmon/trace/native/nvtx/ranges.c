@@ -43,6 +43,10 @@ static struct {
 } open_names[MAX_STARTED_NAMES];
 static uint32_t open_name_count;
 static _Atomic uint64_t changes = 1;
+// One for each tracer in the process. Their libraries are never unloaded.
+static atomic_bool *listeners[8];
+static uint32_t listener_count;
+static bool has_begun;
 
 // Needs the lock.
 static const Phase *find_phase(void)
@@ -68,7 +72,16 @@ static const Phase *phase_now(void)
     return own.phase;
 }
 
-EXPORT Phases glmon_phases = {.now = phase_now};
+static void announce_to(atomic_bool *in_use)
+{
+    tracer_lock();
+    *in_use = has_begun;
+    if (listener_count < COUNT(listeners))
+        listeners[listener_count++] = in_use;
+    tracer_unlock();
+}
+
+EXPORT const Phases glmon_phases = {announce_to, phase_now};
 
 static int depth_in(const void *domain, uint32_t below)
 {
@@ -201,5 +214,7 @@ void ranges_begin(void)
 {
     atexit(end_all_at_exit);
     system_on_fork(restart_in_child);
-    glmon_phases.in_use = true;
+    has_begun = true;
+    for (uint32_t index = 0; index < listener_count; index++)
+        *listeners[index] = true;
 }
