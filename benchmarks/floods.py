@@ -3,7 +3,8 @@
     python benchmarks/floods.py
 
 Each round of the test program, on the fake driver, has a range with a new name, a failed call, a
-launch and two allocations. It exits with 1 if the memory does not level off.
+launch and two allocations. It exits with 1 if glmon's memory does not level off, or
+the program's is past the tracer's limits.
 It takes about six minutes.
 """
 
@@ -23,8 +24,10 @@ from tests.support import tracing
 from tests.support.measuring import MIB
 
 COUNTS = 1_000_000, 40_000_000, 80_000_000
-#: From the second count to the third, by when the ring and the history of events are full.
+#: Of glmon's own processes, from the second count to the third. Their buffers are full by then.
 MOST_GROWTH = 1.2
+#: Two rings, and the table of allocations.
+MOST_ADDED_MIB = 2 * 31 + 49
 
 
 def peaks(command, variables):
@@ -65,7 +68,8 @@ def main():
                 glmon = [sys.executable, "-m", "glmon", "run", "--no-tui", "--record", file, "--"]
                 traced = peaks([*glmon, *command], fake)
                 added = traced["program"] - plain["program"]
-                sizes.append((added, traced["agent"], traced["monitor"]))
+                missed |= added > MOST_ADDED_MIB
+                sizes.append((traced["agent"], traced["monitor"]))
                 print(
                     f"{count:>10,}{plain['program']:>10.0f}{added:>+9.0f}{traced['agent']:>7.0f}"
                     f"{traced['monitor']:>9.0f}{file.stat().st_size / MIB:>11.1f}"

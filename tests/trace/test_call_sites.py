@@ -50,13 +50,16 @@ def failed_at(seen):
     return {each.call: seen.subjects[each.site] for each in failures}
 
 
-@pytest.mark.parametrize("timing", ["all", "auto"])
-def test_shares_of_a_flood_are_right_from_a_small_sample(program, fake, timing):
-    seen = run_traced([program, "two_sites", 400_000], fake, timing=timing, names=True)
-    lines = {frame.line: count / 400_000 for frame, count in frames(seen, "spin_0").items()}
+def test_shares_of_a_flood_are_unbiased(program, fake):
+    """Each run is over so soon that its shares are good only to about 0.08."""
+    shares = Counter()
+    for timing in ["all", "auto"] * 10:
+        seen = run_traced([program, "two_sites", 20_000], fake, timing=timing, names=True)
+        for frame, count in frames(seen, "spin_0").items():
+            shares[frame.line] += count / 20_000 / 20
     expected = {LINES["one in four"]: 0.25, LINES["the rest"]: 0.75}
-    assert lines == pytest.approx(expected, abs=0.15)
-    assert sum(lines.values()) == pytest.approx(1, abs=0.05)
+    assert dict(shares) == pytest.approx(expected, abs=0.09)
+    assert shares.total() == pytest.approx(1, abs=0.03)
 
 
 def test_few_calls_are_all_counted_with_their_callers(program, fake):
