@@ -8,8 +8,9 @@ import pytest
 from glmon.analysis import launches
 from glmon.analysis.study import Study
 from glmon.model.batch import Batch
-from glmon.model.calls import Allocation, subject_id
+from glmon.model.calls import Allocation, Count, Subjects, subject_id
 from glmon.model.clock import SECOND
+from glmon.model.events import Trace
 from tests.analysis.test_findings import findings, said
 from tests.support import faults
 from tests.support.faults import LEAK, MIB, PAUSE, SITES, WEIGHTS, Story
@@ -260,6 +261,21 @@ def test_a_leak_in_a_short_loop_that_has_ended(later):
     story = work(work(Story(), 0, 200, phases=("warm-up",)), 200, 3000, **later)
     story.count(LEAK, 0, HOST, 20, 20 * MIB, ("warm-up",), length_ms=190)
     assert findings(history_from(story))["memory_growth"].phases == ("warm-up",)
+
+
+def test_a_first_step_that_allocates_for_each_of_its_kernels_is_no_growth():
+    """As tinygrad's, in which one kernel that fills the new buffers comes up again and again."""
+    run, counts = Run(), []
+    for step in range(40):
+        for index in range(60):
+            name = "fill" if step == 0 and index % 5 == 0 else f"k{index}"
+            if step == 0:
+                counts.append(Count(LEAK.id, *[EPOCH + run.now_ns] * 2, 1, MIB))
+            run.launch(name, 2 * MS, delay_ns=1000)
+    history = run.history()
+    told = Trace(subjects=Subjects.of([LEAK, SITES["leak"]]), counts=tuple(counts))
+    history.add(Batch(EPOCH + run.now_ns, trace=told))
+    assert findings(history) == {}
 
 
 def test_a_leak_without_kernels():

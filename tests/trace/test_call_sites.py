@@ -119,6 +119,16 @@ def test_without_lines_a_symbol_is_given_only_where_it_covers_the_call(user, fak
     assert [frame.function for frame in sites["clFlush"].callers] == ["exported", "main"]
 
 
+def test_an_installed_program_is_given_and_not_the_c_library_beneath_it(user, fake, tmp_path):
+    """As the C library's debug files would, the inner frames here lack lines and the outer have."""
+    installed = tmp_path / "site-packages"
+    shutil.copytree(user.parent, installed)
+    command = [require("c++"), "-g", "-w", "user.cpp", "./libhelper.so", "-lOpenCL", "-o", "user"]
+    subprocess.run(command, cwd=installed, check=True)
+    seen = run_traced(["env", "-C", installed, "./user"], fake, names=True)
+    assert str(failed_at(seen)["clEnqueueBarrier"]) == "exported in libhelper.so"
+
+
 def test_a_program_that_was_built_anew_gets_no_lines_from_the_new_file(
     user, program, fake, tmp_path, watch
 ):

@@ -72,7 +72,7 @@ class Symbols:
                 return known
             if len(self._wanted) < _MOST_REMEMBERED:
                 self._wanted[site_id] = stack
-        return _users_site(site_id, [frame.bare() for frame in stack])
+        return _users_site(site_id, stack, [frame.bare() for frame in stack])
 
     def take(self, wait_s: float = 0) -> list[Site]:
         """Starts on the sites that have been asked for, and gives those that have been found."""
@@ -93,7 +93,7 @@ class Symbols:
                     return
             self._look_up({frame for stack in wanted.values() for frame in stack})
             sites = {
-                site_id: _users_site(site_id, [n for frame in stack for n in self._frames[frame]])
+                site_id: _users_site(site_id, stack, [n for f in stack for n in self._frames[f]])
                 for site_id, stack in wanted.items()
             }
             with self._changed:
@@ -112,10 +112,14 @@ class Symbols:
             self._frames.update(zip(its, _names(module, its)))
 
 
-def _users_site(site_id: int, frames: Sequence[Frame]) -> Site:
-    """Code with lines is likelier to be the user's than a library that was built without."""
+def _users_site(site_id: int, stack: Sequence[NativeFrame], frames: Sequence[Frame]) -> Site:
+    """Code with lines is likelier to be the user's than a library that was built without.
+
+    That says nothing in an installed program, where it may be only the C library that has them.
+    """
     with_lines = [frame for frame in frames if frame.line and not _SYSTEM_SOURCE.match(frame.file)]
-    first, *callers = with_lines or frames
+    is_installed = stack[0].module.is_system
+    first, *callers = frames if is_installed or not with_lines else with_lines
     callers = [frame for frame in callers if frame.function != "_start"]
     return Site(site_id, first, tuple(callers[:_MOST_CALLERS]))
 

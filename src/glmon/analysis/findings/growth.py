@@ -217,7 +217,8 @@ def _edges(scope: Scope, pid: int, kernels: Rows, start_ns: int, end_ns: int) ->
     during, later = (at_ns >= start_ns) & (at_ns <= end_ns), at_ns > end_ns
     launches = np.bincount(kernels["operation"][during], kernels["weight"][during])
     looped = np.isin(kernels["operation"], np.flatnonzero(launches >= _FEWEST))
-    if looped.any():
+    # A first step of many kernels allocates for each, and may well repeat one or two of them.
+    if 2 * launches[launches >= _FEWEST].sum() > launches.sum():
         so_far = np.cumsum(kernels["weight"][looped & during])
         afterwards = kernels["weight"][looped & later].sum()
         if afterwards > _AFTERWARDS * (so_far[-1] + afterwards):

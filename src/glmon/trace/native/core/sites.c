@@ -129,6 +129,12 @@ static bool starts_with(const char *text, const char *start)
 // Whether a package is likely to have put it there.
 static bool is_system(const char *path)
 {
+    // The languages' own libraries are beneath every stack, also from conda's or Nix's folders.
+    static const char *const RUNTIMES[] = {"/libc.so", "/libstdc++", "/libc++", "/libgomp",
+                                           "/libomp"};
+    for (size_t index = 0; index < COUNT(RUNTIMES); index++)
+        if (strstr(path, RUNTIMES[index]))
+            return true;
     return starts_with(path, "/lib") || starts_with(path, "/usr/lib") ||
            starts_with(path, "/usr/local/lib") || starts_with(path, "/usr/bin/") ||
            strstr(path, "/site-packages/");
