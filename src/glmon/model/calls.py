@@ -7,7 +7,6 @@ A `Count` tells how often one came up.
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -183,5 +182,7 @@ class Count(NamedTuple):
 
 def subject_id(*identity: object) -> int:
     """Never 0, and small enough for JavaScript."""
+    import hashlib  # It loads OpenSSL, whose 3 MiB only an agent that meets a program need pay.
+
     digest = hashlib.blake2b(ascii(identity).encode(), digest_size=6).digest()
     return int.from_bytes(digest, "little") or 1

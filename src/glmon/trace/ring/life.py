@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from glmon.model.calls import Life, subject_id
 from glmon.model.clock import SECOND, Clock
@@ -73,15 +72,14 @@ class LifeFollower:
         )
 
     def _with_usage(self, life: Life) -> Life:
-        process = Path("/proc", str(life.pid))
         try:
             if self._pid_is_its_own is None:
                 stem = self._name.file.rpartition(".")[0]
-                self._pid_is_its_own = os.fsencode(stem) in (process / "maps").read_bytes()
+                self._pid_is_its_own = os.fsencode(stem) in _read(life.pid, "maps")
             if not self._pid_is_its_own:
                 return life
-            fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
-            peak = _PEAK_MEMORY.search((process / "status").read_bytes())
+            fields = _read(life.pid, "stat").rpartition(b")")[2].split()
+            peak = _PEAK_MEMORY.search(_read(life.pid, "status"))
         except OSError:
             return life
         user_ticks, system_ticks = map(int, fields[11:13])
@@ -90,3 +88,8 @@ class LifeFollower:
             cpu_ns=(user_ticks + system_ticks) * SECOND // os.sysconf("SC_CLK_TCK"),
             peak_memory_bytes=int(peak[1]) << 10 if peak else life.peak_memory_bytes,
         )
+
+
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
