@@ -92,6 +92,18 @@ def test_one_key_visits_every_failure_and_crash_and_starts_again(faulty):
     assert visited == [*times, times[0]]
 
 
+def test_each_failed_build_can_be_chosen_for_its_own_log():
+    logs = "error: in the first", "error: in the second"
+    builds = (
+        replace(faults.BAD_BUILD, id=number, build=f"{number:016x}", log=(log,))
+        for number, log in enumerate(logs, 1)
+    )
+    view = View(told(*builds), size=SMALL, panels=["cpu"]).press("x")
+    assert [log in view.text for log in logs] == [True, False]
+    view.press("down")
+    assert [log in view.text for log in logs] == [False, True]
+
+
 def test_a_long_log_can_be_read_to_its_end_and_stays_text():
     log = (*(f"line {n} \x1b[2J" for n in range(40)), "the last line")
     view = View(told(replace(faults.BAD_BUILD, log=log)), size=SMALL).press("x")

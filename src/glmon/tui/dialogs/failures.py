@@ -65,7 +65,9 @@ class Failures(Browser[_Trouble]):
         return "No traced call has failed, and no traced program has crashed."
 
     def identity(self, row: _Trouble) -> Hashable:
-        return row.subject.id if isinstance(row.subject, Life) else row[1:4]
+        if isinstance(row.subject, Life):
+            return row.subject.id
+        return row.mark, row.call, row.error, row.subject.failure.build
 
     def columns(self, rows: Sequence[_Trouble]) -> Sequence[Column[_Trouble]]:
         def quiet(row: _Trouble) -> inks.Ink:
