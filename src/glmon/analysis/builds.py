@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glmon.analysis.kernels import OperationStats, Rows
+from glmon.analysis.kernels import OperationStats, Rows, sums_by_variant
 from glmon.model.events import Build
 from glmon.model.timeline import Timeline
 
@@ -54,14 +54,11 @@ def builds_by_operation(
     ids: dict[tuple[int, Build], set[int]] = defaultdict(set)
     figures = (launches, ("launches",), 0), (durations, ("timed", "weight", "total_ns"), 1)
     for rows, names, at in figures:
-        keys = rows["operation"].astype(np.int64) << 16 | rows["variant"]
-        pairs, pair_of_row = np.unique(keys, return_inverse=True)
-        totals = np.array([np.bincount(pair_of_row, rows[name]) for name in names]).T
-        for pair, total in zip(pairs.tolist(), totals, strict=True):
-            variant = timeline.variants.get(pair & 0xFFFF)
+        for operation, number, part in sums_by_variant(rows, *names):
+            variant = timeline.variants.get(number)
             if variant and variant.build:
-                sums[pair >> 16, variant.build][at : at + len(names)] += total
-                ids[pair >> 16, variant.build].add(variant.id)
+                sums[operation, variant.build][at : at + len(names)] += part
+                ids[operation, variant.build].add(variant.id)
     found: dict[int, list[BuildStats]] = defaultdict(list)
     for key, total in sorted(sums.items(), key=lambda item: (-item[1][3], -item[1][0])):
         count, timed, weight, total_ns = total.tolist()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.kernels import Rows
+from glmon.analysis.membership import variant_phases
 from glmon.analysis.sites import counted, place_of, site_of
 from glmon.model.calls import Allocation, Frame, Site
 from glmon.model.timeline import Timeline
@@ -43,13 +44,13 @@ def holdings(timeline: Timeline, counts: Rows, queues: Collection[int]) -> list[
 def _holding(timeline: Timeline, group: list[tuple[Allocation, Rows]]) -> Holding:
     first, _ = max(group, key=lambda pair: pair[1]["amount"].sum())
     rows = np.concatenate([its for _, its in group])
-    variant = timeline.variants.get(int(np.bincount(rows["variant"], rows["amount"]).argmax()))
+    variant = int(np.bincount(rows["variant"], rows["amount"]).argmax())
     return Holding(
         first.kind,
         site_of(timeline.subjects, first.site),
         int(rows["number"].sum()),
         int(rows["amount"].sum()),
         any(allocation.estimated and its["amount"].sum() for allocation, its in group),
-        variant.phases if variant else (),
+        variant_phases(timeline, variant),
         tuple(allocation.id for allocation, _ in group),
     )

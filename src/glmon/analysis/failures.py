@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmon.analysis.kernels import Rows
-from glmon.analysis.sites import counted, site_of
+from glmon.analysis.membership import variant_phases
+from glmon.analysis.sites import counted, counts_of_subjects, site_of
 from glmon.model.calls import Failure, Site, Subject
 from glmon.model.timeline import Timeline
 
@@ -40,7 +41,6 @@ def failed_calls(timeline: Timeline, counts: Rows) -> list[FailedCalls]:
         failure, _ = min(group, key=lambda pair: pair[1]["start_ns"].min())
         rows = np.concatenate([its for _, its in group])
         rows = rows.take(np.argsort(rows["start_ns"], kind="stable"))
-        variant = timeline.variants.get(int(rows["variant"][0]))
         queues = filter(None, map(timeline.queues.get, dict.fromkeys(rows["queue"].tolist())))
         found.append(
             FailedCalls(
@@ -49,7 +49,7 @@ def failed_calls(timeline: Timeline, counts: Rows) -> list[FailedCalls]:
                 int(rows["start_ns"][0]),
                 int(rows["end_ns"].max()),
                 site_of(timeline.subjects, failure.site),
-                variant.phases if variant else (),
+                variant_phases(timeline, int(rows["variant"][0])),
                 tuple(dict.fromkeys(queue.pid for queue in queues if queue.pid)),
             )
         )
@@ -63,10 +63,8 @@ def failure_times(
 
     Those made only to probe are left out. A failure may come more than once.
     """
-    if marked := _not_probing(timeline.subjects):
-        for chunk in timeline.counts_over_time(start_ns, end_ns):
-            wanted = chunk.compress(np.isin(chunk["subject"], marked))
-            yield from counted(Failure, timeline.subjects, wanted)
+    for chunk in counts_of_subjects(timeline, _not_probing(timeline.subjects), start_ns, end_ns):
+        yield from counted(Failure, timeline.subjects, chunk)
 
 
 def _not_probing(subjects: Mapping[int, Subject]) -> list[int]:

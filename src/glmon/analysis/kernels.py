@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,6 +99,15 @@ def operation_stats(
 
 def total_ns(stats: Iterable[OperationStats]) -> float:
     return sum(item.total_ns or 0 for item in stats)
+
+
+def sums_by_variant(rows: Rows, *fields: str) -> Iterator[tuple[int, int, list[float]]]:
+    """Each operation and variant, with its sums of those fields."""
+    keys = rows["operation"].astype(np.int64) << 16 | rows["variant"]
+    pairs, pair_of_row = np.unique(keys, return_inverse=True)
+    sums = np.array([np.bincount(pair_of_row, rows[field]) for field in fields]).T
+    for pair, figures in zip(pairs.tolist(), sums.tolist(), strict=True):
+        yield *divmod(pair, 1 << 16), figures
 
 
 def timed_one_in(stats: Sequence[OperationStats], shed_events: int) -> int:

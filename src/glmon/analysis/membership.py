@@ -23,6 +23,11 @@ def phase_names(timeline: Timeline) -> list[str]:
     return list(dict.fromkeys([*range_ids(timeline), *enclosing]))
 
 
+def variant_phases(timeline: Timeline, variant_id: int) -> tuple[str, ...]:
+    variant = timeline.variants.get(variant_id)
+    return variant.phases if variant else ()
+
+
 def phase_sets(timeline: Timeline) -> NDArray[np.int64]:
     """By variant id, the first variant with the same phases. Look ids up with `mode="clip"`."""
     firsts: dict[tuple[str, ...], int] = {(): 0}

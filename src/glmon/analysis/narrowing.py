@@ -6,41 +6,23 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from glmon.analysis.kernels import Rows
 from glmon.model.events import Operation
 from glmon.model.timeline import Activity, Timeline, Window
 
 
-def variants_in(timeline: Timeline, phase: str) -> list[int]:
-    return [variant.id for variant in timeline.variants.values() if phase in variant.phases]
-
-
 def queues_of(timeline: Timeline, pid: int, name: str) -> list[int]:
     return [q.id for q in timeline.queues.values() if (q.pid, q.program) == (pid, name)]
 
 
-def narrowed(
-    timeline: Timeline,
-    *,
-    queues: Collection[int] | None = None,
-    variants: Collection[int] | None = None,
-) -> Timeline:
-    """Its launches, durations, events, counts and activity are only those.
+def narrowed(timeline: Timeline, *, queues: Collection[int]) -> Timeline:
+    """Its launches, durations, events, counts and activity are only those of these queues.
 
     So the rest of the work seems not to have run: it is no ground for energy or idle time.
     """
-    wanted = {"queue": queues, "variant": variants}
-    lists = {field: list(ids) for field, ids in wanted.items() if ids is not None}
-
-    def kept(rows: Rows) -> Rows:
-        chosen: NDArray[np.bool_] = np.ones(len(rows), bool)
-        for field, ids in lists.items():
-            chosen &= np.isin(rows[field], ids)
-        return rows.compress(chosen)
-
-    return rewritten(timeline, kept)
+    ids = list(queues)
+    return rewritten(timeline, lambda rows: rows.compress(np.isin(rows["queue"], ids)))
 
 
 def rewritten(

@@ -11,8 +11,8 @@ import numpy as np
 
 from glmon.analysis.attribution import Attribution
 from glmon.analysis.costs import Estimate
-from glmon.analysis.kernels import Rows, is_part
-from glmon.analysis.membership import Mask, Membership, phase_names, range_ids
+from glmon.analysis.kernels import Rows, is_part, sums_by_variant
+from glmon.analysis.membership import Mask, Membership, phase_names, range_ids, variant_phases
 from glmon.analysis.phase_costs import PhaseCosts
 from glmon.analysis.phase_time import Cells, PhaseTime
 from glmon.analysis.readings import NO_READINGS
@@ -112,15 +112,6 @@ def _sums(rows: Rows, field: str) -> defaultdict[int, float]:
     return defaultdict(float, enumerate(np.bincount(rows["operation"], rows[field]).tolist()))
 
 
-def _by_pair(rows: Rows, *fields: str) -> Iterator[tuple[int, int, list[float]]]:
-    """Each operation and variant, with its sums."""
-    keys = rows["operation"].astype(np.int64) << 16 | rows["variant"]
-    pairs, pair_of_row = np.unique(keys, return_inverse=True)
-    sums = np.array([np.bincount(pair_of_row, rows[field]) for field in fields]).T
-    for pair, figures in zip(pairs.tolist(), sums.tolist(), strict=True):
-        yield *divmod(pair, 1 << 16), figures
-
-
 def _commands(scope: Scope) -> dict[str, list[PhaseCommand]]:
     timeline = scope.timeline
     sums: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
@@ -129,11 +120,9 @@ def _commands(scope: Scope) -> dict[str, list[PhaseCommand]]:
         (scope.durations, ("timed", "weight", "total_ns"), 1),
     )
     for rows, fields, first in tables:
-        for operation, number, figures in _by_pair(
-            rows[scope.on_device(rows["operation"])], *fields
-        ):
-            variant = timeline.variants.get(number)
-            for name in variant.phases if variant else ():
+        work = rows[scope.on_device(rows["operation"])]
+        for operation, number, figures in sums_by_variant(work, *fields):
+            for name in variant_phases(timeline, number):
                 for at, figure in enumerate(figures, first):
                     sums[name, operation][at] += figure
     # As in `operation_stats`, events say better than tallies what ran in part of a run.
@@ -251,14 +240,12 @@ def _with_energy(
 
 def _enclosing(timeline: Timeline) -> dict[str, tuple[str, ...]]:
     """For each phase, the others that were open whenever one of its ranges began."""
-    names, found = (
-        {i: name for name, i in range_ids(timeline).items()},
-        dict[str, tuple[str, ...]](),
-    )
-    begun = timeline.launches()
-    for operation, number, _ in _by_pair(begun[np.isin(begun["operation"], list(names))], "bytes"):
-        name, variant = names[operation], timeline.variants.get(number)
-        around = variant.phases if variant else ()
+    names = {i: name for name, i in range_ids(timeline).items()}
+    found: dict[str, tuple[str, ...]] = {}
+    launches = timeline.launches()
+    begun = launches[np.isin(launches["operation"], list(names))]
+    for operation, number, _ in sums_by_variant(begun, "bytes"):
+        name, around = names[operation], variant_phases(timeline, number)
         found[name] = tuple(n for n in found.get(name, around) if n in around and n != name)
     return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -44,6 +44,14 @@ def counted(
     for subject_id, its in zip(ids.tolist(), np.split(counts, firsts[1:]), strict=False):
         if isinstance(subject := subjects.get(subject_id), kind):
             yield subject, its
+
+
+def counts_of_subjects(
+    timeline: Timeline, ids: Sequence[int], start_ns: int | None, end_ns: int | None
+) -> Iterator[Rows]:
+    """Their rows of `Timeline.counts_over_time`. Without any subject, nothing is read."""
+    for chunk in timeline.counts_over_time(start_ns, end_ns) if ids else ():
+        yield chunk.compress(np.isin(chunk["subject"], ids))
 
 
 def sites_by_operation(subjects: Mapping[int, Subject], counts: Rows) -> dict[int, list[SiteShare]]:

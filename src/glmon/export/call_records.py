@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from glmon.analysis.membership import variant_phases
 from glmon.analysis.sites import site_of
 from glmon.analysis.study import Study
-from glmon.export.selection import counts_of, kind_name, phases_of, queue_of
+from glmon.export.selection import counts_of, kind_name, queue_of
 from glmon.model.calls import Allocation, Count, Failure, Frame, Site
 from glmon.model.timeline import Timeline
 
@@ -80,7 +81,7 @@ def _programs(study: Study) -> Iterator[tuple[Any, ...]]:
 def _when_and_who(timeline: Timeline, count: Count) -> tuple[Any, ...]:
     queue = queue_of(timeline, count.queue)
     who = (queue.pid, queue.program) if queue else (None, None)
-    return *who, count.start_ns, count.end_ns, phases_of(timeline, count.variant)
+    return *who, count.start_ns, count.end_ns, variant_phases(timeline, count.variant)
 
 
 def _place(site: Site | None) -> list[str | int | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from functools import lru_cache
 
+from glmon.analysis.membership import variant_phases
 from glmon.analysis.sites import UsualSites, site_of
 from glmon.analysis.study import Study
 from glmon.export.selection import (
@@ -15,7 +16,6 @@ from glmon.export.selection import (
     is_inferred,
     is_summary,
     kind_name,
-    phases_of,
     queue_of,
     work_sizes,
 )
@@ -170,7 +170,7 @@ class ProgramTracks:
         )
 
     def _phase(self, variant_id: int) -> str:
-        return NESTED.join(phases_of(self._timeline, variant_id))
+        return NESTED.join(variant_phases(self._timeline, variant_id))
 
     def _site(self, site_id: int) -> str:
         return str(site_of(self._timeline.subjects, site_id) or "")

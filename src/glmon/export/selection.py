@@ -13,6 +13,7 @@ import numpy as np
 from glmon.analysis.phase_metrics import device_of, is_alone, is_within
 from glmon.analysis.phase_time import PhaseTime
 from glmon.analysis.scope import HOST_CALLS
+from glmon.analysis.sites import counts_of_subjects
 from glmon.analysis.study import Study
 from glmon.model.batch import Marker
 from glmon.model.calls import Count, Subject
@@ -221,17 +222,11 @@ def queue_of(timeline: Timeline, queue_id: int) -> Queue | None:
     return timeline.queues.get(queue_id) if queue_id else None
 
 
-def phases_of(timeline: Timeline, variant_id: int) -> tuple[str, ...]:
-    variant = timeline.variants.get(variant_id)
-    return variant.phases if variant else ()
-
-
 def counts_of(kind: type[S], study: Study) -> Iterator[tuple[S, Count]]:
     """Each time that a subject of that type came up in a study, as finely as that is kept."""
     subjects = {i: each for i, each in study.timeline.subjects.items() if isinstance(each, kind)}
-    for chunk in study.timeline.counts_over_time(*study.limits) if subjects else ():
-        wanted = np.isin(chunk["subject"], list(subjects))
-        wanted &= chunk["start_ns"] >= (study.limits[0] or 0)
+    for chunk in counts_of_subjects(study.timeline, list(subjects), *study.limits):
+        wanted = chunk["start_ns"] >= (study.limits[0] or 0)
         for count in map(Count._make, chunk[wanted][list(Count._fields)].tolist()):
             yield subjects[count.subject], count
 

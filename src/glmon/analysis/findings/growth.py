@@ -17,7 +17,7 @@ from glmon.analysis.launches import enqueued_ns, pids_of
 from glmon.analysis.readings import Floats, Integers
 from glmon.analysis.scope import Scope
 from glmon.analysis.sites import counted as rows_by_subject
-from glmon.analysis.sites import place_of, site_of
+from glmon.analysis.sites import counts_of_subjects, place_of, site_of
 from glmon.model.calls import Allocation, Frame, Site
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind
@@ -124,8 +124,8 @@ def _kernels_of(clues: Clues, pid: int) -> Rows:
 def _sources(scope: Scope) -> dict[_Source, _Allocated]:
     subjects = scope.timeline.subjects
     ids = [each.id for each in subjects.values() if isinstance(each, Allocation)]
-    chunks = scope.timeline.counts_over_time(*scope.limits) if ids else ()
-    counts = np.concatenate([scope.counts[:0], *(c[np.isin(c["subject"], ids)] for c in chunks)])
+    chunks = counts_of_subjects(scope.timeline, ids, *scope.limits)
+    counts = np.concatenate([scope.counts[:0], *chunks])
     counts = counts[counts["start_ns"] >= (scope.limits[0] or 0)]
     sources: dict[_Source, _Allocated] = defaultdict(lambda: _Allocated(None))
     unsited = set()

@@ -12,7 +12,7 @@ from glmon.analysis.kernels import Rows
 from glmon.analysis.launches import enqueued_ns, pids_of
 from glmon.analysis.readings import amount_within
 from glmon.analysis.scope import Scope
-from glmon.analysis.sites import place_of, site_of
+from glmon.analysis.sites import counts_of_subjects, place_of, site_of
 from glmon.model.calls import Frame, Pause, Site
 from glmon.model.quantities import short
 from glmon.model.timeline import Readings
@@ -73,8 +73,8 @@ def pauses_of(scope: Scope, pace: Pace) -> Pauses:
     subjects = scope.timeline.subjects
     pauses = [each for each in subjects.values() if isinstance(each, Pause)]
     ids = [pause.id for pause in pauses]
-    chunks = scope.timeline.counts_over_time(*scope.limits) if ids else ()
-    rows = np.concatenate([scope.counts[:0], *(c[np.isin(c["subject"], ids)] for c in chunks)])
+    chunks = counts_of_subjects(scope.timeline, ids, *scope.limits)
+    rows = np.concatenate([scope.counts[:0], *chunks])
     places: dict[Frame, Site] = {}
 
     def first_there(site_id: int) -> Site | None:

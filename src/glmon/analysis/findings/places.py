@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from glmon.analysis.findings.paces import union_of
 from glmon.analysis.kernels import Rows
 from glmon.analysis.launches import enqueued_ns, pids_of
+from glmon.analysis.membership import variant_phases
 from glmon.analysis.readings import Integers, amount_within, lengths_ns
 from glmon.analysis.scope import Scope
 from glmon.analysis.sites import SiteShare, counted, place_of, sites_by_operation
@@ -105,8 +106,7 @@ def phases_of(scope: Scope, rows: Rows, weights: NDArray[np.number]) -> tuple[st
     totals = np.bincount(rows["variant"], weights)
     shares: dict[str, float] = {}
     for number in np.argsort(-totals)[: np.count_nonzero(totals > 0)].tolist():
-        variant = scope.timeline.variants.get(number)
-        for name in variant.phases if variant else ():
+        for name in variant_phases(scope.timeline, number):
             shares[name] = shares.get(name, 0) + totals[number]
     return tuple(name for name, share in shares.items() if share >= NEARLY_ALL * totals.sum())
 
@@ -135,7 +135,7 @@ def _site_counts(scope: Scope, rows: Rows, counts: Rows) -> Rows:
 
 def _in_same_phases(scope: Scope, ids: Collection[int]) -> list[int]:
     variants = scope.timeline.variants
-    wanted = {variants[i].phases if i in variants else () for i in ids}
+    wanted = {variant_phases(scope.timeline, i) for i in ids}
     return [variant.id for variant in variants.values() if variant.phases in wanted]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmon.analysis.membership import range_ids
+from glmon.analysis.membership import range_ids, variant_phases
 from glmon.model.events import PHASES_API
 from glmon.model.timeline import Timeline
 
@@ -48,8 +48,7 @@ def places_of(timeline: Timeline, wanted: Mapping[int, tuple[int, int]]) -> dict
             firsts = ranges.take(np.unique(ranges["operation"], return_index=True)[1])
             for phase, thread, depth, number in firsts[_FIELDS].tolist():
                 found.setdefault(phase, Nesting(thread, depth))
-                variant = timeline.variants.get(number)
-                for at, name in enumerate(variant.phases if variant else ()):
+                for at, name in enumerate(variant_phases(timeline, number)):
                     around.setdefault(ids.get(name), Nesting(thread, at))
             searched += len(chunk)
             if lacking <= found.keys() or searched > _MOST_EVENTS_SEARCHED:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmon.analysis.detail import Detail
+from glmon.analysis.membership import variant_phases
 from glmon.analysis.sites import SiteShare
 from glmon.analysis.study import Study
 from glmon.report.builds import BuildRow, build_rows
@@ -32,9 +33,9 @@ def particulars_of(study: Study, operation: int) -> Particulars:
 
 def _phases(study: Study, operation: int) -> list[tuple[tuple[str, ...], float]]:
     mine = study.durations[study.durations["operation"] == operation]
-    totals, variants = np.bincount(mine["variant"], mine["total_ns"]), study.timeline.variants
+    totals = np.bincount(mine["variant"], mine["total_ns"])
     times: dict[tuple[str, ...], float] = {}
     for number in np.flatnonzero(totals).tolist():
-        phases = variants[number].phases if number in variants else ()
+        phases = variant_phases(study.timeline, number)
         times[phases] = times.get(phases, 0) + float(totals[number] / totals.sum())
     return sorted(times.items(), key=lambda item: -item[1]) if any(times) else []
