@@ -291,7 +291,7 @@ def test_growth_from_a_sample_of_stacks_is_called_an_estimate():
         story.count(UNSITED, step * 40 + 1, HOST, 1, MIB // 10)
     (finding,) = Study(history_from(story)).findings
     assert finding.site == SITES["leak"]
-    assert "by about 100 MiB" in finding.message
+    assert "by about 110 MiB" in finding.message
 
 
 def test_growth_with_no_site_is_judged_by_the_exact_total():

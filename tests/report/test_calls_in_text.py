@@ -210,11 +210,11 @@ def test_estimated_holdings_are_marked_and_their_total_is_exact():
     counts = count(sampled, 800, 800 * MIB), count(excess, -10, -10 * MIB)
     history = told([replace(LIFE, device_bytes=790 * MIB), site, sampled, excess], counts)
     text = summary(history)
-    assert "held 790 MiB of device memory until it ended: ~800 SVM blocks from train.py:70" in text
+    assert "held 790 MiB of device memory until it ended: ~790 SVM blocks from train.py:70" in text
     assert "~ is from a sample" in text
     assert "held 790 MiB of device memory at the end" in report(history, None, EPOCH + MS)
     (held,) = as_json(history)["programs"][0]["held"]
-    assert (held["bytes"], held["objects"], held["estimated"]) == (800 * MIB, 800, True)
+    assert (held["bytes"], held["objects"], held["estimated"]) == (790 * MIB, 790, True)
 
 
 def test_what_was_allocated_before_the_file_began_is_held_from_an_unknown_site():

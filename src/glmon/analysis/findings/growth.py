@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +33,14 @@ _AFTERWARDS = 0.2
 #: Where there are no kernels to go by.
 _SHORTEST_NS = 2 * SECOND
 _MOST_SITES = 32
+#: For a sampled site with this share of the growth, the exact sum is the better figure.
+_NEARLY_ALL = 0.9
 
 
 class _Source(NamedTuple):
     pid: int
     kind: str
-    #: None is for all places together.
+    #: None is for the unknown place and the sampled ones together. Only their sum is exact.
     place: Frame | None
 
 
@@ -67,6 +68,17 @@ class _Growth(NamedTuple):
     @property
     def bytes(self) -> float:
         return self.to_bytes - self.from_bytes
+
+    def part(self, share: float) -> _Growth:
+        to_bytes = self.from_bytes + share * self.bytes
+        return self._replace(to_bytes=to_bytes, objects=round(share * self.objects))
+
+
+class _Leader(NamedTuple):
+    """The sampled place with the largest share of their growth."""
+
+    source: _Source
+    share: float
 
 
 class _HeldOverTime(NamedTuple):
@@ -104,9 +116,46 @@ def memory_growth(clues: Clues) -> Iterator[Finding]:
         held = int(before["amount"][pids_of(scope, before) == source.pid].sum())
         if growth := _growth(scope, source.pid, rows, held, kernels(source.pid)):
             grown[source] = growth
-    for source, growth in grown.items():
-        if source.place or not any(each.place and each[:2] == source[:2] for each in grown):
-            yield _finding(scope, source, sources[source], growth)
+    for pool in dict.fromkeys(source._replace(place=None) for source in grown):
+        yield from _findings_beside(scope, pool, sources, grown)
+
+
+def _findings_beside(
+    scope: Scope, pool: _Source, sources: dict[_Source, _Allocated], grown: dict[_Source, _Growth]
+) -> Iterator[Finding]:
+    """Of one program and kind. Noise can hide that a site grows, but not that the sum does."""
+    steady = [each for each in grown if each.place and each[:2] == pool[:2]]
+    if growth := grown.get(pool):
+        sampled = {
+            each: its for each, its in sources.items() if its.estimated and each[:2] == pool[:2]
+        }
+        leader = _leader(sampled, growth)
+        explained = sum(grown[each].bytes for each in steady if each in sampled)
+        if leader and (leader.share >= _NEARLY_ALL or explained < growth.bytes / 2):
+            steady = [each for each in steady if each != leader.source]
+            counts = replace(sampled[leader.source], parts=sources[pool].parts)
+            yield _finding(scope, leader.source, counts, growth.part(leader.share))
+        elif explained < growth.bytes / 2:
+            yield _finding(scope, pool, sources[pool], growth)
+    for source in steady:
+        yield _finding(scope, source, sources[source], grown[source])
+
+
+def _leader(sampled: dict[_Source, _Allocated], growth: _Growth) -> _Leader | None:
+    """None if the sample does not bear out the growth, which may be of calls that give no stack."""
+    start_ns, end_ns = growth.start_ns - 1, growth.end_ns
+    times_ns = np.array([start_ns, (start_ns + end_ns) // 2, end_ns])
+    rises = {}
+    for source, its in sampled.items():
+        level = _level(its.rows, 0)
+        first, midway, last = level.at(times_ns, level.bytes)
+        if last > max(first, midway):
+            rises[source] = float(last - first)
+    total = sum(rises.values())
+    if total < growth.bytes / 4:
+        return None
+    best = max(rises, key=rises.__getitem__)
+    return _Leader(best, rises[best] / total)
 
 
 def _net_rise(rows: Rows) -> int:
@@ -127,30 +176,33 @@ def _sources(scope: Scope) -> dict[_Source, _Allocated]:
     chunks = counts_of_subjects(scope.timeline, ids, *scope.limits)
     counts = np.concatenate([scope.counts[:0], *chunks])
     counts = counts[counts["start_ns"] >= (scope.limits[0] or 0)]
-    sources: dict[_Source, _Allocated] = defaultdict(lambda: _Allocated(None))
-    unsited = set()
+    sources: dict[_Source, _Allocated] = {}
     for allocation, rows in rows_by_subject(Allocation, subjects, counts):
         site, pids = site_of(subjects, allocation.site), pids_of(scope, rows)
         for pid in np.unique(pids[pids != 0]).tolist():
-            whole = _Source(pid, allocation.kind, None)
-            sources[whole].parts.append(rows[pids == pid])
-            if site:
-                its = sources.setdefault(whole._replace(place=place_of(site)), _Allocated(site))
-                its.parts.append(rows[pids == pid])
-                its.estimated |= allocation.estimated
-            else:
-                unsited.add(whole)
-    # What has no site may be only the error of the estimates, so it is judged in the exact total.
-    return {source: its for source, its in sources.items() if source.place or source in unsited}
+            source = _Source(pid, allocation.kind, place_of(site) if site else None)
+            its = sources.setdefault(source, _Allocated(site))
+            its.parts.append(rows[pids == pid])
+            its.estimated |= bool(site) and allocation.estimated
+    # What has no site may be only the error of the estimates, so it is judged together with them.
+    for source, its in sources.items():
+        if its.estimated and (pool := sources.get(source._replace(place=None))):
+            pool.parts += its.parts
+    return sources
 
 
 def _level(rows: Rows, held: int) -> _HeldOverTime:
-    rows = rows[np.argsort(rows["end_ns"], kind="stable")]
+    """Counts that overlap are one change: a site's estimate and its correction are two of them."""
+    rows = rows[np.argsort(rows["start_ns"], kind="stable")]
+    starts_ns, ends_ns = rows["start_ns"], np.maximum.accumulate(rows["end_ns"])
+    # A count may begin just as the one before it ends.
+    is_apart = (starts_ns[1:] >= ends_ns[:-1]) & (ends_ns[1:] > ends_ns[:-1])
+    firsts = np.flatnonzero(np.append(True, is_apart))
     times_ns = np.maximum.accumulate(
-        np.column_stack((rows["start_ns"] - 1, rows["end_ns"])).ravel()
+        np.column_stack((starts_ns[firsts] - 1, np.maximum.reduceat(ends_ns, firsts))).ravel()
     )
     sizes, objects = (
-        np.cumsum(np.column_stack((np.zeros(len(rows)), rows[name])))
+        np.cumsum(np.column_stack((np.zeros(len(firsts)), np.add.reduceat(rows[name], firsts))))
         for name in ("amount", "number")
     )
     return _HeldOverTime(times_ns, held + sizes, objects)
@@ -270,8 +322,9 @@ def _finding(scope: Scope, source: _Source, counts: _Allocated, growth: _Growth)
     if counts.estimated:
         evidence.append("Those figures are from a sample, since it allocated so fast.")
     else:
+        which = f"such {noun}s" if site else f"{noun}s from unknown sites"
         evidence.append(
-            f"What it held in such {noun}s went from {_size(growth.from_bytes)} to"
+            f"What it held in {which} went from {_size(growth.from_bytes)} to"
             f" {_size(growth.to_bytes)}."
         )
     if (released := -rows["amount"][rows["end_ns"] > end_ns].sum()) >= growth.bytes / 2:
