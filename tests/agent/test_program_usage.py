@@ -12,6 +12,7 @@ from glmon.agent.program_usage import ProgramUsage
 from glmon.model.calls import Life
 from glmon.model.clock import SECOND, boot_ns
 from glmon.model.program_metrics import MAX_SLOTS, Owner, owner_of
+from tests.support.descriptors import open_descriptors
 
 MIB = 1 << 20
 WORKER = """
@@ -101,12 +102,12 @@ def slots_in(values):
 
 def test_slots_are_few_and_used_again_as_late_as_possible():
     usage, lasting = ProgramUsage(), life(1000, device_bytes=1000)
-    descriptors = len(os.listdir("/proc/self/fd"))
+    before = open_descriptors()
     for number in range(100):
         values = usage.sample([lasting, life(number, device_bytes=number)], SECOND)
         assert slots_in(values) == {0: 1000, 1 + number % (MAX_SLOTS - 1): number}
     assert len(usage.metrics) == 3 * MAX_SLOTS
-    assert len(os.listdir("/proc/self/fd")) <= descriptors + 2
+    assert len(open_descriptors() - before) <= 2
 
 
 def test_a_program_too_many_waits_for_a_slot():

@@ -13,6 +13,7 @@ from glmon.model.events import MAX_ID
 from glmon.trace import claims, collector
 from glmon.trace.folder import FolderWatch
 from glmon.trace.ring.ids import OVERFLOW_ID, IdPool
+from tests.support.descriptors import open_descriptors
 from tests.support.tracing import run_traced, start_traced
 from tests.support.waiting import wait_for
 
@@ -180,25 +181,25 @@ def test_a_folder_that_is_removed_is_made_again(program, fake, watch, run, start
 
 def test_a_thousand_short_programs_leave_nothing_behind(program, fake, watch):
     seen = watch()
-    descriptors = len(os.listdir("/proc/self/fd"))
+    before = open_descriptors()
     loop = 'for i in $(seq 1000); do "$0" launch 2 >/dev/null; done'
     with start_traced(["sh", "-c", loop, program], fake) as process:
         wait_for(lambda: seen.poll() and process.poll() is not None, 200)
     assert (seen.poll().kernels, seen.programs) == ({"spin_0": 2000}, ())
     seen.with_names()
-    assert len(os.listdir("/proc/self/fd")) == descriptors
+    assert open_descriptors() <= before
     seen.close()
     assert rings() == []
 
 
 def test_more_live_programs_than_open_rings_are_all_followed(program, fake, watch, cleanup):
     seen, count = watch(), 300
-    descriptors = len(os.listdir("/proc/self/fd"))
+    before = open_descriptors()
     loop = f'for i in $(seq {count}); do "$0" two_bursts 4 6 <&3 & done 3<&0; wait'
     workers = cleanup.enter_context(start_traced(["sh", "-c", loop, program], fake))
     assert [workers.stdout.readline() for _ in range(count)] == ["paused\n"] * count
     assert seen.poll().with_names().kernels == {"spin_0": 4 * count}
-    assert len(os.listdir("/proc/self/fd")) <= descriptors + 3 + collector.MAX_OPEN_RINGS
+    assert len(open_descriptors() - before) <= 3 + collector.MAX_OPEN_RINGS
     workers.communicate()
     assert (seen.poll().kernels, seen.programs) == ({"spin_0": 10 * count}, ())
 

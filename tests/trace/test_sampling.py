@@ -7,26 +7,30 @@ from statistics import mean
 
 import pytest
 
-from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Flag, Timing
-from tests.support.tracing import SOURCES, compile_c, run_traced
+from tests.support.seeded_sampler import compile_sampler, starts
+from tests.support.tracing import run_traced
 
 COST_NS = 15_000
 
 
 @pytest.fixture(scope="module")
-def simulate(tmp_path_factory):
-    """Takes launches as (name, duration, time until the next), and gives each one's weight."""
-    folder = tmp_path_factory.mktemp("sampling")
-    files = SOURCES / "core/sampling.c", SOURCES / "core/system_linux.c"
-    library = ctypes.CDLL(compile_c(folder / "it.so", "-shared", "-fPIC", *files))
+def library(tmp_path_factory):
+    library = compile_sampler(tmp_path_factory.mktemp("sampling"))
     whole = ctypes.c_int64
     library.sampling_weight.argtypes = [ctypes.c_void_p, whole, ctypes.c_double, whole, whole]
+    return library
+
+
+@pytest.fixture
+def simulate(library):
+    """Takes launches as (name, duration, time until the next), and gives each one's weight."""
+    start_times_ns = starts(library)
 
     def run(launches):
-        library.sampling_start()
         samplers = {name: ctypes.create_string_buffer(128) for name, _, _ in set(launches)}
-        time_ns, weights = boot_ns(), []
+        time_ns, weights = next(start_times_ns), []
         for name, duration_ns, gap_ns in launches:
             launch = samplers[name], COST_NS, duration_ns, time_ns, False
             weights.append(library.sampling_weight(*launch))

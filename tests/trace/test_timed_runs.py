@@ -13,6 +13,7 @@ import pytest
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
 from glmon.model.events import Timing
 from glmon.trace.ring import reader as ring
+from tests.support.seeded_sampler import compile_sampler, starts
 from tests.support.stalls import Mix, device_time_ns, run_mix, shown_ns
 from tests.support.timed_runs import (
     exact_events,
@@ -22,28 +23,31 @@ from tests.support.timed_runs import (
     read_log,
     unbroken_runs,
 )
-from tests.support.tracing import SOURCES, compile_c, run_traced, start_traced
+from tests.support.tracing import SOURCES, run_traced, start_traced
 
 COST_NS = 15_000
 STEP = 54
 
 
 @pytest.fixture(scope="module")
-def simulate(tmp_path_factory):
-    """Takes launches as (duration, time until the next), and gives the indexes of each run."""
-    files = (SOURCES / f"core/{name}.c" for name in ("runs", "sampling", "system_linux"))
+def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     (folder / "peek.c").write_text('#include "runs.h"\nbool peek(void) { return runs_under_way; }')
-    flags = "-shared", "-fPIC", "-I", SOURCES / "core"
-    library = ctypes.CDLL(compile_c(folder / "it.so", *flags, folder / "peek.c", *files))
+    library = compile_sampler(folder, folder / "peek.c", SOURCES / "core/runs.c")
     library.runs_consider.argtypes = [ctypes.c_int64, ctypes.c_uint64]
     library.runs_count.argtypes = [ctypes.c_double, ctypes.c_int64]
     library.peek.restype = ctypes.c_bool
+    return library
+
+
+@pytest.fixture
+def simulate(library):
+    """Takes launches as (duration, time until the next), and gives the indexes of each run."""
+    start_times_ns = starts(library)
 
     def run(launches):
-        library.sampling_start()
+        time_ns, within = next(start_times_ns), []
         library.runs_reset()
-        time_ns, within = boot_ns(), []
         for index, (duration_ns, gap_ns) in enumerate(launches):
             within.append(library.peek())
             if within[-1]:
@@ -64,7 +68,8 @@ def test_runs_are_long_enough_and_spend_their_budget(simulate, each_ns, least):
     assert all(least <= len(run) <= max(least + 1, 512) for run in runs[:-1])
     cost_ns, earned_ns = sum(map(len, runs)) * COST_NS, 0.02 * count * each_ns
     assert 0.7 * earned_ns < cost_ns <= earned_ns + 60 * MILLISECOND + max(map(len, runs)) * COST_NS
-    assert runs[-1][-1] > count / 3
+    longest_rest_ns = 1.5 * 1.1 * max(map(len, runs)) * COST_NS / 0.02
+    assert (count - runs[-1][-1]) * each_ns < 1.01 * longest_rest_ns
 
 
 def test_a_wait_for_earlier_commands_does_not_cut_a_run_short(simulate):
