@@ -20,16 +20,20 @@ from tests.support.waiting import wait_for
 
 TOP = Path("/sys/fs/cgroup")
 MEBIBYTE = 1 << 20
-# Takes memory and CPU time, says how much of the latter, and stays.
+# Takes memory and CPU time, says how much of the latter, and stays. It reads its file again and
+# again, since the system may drop the cache at any time.
 WORKER = """
-import sys, time
+import select, sys, time
 held = b"x" * (int(sys.argv[1]) << 20)
 with open(sys.argv[2], "wb") as file:
     file.write(held)
 while time.process_time() < 0.8:
     pass
 print(time.process_time(), flush=True)
-sys.stdin.read()
+while not select.select([sys.stdin], [], [], 0.1 if held else None)[0]:
+    with open(sys.argv[2], "rb") as file:
+        while file.read(1 << 16):
+            pass
 """
 
 
@@ -79,8 +83,8 @@ def doctor(inside, *options):
     return subprocess.check_output([*inside, *GLMON, "doctor", *options], text=True, timeout=120)
 
 
-def watch_a_worker(inside, mebibytes, path):
-    """The sample before it, each one until it is done, and the CPU time that it took."""
+def watch_a_worker(inside, mebibytes, path, has_settled=lambda samples: True):
+    """The sample before it, each one until it is done and has settled, and its CPU time."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*inside, *GLMON, "stream", "-i", "0.5"], **pipes) as stream:
         try:
@@ -90,22 +94,29 @@ def watch_a_worker(inside, mebibytes, path):
                 cpu_s, done = float(worker.stdout.readline()), time.time()
                 while samples[-1]["time"] < done + 0.2:
                     samples.append(json.loads(stream.stdout.readline()))
+                while not has_settled(samples) and samples[-1]["time"] < done + 20:
+                    samples.append(json.loads(stream.stdout.readline()))
         finally:
             stream.terminate()
     return samples, cpu_s
 
 
+def grown(samples):
+    """The MiB that are used and that are cache."""
+    before, after = samples[0]["metrics"], samples[-1]["metrics"]
+    return [
+        (after[k] - before[k]) / MEBIBYTE for k in ("memory.cgroup.used", "memory.cgroup.cache")
+    ]
+
+
 def test_a_memory_limit(confine, tmp_path):
     limit = 512 * MEBIBYTE
     inside = confine(memory=({"memory.limit_in_bytes": limit}, {"memory.max": limit}))
-    (before, *_, after), _ = watch_a_worker(inside, 100, tmp_path / "written")
-    used, cache = (
-        (after["metrics"][key] - before["metrics"][key]) / MEBIBYTE
-        for key in ("memory.cgroup.used", "memory.cgroup.cache")
-    )
     # The file is cache, unless it lies in a tmpfs.
-    assert 200 <= used + cache < 230
-    assert 100 <= used < 125 or cache < 10
+    in_memory = subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path]) == b"tmpfs\n"
+    wanted = pytest.approx([212, 0] if in_memory else [112, 100], abs=12)
+    samples, _ = watch_a_worker(inside, 100, tmp_path / "written", lambda s: grown(s) == wanted)
+    assert grown(samples) == wanted
     report = json.loads(doctor(inside, "--json"))
     maxima = {metric["id"]: metric["maximum"] for metric in report["metrics"]}
     assert report["platform"]["limits"]["memory_bytes"] == maxima["memory.cgroup.used"] == limit
