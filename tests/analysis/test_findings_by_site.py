@@ -249,6 +249,15 @@ def test_memory_that_does_not(megabytes):
     assert findings(history_from(holding(megabytes))) == {}
 
 
+def test_a_full_pool_is_no_growth_where_each_count_overlaps_the_next():
+    """As those of a long recording's buckets can, of one site in several phases."""
+    story = work(Story(), 0, 4000)
+    for step in range(99):
+        change = 1 if step < 30 or step % 2 else -1
+        story.count(LEAK, step * 40, HOST, change, change * MIB, length_ms=45)
+    assert findings(history_from(story)) == {}
+
+
 def test_a_burst_before_the_first_kernel_is_no_growth():
     story = work(Story(), 3000, 3500)
     for at_ms in range(0, 3000, 30):

@@ -192,14 +192,11 @@ def _sources(scope: Scope) -> dict[_Source, _Allocated]:
 
 
 def _level(rows: Rows, held: int) -> _HeldOverTime:
-    """Counts that overlap are one change: a site's estimate and its correction are two of them."""
-    rows = rows[np.argsort(rows["start_ns"], kind="stable")]
-    starts_ns, ends_ns = rows["start_ns"], np.maximum.accumulate(rows["end_ns"])
-    # A count may begin just as the one before it ends.
-    is_apart = (starts_ns[1:] >= ends_ns[:-1]) & (ends_ns[1:] > ends_ns[:-1])
-    firsts = np.flatnonzero(np.append(True, is_apart))
+    """A count within another's time, as an estimate is in its correction's, joins that one."""
+    rows = rows[np.lexsort((-rows["end_ns"], rows["start_ns"]))]
+    ends_ns, firsts = np.unique(np.maximum.accumulate(rows["end_ns"]), return_index=True)
     times_ns = np.maximum.accumulate(
-        np.column_stack((starts_ns[firsts] - 1, np.maximum.reduceat(ends_ns, firsts))).ravel()
+        np.column_stack((rows["start_ns"][firsts] - 1, ends_ns)).ravel()
     )
     sizes, objects = (
         np.cumsum(np.column_stack((np.zeros(len(firsts)), np.add.reduceat(rows[name], firsts))))
