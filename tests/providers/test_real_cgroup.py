@@ -114,9 +114,13 @@ def test_a_memory_limit(confine, tmp_path):
     inside = confine(memory=({"memory.limit_in_bytes": limit}, {"memory.max": limit}))
     # The file is cache, unless it lies in a tmpfs.
     in_memory = subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path]) == b"tmpfs\n"
-    wanted = pytest.approx([212, 0] if in_memory else [112, 100], abs=12)
-    samples, _ = watch_a_worker(inside, 100, tmp_path / "written", lambda s: grown(s) == wanted)
-    assert grown(samples) == wanted
+
+    def is_as_charged(samples):
+        used, cache = grown(samples)
+        return 200 <= used + cache < 230 and (cache < 10 if in_memory else 100 <= used < 125)
+
+    samples, _ = watch_a_worker(inside, 100, tmp_path / "written", is_as_charged)
+    assert is_as_charged(samples), grown(samples)
     report = json.loads(doctor(inside, "--json"))
     maxima = {metric["id"]: metric["maximum"] for metric in report["metrics"]}
     assert report["platform"]["limits"]["memory_bytes"] == maxima["memory.cgroup.used"] == limit

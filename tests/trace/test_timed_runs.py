@@ -68,6 +68,7 @@ def test_runs_are_long_enough_and_spend_their_budget(simulate, each_ns, least):
     assert all(least <= len(run) <= max(least + 1, 512) for run in runs[:-1])
     cost_ns, earned_ns = sum(map(len, runs)) * COST_NS, 0.02 * count * each_ns
     assert 0.7 * earned_ns < cost_ns <= earned_ns + 60 * MILLISECOND + max(map(len, runs)) * COST_NS
+    assert runs[-1][-1] > count / 3
     longest_rest_ns = 1.5 * 1.1 * max(map(len, runs)) * COST_NS / 0.02
     assert (count - runs[-1][-1]) * each_ns < 1.01 * longest_rest_ns
 
