@@ -29,7 +29,7 @@ NOT_IN_EITHER = {
 }
 NOT_IN_THE_MONITOR = {
     *("charset_normalizer", "markdown_it", "plotly", "prometheus_client", "pygments"),
-    *("numpy.ma", "numpy.random", "rich.traceback", "textual.widgets._markdown"),
+    *("numpy.ma", "numpy.random", "asyncio", "rich.console", "socket", "textual"),
     *("glmon.agent", "glmon.providers", "glmon.trace", "glmon.report.view"),
     *("glmon.analysis.energy", "glmon.analysis.findings", "glmon.hosts.ssh.source"),
 }
@@ -50,12 +50,16 @@ def test_an_idle_screen_loads_nothing_heavy(tmp_path):
     told = tmp_path / "monitor", tmp_path / "agent"
     with Tmux([*GLMON, "-i", "100ms"], 160, 48, env={"PYTHONPATH": tmp_path}) as screen:
         screen.wait_for("CPU load", "%")
+        screen.press("F1")
+        screen.wait_for("Ctrl-L")
+        screen.press("Down", "Enter")
+        screen.type("\x1b[<64;60;5M")
         screen.press("Space")
         screen.wait_for("paused")
         (tmp_path / "ask").touch()
         screen.wait_for(lambda _: all(path.exists() for path in told))
     monitor, agent = (path.read_text().split() for path in told)
-    assert "textual.app" in monitor
+    assert "glmon.tui.dialogs.help" in monitor
     assert "glmon.trace.collector" in agent
     assert heavy_among(monitor, NOT_IN_EITHER | NOT_IN_THE_MONITOR) == set()
     # NVIDIA's bindings import several of them.
@@ -63,10 +67,10 @@ def test_an_idle_screen_loads_nothing_heavy(tmp_path):
     assert heavy_among(agent, unwanted) == set()
 
 
-def test_ssl_can_still_be_loaded_after_the_event_loop():
+def test_ssl_can_still_be_loaded_after_asyncio():
     script = """
-from glmon.tui import start
-start._load_asyncio_without_ssl()
+from glmon.tui import textual_loading
+textual_loading.load_asyncio_without_ssl()
 import asyncio, ssl
 print(asyncio.run(asyncio.sleep(0, ssl.SSLContext.__name__)))
 """

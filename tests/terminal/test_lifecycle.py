@@ -27,17 +27,18 @@ series = History.series
 History.series = lambda *args: 1 / 0 if os.path.exists(sys.argv[1]) else series(*args)
 sys.exit(main(["-i", "200ms"]))
 """
-# Holds up the import of Textual until a file appears.
-SLOW_TO_LOAD = """
+# After the first frame, holds up the event loop until a file appears.
+SLOW_TO_START = """
 import os, sys, time
 from glmon.cli.main import main
+from glmon.tui.terminal.system import Terminal
 
-class Gate:
-    def find_spec(self, name, *_):
-        while name == "textual" and not os.path.exists(sys.argv[1]):
-            time.sleep(0.01)
+def attach_late(*arguments, attach=Terminal.attach):
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.01)
+    attach(*arguments)
 
-sys.meta_path.insert(0, Gate())
+Terminal.attach = attach_late
 sys.exit(main([]))
 """
 
@@ -67,8 +68,8 @@ def test_every_ending_restores_the_terminal(ending):
 
 
 @pytest.mark.parametrize("ending", [b"q", b"\x03", signal.SIGTERM, signal.SIGINT])
-def test_the_first_frame_needs_no_textual_and_what_comes_meanwhile_is_kept(ending, tmp_path):
-    with PtySession([sys.executable, "-c", SLOW_TO_LOAD, tmp_path / "gate"]) as terminal:
+def test_what_comes_before_the_loop_runs_is_kept(ending, tmp_path):
+    with PtySession([sys.executable, "-c", SLOW_TO_START, tmp_path / "gate"]) as terminal:
         terminal.wait_for("glmon", "quit")
         terminal.send(ending) if isinstance(ending, bytes) else os.kill(terminal.pid, ending)
         (tmp_path / "gate").touch()
@@ -76,8 +77,8 @@ def test_the_first_frame_needs_no_textual_and_what_comes_meanwhile_is_kept(endin
         assert_restored(terminal)
 
 
-def test_textual_takes_over_without_a_blink_and_at_the_size_of_the_moment(tmp_path):
-    with PtySession([sys.executable, "-c", SLOW_TO_LOAD, tmp_path / "gate"]) as terminal:
+def test_the_loop_takes_over_without_a_blink_and_at_the_size_of_the_moment(tmp_path):
+    with PtySession([sys.executable, "-c", SLOW_TO_START, tmp_path / "gate"]) as terminal:
         terminal.wait_for("glmon", "quit")
         terminal.resize(130, 44)
         (tmp_path / "gate").touch()
@@ -86,6 +87,19 @@ def test_textual_takes_over_without_a_blink_and_at_the_size_of_the_moment(tmp_pa
         top_rows = re.findall(rb"\x1b\[(?:1|1;1)?H(.{200})", terminal.output, re.DOTALL)
         assert len(top_rows) > 1
         assert all(b"glmon" in row for row in top_rows)
+
+
+def test_the_command_palette_opens_without_a_blink_and_a_signal_ends_it():
+    with PtySession(MONITOR) as terminal:
+        terminal.wait_for(SAMPLED)
+        terminal.send(b":pause\r:")
+        terminal.wait_for("paused", "This help")
+        top_rows = re.findall(rb"\x1b\[(?:1|1;1)?H(.{200})", terminal.output, re.DOTALL)
+        assert all(b"glmon" in row for row in top_rows)
+        os.kill(terminal.pid, signal.SIGTERM)
+        assert terminal.wait_for_exit() == 0
+        assert_restored(terminal)
+        assert terminal.output.endswith(b"\x1b[?1049l")
 
 
 def test_started_in_the_background_it_waits_for_fg():

@@ -2,9 +2,9 @@
 
 import pytest
 
+from glmon.tui.meanings import MouseReport, meaning_of
 from glmon.tui.terminal.keyboard import Keyboard
 from glmon.tui.terminal.windows_input import KEY, MOUSE, RECORD, RecordTranslator
-from glmon.tui.textual_internals import event_of
 
 LEFT_ALT, RIGHT_ALT, LEFT_CTRL, SHIFT, NUM_LOCK = 0x2, 0x1, 0x8, 0x10, 0x20
 
@@ -22,7 +22,9 @@ def events(*records):
     """Each record comes in a read of its own."""
     translator, keyboard = RecordTranslator(), Keyboard()
     typed = [each for r in records for each in keyboard.feed(translator.translate(r)[0])]
-    return list(map(event_of, [*typed, *keyboard.give_up()]))
+    return [
+        each if each.pasted else meaning_of(each.text) for each in [*typed, *keyboard.give_up()]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def events(*records):
     ],
 )
 def test_keys(records, names):
-    assert [event.key for event in events(*records)] == names.split()
+    assert events(*records) == names.split()
 
 
 def test_a_paste_with_a_character_in_two_halves_stays_a_paste():
@@ -64,13 +66,13 @@ def test_the_mouse_clicks_drags_and_turns_and_does_not_hover():
         mouse(5, 6, turn=-120, held=SHIFT, flags=4),
         mouse(5, 6, turn=120, flags=8),
     )
-    assert [(type(each).__name__, each.screen_x, each.screen_y, each.shift) for each in found] == [
-        ("MouseDown", 4, 2, False),
-        ("MouseMove", 9, 2, False),
-        ("MouseUp", 0, 2, False),
-        ("MouseScrollUp", 5, 6, False),
-        ("MouseScrollDown", 5, 6, True),
-        ("MouseScrollRight", 5, 6, False),
+    assert found == [
+        MouseReport("push", 4, 2),
+        MouseReport("drag", 9, 2),
+        MouseReport("release", 0, 2),
+        MouseReport("turn", 5, 6, -1),
+        MouseReport("turn", 5, 6, 1, sideways=True),
+        MouseReport("turn", 5, 6, 1, sideways=True),
     ]
 
 

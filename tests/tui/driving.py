@@ -8,7 +8,6 @@ from glmon.model.batch import Batch, Marker
 from glmon.model.processes import SignalResult
 from glmon.tui.actions.keymap import press
 from glmon.tui.actions.mouse import Mouse
-from glmon.tui.app import rows_of
 from glmon.tui.appearance import Appearance
 from glmon.tui.draw.glyphs import BRAILLE
 from glmon.tui.frame import StateUpdater, next_frame
@@ -151,5 +150,5 @@ class View:
         return self.draw()
 
     def ansi(self):
-        rows = rows_of(self.canvas, self.screen.appearance)
-        return "\n".join(row.render(None) for row in rows)
+        appearance, rows = self.screen.appearance, self.canvas.runs(self.canvas.changed_rows(None))
+        return appearance.glyphs.spell("\n".join(map(appearance.palette.sequence, rows)))

@@ -1,28 +1,21 @@
-"""The Textual application, driven by its pilot."""
+"""The screen on its event loop, given the bytes that a terminal sends."""
 
-import asyncio
 import threading
-import time
-from contextlib import asynccontextmanager
 
-import pyte
 import pytest
 from rich.color import ColorSystem
-from textual import events
 
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
 from glmon.tui import app as application
-from glmon.tui.actions.keymap import KEYMAP, actions_for
-from glmon.tui.app import ScreenApp
-from glmon.tui.draw.glyphs import ASCII
+from glmon.tui.actions.keymap import KEYMAP
 from glmon.tui.state import inspection
-from glmon.tui.textual_internals import Commands
 from tests.support.scenes import EPOCH, sample_batch
 from tests.support.tools import REPOSITORY
 from tests.tui import hosts
 from tests.tui.driving import StandInProgram, state_for
+from tests.tui.running import running
 
 ALL_KEYS = {key for group in KEYMAP.values() for e in group for a in e.actions for key in a.keys}
 
@@ -91,50 +84,17 @@ def marked_workstation():
     return history
 
 
-@asynccontextmanager
-async def running(screen, size=(140, 44)):
-    async with ScreenApp(screen).run_test(size=size) as pilot:
-        await until(pilot, "glmon")
-        yield pilot
-
-
-def strips(pilot):
-    """As Textual composes them, so with the command palette if it is open."""
-    return pilot.app.screen._compositor.render_strips()
-
-
-def picked_out(pilot):
-    return "".join(s.text for row in strips(pilot) for s in row if s.style and s.style.underline)
-
-
-def shows(pilot, wanted):
-    if callable(wanted):
-        return wanted()
-    text = "\n".join(strip.text for strip in strips(pilot))
-    return wanted[1:] not in text if wanted.startswith("!") else wanted in text
-
-
-async def until(pilot, wanted):
-    deadline = time.monotonic() + 60
-    while not shows(pilot, wanted):
-        text = pilot.app.main.surface.canvas.text
-        assert time.monotonic() < deadline, f"still waiting for {wanted!r} in\n{text()}"
-        await asyncio.sleep(0.02)
-
-
 @pytest.mark.parametrize("name", TOURS)
-async def test_keys(name, fleet):
+def test_keys(name, fleet):
     timelines = fleet if name == "fleet" else [marked_workstation()]
     timelines = [hosts.faulty()] if name == "programs" else timelines
     program, replay = StandInProgram() if name == "run" else None, name in ("replay", "programs")
-    async with running(state_for(*timelines, replay=replay, program=program)) as pilot:
+    with running(state_for(*timelines, replay=replay, program=program)) as user:
         for key, wanted in TOURS[name]:
-            before = pilot.app.main.surface.canvas
-            assert wanted is None or not shows(pilot, wanted), f"{wanted!r} was true before {key}"
-            await pilot.press("space" if key == " " else key)
-            await until(
-                pilot, wanted or (lambda b=before: pilot.app.main.surface.canvas.changed_rows(b))
-            )
+            before = user.app.canvas
+            assert wanted is None or not user.sees(wanted), f"{wanted!r} was true before {key}"
+            user.press(key)
+            user.wait_for(wanted or (lambda b=before: user.app.canvas.changed_rows(b)))
 
 
 def test_every_key_is_tested():
@@ -150,153 +110,121 @@ def test_every_key_has_one_meaning_and_is_in_the_manual():
 
 
 @pytest.mark.parametrize("key", ["q", "ctrl+c"])
-async def test_quitting(vm, key):
-    async with running(state_for(vm)) as pilot:
-        await pilot.press(key)
-        await until(pilot, lambda: pilot.app.return_code is not None)
-    assert pilot.app.return_code == 0
+def test_quitting(vm, key):
+    with running(state_for(vm)) as user:
+        assert not user.app.has_ended
+        user.press(key)
+        assert user.app.has_ended
 
 
-@pytest.mark.parametrize("key", [":", "ctrl+p"])
-async def test_the_command_palette_has_every_action_and_runs_one(vm, key):
-    screen = state_for(vm, glyphs=ASCII, colours=None)
-    async with running(screen) as pilot:
-        await pilot.press(key)
-        await until(pilot, "This help")
-        assert isinstance(pilot.app.screen, Commands)
-        listed = pilot.app.screen.query_one("CommandList")
-        await until(pilot, lambda: listed.option_count > len(actions_for(screen)))
-        sent = "".join(strip.render(pilot.app.console) for strip in strips(pilot))
-        assert sent.isascii()
-        assert "38;" not in sent
-        assert "48;" not in sent
-        await pilot.press("down")
-        await until(pilot, lambda: "Quit" in picked_out(pilot) or "This help" in picked_out(pilot))
-        await pilot.press(*"zoomout")
-        await until(pilot, "!This help")
-        await until(pilot, "Zoom out")
-        await pilot.press("enter")
-        await until(pilot, "1m 44s in view")
-
-
-async def test_the_mouse(workstation):
+def test_the_mouse(workstation):
     screen = state_for(workstation)
-    async with running(screen) as pilot:
-        await pilot.mouse_down(offset=(60, 2))
-        await pilot.hover(offset=(69, 2))
-        await pilot.mouse_up(offset=(69, 2))
-        await until(pilot, "selected 2.00 s")
-        pilot.app.post_message(events.MouseScrollUp(None, 60, 2, 0, 0, 0, False, False, False))
-        await until(pilot, "10.4 s in view")
+    with running(screen) as user:
+        user.send("\x1b[<0;61;3M\x1b[<32;70;3M\x1b[<0;70;3m")
+        user.wait_for("selected 2.00 s")
+        user.send("\x1b[<64;61;3M")
+        user.wait_for("10.4 s in view")
 
 
-async def test_a_paste_is_text_and_never_keys():
+def test_a_paste_is_text_and_never_keys():
     history, program = hosts.vm(5), StandInProgram()
-    async with running(state_for(history, program=program)) as pilot:
-        pilot.app.post_message(events.Paste("qq"))
-        await pilot.press("m")
-        pilot.app.post_message(events.Paste("one\ntwo"))
-        await pilot.press("enter", "i", "y", "enter", "ctrl+d")
+    with running(state_for(history, program=program)) as user:
+        user.send("\x1b[200~qq\x1b[201~")
+        user.press("m")
+        user.send("\x1b[200~one\ntwo\x1b[201~")
+        user.press("enter", "i", "y", "enter", "ctrl+d")
         assert [marker.note for marker in history.markers()] == ["onetwo"]
         assert program.typed == b"y\r\x04"
 
 
-async def test_a_flood_of_news_makes_few_frames_and_none_come_without_it(monkeypatch):
+def test_a_flood_of_news_makes_few_frames_and_none_come_without_it(monkeypatch):
     history, frames = hosts.vm(5), []
     next_frame = application.next_frame
     monkeypatch.setattr(application, "next_frame", lambda *a: frames.append(a) or next_frame(*a))
     screen = state_for(history)
-    async with running(screen) as pilot:
+    with running(screen) as user:
         frames.clear()
         history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
         flood = threading.Thread(target=lambda: [screen.monitor.changed() for _ in range(1000)])
         flood.start()
         flood.join()
-        await until(pilot, "98.7%")
+        user.wait_for("98.7%")
         assert len(frames) <= 2
-        assert pilot.app.main._pacer._timer is None
-        await asyncio.to_thread(screen.monitor.notice, "the disk is full")
-        await until(pilot, "the disk is full")
+        assert user.app._pacer._alarm.when is None
+        threading.Thread(target=screen.monitor.notice, args=["the disk is full"]).start()
+        user.wait_for("the disk is full")
 
 
-async def test_frames_go_straight_to_the_terminal_but_never_over_the_command_palette(monkeypatch):
-    history, terminal = hosts.vm(5), pyte.Screen(140, 44)
-    screen = state_for(history)
-    async with running(screen) as pilot:
-        surface = pilot.app.main.surface
-        monkeypatch.setattr(pilot.app._driver, "write", pyte.Stream(terminal).feed)
-        await pilot.press("t")  # A new theme changes every row.
-        await until(pilot, "Theme: light")
-        history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
-        screen.monitor.changed()
-        await until(pilot, "98.7%")
-        assert "\n".join(map(str.rstrip, terminal.display)) == surface.canvas.text()
-
-        await pilot.press(":")
-        await until(pilot, "This help")
-        history.add(sample_batch(EPOCH + 6 * SECOND, {"cpu.load": 99.3}))
-        screen.monitor.changed()
-        await until(pilot, lambda: "99.3%" in surface.canvas.text())
-        assert "99.3%" not in "".join(terminal.display)
-
-
-async def test_a_replay_follows_a_growing_recording():
+def test_frames_go_to_the_terminal_and_ctrl_l_sends_a_whole_one():
     history = hosts.vm(5)
-    async with running(state_for(history, replay=True)) as pilot:
+    screen = state_for(history)
+    with running(screen) as user:
+        user.terminal.screen().erase_in_display(2)
+        user.press("t")  # A new theme changes every row.
+        user.wait_for("Theme: light")
         history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
-        await until(pilot, "98.7%")
+        screen.monitor.changed()
+        user.wait_for("98.7%")
+        assert user.terminal.text() == user.app.canvas.text()
+        user.terminal.screen().erase_in_display(2)
+        user.press("ctrl+l")
+        assert user.terminal.text() == user.app.canvas.text()
 
 
-async def test_keys_are_answered_while_analysis_is_stuck(workstation, monkeypatch):
+def test_a_replay_follows_a_growing_recording():
+    history = hosts.vm(5)
+    with running(state_for(history, replay=True)) as user:
+        history.add(sample_batch(EPOCH + 5 * SECOND, {"cpu.load": 98.7}))
+        user.wait_for("98.7%")
+
+
+def test_keys_are_answered_while_analysis_is_stuck(workstation, monkeypatch):
     release, overlap_stats = threading.Event(), inspection.overlap_stats
     monkeypatch.setattr(
         inspection, "overlap_stats", lambda *a: release.wait() and overlap_stats(*a)
     )
     try:
-        async with running(state_for(workstation)) as pilot:
-            await pilot.press("space")
-            await until(pilot, "paused")
-            assert shows(pilot, "Counting")
+        with running(state_for(workstation)) as user:
+            user.press(" ")
+            user.wait_for("paused")
+            assert user.sees("Counting")
             release.set()
-            await until(pilot, "launches")
+            user.wait_for("launches")
     finally:
         release.set()
 
 
-async def test_a_failure_in_analysis_is_shown_and_the_monitor_goes_on(workstation, monkeypatch):
+def test_a_failure_in_analysis_is_shown_and_the_monitor_goes_on(workstation, monkeypatch):
     monkeypatch.setattr(inspection, "overlap_stats", lambda *_: 1 / 0)
-    async with running(state_for(workstation)) as pilot:
-        await until(pilot, "The analysis failed: ZeroDivisionError")
-        await pilot.press("space")
-        await until(pilot, "paused")
+    with running(state_for(workstation)) as user:
+        user.wait_for("The analysis failed: ZeroDivisionError")
+        user.press(" ")
+        user.wait_for("paused")
 
 
-async def test_unreadable_data_ends_the_application_with_its_message():
+def test_unreadable_data_ends_the_application_with_its_message():
     def damaged(*_):
         raise GlmonError("the recording is damaged")
 
     history = hosts.vm(5)
-    async with running(state_for(history, replay=True)) as pilot:
+    with running(state_for(history, replay=True)) as user:
         history.series = damaged
-        await pilot.press("+")
-        await until(pilot, lambda: pilot.app.return_value)
-    assert str(pilot.app.return_value) == "the recording is damaged"
+        user.press("+")
+        with pytest.raises(GlmonError, match=r"^the recording is damaged$"):
+            user.wait_for(lambda: False)
 
 
-async def test_a_failure_in_drawing_ends_the_application(vm, monkeypatch):
-    async def crash():
-        async with running(state_for(vm)) as pilot:
-            monkeypatch.setattr(application, "next_frame", lambda *_: 1 / 0)
-            await pilot.press("+")
-            await until(pilot, lambda: pilot.app.return_code == 1)
-
-    with pytest.raises(ZeroDivisionError):
-        await crash()
+def test_a_failure_in_drawing_ends_the_application(vm, monkeypatch):
+    with running(state_for(vm)) as user:
+        monkeypatch.setattr(application, "next_frame", lambda *_: 1 / 0)
+        user.press("+")
+        with pytest.raises(ZeroDivisionError):
+            user.wait_for(lambda: False)
 
 
-async def test_shrinking_to_one_cell_and_back(vm):
-    async with running(state_for(vm, colours=ColorSystem.EIGHT_BIT)) as pilot:
-        await pilot.resize_terminal(1, 1)
-        await until(pilot, "!glmon")
-        await pilot.resize_terminal(100, 30)
-        await until(pilot, "CPU load")
+def test_shrinking_to_one_cell_and_back(vm):
+    with running(state_for(vm, colours=ColorSystem.EIGHT_BIT)) as user:
+        user.resize(1, 1)
+        user.wait_for("!glmon")
+        user.resize(100, 30)
+        user.wait_for("CPU load")

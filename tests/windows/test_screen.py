@@ -40,7 +40,7 @@ def test_the_live_screen_draws_and_takes_keys_in_an_administrators_classic_conso
 
 def test_a_replay_draws_and_takes_keys_and_clicks(folder):
     with on_screen(folder, "replay", REPOSITORY / "examples" / "h200.glmon") as terminal:
-        # Only once Textual has loaded, since the first frame has no energy and takes no clicks.
+        # The first frame has no energy yet, and its rows may still move.
         lines = terminal.wait_for("NVIDIA H200", "7,009", "kJ", BRAILLE.search).split("\n")
         colours = render(terminal.ansi(), 120, 1).getcolors(1 << 16)
         assert sum(count for count, (red, _, blue) in colours if abs(red - blue) > 80) > 10_000

@@ -1,4 +1,4 @@
-"""How a screen starts. Imports no Textual."""
+"""How a screen starts. Imports no numpy."""
 
 from __future__ import annotations
 

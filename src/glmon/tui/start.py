@@ -1,15 +1,18 @@
-"""Opens the screen. Loading Textual is half of the wait for it, so the first frame comes before."""
+"""Opens the screen, and gives the terminal back however it ends."""
 
 from __future__ import annotations
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing, redirect_stderr, redirect_stdout
 
 from glmon.model.controls import Monitor
+from glmon.model.errors import GlmonError
 from glmon.model.timeline import Timeline
 from glmon.tui.appearance import appearance_for
+from glmon.tui.event_loop import EventLoop
 from glmon.tui.frame import next_frame, update_of
 from glmon.tui.options import ScreenOptions
 from glmon.tui.state.screen import ScreenState
@@ -28,32 +31,38 @@ def run_replay(timelines: Sequence[Timeline], title: str, options: ScreenOptions
 
 
 def _run(screen: ScreenState) -> int:
-    # Starting leaves no garbage. The app turns the collector on again once it is drawing.
+    # Starting leaves no garbage. The app turns the collector on again.
     gc.disable()
     # While analysis runs, each numpy call of a frame may wait this long to get the lock back.
     sys.setswitchinterval(0.001)
-    with ExitStack() as cleanup:
-        cleanup.callback(gc.enable)
-        encoding = "ascii" if screen.appearance.glyphs.only_ascii else "utf-8"
-        terminal = cleanup.enter_context(closing(Terminal(encoding)))
-        canvas = next_frame(screen, *terminal.size())
-        terminal.show_first(update_of(canvas, canvas.changed_rows(None), screen.appearance))
+    try:
+        _show(screen)
+    except GlmonError:
+        raise
+    except Exception:  # noqa: BLE001 - printed; a traced program is still waited for and summed up
+        sys.excepthook(*sys.exc_info())
+        return 1
+    finally:
+        gc.enable()
+    return 0
 
-        _load_asyncio_without_ssl()
+
+def _show(screen: ScreenState) -> None:
+    encoding = "ascii" if screen.appearance.glyphs.only_ascii else "utf-8"
+    with (
+        # A library's warning would be printed over the screen.
+        open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
+        redirect_stdout(nowhere),
+        redirect_stderr(nowhere),
+        closing(EventLoop()) as loop,
+        closing(Terminal(encoding)) as terminal,
+    ):
+        shown = next_frame(screen, *terminal.size())
+        terminal.show_first(update_of(shown, shown.changed_rows(None), screen.appearance))
+        # The first frame need not wait for the actions to load.
         from glmon.tui.app import ScreenApp
-        from glmon.tui.textual_internals import driver_for
 
-        app = ScreenApp(screen, canvas, driver_for(terminal))
-        if error := app.run():
-            raise error
-    return app.return_code or 0
-
-
-def _load_asyncio_without_ssl() -> None:
-    """As on a Python that has no OpenSSL. The screen opens no connection, and that saves 4 MiB."""
-    if "ssl" not in sys.modules:
-        sys.modules["ssl"] = None  # type: ignore[assignment]
-        try:
-            import asyncio  # noqa: F401
-        finally:
-            del sys.modules["ssl"]
+        with closing(ScreenApp(screen, shown, terminal, loop)) as app:
+            app.start()
+            while not app.has_ended:
+                loop.turn()

@@ -1,10 +1,9 @@
-"""Every use of Textual beyond its documented API. After an upgrade of Textual, look here first.
+"""Every import from Textual beyond its documented API. After an upgrade, look here first, and then
+at `textual_loading.key_table`.
 
-- `Driver` is undocumented. The stock one spins when input ends, leaves the terminal raw on SIGTERM,
-  blocks on a slow link, and wakes ten times a second to poll.
-- `XTermParser` is the only table of Textual's names for keys.
-- `App._driver` lets a frame bypass Textual's messages, timer and compositor, which would add a
-  third to its cost.
+- `Driver` is undocumented. The stock one would take over the terminal, which the screen owns.
+- `XTermParser` alone makes Textual's events from what a terminal sends.
+- `App._handle_exception` would print a failure while the screen still covers it.
 - `Strip` is subclassed with its slots left empty, since making them is slow and rarely needed.
 - The command palette's parts have no documented names. Their borders, scroll bar, spinner and icon
   are not ASCII, and take no notice of a theme.
@@ -13,9 +12,8 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar
 
 from rich.console import Console
 from rich.segment import Segment
@@ -25,77 +23,47 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.command import CommandPalette, SearchIcon
 from textual.driver import Driver
-from textual.geometry import Size
 from textual.strip import Strip
 
 from glmon.tui.appearance import Palette
 from glmon.tui.draw.text import Line
-from glmon.tui.terminal.keyboard import ESCAPE, Keyboard, Typed
-
-if TYPE_CHECKING:
-    from glmon.tui.terminal.system import Terminal
+from glmon.tui.terminal.keyboard import ESCAPE, Typed
 
 OWN_CSS_ONLY = {"inherit_css": False}
 
 
-def driver_for(opened: Terminal) -> type[Driver]:
-    """Textual takes a class, and makes the driver itself."""
-    return type("BoundDriver", (TerminalDriver,), {"terminal": opened})
+class GuestApp(App[None], inherit_bindings=False, **OWN_CSS_ONLY):
+    """An app on a terminal that it does not own: it is given its input, and sets no mode."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        super().__init__(_GuestDriver, ansi_color=True)
+        self.write = write
+        #: What ended it, for its owner to raise.
+        self.failure: Exception | None = None
+
+    def take_input(self, event: events.Event) -> None:
+        if self._driver:
+            self._driver.process_message(event)
+
+    def _handle_exception(self, error: Exception) -> None:
+        self.failure = self.failure or error
+        self.exit()
 
 
-class TerminalDriver(Driver):
-    """Passes Textual's output to the terminal, and is its `TerminalListener`."""
-
-    terminal: Terminal
-
-    def __init__(self, app: App[Any], **options: Any) -> None:
-        super().__init__(app, **options)
-        self._keyboard = Keyboard()
-        self._keyboard_timer: asyncio.TimerHandle | None = None
-
-    def start_application_mode(self) -> None:
-        self.terminal.attach(self._loop, self)
-
-    def disable_input(self) -> None:
-        self.terminal.stop_reading()
-        if self._keyboard_timer:
-            self._keyboard_timer.cancel()
-
-    def stop_application_mode(self) -> None:
-        self.disable_input()
-        self.terminal.detach()
+class _GuestDriver(Driver):
+    _app: GuestApp
 
     def write(self, data: str) -> None:
-        self.terminal.write(data)
+        self._app.write(data)
 
-    def received(self, data: bytes) -> None:
-        if self._keyboard_timer:
-            self._keyboard_timer.cancel()
-        self._deliver(self._keyboard.feed(data))
-        if patience_s := self._keyboard.patience_s:
-            self._keyboard_timer = self._loop.call_later(
-                patience_s, lambda: self._deliver(self._keyboard.give_up())
-            )
+    def start_application_mode(self) -> None:
+        """The screen has set the terminal's modes."""
 
-    def resized(self) -> None:
-        size = Size(*self.terminal.size())
-        self.send_message(events.Resize(size, size))
+    def disable_input(self) -> None:
+        """The screen reads the terminal."""
 
-    def repaint(self) -> None:
-        self._app.call_later(self._app.refresh, layout=True)
-
-    def ended(self) -> None:
-        self._app.call_later(self._app.exit)
-
-    def _deliver(self, incoming: Iterable[Typed]) -> None:
-        for event in filter(None, map(event_of, incoming)):
-            key = event.key if isinstance(event, events.Key) else None
-            if key == "ctrl+z" and self.terminal.can_suspend:
-                self.terminal.suspend()
-            elif key == "ctrl+l":
-                self.repaint()
-            else:
-                self.process_message(event)
+    def stop_application_mode(self) -> None:
+        """The screen goes on."""
 
 
 def event_of(typed: Typed) -> events.Event | None:
@@ -111,8 +79,12 @@ def event_of(typed: Typed) -> events.Event | None:
     return message if isinstance(message, events.Key | events.MouseEvent) else None
 
 
-def direct_writer(app: App[Any]) -> Callable[[str], None] | None:
-    return app._driver.write if app._driver else None
+def parsed_key(sent: str) -> str | None:
+    """Its printable character, or else its name."""
+    event = event_of(Typed(sent))
+    if not isinstance(event, events.Key):
+        return None
+    return event.character if event.is_printable else event.key
 
 
 class LazyStrip(Strip):
@@ -145,7 +117,7 @@ class LazyStrip(Strip):
 
 
 class Commands(CommandPalette):
-    """In ASCII, and in the colours that `app.css_variables` gives."""
+    """In ASCII, and in the colours that `command_palette.css_variables` gives."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "escape", priority=True)]
 

@@ -1,1 +1,1 @@
-"""Drawing on a grid of cells. Pure: no Textual, no clock, no theme."""
+"""Drawing on a grid of cells. Pure: no terminal, no clock, no theme."""

@@ -1,8 +1,8 @@
 """Cuts a terminal's bytes into keys, mouse reports and pastes.
 
-Textual's parser names the keys, but is shown only one whole sequence at a time. Given the raw
-stream it raises on bad UTF-8 and on out-of-range numbers, waits for ever for the end of a paste,
-and types out a sequence that it does not know as keys, of which one may be `q`.
+Textual's parser cannot be given the raw stream. It raises on bad UTF-8 and on out-of-range
+numbers, waits for ever for the end of a paste, and types out a sequence that it does not know as
+keys, of which one may be `q`.
 """
 
 from __future__ import annotations
@@ -17,13 +17,16 @@ _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
 _MAX_PASTE = 64 * 1024
 _SEQUENCE = re.compile(
     r"\x1b\[M..."  # The oldest mouse report, which is not asked for.
+    r"|\x1b\[<[-\d;]{0,64}[Mm]"  # Ghostty gives the mouse negative places outside its window.
     r"|\x1b\[\[[A-E]"  # The Linux console's function keys.
     r"|\x1b\[[0-?]{0,64}[ -/]{0,4}(?!(?<=\x1b\[)[M\[])[@-~]"
     r"|\x1bO[ -~]"
     r"|\x1b[\]P_][ -~]{0,512}(?:\x07|\x1b\\)",  # A late reply to another program's question.
     re.DOTALL,
 )
-_UNFINISHED = re.compile(r"\x1b(?:\[M.{0,2}|\[\[|\[[0-?]{0,64}[ -/]{0,4}|O)?\Z", re.DOTALL)
+_UNFINISHED = re.compile(
+    r"\x1b(?:\[M.{0,2}|\[\[|\[<[-\d;]{0,64}|\[[0-?]{0,64}[ -/]{0,4}|O)?\Z", re.DOTALL
+)
 #: How long the rest of a sequence, or of a paste, may lag behind its start on a slow link.
 _SEQUENCE_PATIENCE_S, _PASTE_PATIENCE_S = 0.1, 1.0
 

@@ -9,12 +9,12 @@ import termios
 import tty
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import Any
 
+from glmon.tui.event_loop import EventLoop
 from glmon.tui.terminal import ENTER, LEAVE, TerminalListener
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _SIGNALS = (*_ENDING, signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
@@ -30,7 +30,7 @@ class PosixTerminal:
     """
 
     can_suspend = True
-    _loop: AbstractEventLoop
+    _loop: EventLoop
     _listener: TerminalListener
 
     def __init__(self, encoding: str) -> None:
@@ -61,16 +61,13 @@ class PosixTerminal:
         self._enter()
         self._write_all(frame)
 
-    def attach(self, loop: AbstractEventLoop, listener: TerminalListener) -> None:
+    def attach(self, loop: EventLoop, listener: TerminalListener) -> None:
         """From here on it waits in the event loop, with no thread and no polling."""
         self._loop, self._listener, self._writable = loop, listener, True
-        self._pass_on = lambda number: loop.call_soon_threadsafe(self._on_signal, number)
-        # A handler of the loop's makes every signal wake it. It gets no others, since removing one
-        # restores the default action for a moment, in which a second SIGHUP would kill glmon.
-        loop.add_signal_handler(signal.SIGWINCH, self._on_signal, signal.SIGWINCH)
+        self._pass_on = partial(loop.call_soon, self._on_signal)
         for number in self._waiting_signals:
             loop.call_soon(self._on_signal, number)
-        loop.add_reader(self._descriptor, self._read)
+        loop.watch(self._descriptor, EVENT_READ, self._read)
         listener.resized()
 
     def write(self, frame: str) -> None:
@@ -80,7 +77,7 @@ class PosixTerminal:
         elif self._writable:
             self._unsent = self._write_some(frame.encode(self._encoding, "replace"))
             if self._unsent:
-                self._loop.add_writer(self._descriptor, self._send_rest)
+                self._loop.watch(self._descriptor, EVENT_WRITE, self._send_rest)
 
     def suspend(self, pid: int = 0) -> None:
         """Stops that process, or with 0 the whole job as Ctrl-Z does. Returns after `fg`."""
@@ -92,14 +89,6 @@ class PosixTerminal:
         os.kill(pid, signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, ours)
         self._resume()
-
-    def stop_reading(self) -> None:
-        self._loop.remove_reader(self._descriptor)
-
-    def detach(self) -> None:
-        self._stop_writing()
-        self._loop.remove_signal_handler(signal.SIGWINCH)
-        self._restore_handlers()
 
     def close(self) -> None:
         self._leave()
@@ -158,7 +147,7 @@ class PosixTerminal:
 
     def _stop_writing(self) -> None:
         self._writable, self._unsent = False, b""
-        self._loop.remove_writer(self._descriptor)
+        self._loop.watch(self._descriptor, EVENT_WRITE, None)
         self._leave()
 
     def _read(self) -> None:
@@ -172,13 +161,13 @@ class PosixTerminal:
             self._listener.received(data)
         else:
             # The terminal has gone. No SIGHUP says so under `sudo su`, or once the shell has gone.
-            self.stop_reading()
+            self._loop.watch(self._descriptor, EVENT_READ, None)
             self._on_signal(signal.SIGHUP)
 
     def _send_rest(self) -> None:
         self._unsent = self._write_some(self._unsent)
         if not self._unsent:
-            self._loop.remove_writer(self._descriptor)
+            self._loop.watch(self._descriptor, EVENT_WRITE, None)
             if self._missed_frames:
                 self._missed_frames = False
                 self._listener.repaint()

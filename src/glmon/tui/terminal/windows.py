@@ -15,17 +15,15 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from ctypes.wintypes import BOOL, DWORD, HANDLE, HWND, LPCWSTR, LPDWORD, LPVOID, LPWSTR, UINT
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from glmon.console import windows as console
 from glmon.console.streams import STDERR, STDIN
 from glmon.model.win32 import close_handle, declare, system_library
 from glmon.model.windows_console import INPUT_AS_ESCAPES, OBEYS_ESCAPES, mode_of, set_mode
+from glmon.tui.event_loop import EventLoop
 from glmon.tui.terminal import ENTER, LEAVE, TerminalListener
 from glmon.tui.terminal.windows_input import RECORD, RecordTranslator
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
 
 assert sys.platform == "win32"
 
@@ -79,7 +77,7 @@ class WindowsTerminal:
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
         self._input, self._output = map(console.open_terminal, (STDIN, STDERR))
-        self._loop: AbstractEventLoop | None = None
+        self._loop: EventLoop | None = None
         self._writer = _FrameWriter(self._send, lambda: self._soon(self._listener.repaint))
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reading_ends = _new_event(None, True, False, None)
@@ -117,7 +115,7 @@ class WindowsTerminal:
         set_mode(self._output, output_mode | OBEYS_ESCAPES | _DELAYED_WRAP)
         self._writer.start(ENTER + frame)
 
-    def attach(self, loop: AbstractEventLoop, listener: TerminalListener) -> None:
+    def attach(self, loop: EventLoop, listener: TerminalListener) -> None:
         self._listener, self._loop = listener, loop
         for number in self._early_signals:
             self._take_signal(number)
@@ -134,19 +132,15 @@ class WindowsTerminal:
             _set_event(self._reading_ends)
             self._reader.join(_STALLED_S)
 
-    def detach(self) -> None:
-        self._changes.close()
-
     def close(self) -> None:
-        self.detach()
+        self._changes.close()
         close_handle(self._reading_ends)
         os.close(self._input)
         os.close(self._output)
 
     def _soon(self, function: Callable[..., object], *arguments: object) -> None:
         if self._loop:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(function, *arguments)
+            self._loop.call_soon(function, *arguments)
 
     def _take_signal(self, number: int) -> None:
         if self._loop:

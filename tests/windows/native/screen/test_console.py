@@ -1,7 +1,6 @@
 """The screen's terminal and the standard streams, on the console API that Wine has."""
 
 import _winapi
-import asyncio
 import ctypes
 import msvcrt
 import os
@@ -19,6 +18,7 @@ from glmon.console import windows as console_calls
 from glmon.launch import system
 from glmon.model import windows_console
 from glmon.tui.draw.times import local_time
+from glmon.tui.event_loop import EventLoop
 from glmon.tui.terminal import ENTER, LEAVE, windows
 from glmon.tui.terminal.abilities import suitable_glyphs
 from glmon.tui.terminal.system import Terminal
@@ -78,14 +78,14 @@ def attached(console, first=""):
     """A terminal, its listener, and a `wait_for` that runs the event loop."""
     with (
         redirected(STDERR=console.output),
-        closing(asyncio.new_event_loop()) as loop,
+        closing(EventLoop()) as loop,
         closing(Terminal("utf-8")) as terminal,
     ):
         terminal.show_first(first)
         terminal.attach(loop, listener := Listener(terminal))
 
         def until(condition):
-            wait_for(lambda: loop.run_until_complete(asyncio.sleep(0)) or condition())
+            wait_for(lambda: loop.call_soon(int) or loop.turn() or condition())
 
         yield terminal, listener, until
 
