@@ -16,12 +16,14 @@ from hypothesis import strategies as st
 import glmon
 from glmon.cli.main import main
 from glmon.history import levels
+from glmon.history.names import MAX_SUBJECTS
 from glmon.model.batch import Batch, LinkState, Marker, Outcome
+from glmon.model.calls import Life, Subjects
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
 from glmon.model.events import Queue
 from glmon.model.timeline import Window
-from glmon.recording import reader
+from glmon.recording import reader, schema
 from glmon.recording.reader import Recording
 from tests.recording.test_round_trip import assert_same_everywhere, stories
 from tests.support import faults
@@ -79,9 +81,33 @@ def test_it_gives_the_report_and_the_exports_of_the_same_run_in_one_file(tmp_pat
 def test_it_holds_and_shows_what_the_live_history_did(tmp_path_factory, batches, cuts, random):
     live, folder = history_of(batches), tmp_path_factory.mktemp("night")
     record_files(folder / "run.glmon", batches, cuts, ending=random.choice(["closed", None]))
-    with whole(folder) as recording:
+    # A replay reads less of each file as it opens.
+    with whole(folder, follow=random.choice([False, True])) as recording:
         assert_same_contents(live, recording.timeline())
         assert_same_everywhere(live, recording.timeline(), random)
+
+
+@pytest.mark.parametrize("few_chunks", [0, 256])
+def test_a_replay_of_small_or_large_files_holds_it_all(tmp_path, monkeypatch, few_chunks):
+    monkeypatch.setattr("glmon.recording.parts._FEW_CHUNKS", few_chunks)
+    batches = powered_run(1)
+    live = history_of(batches)
+    with whole(record_files(tmp_path / "run.glmon", batches, (4, 9, 15)), follow=True) as recording:
+        assert_same_contents(live, recording.timeline())
+        assert_same_everywhere(live, recording.timeline(), Random(0))
+
+
+@pytest.mark.parametrize("most", [3, 100])
+def test_the_latest_lives_of_earlier_files_are_kept(tmp_path, monkeypatch, most):
+    monkeypatch.setitem(MAX_SUBJECTS, Life, most)
+    ended = [Life(number, number, "demo", EPOCH, EPOCH + 1) for number in (5, 1, 6, 2, 4, 3)]
+    batches = [
+        traced([event(at * SECOND, MS)], subjects=Subjects(lives=(life,)))
+        for at, life in enumerate(ended)
+    ]
+    files = record_files(tmp_path / "run.glmon", [*batches, traced([event(9 * SECOND, MS)])], [6])
+    with whole(files, follow=True) as recording:
+        assert list(recording.timeline().subjects.values()) == ended[-most:]
 
 
 def test_queues_that_the_last_file_has_forgotten_are_still_named(tmp_path, monkeypatch):
@@ -238,6 +264,23 @@ def test_damage_that_is_met_while_reporting_makes_counts_incomplete(tmp_path, ca
     with Recording(tmp_path, warn=lambda _: None) as recording:
         assert not recording.damaged
     assert report_of(capsys, tmp_path)["uncounted"] == ["run.0002.glmon is damaged"]
+
+
+def test_whichever_page_is_lost_a_replay_shows_all_or_tells_of_damage(tmp_path):
+    files = record_files(tmp_path / "run.glmon", work(6), (4, 8))
+    data, live, told = files[1].read_bytes(), history_of(work(6)), 0
+    for at in range(schema.PAGE_BYTES, len(data), schema.PAGE_BYTES):
+        files[1].write_bytes(data[:at] + bytes(schema.PAGE_BYTES) + data[at + schema.PAGE_BYTES :])
+        warnings = []
+        with Recording(tmp_path, follow=True, warn=warnings.append) as recording:
+            timeline = recording.timeline()
+            shown, expected = (
+                (list(t.samples()), all_events(t), t.state(EPOCH + 3 * SECOND), t.operations)
+                for t in (timeline, live)
+            )
+        assert shown == expected or str(files[1]) in warnings[0]
+        told += shown != expected
+    assert told
 
 
 def test_a_gap_has_one_length(tmp_path, capsys):

@@ -14,13 +14,11 @@ from glmon.model.events import NEVER_NS, Damaged, Uncounted, Unrecorded
 from glmon.model.text import printable
 from glmon.recording import notes, ranks, rotation, schema
 from glmon.recording.gaps import MOST_TOLD
-from glmon.recording.opened_file import OpenedFile
+from glmon.recording.opened_file import ROTATED, OpenedFile
 from glmon.recording.parts import FilePart
 from glmon.recording.rotation import RotationMark
 from glmon.recording.stored_rows import Caches
 from glmon.recording.timeline import Keeper, RecordedTimeline
-
-_ROTATED = "rotated"
 
 
 class ChainLink:
@@ -40,7 +38,7 @@ class ChainLink:
         return self._parts
 
     def read_ahead(self) -> None:
-        """What is wanted of each of many files, while it is still open."""
+        """What is wanted of each of more files than can stay open, while it still is."""
         _ = self.recorder, self.first_ns, [(p.whole_reach, p.last_lives) for p in self.parts]
 
     @cached_property
@@ -94,7 +92,7 @@ class ChainLink:
         if self.mark or other.mark:
             return self.mark == other.mark
         for table in schema.SAMPLE_ROWS, schema.CHUNKS, schema.STATES:
-            key = "WHERE id IN (1, ?)", self.file.moment.last_ids[table.name]
+            key = "WHERE id IN (1, ?)", self.parts[0].last_id(table)
             if self.file.database.rows(table, *key) != other.file.database.rows(table, *key):
                 return False
         return True
@@ -105,7 +103,7 @@ class ChainLink:
             return True
         pairs = zip(earlier.parts, self.parts, strict=True)
         overlap = any(a.sampled and b.sampled and b.sampled[0] < a.sampled[1] for a, b in pairs)
-        was_rotated = earlier.file.ending == _ROTATED or earlier.file.damaged
+        was_rotated = earlier.file.ending == ROTATED or earlier.file.damaged
         return was_rotated and not overlap and self.began_ns is not None
 
     def missing_since(self, earlier: ChainLink) -> str:
@@ -213,7 +211,7 @@ class Chain:
 
     def _goes_on(self) -> bool:
         # --keep may have removed the last file before it was seen to be closed.
-        return self.ending == _ROTATED or (not self.ending and not self.links[-1].file.is_there())
+        return self.ending == ROTATED or (not self.ending and not self.links[-1].file.is_there())
 
     def _next_link(self, open_next: Callable[[str], ChainLink | None]) -> ChainLink | None:
         last = self.links[-1]

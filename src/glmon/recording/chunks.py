@@ -170,18 +170,20 @@ def _table(inflated: bytes, count: int, width: int) -> NDArray[np.uint8]:
 
 
 def _tables(alike: Sequence[tuple[bytes, int]], width: int) -> NDArray[np.uint8]:
-    """What `_table` gives for each, end to end, by finding every byte's place at once."""
-    bodies = np.frombuffer(b"".join([body for body, _ in alike]), np.uint8)
-    sizes, counts = np.array([(len(body), count) for body, count in alike], np.int32).T
-    firsts = (sizes.cumsum(dtype=np.int32) - sizes)[:, None] + np.arange(width, dtype=np.int32)
-    varies = bodies[firsts + 2 * width] != 0
-    planes = firsts[:, :1] + 3 * width + (varies.cumsum(1, np.int32) - 1) * (counts[:, None] - 1)
-    starts = counts.cumsum(dtype=np.int32) - counts
-    after_first = np.arange(counts.sum(), dtype=np.int32) - starts.repeat(counts) - 1
-    places = np.where(varies, planes, firsts + width).repeat(counts, 0)
-    places += varies.repeat(counts, 0) * after_first[:, None]
-    places[starts] = firsts
-    table: NDArray[np.uint8] = bodies.take(places)
+    """What `_table` gives for each, end to end, by placing all of the varying bytes at once."""
+    heads = np.frombuffer(b"".join([body[: 3 * width] for body, _ in alike]), np.uint8)
+    firsts, lasts, varies = heads.reshape(-1, 3, width).swapaxes(0, 1)
+    counts = np.array([count for _, count in alike])
+    starts = counts.cumsum() - counts
+    table = lasts.repeat(counts, 0)
+    table[starts] = firsts
+    planes = np.frombuffer(b"".join([body[3 * width :] for body, _ in alike]), np.uint8)
+    # Each plane goes down one column of its chunk, from the second row.
+    chunk, column = varies.nonzero()
+    lengths = counts[chunk] - 1
+    places = ((starts[chunk] + 1 + lengths - lengths.cumsum()) * width + column).repeat(lengths)
+    places += np.arange(0, len(planes) * width, width)
+    table.reshape(-1)[places] = planes
     return table
 
 

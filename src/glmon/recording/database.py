@@ -34,14 +34,14 @@ class Connections:
     """Keeps only the latest few of many files open. The others open again when they are read."""
 
     def __init__(self) -> None:
-        self._most = system.files_to_spare(_MOST_CONNECTIONS)
+        self.most = system.files_to_spare(_MOST_CONNECTIONS)
         self._open: OrderedDict[Database, None] = OrderedDict()
         self._lock = threading.Lock()
 
     def add(self, database: Database) -> None:
         with self._lock:
             self._open.pop(database, None)
-            for _ in range(len(self._open) + 1 - self._most):
+            for _ in range(len(self._open) + 1 - self.most):
                 oldest, _ = self._open.popitem(last=False)
                 if not oldest.rest():
                     self._open[oldest] = None

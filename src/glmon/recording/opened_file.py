@@ -19,6 +19,8 @@ from glmon.recording.database import Connections, Database
 from glmon.recording.salvage import Salvaged, salvage
 from glmon.recording.tables import DamageError, Row
 
+#: The ending of a file that another follows.
+ROTATED = "rotated"
 #: Salvaging a larger file takes long enough to be announced.
 _QUICKLY_SALVAGED_BYTES = 8 << 20
 _serials = itertools.count()
@@ -45,7 +47,7 @@ class Moment(NamedTuple):
 
     heading: Row
     hosts: Sequence[Row]
-    #: By the name of the table.
+    #: By the name of the table. It may lack some for a file that will grow no more.
     last_ids: dict[str, int]
     #: By host and level.
     outlines: dict[tuple[int, str, int], list[OutlinePlace]]
@@ -183,14 +185,12 @@ class OpenedFile:
 
     def _read_moment(self) -> Moment:
         database = self.database
-        tables = [table.name for table in (*database.format.logs, schema.OUTLINES)]
-        lasts = ", ".join(f"(SELECT coalesce(max(id), 0) FROM {name})" for name in tables)
         with database.transaction() as connection:
             headings = database.rows(schema.RECORDING, "WHERE id = 1")
             hosts = database.rows(schema.HOSTS, "ORDER BY id LIMIT ?", schema.MAX_HOSTS)
             if not (headings and hosts):
                 raise DamageError("it names no host")
-            last_ids = connection.execute(f"SELECT {lasts}").fetchone()
+            last_ids = self._read_last_ids(connection, headings[0])
             places = connection.execute(
                 "SELECT host, shape, width_ns, id, start_ns, end_ns, sealed FROM outlines"
             ).fetchall()
@@ -205,7 +205,19 @@ class OpenedFile:
         for place in places:
             outlines.setdefault(place[:3], []).append(OutlinePlace._make(place[3:]))
         kept = {row.id: row for row in unsealed if headings[0].ending is None}
-        return Moment(headings[0], hosts, dict(zip(tables, last_ids, strict=True)), outlines, kept)
+        return Moment(headings[0], hosts, last_ids, outlines, kept)
+
+    def _read_last_ids(self, connection: sqlite3.Connection, heading: Row) -> dict[str, int]:
+        found, tables = {}, [*self.database.format.logs, schema.OUTLINES]
+        if heading.ending == ROTATED and self._checking is Checking.HEADINGS:
+            # Closing it outlined every row. Its names and states are seldom wanted, since the next
+            # file repeats them.
+            found[schema.SAMPLE_ROWS.name] = heading.outlined_sample
+            found[schema.CHUNKS.name] = heading.outlined_chunk
+            tables = [schema.MARKERS, schema.HOLES]
+        lasts = ", ".join(f"(SELECT max(id) FROM {table.name})" for table in tables)
+        stored = connection.execute(f"SELECT {lasts}").fetchone()
+        return found | {table.name: last or 0 for table, last in zip(tables, stored, strict=True)}
 
 
 def _identify(path: str) -> tuple[files.FileHeader, int]:

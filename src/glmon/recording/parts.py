@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from operator import itemgetter
 
 from glmon.history import levels
 from glmon.history.levels import FOREVER, Level, Shape
@@ -22,9 +23,12 @@ NEVER: Reach = FOREVER, -1
 _NOT_OUTLINED = (levels.EVENTS, levels.BURSTS, schema.LATE_REFINEMENTS)
 #: These are in `chunks` only if the file starts with the history of a live screen.
 _OF_HISTORY = (levels.ROLLUPS[-1], levels.LAUNCHES[-1])
+_OF_LEVEL = "FROM chunks WHERE host = ?1 AND shape = ?2 AND width_ns = ?3"
+# SQLite compiles each query anew for each file. That takes longer than listing so many chunks.
+_FEW_CHUNKS = 256
 # Each comes straight from an index, however large the file.
 _BOUNDS = "SELECT " + ", ".join(
-    f"(SELECT {figure} FROM chunks WHERE host = ?1 AND shape = ?2 AND width_ns = ?3)"
+    f"(SELECT {figure} {_OF_LEVEL})"
     for figure in ("min(end_ns)", "max(end_ns - start_ns)", "max(end_ns)")
 )
 
@@ -37,12 +41,16 @@ class FilePart:
         self._continues = continues
         self._known_bounds: dict[Level, Reach] = {}
         self.file, self.database, self.moment = file, file.database, file.moment
+        self._last_ids = dict(self.moment.last_ids)
         self.host, self.number = host, int(host.id)
         span = host.first_ns, host.last_ns
         self.span: Reach | None = span if None not in span and 0 <= span[0] <= span[1] else None
 
     def last_id(self, table: Table) -> int:
-        return self.moment.last_ids[table.name]
+        if table.name not in self._last_ids:
+            found = self.database.integers(f"SELECT max(id) FROM {table.name}")
+            self._last_ids[table.name] = max(found, default=0)
+        return self._last_ids[table.name]
 
     @property
     def is_all_outlined(self) -> bool:
@@ -60,6 +68,10 @@ class FilePart:
             return NEVER
         return self._outlined(Shape.ROLLUPS if level == levels.SAMPLES else level.shape)
 
+    def chunk_ids(self, level: Level, feeds_ns: int) -> list[int]:
+        """In order, of all at that level which feed one that wide."""
+        return sorted(number for number, _, _, feeds in self._chunks(level) if feeds >= feeds_ns)
+
     @cached_property
     def whole_reach(self) -> Reach:
         """Of every level."""
@@ -72,11 +84,16 @@ class FilePart:
         table, condition = self.database.format.definitions(documents.DEFINITION_TYPES[Life])
         if table is not schema.DEFINITIONS:
             return []
-        return self.database.query(
+        sql = (
             f"SELECT number, max(id) FROM definitions WHERE host = ? AND {condition} AND +id <= ?"
-            " GROUP BY number ORDER BY 2 DESC LIMIT ?",
-            *(self.number, self.last_id(table), MAX_SUBJECTS[Life]),
+            " GROUP BY number"
         )
+        most = MAX_SUBJECTS[Life]
+        key = self.number, self.moment.last_ids.get(table.name, FOREVER), most
+        # SQLite would sort even none in a temporary table, which costs thrice the rest.
+        if len(found := self.database.query(f"{sql} LIMIT ?", *key)) < most:
+            return sorted(found, key=itemgetter(1), reverse=True)
+        return self.database.query(f"{sql} ORDER BY 2 DESC LIMIT ?", *key)
 
     @cached_property
     def sampled(self) -> Reach | None:
@@ -105,10 +122,23 @@ class FilePart:
             found = min(found[0], place.start_ns), max(found[1], place.end_ns)
         return found
 
+    def _chunks(self, level: Level) -> list[tuple[int, ...]]:
+        sql = f"SELECT id, start_ns, end_ns, feeds_ns {_OF_LEVEL} AND +id <= ?4"
+        key = self.number, level.shape.value, level.width_ns, self.last_id(schema.CHUNKS)
+        found = self.database.query(sql, *key)
+        return [a for a in found if type(a[0]) is type(a[1]) is type(a[2]) is type(a[3]) is int]
+
     def _bounds(self, level: Level) -> Reach:
         if level not in self._known_bounds:
-            found = self.database.query(_BOUNDS, self.number, level.shape.value, level.width_ns)
-            first_end, longest, last_end = found[0] if found else (None,) * 3
-            whole = type(first_end) is type(longest) is type(last_end) is int
-            self._known_bounds[level] = (max(first_end - longest, 0), last_end) if whole else NEVER
+            self._known_bounds[level] = self._read_bounds(level)
         return self._known_bounds[level]
+
+    def _read_bounds(self, level: Level) -> Reach:
+        if self.last_id(schema.CHUNKS) <= _FEW_CHUNKS:
+            if not (listed := self._chunks(level)):
+                return NEVER
+            return max(min(each[1] for each in listed), 0), max(each[2] for each in listed)
+        found = self.database.query(_BOUNDS, self.number, level.shape.value, level.width_ns)
+        first_end, longest, last_end = found[0] if found else (None,) * 3
+        whole = type(first_end) is type(longest) is type(last_end) is int
+        return (max(first_end - longest, 0), last_end) if whole else NEVER

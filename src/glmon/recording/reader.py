@@ -81,7 +81,9 @@ class Recording:
         with ExitStack() as undo:
             links = list(self._open_all(names, _checking(names, check, follow), undo))
             self._chains = chains_of(links, self._drop_copy)
-            metrics = max(link.file.moment.last_ids[schema.METRICS.name] for link in links)
+            metrics = max(
+                chain.links[-1].parts[0].last_id(schema.METRICS) for chain in self._chains
+            )
             caches = Caches(metrics, len(links), for_screen=follow)
             self._find_job_lacks()
             self._has_new_damage = False
@@ -239,6 +241,7 @@ class Recording:
     ) -> Iterator[ChainLink]:
         """One bad file is no reason to refuse a whole night."""
         errors = []
+        too_many = self._connections and len(names) > self._connections.most
         for name in names:
             try:
                 link = self._open(name, checking)
@@ -246,6 +249,8 @@ class Recording:
                 errors.append((name, error))
             else:
                 undo.callback(link.file.close)
+                if too_many:
+                    link.read_ahead()
                 yield link
         if len(errors) == len(names):
             raise errors[0][1]
@@ -255,10 +260,7 @@ class Recording:
                 self._leave_out(name, failure)
 
     def _open(self, path: str, checking: Checking) -> ChainLink:
-        link = ChainLink(OpenedFile(path, checking, self._hear_of_damage, self._connections))
-        if not self._is_one_file:
-            link.read_ahead()
-        return link
+        return ChainLink(OpenedFile(path, checking, self._hear_of_damage, self._connections))
 
     def _hear_of_damage(self, message: str) -> None:
         self._has_new_damage = True
@@ -332,11 +334,12 @@ class Recording:
 
 def _checking(names: Sequence[str], check: bool, follow: bool) -> Checking:
     """A screen must not wait for each file of a night to be read through."""
+    if check or (follow and len(names) > 1):
+        return Checking.ALL if check else Checking.HEADINGS
     size = 0
     for name in names:
         with suppress(OSError):
             size += os.path.getsize(name)
-    most_bytes = _ALWAYS_CHECKED_BYTES * min(len(names), _ALWAYS_CHECKED_FILES)
-    if check or (size <= most_bytes and not (follow and len(names) > 1)):
+    if size <= _ALWAYS_CHECKED_BYTES * min(len(names), _ALWAYS_CHECKED_FILES):
         return Checking.ALL
     return Checking.OUTLINES if len(names) == 1 else Checking.HEADINGS

@@ -214,12 +214,12 @@ class StoredRows:
         """Each with the place of its part."""
         for at in self._reaching(level, start_ns, end_ns):
             part = self._parts[at]
-            first_ns, last_ns = NEVER if self._is_alone else part.reach(level)
+            first_ns, last_ns = NEVER if self._is_alone else self._reaches[level][:, at].tolist()
             if start_ns <= first_ns <= last_ns < end_ns:
                 # Or each frame of a wide view would ask every file again.
                 key = part.file.serial, part.number, part.last_id(schema.CHUNKS), level, feeds_ns
                 if (known := self._caches.summaries.get(key)) is None:
-                    ids = np.array(_ids_in(part, level, start_ns, end_ns, feeds_ns), np.int64)
+                    ids = np.array(part.chunk_ids(level, feeds_ns), np.int64)
                     known = self._caches.summaries.put(key, ids.view(_IDS))
                 numbers = known["id"].tolist()
             else:
