@@ -41,6 +41,14 @@ def attach_late(*arguments, attach=Terminal.attach):
 Terminal.attach = attach_late
 sys.exit(main([]))
 """
+# Prints with each frame, as a library's warning might.
+PRINTING = """
+import sys
+from glmon.cli.main import main
+from glmon.tui.frame import StateUpdater
+StateUpdater.after_frame = lambda _: [print("stray", file=f) for f in (sys.stdout, sys.stderr)]
+sys.exit(main(["-i", "200ms"]))
+"""
 
 
 def assert_restored(terminal):
@@ -123,6 +131,14 @@ def test_a_crash_restores_the_terminal_and_fails(tmp_path):
         assert terminal.wait_for_exit() == 1
         assert_restored(terminal)
         assert b"ZeroDivisionError" in terminal.output.rpartition(b"\x1b[?1049l")[2]
+
+
+def test_nothing_is_printed_over_the_screen():
+    with PtySession([sys.executable, "-c", PRINTING]) as terminal:
+        terminal.wait_for(SAMPLED)
+        terminal.send(b"q")
+        assert terminal.wait_for_exit() == 0
+        assert b"stray" not in terminal.output
 
 
 # A terminal that is not the controlling one sends no SIGHUP, as under `sudo su`.

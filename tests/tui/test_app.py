@@ -5,11 +5,13 @@ import threading
 import pytest
 from rich.color import ColorSystem
 
+from glmon.history import History
 from glmon.model.batch import Batch, Marker
 from glmon.model.clock import SECOND
 from glmon.model.errors import GlmonError
 from glmon.tui import app as application
 from glmon.tui.actions.keymap import KEYMAP
+from glmon.tui.frame import StateUpdater
 from glmon.tui.state import inspection
 from tests.support.scenes import EPOCH, sample_batch
 from tests.support.tools import REPOSITORY
@@ -169,6 +171,16 @@ def test_frames_go_to_the_terminal_and_ctrl_l_sends_a_whole_one():
         user.terminal.screen().erase_in_display(2)
         user.press("ctrl+l")
         assert user.terminal.text() == user.app.canvas.text()
+
+
+def test_the_first_metrics_are_not_held_to_the_pace_of_data():
+    history = History("late")
+    updater = StateUpdater(state_for(history))
+    updater.before_frame()
+    history.add(Batch(EPOCH, catalogue=tuple(hosts.vm(5).state().catalogue.values())))
+    assert updater.data_gap_s() == 0
+    updater.before_frame()
+    assert updater.data_gap_s() == 0.5
 
 
 def test_a_replay_follows_a_growing_recording():

@@ -1,6 +1,8 @@
 """Textual's command palette, over the screen's own loop."""
 
+import gc
 import re
+import weakref
 
 import pytest
 
@@ -74,6 +76,14 @@ def test_a_click_chooses_a_command_or_outside_closes_it(vm):
         row = next(y for y, line in enumerate(user.text().split("\n"), 1) if "This help" in line)
         user.send(f"\x1b[<0;60;{row}M\x1b[<0;60;{row}m")
         user.wait_for("Ctrl-L")
+
+
+def test_nothing_keeps_its_app_once_it_has_closed(vm):
+    with running(state_for(vm)) as user:
+        user.press(":")
+        app = weakref.ref(user.app.command_palette.app)
+        user.press("z", "down", "ctrl+c")
+        user.wait_for(lambda: gc.collect() is not None and app() is None)
 
 
 def test_a_failure_in_it_ends_the_application(vm, monkeypatch):

@@ -53,6 +53,12 @@ def test_a_replay_draws_and_takes_keys_and_clicks(folder):
         terminal.wait_for("compute, all time")
         terminal.press("Escape")
         terminal.wait_for("esc clear")
+        terminal.press(":")
+        terminal.wait_for("Search for a command", "This help")
+        terminal.press(*"this help", "Enter")
+        terminal.wait_for("Ctrl-L")
+        terminal.press("q")
+        terminal.wait_for("esc clear")
         terminal.press("q")
         assert terminal.wait_for_exit() == 0
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from glmon.recording.recorder import Recorder
     from glmon.tui.options import ScreenOptions
 
-#: The agent is usually almost ready by then, and the frame after the first waits for Textual.
+#: The agent is usually almost ready by then, and the screen need not flash up empty.
 _FIRST_FRAME_PATIENCE_S = 0.15
 #: Up to this many hosts each get a whole history's memory; more share that much between them.
 _HOSTS_AT_FULL_MEMORY = 2

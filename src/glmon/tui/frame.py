@@ -51,7 +51,7 @@ class StateUpdater:
         self._screen = screen
         self._played_ns: int | None = None
         self._ended_ns: int | None = None
-        self._shown_whole = False
+        self._shown_whole = self._shows_metrics = False
         self._watched: tuple[str, ProcessWatch] | None = None
         self._asked_s = 0.0
         self._pane = (0, 0)
@@ -62,6 +62,9 @@ class StateUpdater:
         viewport.advance(now_ns - (self._played_ns or now_ns))
         self._played_ns = now_ns if viewport.playing else None
         self._show_ended_program()
+        self._shows_metrics = self._shows_metrics or any(
+            timeline.state().catalogue for timeline in self._screen.timelines
+        )
 
     def after_frame(self) -> None:
         """Has processes scanned only while they show, and tells the program its pane's size."""
@@ -88,8 +91,11 @@ class StateUpdater:
     def data_gap_s(self) -> float:
         """Half an interval, so that each sample is drawn as it comes, and output soon after.
 
-        A fleet's samples come at all moments, so it waits for a whole round of them.
+        A fleet's samples come at all moments, so it waits for a whole round of them. The news of
+        which metrics there are does not wait, since the screen is empty without it.
         """
+        if not self._shows_metrics:
+            return 0
         gap_s = min(self._screen.viewport.extent.interval_ns / SECOND, 1)
         return max(gap_s if self._screen.host is None else gap_s / 2, _LEAST_DATA_GAP_S)
 

@@ -13,6 +13,7 @@ at `textual_loading.key_table`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import ClassVar
 
 from rich.console import Console
@@ -76,7 +77,8 @@ def event_of(typed: Typed) -> events.Event | None:
         (message,) = XTermParser().feed(typed.text)
     except (ValueError, ArithmeticError):
         return None
-    return message if isinstance(message, events.Key | events.MouseEvent) else None
+    # Textual caches every parser, with its last event, which would keep a closed app alive.
+    return copy(message) if isinstance(message, events.Key | events.MouseEvent) else None
 
 
 def parsed_key(sent: str) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
+import typing
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -18,8 +19,16 @@ def key_table() -> Mapping[str, str]:
     The table's private module needs only `textual.keys`, but importing any module of the package
     would bring in most of Textual. So the two are run apart from it.
     """
-    with _standing_in("textual.keys", _run_alone("keys")):
-        table = _run_alone("_ansi_sequences").ANSI_SEQUENCES_KEYS
+    try:
+        # It takes only `Final` from typing_extensions, which would cost half a MiB.
+        with (
+            _standing_in("typing_extensions", typing),
+            _standing_in("textual.keys", _run_alone("keys")),
+        ):
+            table = _run_alone("_ansi_sequences").ANSI_SEQUENCES_KEYS
+    except ImportError:
+        # A later Textual may need more.
+        table = importlib.import_module("textual._ansi_sequences").ANSI_SEQUENCES_KEYS
     return {sent: _name_of(keys) for sent, keys in table.items()}
 
 

@@ -1,6 +1,6 @@
 """One module per command, each with `configure(parser)` and `run(arguments) -> exit status`.
 
-Only the chosen one is imported. Each imports numpy and Textual inside `run`, to keep help quick.
+Only the chosen one is imported. Each imports numpy inside `run`, to keep help quick.
 """
 
 #: What plain `glmon` runs.

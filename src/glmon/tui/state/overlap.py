@@ -141,7 +141,8 @@ def _tallies_of_the_untimed(timeline: Timeline, start_ns: int, end_ns: int | Non
         return tallies
     near = timeline.durations(*around)
     sampled = near["operation"][near["weight"] > near["timed"]]
-    all_timed = np.setdiff1d(near["operation"], sampled)
+    # np.setdiff1d would load numpy.ma, which takes over a MiB.
+    all_timed = near["operation"][~np.isin(near["operation"], sampled)]
     return tallies.compress(~np.isin(tallies["operation"], all_timed))
 
 
