@@ -52,21 +52,21 @@ CASES = {
     "tiny": Case(
         "A tiny launch, with a wait every 1,000",
         "storm",
-        4,
+        10,
         {("auto", "untraced"): 1.15, ("all", "nsys"): 1.0},
     ),
     "graphs": Case("A tiny kernel, in graphs of 100", "storm", 1, {}),
     "host-bound": Case(
         "A training step that is bound by the host",
         "training",
-        5,
+        10,
         {("auto", "untraced"): 1.10},
         first_steps=1000,
     ),
     "gpu-bound": Case(
         "A training step that is bound by the GPU",
         "training",
-        1,
+        3,
         {("auto", "untraced"): 1.02},
         first_steps=120,
     ),
@@ -165,10 +165,8 @@ class Bench:
     def warm_up(self, runs, case):
         if steps := CASES[case].first_steps:
             self.ask_each(runs, list(runs), (case, 3))
-            sampled = [key for key in runs if key[0] == "auto"]
-            for key in sampled:
-                runs[key].order(case, steps)
-            self.ask_each(runs, sampled, None)
+            # One at a time: on a shared GPU each would see stalls, and time more for a while.
+            self.ask_each(runs, [key for key in runs if key[0] == "auto"], (case, steps))
 
     def take_turns(self, runs, case):
         """By way, each process's answers."""
@@ -241,7 +239,7 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS, help="besides untraced")
     parser.add_argument("--processes", type=int, default=3, help="for each way")
-    parser.add_argument("--rounds", type=int, help="for each process (default: 1 to 5, by case)")
+    parser.add_argument("--rounds", type=int, help="for each process (default: 1 to 10, by case)")
     parser.add_argument("--keep", type=Path, help="a new folder for the recordings and outputs")
     arguments = parser.parse_args()
     arguments.ways = [way for way in WAYS if way == "untraced" or way in arguments.ways]

@@ -22,6 +22,7 @@ struct Lane {
     uint32_t queue_count, added_since_polling;
     PendingList added;
     void *queue; // The client's; NULL unless there is exactly one.
+    Tally *latest_twin;
     UntimedSequence open;
     Outstanding outstanding;
     TimeAccount account;

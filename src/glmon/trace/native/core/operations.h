@@ -46,6 +46,14 @@ static inline void baseline_learn(Baseline *baseline, double work, double durati
     baseline->usual_rate = baseline->usual_ns / baseline->usual_work;
 }
 
+// The command that came after a twin's, the last time. In a loop it will again.
+typedef struct {
+    const void *kernel_or_label;
+    const Phase *phase;
+    uint64_t context;
+    struct Tally *twin;
+} Sequel;
+
 // One operation on one lane. Its launches in each phase, and of each build, are an operation apart,
 // with the same `name` at the same address.
 typedef struct Tally {
@@ -57,8 +65,9 @@ typedef struct Tally {
     Sampler sampler;
     uint32_t operation, lane;
 
-    struct Tally *sibling;
     struct Tally *first; // Itself, unless it is a twin. Call sites are sampled by that one.
+    Sequel sequel;
+    struct Tally *sibling;
     uint64_t twin_key;
     uint32_t twin_count;
     Kind kind;

@@ -111,6 +111,8 @@ static void settle(Lane *lane, Pending **ended, int count)
             client.release(ended[index]->event);
 
     tracer_lock();
+    if (client.gather) // The program goes on launching meanwhile.
+        ring_expect_events(count);
     for (int index = 0; index < count; index++) {
         Pending *pending = ended[index];
         count_settled(lane, &pending->mark);
@@ -219,7 +221,7 @@ static void poll_marks(Lane *lane, uint32_t patience)
         *link = pending->next;
         ended[count++] = pending;
         advanced = true;
-        if (count == BATCH) {
+        if (count == (client.gather ? MARKS_AT_ONCE : BATCH)) {
             settle(lane, ended, count);
             count = 0;
         }

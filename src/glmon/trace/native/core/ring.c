@@ -409,6 +409,22 @@ void ring_add_pause(RingPause pause)
     RING_STORE(state.view->program.pause_count, ++state.pause_count);
 }
 
+void ring_expect_events(uint32_t count)
+{
+    uint32_t from = state.capacity;
+    bool will_fill = state.event_count <= from && from < state.event_count + count;
+    if (!will_fill || !state.attached || from < MAX_GROWTH || from + MAX_GROWTH > MAX_EVENTS)
+        return;
+    SHIELD_THREAD();
+    Ring *file = state.file;
+    if (!can_spare(MAX_GROWTH * (sizeof(RingEvent) + sizeof(RingBounds)), false))
+        return;
+    tracer_unlock();
+    system_populate(&file->events[from], MAX_GROWTH * sizeof(RingEvent));
+    system_populate(&file->bounds[from], MAX_GROWTH * sizeof(RingBounds));
+    tracer_lock();
+}
+
 bool ring_add_event(const RingEvent *event, RingBounds bounds)
 {
     if (!state.attached && system_now_ns() >= state.attach_due_ns)

@@ -9,6 +9,7 @@
 #include "runs.h"
 #include "watcher.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 
 // A stall in a sequence that took longer than this to enqueue could hide in the time to spare.
@@ -145,6 +146,41 @@ uint32_t tracer_weigh_group(Sampler *sampler, uint32_t count, int64_t cost_ns, i
     return weigh_on_gpu(sampler, count, cost_ns, 0, time_ns, false);
 }
 
+static inline Tally *find_tally(const Command *command, const Lane *lane, const Phase *phase)
+{
+    return command->label
+               ? operations_tally(command->kind, command->label, phase, lane->index)
+               : operations_kernel_tally(command->kernel, lane->device, phase, lane->index);
+}
+
+// A framework empties the caches between two launches, and looking a twin up then misses them five
+// times over. So the next is foreseen, and fetched while the driver deals with this one.
+static Tally *find_twin(const Command *command, Lane *lane, const Phase *phase)
+{
+    Sequel now = {command->label ? command->label : command->kernel, phase, command->context, NULL};
+    Sequel *foreseen = lane->latest_twin ? &lane->latest_twin->sequel : &(Sequel){0};
+    if (foreseen->twin && !memcmp(foreseen, &now, offsetof(Sequel, twin))) {
+        now.twin = foreseen->twin;
+    } else {
+        Tally *first = find_tally(command, lane, phase);
+        if (!first)
+            return NULL;
+        now.twin = operations_twin(first, now.context, ring_event_work(&command->record));
+        *foreseen = now;
+    }
+    prefetch_for_writing(now.twin->sequel.twin, sizeof(Tally));
+    return lane->latest_twin = now.twin;
+}
+
+// For after the driver's call, by when the foreseen twin itself has come.
+static void fetch_rest_of_sequel(const Tally *twin)
+{
+    const Sequel *sequel = &twin->sequel;
+    __builtin_prefetch(sequel->kernel_or_label);
+    prefetch_for_writing(sequel->twin->shared, sizeof(RingTally));
+    prefetch_for_writing(&sequel->twin->first->site_sampler, sizeof(SiteSampler));
+}
+
 // False if it cannot be traced.
 static inline bool identify(Command *command, Lane *lane)
 {
@@ -152,17 +188,15 @@ static inline bool identify(Command *command, Lane *lane)
         return false;
     command->lane = lane;
     const Phase *phase = phases_now();
-    command->tally =
-        command->label ? operations_tally(command->kind, command->label, phase, lane->index)
-                       : operations_kernel_tally(command->kernel, lane->device, phase, lane->index);
+    command->tally = client.has_templates && !sampling_times_all()
+                         ? find_twin(command, lane, phase)
+                         : find_tally(command, lane, phase);
     if (!command->tally) {
         lanes_note_break(lane);
         return false;
     }
-    command->site = calls_begin(command->tally, command->blocking, command->record.enqueued_ns);
-    if (client.has_templates && !sampling_times_all())
-        command->tally =
-            operations_twin(command->tally, command->context, ring_event_work(&command->record));
+    command->site =
+        calls_begin(command->tally->first, command->blocking, command->record.enqueued_ns);
     calls_latest.blocked += command->blocking;
     lane->callers++;
     return true;
@@ -240,6 +274,8 @@ static void count(Command *command, void *programs_event)
     watcher_start();
     if (!command->label && !command->record.weight && !programs_event && command->queue)
         allow_repeats(command);
+    if (client.has_templates && command->tally->sequel.twin)
+        fetch_rest_of_sequel(command->tally);
 }
 
 void tracer_end_command(Command *command, bool taken, void *programs_event)
@@ -267,12 +303,9 @@ void tracer_end_command(Command *command, bool taken, void *programs_event)
         pending_poll(lane, false);
 }
 
-bool tracer_begin_repeat(Command *command)
+static inline __attribute__((always_inline)) bool begin_repeat(Command *command)
 {
-    if (!atomic_load_explicit(&untimed_repeats.any, memory_order_relaxed))
-        return false;
     const Repeat *repeat = repeat_for(command->kernel);
-    tracer_lock();
     Tally *tally = repeat->tally;
     Lane *lane = repeat->lane;
     bool is_repeat = repeat->era == untimed_repeats.era && repeat->kernel == command->kernel &&
@@ -291,6 +324,20 @@ bool tracer_begin_repeat(Command *command)
         command->work = repeat->work;
         command->usual_ns = repeat->usual_ns;
     }
+    return is_repeat;
+}
+
+bool tracer_begin_repeat_with_lock(Command *command)
+{
+    return begin_repeat(command);
+}
+
+bool tracer_begin_repeat(Command *command)
+{
+    if (!atomic_load_explicit(&untimed_repeats.any, memory_order_relaxed))
+        return false;
+    tracer_lock();
+    bool is_repeat = begin_repeat(command);
     tracer_unlock();
     return is_repeat;
 }

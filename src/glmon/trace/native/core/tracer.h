@@ -48,11 +48,18 @@ static inline uint64_t size_class(double work)
     return 64 - __builtin_clzll((uint64_t)MIN(work, 0x1p62) | 1);
 }
 
-// For the next of a pool's spares, which the watcher's CPU had last. It may be NULL.
+// For what the watcher's CPU had last, or the program has since pushed out. It may be NULL.
 static inline void prefetch_for_writing(const void *start, size_t size)
 {
-    for (size_t at = 0; start && at < size; at += 64)
-        __builtin_prefetch((const char *)start + at, 1);
+    for (uintptr_t line = (uintptr_t)start & -64; start && line < (uintptr_t)start + size;
+         line += 64) {
+#ifdef __x86_64__
+        // Compilers give a prefetch for reading here. A CPU that lacks this one passes over it.
+        __asm__("prefetchw (%0)" : : "r"(line));
+#else
+        __builtin_prefetch((const void *)line, 1);
+#endif
+    }
 }
 
 // "The lock" guards all of the core's state, and the client's. It is never held across a call into
@@ -87,6 +94,9 @@ static inline void tracer_unlock(void)
 typedef enum { WAITING, SUBMITTED, RUNNING, ENDED, FAILED, UNSTAMPED } Progress;
 
 enum { FEW_MARKS = 64 };
+// For the work on a batch of times, beside a thread that launches. That thread waits out each hold
+// of the lock, and misses its cache after it. This many make the least of the two together.
+enum { MARKS_AT_ONCE = 8 };
 
 // What the core asks of its client. Only those for probes and looks are called with the lock.
 typedef struct {
@@ -96,7 +106,8 @@ typedef struct {
     // Optional. The Python packages whose lines are never the user's, and then NULL. One that
     // starts with a slash is part of a path.
     const char *const *bindings;
-    // Whether its kernels are templates: each has a long name, and is launched at many sizes.
+    // Whether its kernels are templates: each has a long name, and is launched at many sizes. The
+    // address of such a kernel must never come to mean another.
     bool has_templates;
     // Whether its stamps are on the host's clock. `queued` is then the time by which the driver had
     // the command at the latest, which tells a slow call from a stall.
@@ -218,6 +229,8 @@ void tracer_forget_kernel(void *kernel);
 // `lane` may be NULL. `wait_list` holds the program's events that the command is to wait for.
 void tracer_begin_command(Command *command, Lane *lane, uint32_t wait_count,
                           void *const *wait_list);
+// As tracer_begin_repeat, below.
+bool tracer_begin_repeat_with_lock(Command *command);
 // For commands that are enqueued by one call, and so are all timed or none. The first makes a
 // sampler for the client to free, or NULL. The second says how many such calls this one stands for,
 // or 0, which the third takes in place of tracer_begin_command.

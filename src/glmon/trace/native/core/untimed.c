@@ -34,6 +34,8 @@ static Share *take_from_pool(void)
                    ? &pool[pool_used++]
                    : NULL;
     spare = share->next;
+    if (client.has_templates) // Nearly every launch then takes one.
+        prefetch_for_writing(spare, sizeof *spare);
     return share;
 }
 

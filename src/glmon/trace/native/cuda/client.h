@@ -112,7 +112,7 @@ Work work_of_copy(Direction direction, const void *to, const void *from, uint64_
 Work work_of_sides(const CopySide *to, const CopySide *from, uint64_t bytes);
 Work work_of_set(uint64_t bytes);
 // Fills in what the command is, and adds it to the stream's history. Needs the lock. Returns
-// whether it is a kernel in the same context as last time.
+// whether launches are sampled, and it is a kernel in the same context as last time.
 bool work_describe(const Work *work, Stream *stream, Command *command);
 
 // timings.c: the commands whose records are awaited. These are the core's events.
@@ -129,9 +129,14 @@ void timings_link(Timing *timing, Timing *next);
 Timing *timings_next(const Timing *timing);
 uint32_t timings_awaited(void);
 uint64_t timings_single_commands_ever(void);
+bool timings_have_call_under_way(void);
+// So that a batch of records waits for the cache once, and not for each.
+void timings_prefetch(const void *record);
 // A record with its times on the host's clock. Unless `seen_ns` is 0, it is taken only if it lies
 // between its call and that time. Returns whether it is done with.
 bool timings_take(const void *record, int64_t start_ns, int64_t end_ns, int64_t seen_ns);
+// The time, for a flush or a new buffer that the returns of calls will be compared with.
+int64_t timings_begin_era(void);
 void timings_begin_flush(void);
 // Every record of a call that had returned by `collected_ns` has been taken, and at `flushed_ns`
 // so had each that had ended.
@@ -139,6 +144,8 @@ void timings_end_flush(int64_t flushed_ns, int64_t collected_ns);
 // No more records will come.
 void timings_give_up(void);
 // The call has returned, so its records are in some buffer, if they ever will be. It needs no lock.
+// The time is only to be had from the first.
+int64_t timings_time_of_return(void);
 void timings_note_returned(Timing *timing, int64_t time_ns);
 // These two must be called without it.
 Progress timings_poll(void *timing, RingEvent *record, int64_t *queued);

@@ -39,17 +39,12 @@ static bool begin(Call *call, Work *work, void *function, bool may_overlap)
     streams_note_command(call->stream = stream, command->record.enqueued_ns);
     if (may_overlap)
         lanes_note_overlap(stream->lane);
-    bool may_repeat = work_describe(work, stream, command) && !sampling_times_all();
-    if (!may_repeat)
+    call->is_repeat =
+        work_describe(work, stream, command) && tracer_begin_repeat_with_lock(command);
+    if (!call->is_repeat)
         begin_long_way(call, work);
     tracer_unlock();
 
-    call->is_repeat = may_repeat && tracer_begin_repeat(command);
-    if (may_repeat && !call->is_repeat) {
-        tracer_lock();
-        begin_long_way(call, work);
-        tracer_unlock();
-    }
     if (call->sorts)
         records_want(call->sorts);
     else
@@ -67,7 +62,7 @@ static void end(Call *call, bool succeeded)
     if (call->sorts)
         records_unwant(call->sorts, command->record.weight == 1);
     if (call->timings && succeeded)
-        timings_note_returned(command->event = call->timings, system_now_ns());
+        timings_note_returned(command->event = call->timings, timings_time_of_return());
     else if (call->timings)
         timings_release(call->timings);
     if (succeeded && command->blocking) {

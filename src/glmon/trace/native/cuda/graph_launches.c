@@ -158,7 +158,7 @@ static void after_graph_launch(Call *call, bool succeeded)
     tracer_unlock();
     if (succeeded)
         walk(&executable->graph, enqueue_node,
-             &(Walk){.call = call, .returned_ns = system_now_ns()});
+             &(Walk){.call = call, .returned_ns = timings_time_of_return()});
     tracer_lock();
     for (Timing *left; (left = call->timings); timings_discard(left))
         call->timings = timings_next(left);

@@ -16,8 +16,6 @@
 // The top bit of a record's kind, until it is complete.
 #define INCOMPLETE UINT32_C(0x80000000)
 enum { BUFFER_BYTES = 128 << 10, MAX_SPARE_BUFFERS = 16, RECORD_ALIGNMENT = 8 };
-// Each taking of the lock costs a launching thread a miss of its cache.
-enum { RECORDS_AT_ONCE = 64 };
 
 typedef struct Buffer {
     struct Buffer *next;
@@ -83,8 +81,11 @@ static uint32_t count_wanters(uint32_t sorts, int change)
     return has_stopped ? 0 : wanted;
 }
 
+// Under `all` the first want of a sort stands for good, which spares each launch two locks.
 void records_want(uint32_t sorts)
 {
+    if (sampling_times_all() && !(sorts & ~sorts_on))
+        return;
     acquire(&switching);
     uint32_t lacking = count_wanters(sorts, 1) & ~sorts_on;
     if (lacking)
@@ -94,6 +95,8 @@ void records_want(uint32_t sorts)
 
 void records_unwant(uint32_t sorts, bool is_wanted_again_soon)
 {
+    if (sampling_times_all())
+        return;
     acquire(&switching);
     uint32_t wanted = count_wanters(sorts, -1);
     if (!is_wanted_again_soon)
@@ -113,8 +116,8 @@ void records_spare(void)
 // Old versions of CUPTI crash if they are given none.
 static void give_buffer(uint8_t **bytes, size_t *size, size_t *most_records)
 {
-    int64_t time_ns = system_now_ns();
     tracer_lock();
+    int64_t time_ns = timings_begin_era();
     Buffer *buffer = spare;
     if (buffer) {
         spare = buffer->next;
@@ -206,7 +209,7 @@ static void receive_buffer(void *context, uint32_t stream, uint8_t *bytes, size_
     if (!buffer)
         return;
     int64_t seen_ns = system_now_ns();
-    size_t places[RECORDS_AT_ONCE], count = 0;
+    size_t places[MARKS_AT_ONCE], count = 0;
     void *record = NULL;
     for (bool has_more = true; has_more;) {
         has_more = !nvidia.cuptiActivityGetNextRecord(bytes, filled, &record);
@@ -217,6 +220,8 @@ static void receive_buffer(void *context, uint32_t stream, uint8_t *bytes, size_
         if (has_more && count < COUNT(places))
             continue;
         tracer_lock();
+        for (size_t index = 0; index < count; index++)
+            timings_prefetch(&bytes[places[index]]);
         for (size_t index = 0; index < count; index++)
             take(buffer, places[index], seen_ns, true);
         tracer_unlock();
@@ -265,8 +270,8 @@ static void follow_clock(void)
 static void flush(void)
 {
     follow_clock();
-    int64_t time_ns = system_now_ns(), collected_ns = time_ns;
     tracer_lock();
+    int64_t time_ns = timings_begin_era(), collected_ns = time_ns;
     timings_begin_flush();
     tracer_unlock();
     nvidia.cuptiActivityFlushAll(0);
@@ -343,9 +348,12 @@ bool records_start(void)
 static void outlast_timed_calls(void)
 {
     for (int64_t until_ns = system_now_ns() + SECOND / 4; system_now_ns() < until_ns;) {
-        bool is_any = false;
+        tracer_lock();
+        bool is_any = timings_have_call_under_way();
+        tracer_unlock();
+        // A graph's launch that is to be thrown away has no timings.
         acquire(&switching);
-        for (size_t index = 0; index < COUNT(kinds); index++)
+        for (size_t index = 0; index < COUNT(kinds) && !sampling_times_all(); index++)
             is_any |= wanters[index] != 0;
         release(&switching);
         if (!is_any)

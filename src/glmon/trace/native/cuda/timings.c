@@ -4,7 +4,7 @@
 #define PROMPT_START_NS (100 * MICROSECOND)
 // CUPTI fits the device's clock to the host's, to well within this.
 #define CLOCK_TOLERANCE_NS MILLISECOND
-enum { MAX_TIMINGS = (1 << 17) + 4096, BUCKETS = 1 << 14 };
+enum { MAX_TIMINGS = (1 << 17) + 4096, BUCKETS = 1 << 14, BUCKETS_AHEAD = 8 };
 
 struct Timing {
     // In its bucket. The first's `previous` is the last.
@@ -14,8 +14,9 @@ struct Timing {
     uint32_t weight;
     Stream *stream;
     struct Dependency dependency;
-    int64_t enqueued_ns, returned_ns;
-    int64_t start_ns, end_ns; // 0 until its record has come.
+    int64_t enqueued_ns;
+    _Atomic int64_t returned_ns; // 0 until then.
+    int64_t start_ns, end_ns;    // 0 until its record has come.
     // It has its record, and is no longer listed, so the lock is not needed to read or release it.
     atomic_bool is_whole;
     bool is_node, is_listed, blocks;
@@ -31,6 +32,7 @@ static _Alignas(64) struct {
 static uint32_t pool_used, awaited_count;
 static uint64_t single_commands_ever;
 static int64_t flushed_at_ns, collected_to_ns;
+static _Atomic int64_t era_ns = 1;
 static bool has_given_up;
 
 // `detail` tells the nodes of one graph launch apart, and is 0 for a call of one command.
@@ -77,17 +79,23 @@ Timing *timings_add(const Work *work, bool is_node, uint32_t correlation, Stream
     else
         return NULL;
     prefetch_for_writing(spare, sizeof *spare);
+    prefetch_for_writing(&buckets[(correlation + BUCKETS_AHEAD) % BUCKETS], 1);
     uint64_t detail = !is_node       ? 0
                       : work->kernel ? kernel_detail(work->kernel->name_digest, work->shape.grid)
                                      : work->sort;
-    *timing = (Timing){.key = key_of(correlation, detail),
-                       .bytes = work->bytes,
-                       .weight = weight,
-                       .stream = stream,
-                       .dependency = stream->dependency,
-                       .enqueued_ns = enqueued_ns,
-                       .is_node = is_node,
-                       .blocks = work->blocks};
+    // Field by field, as in tracer_describe_command.
+    timing->next = timing->next_of_call = NULL;
+    timing->key = key_of(correlation, detail);
+    timing->bytes = work->bytes;
+    timing->weight = weight;
+    timing->stream = stream;
+    timing->dependency = stream->dependency;
+    timing->enqueued_ns = enqueued_ns;
+    timings_note_returned(timing, 0);
+    timing->start_ns = timing->end_ns = 0;
+    atomic_store_explicit(&timing->is_whole, false, memory_order_relaxed);
+    timing->is_node = is_node;
+    timing->blocks = work->blocks;
     list(timing);
     awaited_count++;
     single_commands_ever += !is_node;
@@ -112,9 +120,30 @@ Timing *timings_next(const Timing *timing)
     return timing->next_of_call;
 }
 
+int64_t timings_begin_era(void)
+{
+    return era_ns = system_now_ns();
+}
+
+// With no untimed commands, no stall is to be told from a slow call. All that matters then is which
+// flushes and buffers came before, and the clock would be 1% of a launch.
+int64_t timings_time_of_return(void)
+{
+    return sampling_times_all() ? era_ns : system_now_ns();
+}
+
 void timings_note_returned(Timing *timing, int64_t time_ns)
 {
-    timing->returned_ns = time_ns;
+    atomic_store_explicit(&timing->returned_ns, time_ns, memory_order_relaxed);
+}
+
+bool timings_have_call_under_way(void)
+{
+    for (size_t index = 0; index < BUCKETS; index++)
+        for (const Timing *timing = buckets[index]; timing; timing = timing->next)
+            if (!timing->returned_ns)
+                return true;
+    return false;
 }
 
 uint32_t timings_awaited(void)
@@ -135,6 +164,13 @@ static Timing *find(uint32_t correlation, uint64_t detail, uint64_t bytes)
     while (timing && (timing->key != key || (bytes && timing->bytes != bytes)))
         timing = timing->next;
     return timing;
+}
+
+void timings_prefetch(const void *record)
+{
+    const KernelRecord *kernel = record;
+    if (kernel->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+        prefetch_for_writing(buckets[kernel->correlation % BUCKETS], sizeof(Timing));
 }
 
 static Timing *find_kernel(const KernelRecord *record)

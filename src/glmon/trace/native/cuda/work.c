@@ -92,6 +92,8 @@ bool work_describe(const Work *work, Stream *stream, Command *command)
     command->record.bytes = work->bytes;
     if (work->sort == OF_KERNELS)
         describe_shape(&work->shape, &command->record);
+    if (sampling_times_all())
+        return false;
 
     uint64_t size = size_class(ring_event_work(&command->record));
     uint64_t what = kernel ? kernel->name_digest : hash_address(work->label);
