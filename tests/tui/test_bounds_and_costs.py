@@ -154,6 +154,10 @@ def test_an_empty_plot_says_why(vm):
         assert "No kernel's share of the compute limit is known" in plot(run.history())
 
 
+def test_with_no_kernel_the_plot_says_so_without_any_analysis(vm):
+    assert "No kernel ran in this time." in View(vm, analyse=False).press("b").text
+
+
 @pytest.mark.parametrize("keys", [("b", "down"), ("f",), ("down", "enter")])
 def test_the_pages_of_costs_draw_at_any_size(view, keys):
     view.press(*keys)

@@ -58,6 +58,10 @@ class BoundsPlot(Page):
     def content(self, width: int, height: int) -> PageContent:
         inspection, timeline = self.screen.inspection, self.screen.timeline
         ranking = inspection.ranking(timeline)
+        if ranking and not ranking.stats:
+            # Analysing would say the same, for 2 MiB.
+            why = "No kernel ran in this time."
+            return PageContent(f"{_TITLE}, {ranking.stretch.name}", paragraph(why, width), [CLOSE])
         breakdown = inspection.costs(timeline, ranking.stretch) if ranking else None
         if ranking is None or breakdown is None:
             return PageContent(_TITLE, WAITING, [CLOSE])
