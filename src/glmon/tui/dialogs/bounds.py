@@ -11,7 +11,6 @@ from glmon.report import columns as shared
 from glmon.report.answer import why_no_points
 from glmon.report.breakdown import Breakdown, CostRow, PlotScale, Point
 from glmon.tui.dialogs.costs import cost_table, verdict_lines
-from glmon.tui.dialogs.detail import KernelDetail
 from glmon.tui.dialogs.dialog import CLOSE, WAITING, Page, PageContent, paragraph
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.scatter import AXIS_ROWS, SCALE_WIDTH, Dot, Scatter
@@ -50,6 +49,8 @@ class BoundsPlot(Page):
             at = plotted.index(table.chosen) + _STEPS[key] if table.chosen in plotted else 0
             table.chosen = plotted[at % len(plotted)]
         elif key == "enter" and plotted:
+            from glmon.tui.dialogs.detail import KernelDetail
+
             table.chosen = table.chosen if table.chosen in plotted else plotted[0]
             self.screen.dialog = KernelDetail(self.screen)
         else:
@@ -59,7 +60,7 @@ class BoundsPlot(Page):
         inspection, timeline = self.screen.inspection, self.screen.timeline
         ranking = inspection.ranking(timeline)
         if ranking and not ranking.stats:
-            # Analysing would say the same, for 2 MiB.
+            # Analysis would say the same, once it had loaded.
             why = "No kernel ran in this time."
             return PageContent(f"{_TITLE}, {ranking.stretch.name}", paragraph(why, width), [CLOSE])
         breakdown = inspection.costs(timeline, ranking.stretch) if ranking else None
