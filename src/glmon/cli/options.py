@@ -11,7 +11,6 @@ from glmon.hosts.ssh.destinations import check_destination, parse_hosts
 from glmon.launch.environment import users_environment
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.errors import GlmonError
-from glmon.model.quantities import parse_duration
 from glmon.tui.options import GlyphSet, ScreenOptions
 
 if TYPE_CHECKING:
@@ -145,8 +144,21 @@ def above_zero(parse: Callable[[str], int]) -> Callable[[str], int]:
     return argument_type(checked)
 
 
+def duration(text: str) -> int:
+    # It brings in dataclasses, for which help and the agent's start would otherwise wait.
+    from glmon.model.quantities import parse_duration
+
+    return parse_duration(text)
+
+
+def size(text: str) -> int:
+    from glmon.model.quantities import parse_size
+
+    return parse_size(text)
+
+
 def interval(text: str) -> int:
-    nanoseconds = argument_type(parse_duration)(text)
+    nanoseconds = argument_type(duration)(text)
     if not LEAST_INTERVAL_NS <= nanoseconds <= LONGEST_INTERVAL_NS:
         raise argparse.ArgumentTypeError(f"{text!r} is not between 50ms and 1h")
     return nanoseconds

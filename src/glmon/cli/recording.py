@@ -12,7 +12,6 @@ from glmon.cli import options, system
 from glmon.console.messages import say
 from glmon.model.clock import SECOND
 from glmon.model.errors import UsageError
-from glmon.model.quantities import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from glmon.cli.ranges import Limits
@@ -50,19 +49,19 @@ def add_record_options(
     group.add_argument("--force", action="store_true", help="replace FILE if it is a recording")
     group.add_argument(
         "--max-size",
-        type=options.above_zero(parse_size),
+        type=options.above_zero(options.size),
         metavar="SIZE",
         help="past this size (500MB, 2GiB) raw events stop; samples and summaries go on",
     )
     group.add_argument(
         "--rotate-size",
-        type=options.above_zero(parse_size),
+        type=options.above_zero(options.size),
         metavar="SIZE",
         help="start a new file at this size; files are numbered, as in run.0001.glmon",
     )
     group.add_argument(
         "--rotate-every",
-        type=options.above_zero(parse_duration),
+        type=options.above_zero(options.duration),
         metavar="TIME",
         help="start a new file this often",
     )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 GlyphSet = Literal["braille", "block", "ascii"]
 
@@ -24,8 +23,7 @@ PANELS = (
 PANEL_KEYS = dict(zip(PANELS, "1234567890U", strict=True))
 
 
-@dataclass(frozen=True)
-class ScreenOptions:
+class ScreenOptions(NamedTuple):
     #: A theme's name or a path to its file. None suits the terminal.
     theme: str | None = None
     #: None is braille. `terminal.abilities` says what suits the terminal.
