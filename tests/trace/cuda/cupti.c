@@ -52,6 +52,7 @@ static Buffer *buffers;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static size_t dropped;
+static bool are_buffers_zeroed;
 // Where the device puts stamps. A graph's node goes on using its slot, whoever has it now.
 static Entry *slots[1 + 25000];
 
@@ -120,6 +121,10 @@ static Buffer *buffer_with_room(size_t size)
         request(&fresh.bytes, &fresh.size, &fresh.most_records);
     if (!fresh.bytes || fresh.size < size)
         return NULL;
+    if (!are_buffers_zeroed)
+        memset(fresh.bytes, 0, fresh.size);
+    if (*fresh.bytes || memcmp(fresh.bytes, fresh.bytes + 1, fresh.size - 1))
+        abort();
     fresh.entries = malloc(fresh.size / sizeof(CUpti_ActivityMemset4) * sizeof(Entry));
     return *link = memcpy(malloc(sizeof fresh), &fresh, sizeof fresh);
 }
@@ -459,8 +464,13 @@ EXPORTED CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequest
 EXPORTED CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size,
                                                void *value)
 {
-    (void)attribute;
-    return size && value ? attach() : CUPTI_ERROR_INVALID_PARAMETER;
+    if (!size || !value)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    pthread_mutex_lock(&lock);
+    if (attribute == CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER)
+        are_buffers_zeroed = *(uint8_t *)value;
+    pthread_mutex_unlock(&lock);
+    return attach();
 }
 
 static CUptiResult switch_kind(CUpti_ActivityKind kind, bool is_on)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #ifdef BY_PATH
 #define FUNCTION(name)                                                                             \
@@ -23,7 +24,8 @@ static atomic_int requested, callbacks;
 
 static void request(uint8_t **buffer, size_t *size, size_t *most_records)
 {
-    *buffer = buffers[requested++ % BUFFERS];
+    // It leaves the clearing to CUPTI.
+    *buffer = memset(buffers[requested++ % BUFFERS], 0xFF, BUFFER_BYTES);
     *size = BUFFER_BYTES;
     *most_records = 0;
 }

@@ -103,3 +103,18 @@ SCENARIO(phases)
     CHECK(cuGraphLaunch(graph, stream));
     CHECK(cuStreamSynchronize(stream));
 }
+
+// Each change comes where the same six launches have always been followed by another like them.
+SCENARIO(changing_course)
+{
+    CUfunction spin = kernel("spin"), rebuilt;
+    CUmodule other;
+    CHECK(cuModuleLoadData(&other, "77") ?: cuModuleGetFunction(&rebuilt, other, "spin"));
+    launch(stream, spin, 2000, 10);
+    nvtxRangePushA("late");
+    launch(stream, spin, 2000, 11);
+    launch(stream, rebuilt, 2000, 12);
+    launch(stream, kernel("last"), 2000, 1);
+    nvtxRangePop();
+    CHECK(cuStreamSynchronize(stream));
+}

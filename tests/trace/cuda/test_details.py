@@ -163,3 +163,19 @@ def test_the_main_threads_frames_are_not_read_while_it_runs_part_of_the_pass(cud
     sites = {seen.operations[count.operation]: str(site) for site, count in seen.counted(Site)}
     assert sites["gemm"] == "train.py:4 in step"
     assert "train.py" not in sites["pt_autograd_0"]
+
+
+def test_a_loop_that_changes_its_course_is_not_taken_to_go_on(cuda):
+    seen = cuda.run("changing_course", timing="auto")
+    counted = {
+        (name, variant.build.registers, *variant.phases): launches
+        for (name, variant), launches in seen.variant_launches.items()
+        if seen.kinds[name] is Kind.KERNEL
+    }
+    usual = next(registers for name, registers, *_ in counted if name == "last")
+    assert counted == {
+        ("spin", usual): 10,
+        ("spin", usual, "late"): 11,
+        ("spin", 77, "late"): 12,
+        ("last", usual, "late"): 1,
+    }

@@ -15,11 +15,11 @@ def profilers(cuda):
     return {how: cuda.build_profiler(f"libprofiler-{how[:2]}.so", how) for how in bindings}
 
 
-def run_both_ways(cuda, scenario, variables):
+def run_both_ways(cuda, scenario, variables, **options):
     environ = environment_with(cuda.variables | variables)
     untraced = subprocess.check_output(cuda.command(scenario), env=environ, text=True)
     assert untraced.count("record: during 2000\n") == 6
-    seen = cuda.run(scenario, variables | {"FAKE_CUDA_TRUTH": None})
+    seen = cuda.run(scenario, variables | {"FAKE_CUDA_TRUTH": None}, **options)
     assert (seen.stdout, seen.stderr) == (untraced, "")
     return seen
 
@@ -45,6 +45,12 @@ def test_one_that_starts_later_takes_over(cuda, profilers, binding, when, variab
     variables = variables | {"PROFILERS_CUPTI": cuda.cupti}
     seen = run_both_ways(cuda, f"profile {profilers[binding]} {when}", variables)
     assert_stepped_aside(seen, f"the profiler in libprofiler-{binding[:2]}.so")
+
+
+def test_no_sampled_call_of_another_thread_leaves_it_a_record(cuda, profilers):
+    variables = {"PROFILERS_ACTIVITY_FIRST": 1, "FAKE_CUPTI_DELAY_US": 5000}
+    seen = run_both_ways(cuda, f"profile {profilers['now']} loaded 1", variables, timing="auto")
+    assert_stepped_aside(seen, "the profiler in libprofiler-no.so")
 
 
 def test_no_stream_is_asked_after_once_its_end_would_go_unseen(cuda, profilers):

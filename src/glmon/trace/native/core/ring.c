@@ -411,7 +411,11 @@ void ring_add_pause(RingPause pause)
 
 void ring_expect_events(uint32_t count)
 {
-    uint32_t from = state.capacity;
+    uint32_t from = state.capacity, ahead = state.position + count;
+    if (state.attached && ahead + count <= from) { // For the batch after these.
+        prefetch_for_writing(&state.file->events[ahead], count * sizeof(RingEvent));
+        prefetch_for_writing(&state.file->bounds[ahead], count * sizeof(RingBounds));
+    }
     bool will_fill = state.event_count <= from && from < state.event_count + count;
     if (!will_fill || !state.attached || from < MAX_GROWTH || from + MAX_GROWTH > MAX_EVENTS)
         return;

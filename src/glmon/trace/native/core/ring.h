@@ -277,7 +277,7 @@ RingTally *ring_add_counter(uint32_t number, const RingCounter *fields, const ch
 RingProgram *ring_program(void);
 
 void ring_add_pause(RingPause pause);
-// Does the slow part of the growth that so many events would cause, and lets go of the lock for it.
+// Makes adding so many events quick. It lets go of the lock for the slow part of any growth.
 void ring_expect_events(uint32_t count);
 // False if it was dropped.
 bool ring_add_event(const RingEvent *event, RingBounds bounds);

@@ -96,7 +96,7 @@ typedef enum { WAITING, SUBMITTED, RUNNING, ENDED, FAILED, UNSTAMPED } Progress;
 enum { FEW_MARKS = 64 };
 // For the work on a batch of times, beside a thread that launches. That thread waits out each hold
 // of the lock, and misses its cache after it. This many make the least of the two together.
-enum { MARKS_AT_ONCE = 8 };
+enum { MARKS_AT_ONCE = 16 };
 
 // What the core asks of its client. Only those for probes and looks are called with the lock.
 typedef struct {

@@ -43,6 +43,7 @@ static void attach(void)
         return;
     }
     callbacks_stop();
+    records_stop();
     nvidia.cuptiUnsubscribe(subscriber);
     libraries_note_unusable(fault);
 }

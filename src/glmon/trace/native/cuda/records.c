@@ -335,12 +335,22 @@ static size_t measure(uint32_t kind)
     return size % RECORD_ALIGNMENT || size < sizeof(TransferRecord) ? 0 : size;
 }
 
+// Otherwise CUPTI clears each buffer again, on a thread that launches.
+static void promise_zeroed_buffers(uint8_t are_zeroed)
+{
+    nvidia.cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER,
+                                     &(size_t){sizeof are_zeroed}, &are_zeroed);
+}
+
 bool records_start(void)
 {
     for (size_t index = 0; index < COUNT(kinds); index++)
         kinds[index].record_size = measure(kinds[index].kind);
     follow_clock();
-    return nvidia.cuptiActivityRegisterCallbacks(give_buffer, receive_buffer) == CUPTI_SUCCESS;
+    if (nvidia.cuptiActivityRegisterCallbacks(give_buffer, receive_buffer) != CUPTI_SUCCESS)
+        return false;
+    promise_zeroed_buffers(true);
+    return true;
 }
 
 // A timed call that another thread is in may yet get a record, which would go to the next user of
@@ -371,6 +381,7 @@ void records_stop(void)
     release(&switching);
     outlast_timed_calls();
     nvidia.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    promise_zeroed_buffers(false);
     release(&flushing);
     tracer_lock();
     timings_give_up();
