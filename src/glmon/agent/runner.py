@@ -6,12 +6,13 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 from glmon.agent.workers import PacingClock
 from glmon.model.batch import Settings
 from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.frozen import frozen
 from glmon.model.metrics import ALWAYS_LISTED, Burst, Metric, Process, Reason, Unavailable, Unit
 from glmon.model.text import printable
 from glmon.providers.base import Provider, Readings
@@ -41,7 +42,7 @@ _STRIKES_TO_BE_SLOW, _MOST_STRIKES = 3, 5
 _MOST_LAG_SHARE = 0.45
 
 
-@dataclass(frozen=True)
+@frozen
 class ProviderReport:
     """All that one run of a provider gave. It is replaced whole, so threads can share it."""
 

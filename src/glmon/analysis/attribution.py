@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from glmon.analysis.ledger import Ledger
 from glmon.analysis.occupancy import Occupancy
 from glmon.analysis.scope import Scope
 from glmon.model.events import Operation
+from glmon.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Attribution:
     #: Of the devices on which something ran.
     ledgers: Sequence[Ledger]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, median
 from typing import Literal, NamedTuple
@@ -28,6 +27,7 @@ from glmon.analysis.change import (
 from glmon.analysis.cost_change import CostChange, cost_change
 from glmon.analysis.profile import Contention, Key, OperationProfile, Profile
 from glmon.model.events import Kind
+from glmon.model.frozen import frozen
 from glmon.model.labels import Labels
 from glmon.model.metrics import Unit
 from glmon.model.quantities import listed
@@ -52,7 +52,7 @@ class Times(NamedTuple):
         return worst_slowdown(self.a, self.b) if self.a and self.b else None
 
 
-@dataclass(frozen=True)
+@frozen
 class OperationChange:
     name: str
     kind: Kind
@@ -97,7 +97,7 @@ class OperationChange:
         return "too noisy" if hidden > _TOO_NOISY else "no change"
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     a: Sequence[Profile]
     b: Sequence[Profile]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from glmon.analysis.change import Change, estimated_change, pooled
 from glmon.analysis.costs import Bound, Estimate
 from glmon.analysis.profile import LaunchCost
+from glmon.model.frozen import frozen
 
 
 class Estimates(NamedTuple):
@@ -20,7 +20,7 @@ class Estimates(NamedTuple):
         return estimated_change([self.a], [self.b])
 
 
-@dataclass(frozen=True)
+@frozen
 class CostChange:
     #: For one launch.
     energy_j: Estimates

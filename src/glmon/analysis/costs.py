@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from glmon.analysis.hardware import Hardware
 from glmon.model.events import Operation
+from glmon.model.frozen import frozen
 
 IDLE = "(idle)"
 REST = "(not told apart)"
@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
     cause: Cause | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Cost:
     """A figure is None where it cannot be had, and the matching `why_no_...` says why."""
 
@@ -84,7 +84,7 @@ class Cost:
     counted_in: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceCosts:
     hardware: Hardware
     whole: Cost

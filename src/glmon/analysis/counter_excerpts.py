@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from glmon.analysis.readings import Floats, Integers, burst_readings, lengths_ns
 from glmon.analysis.scope import Scope
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Flag, Timing
+from glmon.model.frozen import frozen
 from glmon.model.timeline import MOST_BELIEVED, Readings, Window, chosen
 
 _LENGTH_NS = SECOND
@@ -34,7 +34,7 @@ _OPERATION_IDS = 1 << 16
 _MADE_UP = Flag.SUMMARY.value | Flag.INFERRED.value
 
 
-@dataclass(frozen=True)
+@frozen
 class CounterExcerpt:
     """Times are nanoseconds from an origin of its own, so that floats hold them exactly."""
 

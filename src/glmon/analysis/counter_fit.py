@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from glmon.analysis.launch_parts import LaunchParts, Placing
 from glmon.analysis.launch_uses import LaunchUses
 from glmon.analysis.readings import Floats
 from glmon.analysis.solver import COVERAGE, Fit, bounded_solution
+from glmon.model.frozen import frozen
 
 _MICROSECOND = 1000
 #: How far the counters' clock may be from that of the events.
@@ -43,7 +43,7 @@ _BLOCKS = 64
 _FAINT = 1e-6
 
 
-@dataclass(frozen=True)
+@frozen
 class CounterFits:
     #: One for each metric of the excerpts. Rows are those of the device's `Roster`.
     fits: list[Fit]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from glmon.analysis.rebuilds import build_keys
 from glmon.analysis.scope import Scope
 from glmon.model.cuda_words import is_of_a_library
 from glmon.model.events import Device, Kind
+from glmon.model.frozen import frozen
 from glmon.model.timeline import BINS_PER_OCTAVE, Series, Window
 
 Size = tuple[int, ...]
@@ -77,7 +77,7 @@ class Delay(NamedTuple):
     p95_ns: float | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Detail:
     stats: OperationStats
     device: Device

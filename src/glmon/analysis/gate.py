@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from statistics import fmean
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from glmon.analysis.scope import Scope
 from glmon.analysis.study import Origin
 from glmon.model.endings import describe_outcome
 from glmon.model.events import Flag, Kind
+from glmon.model.frozen import frozen
 from glmon.model.labels import Labels
 from glmon.model.quantities import counted, format_duration, listed
 
@@ -48,7 +49,7 @@ class Doubt(NamedTuple):
     remedy: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Judgement:
     limit: float
     #: Why the runs cannot be compared at all.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from glmon.model.events import Device, Queue
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Metric
 from glmon.model.platform import Gpu, Platform
 from glmon.model.timeline import HostState
@@ -15,7 +15,7 @@ CPU = "cpu"
 _UNKNOWN_DEVICE = Device("an unknown device")
 
 
-@dataclass(frozen=True)
+@frozen
 class Meter:
     """The metrics whose sum is one quantity of a device, or why there are none."""
 
@@ -24,7 +24,7 @@ class Meter:
     missing: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Hardware:
     """One CPU or GPU, however many APIs and platforms list it."""
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glmon.model.clock import SECOND
 from glmon.model.events import Kind, Operation
+from glmon.model.frozen import frozen
 from glmon.model.timeline import Timeline
 
 Rows = NDArray[np.void]
 
 
-@dataclass(frozen=True)
+@frozen
 class OperationStats:
     """Durations are None when no launch was timed."""
 

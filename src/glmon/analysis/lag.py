@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from glmon.analysis.readings import Floats
 from glmon.analysis.solver import lingering
 from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.frozen import frozen
 from glmon.model.timeline import Readings, Window, chosen
 
 #: Work that ended longer ago than this no longer shows in any reading.
@@ -47,7 +48,7 @@ class Response(NamedTuple):
         return self._replace(delay_ns=self.delay_ns + missed_ns)
 
 
-@dataclass(frozen=True)
+@frozen
 class Excerpt:
     """Readings, and the device's shares from some time before the first until the last."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from glmon.analysis.readings import (
 from glmon.analysis.scope import COLUMN_WIDTHS_NS, Scope, round_column, window_over
 from glmon.analysis.solver import Design, Fit, fit_levels
 from glmon.model.clock import MILLISECOND, SECOND
+from glmon.model.frozen import frozen
 from glmon.model.timeline import Readings, Window, chosen
 
 #: A scope that needs more columns than this is read as an outline and a few excerpts.
@@ -51,7 +51,7 @@ _MODEL_ERROR = 0.02
 _IDLE_SLACK = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Metering:
     """Rows are those of the device's `Roster`."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from glmon.analysis.readings import NO_READINGS
 from glmon.analysis.scope import Scope, round_column, windows_covering
 from glmon.analysis.unended import unended_ranges
 from glmon.model.events import EVENT_FIELDS, Kind, Operation
+from glmon.model.frozen import frozen
 from glmon.model.timeline import Readings, Timeline
 
 #: Only so many phases, the longest, get their energy worked out.
@@ -40,7 +41,7 @@ class PhaseCommand(NamedTuple):
         return self.timed < self.launches or self.operation.kind is Kind.UNEXPLAINED
 
 
-@dataclass(frozen=True)
+@frozen
 class Phase:
     """Its figures take in those of the phases inside it."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from glmon.analysis.scope import DEVICE_WORK, Scope
 from glmon.analysis.study import Study
 from glmon.model.clock import MILLISECOND
 from glmon.model.events import MAX_ID, Device, Flag, Kind, Operation, Timing
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Unit
 from glmon.model.timeline import Window
 
@@ -109,7 +109,7 @@ class LaunchCost(NamedTuple):
     bound: Bound | None
 
 
-@dataclass(frozen=True)
+@frozen
 class OperationProfile:
     stats: OperationStats
     #: None if no launch was timed.
@@ -129,7 +129,7 @@ class MetricProfile(NamedTuple):
     samples: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Profile:
     #: Of its recording.
     path: str

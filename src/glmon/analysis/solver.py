@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from glmon.analysis.costs import Estimate
 from glmon.analysis.readings import Floats
+from glmon.model.frozen import frozen
 
 #: Standard errors in a 95% interval.
 COVERAGE = 2.0
@@ -22,7 +22,7 @@ _PATIENCE = 4
 _MOST_STEPS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Fit:
     #: What the sensor would read if each row had the device to itself.
     levels: Floats

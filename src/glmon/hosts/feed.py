@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -22,6 +22,7 @@ from glmon.launch.child import Child
 from glmon.model.batch import Batch, Marker, Settings
 from glmon.model.clock import SECOND, Clock
 from glmon.model.errors import GlmonError, UsageError
+from glmon.model.frozen import frozen
 from glmon.model.text import printable
 from glmon.wire.marks import MarkListener, new_pipe_name
 
@@ -152,7 +153,7 @@ class Feed:
             self._queue.put(_Control.SOURCE_ENDED)
 
 
-@dataclass(frozen=True)
+@frozen
 class FeedOptions:
     """Which hosts to sample, and how. The fields are named after their flags."""
 

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from glmon import __version__
@@ -24,6 +23,7 @@ from glmon.model.cuda_files import without_tracer
 from glmon.model.endings import WINDOWS_ENDINGS, signal_name
 from glmon.model.errors import GlmonError, UsageError
 from glmon.model.events import Program
+from glmon.model.frozen import frozen
 from glmon.model.quantities import format_duration
 from glmon.model.text import printable
 from glmon.model.timeline import HostState
@@ -41,7 +41,7 @@ _START_PATIENCE_S = 5
 _COUNTERS_PATIENCE_S = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class RunOptions:
     command: Sequence[str]
     timing: str

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Optional
 
 from glmon.model.events import Trace
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Burst, Metric, Sample
 from glmon.model.platform import Platform
 from glmon.model.processes import ProcessReport, ProcessWatch
@@ -19,7 +19,7 @@ class LinkState(str, Enum):
     DOWN = "down"
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     """How the monitor's connection to a host's agent is doing."""
 
@@ -27,13 +27,13 @@ class Link:
     message: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Marker:
     time_ns: int
     note: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """What became of the program under `glmon run`. With only a name and a pid, it is running."""
 
@@ -50,7 +50,7 @@ class Outcome:
         return self.exit_status == 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     """News from one host. A field that is None has not changed.
 
@@ -75,7 +75,7 @@ class Batch:
     outcome: Optional[Outcome] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """What an agent is to do. Sent first, and again, whole, when any of it changes."""
 
@@ -83,7 +83,7 @@ class Settings:
     clock_offset_ns: int
     interval_ns: int = 1_000_000_000
     #: Listing processes is dear, so it is done only while someone is looking.
-    processes: ProcessWatch = ProcessWatch()  # noqa: RUF009 - it is frozen
+    processes: ProcessWatch = ProcessWatch()
     #: Whether to read the counters inside GPUs, which locks other profilers out.
     counters: bool = False
     #: Of a remote agent's link, on which it is to compress what it sends, and pace it.

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Optional, Union
+
+from glmon.model.frozen import frozen
 
 #: In place of a site's id: no stack was taken of that call, or none could be.
 NO_SITE = 0
@@ -20,7 +21,7 @@ LONGEST_KERNEL_NAME = 1 << 16
 WholeName = Annotated[str, LONGEST_KERNEL_NAME]
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     """What is unknown is "" or 0."""
 
@@ -40,7 +41,7 @@ class Frame:
         return f"{self.function} in {module}" if self.function else f"{module}+{self.address:#x}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """Where in the user's own code a call was made. Counted by the calls that it stands for.
 
@@ -57,7 +58,7 @@ class Site:
         return str(self.frame)
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """Calls that returned one error, in one program. Counted exactly."""
 
@@ -79,7 +80,7 @@ class Failure:
     build: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocation:
     """Device memory of one kind from one site. Counted in objects and bytes, exactly in total.
 
@@ -95,7 +96,7 @@ class Allocation:
     estimated: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Pause:
     """A program enqueued, built and waited for nothing between two calls, for 5 ms or more.
 
@@ -110,7 +111,7 @@ class Pause:
     after_site: int = NO_SITE
 
 
-@dataclass(frozen=True)
+@frozen
 class Cupti:
     """The copy of NVIDIA's library through which a process's CUDA was traced."""
 
@@ -133,7 +134,7 @@ _CUPTI_OWNERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Life:
     """One traced process, as last known. It has no counts. Its queues have its pid and name."""
 
@@ -165,7 +166,7 @@ class Life:
 Subject = Union[Site, Failure, Allocation, Pause, Life]
 
 
-@dataclass(frozen=True)
+@frozen
 class Subjects:
     """Apart by type, as a message needs them."""
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, IntEnum, IntFlag
 from typing import NamedTuple, Optional
 
 from glmon.model.calls import Count, Subjects, WholeName
+from glmon.model.frozen import frozen
 from glmon.model.platform import Gpu, Platform
 
 
@@ -131,7 +132,7 @@ def unexplained_name(suspects: Sequence[str]) -> str:
     return _UNEXPLAINED + ", ".join(suspects)
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation:
     """A kernel by its name, or a kind of transfer: "read buffer"."""
 
@@ -174,7 +175,7 @@ class Operation:
         return self.kind is Kind.TRANSFER and not self.name.startswith(("map ", "prefetch"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     """One kernel as one build made it. What the driver does not tell is None."""
 
@@ -191,7 +192,7 @@ class Build:
     largest_work_group: Optional[int] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Variant:
     """What sets some of an operation's launches apart from the rest. Id 0 is that nothing does."""
 
@@ -201,7 +202,7 @@ class Variant:
     build: Optional[Build] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Device:
     name: str
     is_cpu: bool = False
@@ -246,7 +247,7 @@ class Device:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Queue:
     """A command queue, or with number 0 and no device, a program's builds and waits.
 
@@ -284,7 +285,7 @@ class Running(NamedTuple):
     since_ns: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """A process that has loaded the tracer."""
 
@@ -298,7 +299,7 @@ class Program:
 NEVER_NS = (1 << 62) - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Uncounted:
     """A time from which launches are missing, or may be, from the counts."""
 
@@ -308,17 +309,17 @@ class Uncounted:
     cause: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Unrecorded(Uncounted):
     """A time between a recording's files. Nothing is known of it, not even that it was idle."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Damaged(Uncounted):
     """The time of a damaged file. What is left of it is right, but any launch may be missing."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Trace:
     """What the traced programs did since the last `Trace`."""
 
@@ -344,5 +345,5 @@ class Trace:
     abandoned: int = 0
     #: These bind their ids as operations do.
     variants: tuple[Variant, ...] = ()
-    subjects: Subjects = Subjects()  # noqa: RUF009 - it is frozen
+    subjects: Subjects = Subjects()
     counts: tuple[Count, ...] = ()

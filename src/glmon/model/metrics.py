@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Optional
 
 from glmon.model.clock import MILLISECOND
+from glmon.model.frozen import frozen
 from glmon.model.text import capitalised
 
 
@@ -42,7 +42,7 @@ class Reason(str, Enum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Unavailable:
     """Why a metric has no value. It is sent, recorded and replayed like any sample."""
 
@@ -66,7 +66,7 @@ class Unavailable:
         return self.detail or f"{capitalised(self.summary)}."
 
 
-@dataclass(frozen=True)
+@frozen
 class Metric:
     """One entry of a host's catalogue."""
 
@@ -108,7 +108,7 @@ ALWAYS_LISTED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Sample:
     """Every value read at the end of one interval. Rates are means over that interval."""
 
@@ -118,7 +118,7 @@ class Sample:
     values: dict[str, float]
 
 
-@dataclass(frozen=True)
+@frozen
 class Burst:
     """Readings of one metric that its device took between two samples."""
 
@@ -147,7 +147,7 @@ def bundles_of(bursts: Iterable[Burst]) -> list[list[Burst]]:
     return bundles
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuUse:
     """What one process has of one GPU. What its driver does not tell is None."""
 
@@ -162,7 +162,7 @@ class GpuUse:
     video_percent: Optional[float] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Process:
     """One row of the process list. What could not be read is None."""
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Optional
 
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Unit
 from glmon.model.quantities import format_cpu_list, format_cpus, format_value
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     #: The N of `gpu.N`. A GPU keeps it for as long as it is watched.
     number: int
@@ -27,7 +27,7 @@ class Gpu:
     cache_bytes: Optional[int] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     """What glmon's control group may use, where that is less than the machine has."""
 
@@ -49,7 +49,7 @@ class Limits:
         return ", ".join(parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Platform:
     hostname: str
     #: "Linux 6.12.0 x86_64".

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from typing import Annotated, NamedTuple, Optional
 
+from glmon.model.frozen import frozen
 from glmon.model.metrics import GpuUse, Process
 
 LONGEST_COMMAND = 100_000
@@ -37,7 +38,7 @@ class ProcessId(NamedTuple):
         return cls(process.pid, process.started)
 
 
-@dataclass(frozen=True)
+@frozen
 class ProcessWatch:
     """What a screen shows. Nothing else is read."""
 
@@ -47,7 +48,7 @@ class ProcessWatch:
     detail: Optional[ProcessId] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ProcessDetail:
     """More than its row says of one process. What could not be read is None."""
 
@@ -73,7 +74,7 @@ class ProcessDetail:
     write_rate: Optional[float] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ProcessReport:
     """The answer to a `ProcessWatch`. It replaces the last one whole."""
 
@@ -93,7 +94,7 @@ class ProcessReport:
     signals: tuple[str, ...] = tuple(SIGNALS)
 
 
-@dataclass(frozen=True)
+@frozen
 class SignalRequest:
     process: ProcessId
     #: That of the report which listed the process.

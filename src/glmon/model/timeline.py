@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from glmon.model.batch import Link, LinkState, Marker, Outcome
 from glmon.model.calls import Subject
 from glmon.model.clock import SECOND
 from glmon.model.events import Operation, Program, Queue, Running, Uncounted, Variant
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Metric
 from glmon.model.platform import Platform
 from glmon.model.processes import ProcessReport
@@ -99,7 +100,7 @@ class Losses(NamedTuple):
     dropped_samples: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class HostState:
     """All that is known of a host at one instant, other than its charts."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from glmon.model.frozen import frozen
 from glmon.probe.api import kind_of
 
 MEBIBYTE = 1 << 20
@@ -29,7 +29,7 @@ Command = Callable[[], object]
 Real = type[np.float32] | type[np.float64]
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadyKernel:
     """A kernel with its arguments set. Calling it enqueues it."""
 

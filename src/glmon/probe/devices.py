@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import pyopencl as cl
 
 from glmon.model.errors import GlmonError, UsageError
+from glmon.model.frozen import frozen
 from glmon.probe import embedded
 from glmon.probe.api import KINDS, PYOPENCL, LoaderApi, kind_rank
 from glmon.probe.child import Message
 from glmon.probe.inventory_text import no_device_advice
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeDevice:
     device: cl.Device
     library: str | None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Union
 
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Burst, Metric, Process, Unavailable, Unit
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Checked(str, Enum):
     UNTESTED = "never on the systems that it is for"
 
 
-@dataclass(frozen=True)
+@frozen
 class Spec:
     """A family of metrics, from which both the catalogue and the metric reference are made."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Reason, Unavailable
 from glmon.providers.base import Reading
 from glmon.providers.reasons import read_scaled
@@ -16,7 +16,7 @@ HWMON = "sys/class/hwmon"
 SCALES = {"temp": 1e-3, "power": 1e-6, "energy": 1e-6, "freq": 1.0, "fan": 1.0}
 
 
-@dataclass(frozen=True)
+@frozen
 class Channel:
     """One sensor of a chip."""
 

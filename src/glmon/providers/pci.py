@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
+from glmon.model.frozen import frozen
 from glmon.providers.sysroot import Sysroot
 
 PCI_DEVICES = "sys/bus/pci/devices"
 HOST_BRIDGE = "0000:00:00.0"
 
 
-@dataclass(frozen=True)
+@frozen
 class PciDevice:
     #: "0000:03:00.0".
     address: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from glmon.analysis.kernels import OperationStats, total_ns
 from glmon.analysis.scope import DEVICE_WORK
 from glmon.analysis.study import Study
 from glmon.model.events import Kind, Operation
+from glmon.model.frozen import frozen
 from glmon.model.quantities import counted, is_rough
 
 #: A kernel matters with this share of the time.
@@ -31,7 +31,7 @@ _OTHER_WORK = {
 _FIGURES = "bytes_per_second", "read_bytes", "written_bytes", "compute_share"
 
 
-@dataclass(frozen=True)
+@frozen
 class CostRow:
     """One operation, several as one, a device's idle time, or all of its time."""
 

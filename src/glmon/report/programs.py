@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from glmon.model.batch import Outcome
 from glmon.model.calls import Allocation, Life, Site
 from glmon.model.endings import signal_name
 from glmon.model.events import NEVER_NS, Kind
+from glmon.model.frozen import frozen
 from glmon.model.labels import label_of
 from glmon.model.quantities import UNKNOWN, counted, format_duration, short
 from glmon.model.timeline import Timeline
@@ -32,7 +33,7 @@ class KernelTime(NamedTuple):
     estimated: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class ProgramRow:
     """Its kernel time and `held` are of the view's range. The rest is of its whole life."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from datetime import timedelta, timezone
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from glmon.model.batch import Outcome
 from glmon.model.clock import SECOND
 from glmon.model.endings import describe_outcome
 from glmon.model.events import Kind, Queue, Timing
+from glmon.model.frozen import frozen
 from glmon.model.labels import cut_labels
 from glmon.model.metrics import Metric, Quality, Unit
 from glmon.model.program_metrics import PROGRAM_METRIC
@@ -64,8 +65,9 @@ class MetricRow(NamedTuple):
         return [format_value(value, self.metric.unit) for value in values]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class KernelRow(OperationStats):
+    _: KW_ONLY
     cost: Cost
     work_sizes: list[WorkSize]
 

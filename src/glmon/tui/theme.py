@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from rich.color import Color, ColorParseError
 from glmon.config.folders import config_folder
 from glmon.config.toml_file import TomlFile
 from glmon.model.errors import GlmonError, UsageError
+from glmon.model.frozen import frozen
 from glmon.tui.draw.ink import ROLES
 
 DEFAULT, SIXTEEN_COLOURS, MONOCHROME = "dark", "16-colour", "monochrome"
@@ -25,7 +25,7 @@ _KEYS = (*_COLOUR_KEYS, "kernels", "gradient")
 _SHORT_HEX = re.compile("#([0-9a-f])([0-9a-f])([0-9a-f])")
 
 
-@dataclass(frozen=True)
+@frozen
 class Theme:
     name: str
     #: By role, and "background".

@@ -8,11 +8,12 @@ which is the only part that is not made printable.
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Optional
 
 from glmon.model.batch import Batch, Settings
 from glmon.model.events import EVENT
+from glmon.model.frozen import frozen
 from glmon.model.processes import SignalRequest, SignalResult
 from glmon.wire import frames, plain
 from glmon.wire.batches import BatchDecoder, BatchEncoder
@@ -25,31 +26,30 @@ STREAM_WINDOW_BYTES = 1 << 20
 RECEIPT_BYTES = 2048
 
 
-# Messages are not frozen, which would double the time that this module adds to the first frame.
-@dataclass
+@frozen
 class Finish:
     """The agent is to send what it has left, and end."""
 
 
-@dataclass
+@frozen
 class Ping:
     sent_ns: int
 
 
-@dataclass
+@frozen
 class Pong:
     sent_ns: int
     #: The agent's boot clock when the ping came.
     boot_ns: int
 
 
-@dataclass
+@frozen
 class Received:
     #: Since the greeting.
     total_bytes: int
 
 
-@dataclass
+@frozen
 class Progress:
     """How far the rings have been read. `bookmarks` explains it."""
 
@@ -63,21 +63,21 @@ class Progress:
     data: bytes = b""
 
 
-@dataclass
+@frozen
 class Kept:
     """The monitor has all traces up to that `Progress`."""
 
     serial: int
 
 
-@dataclass
+@frozen
 class UserNotice:
     """Something that the agent must tell the user."""
 
     text: str
 
 
-@dataclass
+@frozen
 class StartProgram:
     """The agent is to run a program, traced."""
 
@@ -90,17 +90,17 @@ class StartProgram:
     data: bytes = b""
 
 
-@dataclass
+@frozen
 class ProgramStarted:
     pid: int
 
 
-@dataclass
+@frozen
 class ProgramNotStarted:
     cause: str
 
 
-@dataclass
+@frozen
 class ProgramEnded:
     """Comes after the last of the program's output. Any that follows is its children's."""
 
@@ -110,7 +110,7 @@ class ProgramEnded:
     output_left_open: bool = False
 
 
-@dataclass
+@frozen
 class StreamData:
     #: As `launch.program` numbers them.
     stream: int
@@ -118,7 +118,7 @@ class StreamData:
     data: bytes = b""
 
 
-@dataclass
+@frozen
 class StreamTaken:
     """Makes room in a stream's window."""
 
@@ -126,26 +126,26 @@ class StreamTaken:
     count: int
 
 
-@dataclass
+@frozen
 class StreamUnwanted:
     """The stream's reader has gone, and the program should find that out."""
 
     stream: int
 
 
-@dataclass
+@frozen
 class SignalProgram:
     #: "SIGTERM": the numbers differ between systems.
     name: str
 
 
-@dataclass
+@frozen
 class ResizeTerminal:
     columns: int
     rows: int
 
 
-@dataclass
+@frozen
 class SignalProcess:
     """The agent is to signal a process of its list, and answer with `ProcessSignalled`."""
 
@@ -153,7 +153,7 @@ class SignalProcess:
     request: SignalRequest
 
 
-@dataclass
+@frozen
 class ProcessSignalled:
     serial: int
     result: SignalResult

@@ -25,6 +25,7 @@ from glmon.model.calls import Site
 from glmon.model.clock import MILLISECOND
 from glmon.model.cuda_words import shared_api, worded
 from glmon.model.events import Kind, Operation, Timing
+from glmon.model.frozen import frozen
 from glmon.model.quantities import short
 
 #: Less time than this is nobody's problem.
@@ -38,7 +39,7 @@ _MOST_SETS = 8
 _PADDING = 1.1
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     #: Stable, for scripts: "device_waited". Several findings may share one.
     id: str

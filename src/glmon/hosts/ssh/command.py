@@ -8,11 +8,11 @@ from __future__ import annotations
 import re
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 
 from glmon.hosts.ssh.system import can_share_connections, find_ssh
 from glmon.launch.system import detaching
+from glmon.model.frozen import frozen
 
 _FUNCTIONS = (
     *("ssh_userauth2", "client_status_confirm", "client_input_channel_req"),
@@ -45,7 +45,7 @@ _OVERRIDES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class SshCommand:
     destination: str
     config: str | None = None

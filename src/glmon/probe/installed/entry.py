@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from glmon.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class LibraryEntry:
     #: The file, the registry's key or the environment variable that names the library.
     source: str

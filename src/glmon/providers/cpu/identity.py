@@ -11,8 +11,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from glmon.model.frozen import frozen
 from glmon.providers.cgroups import Cgroup
 from glmon.providers.perf_abi import parse_cpu_list
 from glmon.providers.perf_events import cpu_model
@@ -77,7 +77,7 @@ _CPU = re.compile(r"cpu\d{1,9}")
 _STAT_LINE = re.compile(r"(?m)^cpu(\d{1,9}) ")
 
 
-@dataclass(frozen=True)
+@frozen
 class Cpu:
     name: str = "unknown CPU"
     #: "GenuineIntel", "AuthenticAMD"; empty off x86 and where nothing is known.

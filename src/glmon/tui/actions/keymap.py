@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from glmon.model.errors import GlmonError
+from glmon.model.frozen import frozen
 from glmon.model.text import capitalised
 from glmon.tui.actions import commands, processes, travel
 from glmon.tui.dialogs.dialog import MOVES
@@ -22,7 +23,7 @@ def _always(_: ScreenState) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     #: Printable characters, or Textual's names for keys.
     keys: tuple[str, ...]
@@ -31,7 +32,7 @@ class Action:
     run: Run
 
 
-@dataclass(frozen=True)
+@frozen
 class HelpEntry:
     """A line of the help: actions that belong together."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from glmon.model.frozen import frozen
 from glmon.tui.draw.text import Line
 
 _SUPERSCRIPTS = dict(zip("¹²³⁴⁵⁶⁷⁸⁹⁰", "1234567890", strict=True))
@@ -41,7 +41,7 @@ _FOR_ASCII = _SUPERSCRIPTS | {
 _NOT_ASCII = re.compile("[^\0-~]")
 
 
-@dataclass(frozen=True)
+@frozen
 class Glyphs:
     #: A cell filled from the bottom, from empty to full.
     levels: str

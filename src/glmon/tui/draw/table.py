@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from glmon.model.frozen import frozen
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.canvas import Canvas, Rect
 from glmon.tui.draw.text import Line
@@ -14,7 +14,7 @@ Row = TypeVar("Row")
 GAP = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Column(Generic[Row]):
     heading: str
     width: int

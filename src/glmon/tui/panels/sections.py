@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from glmon.model.device_metrics import DEVICE_METRIC, unescape_name
+from glmon.model.frozen import frozen
 from glmon.model.metrics import Metric, Quality
 from glmon.model.program_metrics import PROGRAM_METRIC
 from glmon.model.quantities import format_value
@@ -83,7 +84,7 @@ _FEW_DEVICES = 4
 _NUMBER = re.compile(r"(?<=\.)\d{1,9}(?=\.|$)", re.ASCII)
 
 
-@dataclass(frozen=True)
+@frozen
 class Track:
     """A chart."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import cache
 from typing import Any, NamedTuple, cast
 
@@ -13,6 +13,7 @@ import numpy as np
 from glmon.analysis.kernels import OperationStats, total_ns
 from glmon.analysis.narrowing import narrowed, queues_of
 from glmon.model.events import Kind
+from glmon.model.frozen import frozen
 from glmon.model.program_metrics import Owner
 from glmon.model.timeline import Timeline, Window
 from glmon.tui.state.overlap import OverlapStats, overlap_stats
@@ -28,10 +29,11 @@ class Grouping(NamedTuple):
     split: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ProgramStats(OverlapStats):
     """One program's part of an operation."""
 
+    _: KW_ONLY
     #: None for all those past the limit.
     program: Owner | None
     #: Whether it is all of the operation. Only then is the operation's energy this row's too.

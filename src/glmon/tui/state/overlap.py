@@ -7,7 +7,7 @@ would leave out the launch that fills the screen.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from glmon.history import folding, rows
 from glmon.history.levels import FOREVER
 from glmon.model.clock import MILLISECOND, SECOND
 from glmon.model.events import Flag, Kind
+from glmon.model.frozen import frozen
 from glmon.model.timeline import Activity, Timeline, Window
 
 #: In a range so short, with so few events, each is a bar. Those that it was timed in place of lie
@@ -28,10 +29,11 @@ _COLUMNS = 256
 Stats = TypeVar("Stats", bound=OperationStats)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class OverlapStats(OperationStats):
     """`total_ns` is only the time within the range. The other durations are of whole launches."""
 
+    _: KW_ONLY
     #: When the first of its launches started, if that was before the range.
     since_ns: int | None = None
     #: Whether an edge of the range cuts one of its launches.
