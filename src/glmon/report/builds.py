@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from glmon.analysis.builds import BuildStats, build_label, build_numbers
 from glmon.analysis.detail import Size, size_label
@@ -102,7 +101,7 @@ def dimensions(size: Size) -> Size:
 def _sizes(study: Study, rows: Rows, fields: Sequence[str]) -> dict[tuple[int, int], list[Size]]:
     """By operation and build number, the values of those fields that most launches had."""
     rows = rows.compress(np.isin(rows["operation"], list(study.builds)))
-    values = structured_to_unstructured(rows[list(fields)], np.int64, copy=True)
+    values = np.column_stack([rows[name].astype(np.int64) for name in fields])
     if "flags" in fields:
         values[:, fields.index("flags")] &= Flag.WIDE.value
     keys = np.column_stack(
