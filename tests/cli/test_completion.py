@@ -1,6 +1,7 @@
 import os
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -67,9 +68,9 @@ def test_tab_completes_in_a_real_shell(shell, tmp_path):
 
 
 def test_powershell_is_given_each_function_that_it_calls_and_no_file_name_to_run(capsys):
-    (config_folder() / "themes").mkdir(parents=True)
+    (themes := Path(config_folder(), "themes")).mkdir(parents=True)
     for name in ("my-own.toml", "a';obeyed;'.toml"):
-        (config_folder() / "themes" / name).touch()
+        (themes / name).touch()
     assert main(["completion", "powershell"]) == 0
     script = capsys.readouterr().out
     called = set(re.findall(r"= '(_glmon_\w+)'", script))

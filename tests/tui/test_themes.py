@@ -39,7 +39,7 @@ def parameters(view):
 
 
 def test_the_package_has_no_link_which_git_on_windows_would_make_a_text_file():
-    package = theme_files()["dark"].parents[1]
+    package = Path(theme_files()["dark"]).parents[1]
     assert [path for path in package.rglob("*") if path.is_symlink()] == []
 
 

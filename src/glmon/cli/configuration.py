@@ -14,7 +14,7 @@ from glmon.tui.options import PANELS, GlyphSet
 
 def apply_configuration(arguments: argparse.Namespace) -> None:
     """Fills in what the command takes and its flags left unset."""
-    path = arguments.config or config_folder() / "config.toml"
+    path = arguments.config or os.path.join(config_folder(), "config.toml")
     if not arguments.config and not os.path.lexists(path):
         return
     from glmon.config.settings_file import SettingsFile

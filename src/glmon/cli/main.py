@@ -64,7 +64,8 @@ def build_parser(name: str) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="glmon" if name == commands.DEFAULT else f"glmon {name}",
         description=command.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # argparse makes one to check each flag. Without a width, that would load shutil.
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
         # An abbreviation that works today would break a script when a flag is added.
         allow_abbrev=False,
     )
@@ -82,6 +83,7 @@ def build_parser(name: str) -> argparse.ArgumentParser:
     if "--interval" in parser._option_string_actions:
         parser.set_defaults(disabled_providers=None)
     parser.set_defaults(run=command.run)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     return parser
 
 

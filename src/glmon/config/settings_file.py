@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
 
 from glmon.config.toml_file import BACKSLASH_ADVICE, TomlFile, normal_key
 from glmon.model.errors import GlmonError
@@ -19,7 +18,7 @@ class SettingsFile(TomlFile):
         if re.search("[\b\t\n\f\r]", name):
             raise self.error("theme", f"theme: {name!r} has a control character{BACKSLASH_ADVICE}")
         if os.path.dirname(name) or name.lower().endswith(".toml"):
-            name = str(Path(self.path).parent / os.path.expanduser(name))
+            name = os.path.join(os.path.dirname(self.path), os.path.expanduser(name))
         try:
             load_theme(name)
         except GlmonError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import stat
 import sys
 import threading
 import time
@@ -11,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from enum import Enum, auto
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from glmon.console import signals
@@ -226,7 +226,7 @@ def _root_counters(options: FeedOptions) -> Iterator[str | None]:
         flag = "--opener-socket" if options.opener_socket else "--sudo"
         raise UsageError(f"{flag} opens Linux's counters, and this system has none of them")
     if given := options.opener_socket:
-        if not Path(given).is_socket():
+        if not (os.path.exists(given) and stat.S_ISSOCK(os.stat(given).st_mode)):
             raise UsageError(f"--opener-socket {given!r} is not a socket")
         yield os.path.abspath(given)
         return

@@ -8,13 +8,13 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 
 from glmon.launch import system
 from glmon.model.text import printable
 from glmon.wire.frames import write_all
 
+_ABOVE_THE_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _KEPT_ERROR_BYTES = 8192
 _PIPE_BYTES = 1 << 20
 _MAX_UNWRITTEN_MESSAGES = 100_000
@@ -27,7 +27,7 @@ class Child:
         self,
         command: Sequence[str],
         environment: Mapping[str, str] | None = None,
-        folder: Path | None = None,
+        folder: str | None = None,
         prepare: Callable[[], object] | None = None,
         *,
         detached: bool = True,
@@ -57,7 +57,7 @@ class Child:
     def of_module(cls, module: str, environment: Mapping[str, str] | None = None) -> Child:
         # `python -m` imports from the working folder first. From this one it finds this very
         # glmon, and no stray file of the user's.
-        return cls([sys.executable, "-m", module], environment, Path(__file__).parents[2])
+        return cls([sys.executable, "-m", module], environment, _ABOVE_THE_PACKAGE)
 
     @property
     def last_words(self) -> str:

@@ -56,9 +56,9 @@ def open_log(chosen_path: str | None, program: str) -> BinaryIO:
             raise GlmonError(f"cannot write the log {chosen_path!r}: {error.strerror}") from None
     stem = re.sub(r"[^\w.-]", "_", os.path.basename(program))[:48]
     name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
-    folder = state_folder() / "logs"
+    folder = os.path.join(state_folder(), "logs")
     try:
-        return DefaultLog(str(make_own_folder(folder) / name))
+        return DefaultLog(os.path.join(make_own_folder(folder), name))
     except OSError:
         # A home that is missing or read-only, as in many containers, must not stop the run.
         return DefaultLog(os.path.join(tempfile.mkdtemp(prefix="glmon-"), name))

@@ -12,10 +12,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 
-from glmon.model.cpp_names import words
 from glmon.model.events import CUDA, Kind, Operation, unexplained_name
 from glmon.model.quantities import LONGEST_IN_SENTENCES
-from glmon.model.short_names import short_name, spelled_briefly
 
 #: Past this many tries at showing what sets a name apart, it gets a number.
 _MOST_TRIES = 4
@@ -49,7 +47,7 @@ class Labeller:
 
     def _new_label(self, operation: Operation) -> str:
         is_cuda = operation.api == CUDA
-        label = plain = short_name(operation.name)[:_LONGEST] if is_cuda else operation.name
+        label = plain = _short_name(operation.name)[:_LONGEST] if is_cuda else operation.name
         marks: list[str] = []
         while (owner := self._owners.get(label)) is not None and len(marks) < _MOST_TRIES:
             if not (mark := _difference(operation, owner)):
@@ -127,13 +125,20 @@ def cut_labels(operations: Iterable[Operation], width: int) -> dict[str, str]:
 def brief(name: str) -> str:
     """For a kernel of which only the name is known."""
     is_cpp = name.endswith(")") and _PARAMETERS.search(name)
-    return cut_label(short_name(name), LONGEST_IN_SENTENCES) if is_cpp else name
+    return cut_label(_short_name(name), LONGEST_IN_SENTENCES) if is_cpp else name
 
 
 def label_of(name: str, operations: Mapping[int, Operation]) -> str:
     """Of the operation of that name. There may be none, as when its every launch failed."""
     known = (each.label for each in operations.values() if each.name == name)
     return next(known, None) or brief(name)
+
+
+def _short_name(name: str) -> str:
+    # Its many patterns would delay the first frame, and only CUDA's kernels need them.
+    from glmon.model.short_names import short_name
+
+    return short_name(name)
 
 
 def _cut_end(text: str, width: int) -> str:
@@ -144,6 +149,9 @@ def _cut_end(text: str, width: int) -> str:
 
 def _difference(operation: Operation, other: Operation) -> str:
     """The first word of its name that is not as in the other's. Empty if there is none."""
+    from glmon.model.cpp_names import words
+    from glmon.model.short_names import spelled_briefly
+
     if operation.api != other.api:
         return operation.api
     at = len(_shared_start(operation.name, other.name))

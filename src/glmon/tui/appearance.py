@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.color import Color, ColorSystem, ColorType, blend_rgb
 from rich.color_triplet import ColorTriplet
-from rich.style import Style
 
 from glmon.tui.draw import ink as inks
 from glmon.tui.draw.glyphs import ASCII, BLOCK, BRAILLE, CONSOLE, Glyphs
@@ -18,6 +17,9 @@ from glmon.tui.options import ScreenOptions
 from glmon.tui.terminal.abilities import has_small_font
 from glmon.tui.terminal.colours import colour_system
 from glmon.tui.theme import DEFAULT, MONOCHROME, SIXTEEN_COLOURS, Theme, load_theme, theme_files
+
+if TYPE_CHECKING:
+    from rich.style import Style
 
 _QUIET = (inks.MUTED, inks.BORDER, inks.NEUTRAL)
 #: Hundreds of kernels side by side make many pairs of inks.
@@ -57,7 +59,8 @@ def appearance_for(options: ScreenOptions) -> Appearance:
 
 
 class _Look(NamedTuple):
-    style: Style
+    #: Rich's `Style` takes these.
+    style: dict[str, Any]
     #: Parameters of the escape sequence that sets it.
     attributes: str
     foreground: str
@@ -82,7 +85,10 @@ class Palette:
         return all(colour.is_default for colour in self.theme.kernels)
 
     def style(self, ink: Ink) -> Style:
-        return self._look(ink).style
+        # Only the command palette needs these, and the first frame need not wait for them.
+        from rich.style import Style
+
+        return Style(**self._look(ink).style)
 
     def sequence(self, line: Line) -> str:
         """The line as a terminal is sent it.
@@ -133,14 +139,14 @@ class Palette:
         flags = {"1": bold, "2": dim and not (bold or reverse), "4": underline, "7": reverse}
         foreground, background = self._showable(foreground), self._showable(background)
         return _Look(
-            Style(
-                color=foreground,
-                bgcolor=background,
-                bold=bold,
-                dim=flags["2"],
-                underline=underline,
-                reverse=reverse,
-            ),
+            {
+                "color": foreground,
+                "bgcolor": background,
+                "bold": bold,
+                "dim": flags["2"],
+                "underline": underline,
+                "reverse": reverse,
+            },
             ";".join(code for code, wanted in flags.items() if wanted),
             ";".join(foreground.get_ansi_codes()),
             ";".join(background.get_ansi_codes(foreground=False)),

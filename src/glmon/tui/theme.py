@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from rich.color import Color, ColorParseError
 
@@ -19,7 +18,8 @@ from glmon.tui.draw.ink import ROLES
 
 DEFAULT, SIXTEEN_COLOURS, MONOCHROME = "dark", "16-colour", "monochrome"
 
-_SHIPPED = Path(__file__).parents[1] / "themes"
+_SHIPPED = os.path.join(os.path.dirname(os.path.dirname(__file__)), "themes")
+_DEFAULT_FILE = os.path.join(_SHIPPED, f"{DEFAULT}.toml")
 _COLOUR_KEYS = ("background", *ROLES)
 _KEYS = (*_COLOUR_KEYS, "kernels", "gradient")
 _SHORT_HEX = re.compile("#([0-9a-f])([0-9a-f])([0-9a-f])")
@@ -35,15 +35,15 @@ class Theme:
     gradient: bool
 
 
-def theme_files() -> dict[str, Path]:
+def theme_files() -> dict[str, str]:
     """By name, the commonest first. A user's theme hides a shipped one of the same name."""
-    files = {name: _SHIPPED / f"{name}.toml" for name in (DEFAULT, "light")}
-    for folder in (_SHIPPED, config_folder() / "themes"):
-        try:
-            paths = sorted(folder.iterdir())
-        except OSError:
-            continue
-        files.update({path.stem.lower(): path for path in paths if path.suffix.lower() == ".toml"})
+    files = {name: os.path.join(_SHIPPED, f"{name}.toml") for name in (DEFAULT, "light")}
+    for folder in (_SHIPPED, os.path.join(config_folder(), "themes")):
+        with suppress(OSError):
+            for file in sorted(os.listdir(folder)):
+                name, extension = os.path.splitext(file.lower())
+                if extension == ".toml":
+                    files[name] = os.path.join(folder, file)
     return files
 
 
@@ -52,20 +52,19 @@ def load_theme(name_or_path: str) -> Theme:
     files = theme_files()
     name = _british(name_or_path.lower())
     if path := files.get(name_or_path.lower()) or files.get(name):
-        return _read(path, _default())
+        return _default() if path == _DEFAULT_FILE else _read(path, _default())
     if os.path.dirname(name_or_path) or name.endswith(".toml") or os.path.isfile(name_or_path):
-        return _read(Path(os.path.expanduser(name_or_path)), _default())
+        return _read(os.path.expanduser(name_or_path), _default())
     raise UsageError(f"there is no theme {name_or_path!r}\nThe themes are {', '.join(files)}.")
 
 
 @cache
 def _default() -> Theme:
-    return _read(_SHIPPED / f"{DEFAULT}.toml", Theme(DEFAULT, {}, (), gradient=True))
+    return _read(_DEFAULT_FILE, Theme(DEFAULT, {}, (), gradient=True))
 
 
-def _read(path: Path, base: Theme) -> Theme:
-    # glmon's own files are UTF-8, so the first frame need not wait for an encoding to be found.
-    file = TomlFile(path, path.read_text("utf-8") if path.parent == _SHIPPED else None)
+def _read(path: str, base: Theme) -> Theme:
+    file = TomlFile(path)
     if not file.entries:
         raise GlmonError(f"{path}: this theme sets nothing")
     colours, kernels, gradient = dict(base.colours), base.kernels, base.gradient
@@ -82,7 +81,8 @@ def _read(path: Path, base: Theme) -> Theme:
             gradient = value
         else:
             raise file.unknown(key, "key", key, _KEYS)
-    return Theme(path.stem.lower(), colours, kernels, gradient)
+    name = os.path.splitext(os.path.basename(path))[0].lower()
+    return Theme(name, colours, kernels, gradient)
 
 
 def _colour(value: object, file: TomlFile, key: str) -> Color:

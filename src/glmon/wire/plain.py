@@ -71,11 +71,12 @@ def _reader(kind: Any) -> _Reader:
 
 def _dataclass_reader(kind: Any) -> _Reader:
     hints = typing.get_type_hints(kind, include_extras=True)
-    readers = {name: _reader(hint) for name, hint in hints.items()}
+    # Each at its first use: the first frame waits for a batch, which has few of its many parts.
+    reader_of = cache(lambda name: _reader(hints[name]))
 
     def read(value: Any) -> Any:
         items = _expect(value, dict).items()
-        return kind(**{name: readers[name](item) for name, item in items if name in readers})
+        return kind(**{name: reader_of(name)(item) for name, item in items if name in hints})
 
     return read
 

@@ -7,7 +7,6 @@ import fcntl
 import os
 import resource
 import selectors
-import shutil
 import signal
 import struct
 import subprocess
@@ -50,8 +49,15 @@ def keep_exit_statuses() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
+def _which(name: str, environment: Mapping[str, str]) -> str | None:
+    # It brings in three compression libraries, of no use to a monitor that runs no program.
+    import shutil
+
+    return shutil.which(name, path=environment.get("PATH"))
+
+
 def find_executable(name: str, environment: Mapping[str, str]) -> str:
-    if path := shutil.which(name, path=environment.get("PATH")):
+    if path := _which(name, environment):
         return path
     if os.sep not in name and os.path.isfile(name):
         cause = f"not found on PATH\nFor the one in this folder, write ./{name}"
@@ -124,7 +130,7 @@ def spawn(
 
     return subprocess.Popen(
         command,
-        executable=shutil.which(command[0], path=environment.get("PATH")),
+        executable=_which(command[0], environment),
         stdin=streams.get(0),
         stdout=streams.get(1),
         stderr=streams.get(2),

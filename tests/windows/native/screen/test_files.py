@@ -36,7 +36,10 @@ def configured_theme(*words):
 
 
 def test_folders_are_where_the_manual_says(home):
-    assert (config_folder(), state_folder()) == (home / "Roaming/glmon", home / "Local/glmon")
+    assert (Path(config_folder()), Path(state_folder())) == (
+        home / "Roaming/glmon",
+        home / "Local/glmon",
+    )
 
 
 def test_the_configuration_and_a_theme_are_read_from_there(home):
