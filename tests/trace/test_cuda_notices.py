@@ -193,6 +193,7 @@ def test_one_with_kernels_of_both_apis_does(stand_in, watching):
         (WITHOUT_VARIABLE, [LOAD, CONTEXT], f"without glmon's tracer in {INJECTION}", True),
         (("env", f"{INJECTION}=/libToolsInjection64.so"), [LOAD, CONTEXT], "Nsight Systems", True),
         (("env", f"{INJECTION}=/libcuda-injection.so"), [LOAD, START], "Nsight Compute", False),
+        (("env", f"{INJECTION}=/x.so"), [LOAD, START, "load('libcudart.so.13')"], "/x.so in", True),
         (
             ("env", f"{INJECTION}=/libmy-tool.so"),
             [LOAD, "load('libmy-tool.so')"],
@@ -225,7 +226,15 @@ def test_a_program_too_brief_to_watch_still_learns_of_another_tool(
 ):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_ins))
     monkeypatch.setenv(INJECTION, "/libmy-tool.so")
-    assert watching().poll().notice.endswith("takes one library, and /libmy-tool.so has it")
+    seen = watching().poll(last=True)
+    assert seen.notice.endswith("takes one library, and /libmy-tool.so has it")
+    assert [cause.endswith("/libmy-tool.so has it") for cause in seen.causes] == [True]
+
+
+def test_another_tool_leaves_no_doubt_where_cuda_has_no_driver(watching, monkeypatch):
+    monkeypatch.setattr(cuda_files, "has_driver", lambda _: False)
+    monkeypatch.setenv(INJECTION, "/libmy-tool.so")
+    assert watching().poll(last=True).gaps == []
 
 
 def test_with_no_driver_for_either_both_are_named(watching, monkeypatch, tmp_path):

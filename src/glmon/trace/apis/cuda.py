@@ -100,6 +100,10 @@ def explain_no_ring(process: ProcessView) -> tuple[str, bool]:
         cause = f"started CUDA, but its driver did not load the tracer, {tracer}"
     else:
         cause = "loaded CUDA, but has not started it"
+    # Whoever gives a program with kernels to a tool expects it to launch them, and it may make its
+    # context and end between two looks.
+    if (tool or others) and has_kernels(process):
+        return cause, True
     # The driver loads the other library as CUDA starts, which is the next best sign.
     has_started = bool(others) and has_library(files, os.path.basename(os.path.realpath(others)))
     return cause, has_started if context is None else context

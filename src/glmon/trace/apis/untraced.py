@@ -61,9 +61,8 @@ class UntracedWatch:
 
     def blind_spot(self) -> str:
         """Says so, if a brief process could have gone past a tracer and left no sign."""
-        if processes.BRIEF_USE_SHOWS:
-            return ""
-        return "; ".join(filter(None, (api.explain_left_out(os.environ) for api in APIS.values())))
+        usable = (api for api in APIS.values() if not api.explain_no_driver(os.environ))
+        return "; ".join(filter(None, (api.explain_left_out(os.environ) for api in usable)))
 
     def findings(self, but_for: str = "") -> str:
         """What became of each API that a process loaded and has no ring for.
