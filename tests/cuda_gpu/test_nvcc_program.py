@@ -10,6 +10,7 @@ from tests.cuda_gpu.runs import assert_complete, by_name, launches_in
 from tests.cuda_gpu.toolkit import PROGRAMS
 from tests.support.marked_lines import marked_lines
 from tests.support.tracing import Seen, start_traced
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.gpu
 
@@ -72,6 +73,29 @@ def test_all_is_counted_and_timed(compare, scenario, timing):
     if timing == "all":
         timed = {row["name"]: row["timed"] for row in rows}
         assert timed == {row["name"]: row.get("launches", row.get("count")) for row in rows}
+
+
+@pytest.mark.parametrize("attempt", range(4))
+def test_a_graph_that_is_changed_on_a_shared_gpu_holds_up_no_times(compare, start, built, attempt):
+    start("rival", [built / "scenarios", "hung"]).answer()
+    _, report = compare("hasty_graph_update", "all")
+    rows = report["kernels"] + report["transfers"]
+    untimed = sum(row.get("launches", row.get("count")) - row["timed"] for row in rows)
+    print(f"{untimed} untimed, {report['lost_events']} lost")
+    assert [row["name"] for row in rows if not row["total_s"]] == []
+    # One for each change.
+    assert untimed <= report["lost_events"] <= 3
+
+
+def test_a_long_kernel_and_those_that_end_beside_it_all_get_their_times(built):
+    with closing(Seen()) as seen, start_traced([built / "scenarios", "beside_long"]) as process:
+        assert process.stdout.readline(), process.stderr.read()
+        began = time.monotonic()
+        wait_for(lambda: len(seen.poll().events["add_one"]) == 5)
+        print(f"The short ones' times came after {time.monotonic() - began:.2f} s.")
+        assert process.wait() == 0
+        (long,) = seen.poll().events["hang"]
+        assert (long.end_ns - long.start_ns > 1.9e9, seen.lost) == (True, 0)
 
 
 @both_timings

@@ -49,7 +49,7 @@ CUDA_SCENARIOS = {
     ],
     "auto": [
         *("flood 600", "stall 6000 2501 12000000", "threads 8", "graph_flood 1000 100"),
-        *("waits", "captures", "hang 2000", "destroy_while_busy"),
+        *("waits", "captures", "hang 2000", "destroy_while_busy", "changing_course"),
     ],
 }
 
@@ -143,13 +143,14 @@ def run_cuda(tmp_path, flags, options, wrapper):
         f"profile {proton} loaded 1": ("before", 5),
     }
 
-    def run(scenario, timing):
-        variables = options | forking(scenario) | {"PROFILERS_CUPTI": tritons}
+    def run(scenario, timing, **faults):
+        variables = options | forking(scenario) | faults | {"PROFILERS_CUPTI": tritons}
         folder = os.fspath(tmp_path)
         return cuda.run(scenario, variables, timing=timing, timed_runs=True, library_folder=folder)
 
     for timing, scenarios in CUDA_SCENARIOS.items():
         for scenario in scenarios:
             assert_counts_are_true(run(scenario, timing))
+    assert_counts_are_true(run("threads 3", "all", FAKE_CUPTI_STUCK_AT=50))
     for scenario, (kernel, launches) in others.items():
         assert run(scenario, "auto").kernels[kernel] == launches, scenario

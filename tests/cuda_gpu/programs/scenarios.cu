@@ -287,9 +287,15 @@ static void graph()
     CHECK(cudaGraphExecDestroy(ready));
 }
 
-static void graph_update()
+// CUPTI may give no times for a launch that is still waiting when its graph is changed.
+static void update_graph(bool waits)
 {
     cudaStream_t stream = new_stream();
+    auto replay = [&](cudaGraphExec_t graph, cudaStream_t stream, int count) {
+        ::replay(graph, stream, count);
+        if (waits)
+            CHECK(cudaStreamSynchronize(stream));
+    };
     cudaGraph_t first = captured(stream, [&] { add_one<<<GRID, BLOCK, 0, stream>>>(data); });
     cudaGraph_t second = captured(stream, [&] { add_index<<<GRID, BLOCK, 0, stream>>>(data); });
     cudaGraphExec_t ready;
@@ -312,6 +318,27 @@ static void graph_update()
 
     CHECK(cudaGraphNodeSetEnabled(ready, node, 0));
     replay(ready, stream, 80);
+}
+
+static void graph_update()
+{
+    update_graph(true);
+}
+
+static void hasty_graph_update()
+{
+    update_graph(false);
+}
+
+static void beside_long()
+{
+    cudaFuncAttributes attributes;
+    CHECK(cudaFuncGetAttributes(&attributes, add_one));
+    cudaStream_t one = new_stream(), other = new_stream();
+    hang<<<1, 1, 0, one>>>(2000000000), launched("hang");
+    add_ones(5, other);
+    CHECK(cudaStreamSynchronize(other));
+    print_counts();
 }
 
 static void child_graph()
@@ -486,6 +513,8 @@ int main(int count, char **words)
                                                          SCENARIO(transfers),
                                                          SCENARIO(graph),
                                                          SCENARIO(graph_update),
+                                                         SCENARIO(hasty_graph_update),
+                                                         SCENARIO(beside_long),
                                                          SCENARIO(child_graph),
                                                          SCENARIO(failures),
                                                          SCENARIO(leak),

@@ -5,6 +5,8 @@
 //
 //   FAKE_CUPTI_REFUSAL     what cuptiSubscribe returns
 //   FAKE_CUPTI_DROP_EVERY  one record in so many is never written
+//   FAKE_CUPTI_STUCK_AT    that record gets no stamps, and it and all after it wait for a forced
+//   flush FAKE_CUPTI_IN_ORDER    no record is completed before an earlier one of its buffer
 //   FAKE_CUPTI_DELAY_US    a copy's record is written this long after it was decided on
 //   FAKE_CUPTI_STEP_MS     the clock steps by this, FAKE_CUPTI_STEP_AFTER_MS after attaching
 #include "attachment.h"
@@ -32,6 +34,7 @@ typedef struct {
     uint8_t *stamps; // Its start, and then its end.
     int64_t start_ns, end_ns;
     size_t slot;
+    bool needs_force;
     // The ends of later launches of its graph that have no records, and write over this one's.
     int64_t *later_ends;
     size_t later_count;
@@ -59,7 +62,8 @@ static Entry *slots[1 + 25000];
 static const ExportTable *driver;
 static CUptiResult attachment;
 static int64_t epoch_ns, step_ns, step_at_ns;
-static long drop_every, copy_delay_us;
+static long drop_every, stuck_at, copy_delay_us;
+static bool is_stuck, keeps_order;
 
 static _Atomic CUpti_CallbackFunc subscriber;
 static void *_Atomic subscribers_data;
@@ -174,7 +178,8 @@ static size_t take_slot(Entry *entry)
 static uint64_t add_record(const Work *work)
 {
     static long serial;
-    bool is_dropped = drop_every && ++serial % drop_every == 0;
+    is_stuck |= ++serial == stuck_at;
+    bool is_dropped = drop_every && serial % drop_every == 0;
     Buffer *buffer = is_dropped ? NULL : buffer_with_room(size_of(work->kind));
     if (!buffer) {
         dropped++;
@@ -182,10 +187,12 @@ static uint64_t add_record(const Work *work)
     }
     uint8_t *record = buffer->bytes + buffer->used;
     buffer->used += size_of(work->kind);
-    buffer->entries[buffer->count] = (Entry){.kind = (uint32_t *)record,
-                                             .stamps = record + write_record(record, work),
-                                             .start_ns = work->start_ns,
-                                             .end_ns = work->end_ns};
+    buffer->entries[buffer->count] =
+        (Entry){.kind = (uint32_t *)record,
+                .stamps = record + write_record(record, work),
+                .start_ns = work->start_ns,
+                .end_ns = serial == stuck_at ? INT64_MAX : work->end_ns,
+                .needs_force = is_stuck};
     __atomic_store_n((uint32_t *)record, work->kind | INCOMPLETE, __ATOMIC_RELEASE);
     Entry *entry = &buffer->entries[buffer->count++];
     return entry->slot = take_slot(entry);
@@ -221,7 +228,8 @@ static void complete_records(Buffer *buffer, bool is_forced)
     for (size_t index = buffer->first_incomplete; index < buffer->count; index++) {
         Entry *entry = &buffer->entries[index];
         bool has_ended = !has_faulted && entry->end_ns <= time_ns;
-        if (entry->kind && (has_ended || is_forced)) {
+        bool is_held_up = entry->needs_force || (keeps_order && index > buffer->first_incomplete);
+        if (entry->kind && ((has_ended && !is_held_up) || is_forced)) {
             for (size_t later = 0; later < entry->later_count; later++)
                 if (entry->later_ends[later] <= time_ns)
                     entry->end_ns = entry->later_ends[later];
@@ -256,6 +264,7 @@ static void flush(bool is_forced, bool only_full)
             link = &each->next;
         }
     }
+    is_stuck &= !is_forced;
     // Whoever asked for them, they go to the client that registered last.
     CUpti_BuffersCallbackCompleteFunc deliver = complete;
     pthread_mutex_unlock(&lock);
@@ -283,6 +292,8 @@ static void attach_once(void)
     step_ns = option("FAKE_CUPTI_STEP_MS", 0) * 1000000;
     step_at_ns = now_ns() + option("FAKE_CUPTI_STEP_AFTER_MS", 0) * 1000000;
     drop_every = option("FAKE_CUPTI_DROP_EVERY", 0);
+    stuck_at = option("FAKE_CUPTI_STUCK_AT", 0);
+    keeps_order = option("FAKE_CUPTI_IN_ORDER", 0);
     copy_delay_us = option("FAKE_CUPTI_DELAY_US", 0);
     pthread_t worker;
     if (!get || get((const void **)&driver, NULL) || driver->version / 1000 < CUDA_VERSION / 1000)

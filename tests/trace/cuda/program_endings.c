@@ -37,6 +37,25 @@ SCENARIO(hang_in_graph)
     pause_for_test();
 }
 
+SCENARIO(two_rounds)
+{
+    launch(stream, kernel("early"), 2000, 10);
+    pause_for_test();
+    launch(stream, kernel("late"), 2000, 10);
+    CHECK(cuStreamSynchronize(stream));
+}
+
+// beside_long NANOSECONDS DESTROYS: two launches take that long, on a stream that may not last.
+SCENARIO(beside_long)
+{
+    CUstream other = new_stream(CU_STREAM_NON_BLOCKING);
+    launch(other, kernel("long"), next_number(1), 2);
+    if (next_number(0))
+        CHECK(cuStreamDestroy_v2(other));
+    launch(stream, kernel("quick"), 2000, 5);
+    CHECK(cuStreamSynchronize(stream) ?: cuCtxSynchronize());
+}
+
 static void *launch_until_the_end(void *function)
 {
     void *arguments[] = {&(int64_t){1000}};

@@ -1,5 +1,6 @@
 """Device memory, failed calls, phases and call sites."""
 
+import shutil
 import sys
 from collections import Counter
 
@@ -110,6 +111,12 @@ def test_failed_calls_are_counted_as_failures_and_not_as_work(cuda):
     assert_counts_are_true(seen)
     (site,) = {f.site for f, _ in seen.counted(Failure) if f.call == "cuMemAlloc"}
     assert str(seen.subjects[site]) == f"program_details.c:{LINES['too much']} in scenario_errors"
+
+
+def test_a_cupti_of_any_file_name_is_no_call_site(cuda, tmp_path):
+    renamed = shutil.copy(cuda.cupti, tmp_path / "newest.so")
+    seen = cuda.run("errors", {"GLMON_CUPTI": renamed}, names=True)
+    assert {site.frame.function for site, _ in seen.counted(Site)} == {"launch_blocks"}
 
 
 def test_a_kernel_that_faults_is_marked_as_failed(cuda, watch, start_paused):

@@ -8,6 +8,7 @@ from glmon.model.clock import MILLISECOND
 from glmon.model.events import Flag, Timing
 from tests.support.cuda_fakes import assert_counts_are_true, assert_times_are_true
 from tests.support.stalls import device_time_ns
+from tests.support.waiting import wait_for
 
 
 def measured(seen, name):
@@ -81,6 +82,27 @@ def test_lost_records_cost_no_count_and_hold_up_no_others(cuda):
     assert not any(event.flags & Flag.FAILED for event in events)
     assert (len(events), seen.lost) == (launches - launches // 7, launches // 7)
     assert_times_are_true(seen, 0.3)
+
+
+def test_a_launch_that_gets_no_times_holds_up_no_later_ones(cuda, watch, start_paused):
+    seen = watch()
+    process = start_paused(cuda.command("two_rounds"), cuda.variables | {"FAKE_CUPTI_STUCK_AT": 4})
+    wait_for(lambda: len(measured(seen.poll(), "early")) == 9)
+    assert process.communicate() == ("", "")
+    assert (len(measured(seen.poll(), "late")), seen.lost) == (10, 1)
+
+
+def test_nor_does_it_take_them_along_at_the_exit(cuda):
+    seen = cuda.run("launch 10", {"FAKE_CUPTI_STUCK_AT": 4})
+    assert (len(measured(seen, "spin")), seen.lost) == (9, 1)
+    assert_times_are_true(seen)
+
+
+@pytest.mark.parametrize("destroys", [0, 1])
+def test_a_long_kernel_that_holds_up_records_keeps_its_time(cuda, destroys):
+    seen = cuda.run(f"beside_long {450 * MILLISECOND} {destroys}", {"FAKE_CUPTI_IN_ORDER": 1})
+    assert (len(measured(seen, "long")), len(measured(seen, "quick")), seen.lost) == (2, 5, 0)
+    assert_times_are_true(seen)
 
 
 @pytest.mark.parametrize("step_ms", [-5000, 3_600_000])

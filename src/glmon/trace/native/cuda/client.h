@@ -39,6 +39,8 @@ typedef struct Stream {
     int64_t latest_ns, ended_ns;
     // The second as the latest flush began, and as the latest that is over did.
     int64_t ended_before_flush_ns, ended_at_flush_ns;
+    // Every call that had returned by then is known to have ended, whichever thread made it.
+    int64_t proven_ns;
     // Its latest wait for a command of another stream.
     struct Dependency {
         const struct Stream *stream;
@@ -138,9 +140,12 @@ bool timings_take(const void *record, int64_t start_ns, int64_t end_ns, int64_t 
 // The time, for a flush or a new buffer that the returns of calls will be compared with.
 int64_t timings_begin_era(void);
 void timings_begin_flush(void);
+// The flush has left this record, of that kind, incomplete. Returns whether it is awaited.
+bool timings_note_incomplete(const void *record, uint32_t kind);
 // Every record of a call that had returned by `collected_ns` has been taken, and at `flushed_ns`
-// so had each that had ended.
-void timings_end_flush(int64_t flushed_ns, int64_t collected_ns);
+// so had each that had ended. If the oldest incomplete one's command had ended all the same, this
+// returns when that was enqueued; otherwise 0.
+int64_t timings_end_flush(int64_t flushed_ns, int64_t collected_ns);
 // No more records will come.
 void timings_give_up(void);
 // The call has returned, so its records are in some buffer, if they ever will be. It needs no lock.
@@ -159,7 +164,7 @@ void records_want(uint32_t sorts);
 void records_unwant(uint32_t sorts, bool is_wanted_again_soon);
 // Before a call that is not to be timed.
 void records_spare(void);
-bool records_gather(bool at_once);
+bool records_gather(bool for_last_time);
 // For a thread of the program's that has just waited, in case the program ends abruptly.
 void records_gather_if_affordable(void);
 // Leaves CUPTI with nothing switched on, and none of the tracer's buffers.

@@ -6,11 +6,12 @@
 
 #define OPENCL_DRIVER "libnvidia-opencl"
 
-// A toolkit's libraries may be anywhere, so they are known by name.
-static const char *const LOADERS[] = {"libcuda.so",  "libcudart",   "libcupti",   "libcublas",
-                                      "libcudnn",    "libcufft",    "libcurand",  "libcusolver",
-                                      "libcusparse", "libcutensor", "libnccl",    "libnpp",
-                                      "libnvjpeg",   "libnvinfer",  "libnvshmem", NULL};
+// A toolkit's libraries may be anywhere, so they are known by name. The first gives way to that of
+// the CUPTI in use, which may have any.
+static const char *loaders[] = {
+    "libcupti", "libcuda.so", "libcudart",   "libcupti",    "libcublas",   "libcudnn",
+    "libcufft", "libcurand",  "libcusolver", "libcusparse", "libcutensor", "libnccl",
+    "libnpp",   "libnvjpeg",  "libnvinfer",  "libnvshmem",  NULL};
 // The last holds the code that torch.compile writes.
 static const char *const BINDINGS[] = {"torch",    "triton",          "jax",  "cupy",
                                        "numba",    "pycuda",          "cuda", "nvtx",
@@ -33,6 +34,8 @@ static void attach(void)
         libraries_bind_driver() ? libraries_subscribe(callbacks_receive, &subscriber) : NULL;
     if (!cupti)
         return;
+    const char *file = strrchr(linker_path_of(nvidia.cuptiGetTimestamp), '/');
+    loaders[0] = file ? file + 1 : loaders[0];
     const char *fault = !yielding_prepare(cupti, subscriber)
                             ? "the tracer could not make way for the program's profiler"
                         : !records_start() || !callbacks_enable(subscriber)
@@ -60,7 +63,7 @@ static void start(void)
     tracer_lock();
     tracer_start(&(Client){
         .api = "cuda",
-        .loader_names = LOADERS,
+        .loader_names = loaders,
         .bindings = BINDINGS,
         .has_templates = true,
         .has_host_stamps = true,

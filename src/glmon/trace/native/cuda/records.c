@@ -2,6 +2,9 @@
 // it has ended. It hands a buffer over only once all of its records are complete, so a long kernel
 // would hide all that shares its buffer, and could not be told from it. So the complete records
 // of the buffers that it still holds are read too.
+//
+// A launch may never get its times, as when its graph is changed while it waits on a shared GPU.
+// CUPTI then completes no later record either, until it is forced to give them all up.
 #include "client.h"
 
 #include <stdlib.h>
@@ -9,6 +12,8 @@
 // A flush takes 0.1 ms, and 0.3 us for each record.
 #define FLUSH_EVERY_NS (40 * MILLISECOND)
 #define FLUSH_IN_FLOOD_NS (250 * MILLISECOND)
+// Forcing costs the commands in flight their times, so a late record is given this long.
+#define STUCK_NS (250 * MILLISECOND)
 #define CLOCK_STEP_NS (100 * MICROSECOND)
 // For the flushes that the program's own threads make: a share of their time, saved up to a limit.
 #define FLUSH_BUDGET 0.002
@@ -237,11 +242,14 @@ static void receive_buffer(void *context, uint32_t stream, uint8_t *bytes, size_
 static void read_held(Buffer *buffer)
 {
     int64_t seen_ns = system_now_ns();
+    bool has_told = false;
     for (size_t at = buffer->first_unread; at + sizeof(uint32_t) <= BUFFER_BYTES;) {
         uint32_t kind = __atomic_load_n((uint32_t *)&buffer->bytes[at], __ATOMIC_ACQUIRE);
         size_t size = size_of_kind(kind & ~INCOMPLETE);
         if (!size || at + size > BUFFER_BYTES)
             return;
+        if (kind & INCOMPLETE && !has_told)
+            has_told = timings_note_incomplete(&buffer->bytes[at], kind & ~INCOMPLETE);
         bool is_done = !(kind & INCOMPLETE) && take(buffer, at, seen_ns, false);
         buffer->first_unread += is_done && buffer->first_unread == at ? size : 0;
         at += size;
@@ -266,41 +274,53 @@ static void follow_clock(void)
     tracer_unlock();
 }
 
-// Needs `flushing`.
-static void flush(void)
+// Returns whether CUPTI is stuck. Needs `flushing`.
+static bool flush(uint32_t flags)
 {
+    static int64_t late_command_ns, late_since_ns;
     follow_clock();
     tracer_lock();
     int64_t time_ns = timings_begin_era(), collected_ns = time_ns;
     timings_begin_flush();
     tracer_unlock();
-    nvidia.cuptiActivityFlushAll(0);
+    nvidia.cuptiActivityFlushAll(flags);
     tracer_lock();
     for (Buffer *buffer = given; buffer; buffer = buffer->next) {
         read_held(buffer);
         collected_ns = MIN(collected_ns, buffer->given_ns);
     }
-    timings_end_flush(flushed_ns = time_ns, collected_ns);
+    int64_t late_ns = timings_end_flush(flushed_ns = time_ns, collected_ns);
     tracer_unlock();
+    late_since_ns = late_ns == late_command_ns ? late_since_ns : time_ns;
+    late_command_ns = late_ns;
+    return late_ns && time_ns - late_since_ns >= STUCK_NS;
 }
 
-bool records_gather(bool at_once)
+static void collect(bool for_last_time)
+{
+    SHIELD_THREAD();
+    acquire(&flushing);
+    bool is_stuck = !has_stopped && flush(0);
+    tracer_lock();
+    bool leaves_some = for_last_time && !has_stopped && timings_awaited();
+    tracer_unlock();
+    if (is_stuck || leaves_some)
+        flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    release(&flushing);
+}
+
+bool records_gather(bool for_last_time)
 {
     int64_t time_ns = system_now_ns();
     tracer_lock();
     // In a flood CUPTI hands over full buffers by itself, and a flush would only hold launches up.
     bool is_flowing = time_ns - filled_ns < FLUSH_EVERY_NS / 2;
     int64_t every_ns = is_flowing ? FLUSH_IN_FLOOD_NS : FLUSH_EVERY_NS;
-    bool is_due = timings_awaited() && (at_once || time_ns - flushed_ns >= every_ns);
+    bool is_due = timings_awaited() && (for_last_time || time_ns - flushed_ns >= every_ns);
     tracer_unlock();
-    if (!is_due)
-        return is_flowing && !at_once;
-    SHIELD_THREAD();
-    acquire(&flushing);
-    if (!has_stopped)
-        flush();
-    release(&flushing);
-    return true;
+    if (is_due)
+        collect(for_last_time);
+    return is_due || is_flowing;
 }
 
 void records_gather_if_affordable(void)
@@ -311,10 +331,11 @@ void records_gather_if_affordable(void)
     // A flush visits every context, and another's may be held by a thread that waits for this one.
     bool can_afford = streams_share_a_context() &&
                       (paid_off_ns - start_ns) * FLUSH_BUDGET < MAX_FLUSH_CREDIT_NS &&
-                      timings_awaited() <= FEW_MARKS;
+                      timings_awaited() && timings_awaited() <= FEW_MARKS;
     tracer_unlock();
-    if (!can_afford || !records_gather(true))
+    if (!can_afford)
         return;
+    collect(false);
     int64_t cost_ns = system_now_ns() - start_ns;
     tracer_lock();
     paid_off_ns = MAX(paid_off_ns, start_ns) + cost_ns / FLUSH_BUDGET;

@@ -146,6 +146,7 @@ void streams_note_command(Stream *stream, int64_t enqueued_ns)
 void streams_note_ended(Stream *stream, int64_t enqueued_ns)
 {
     stream->ended_ns = MAX(stream->ended_ns, enqueued_ns);
+    stream->proven_ns = MAX(stream->proven_ns, enqueued_ns);
 }
 
 void streams_note_result(void *context, int result)
@@ -162,7 +163,7 @@ static void close_stream(Stream *stream)
 {
     tracer_close_queue(stream->lane);
     stream->lane = NULL;
-    streams_note_ended(stream, stream->latest_ns); // For all that will ever be known.
+    stream->ended_ns = MAX(stream->ended_ns, stream->latest_ns); // For all that will ever be known.
 }
 
 void streams_close_all(void *context)
@@ -178,7 +179,7 @@ Progress streams_look(void *queue)
     if (look_bans || capture_count || stream->is_broken || stream->latest_ns < green_end_ns)
         return WAITING;
     void *handle = stream->handle, *context = stream->context;
-    int64_t latest_ns = stream->latest_ns;
+    int64_t latest_ns = stream->latest_ns, asked_ns = system_now_ns();
     looked_at = stream;
     tracer_unlock();
     nvidia.cuThreadExchangeStreamCaptureMode(&(uint32_t){CU_STREAM_CAPTURE_MODE_RELAXED});
@@ -188,8 +189,10 @@ Progress streams_look(void *queue)
     tracer_lock();
     looked_at = NULL;
     streams_note_result(context, result);
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
         streams_note_ended(stream, latest_ns);
+        stream->proven_ns = MAX(stream->proven_ns, asked_ns);
+    }
     return result == CUDA_SUCCESS ? ENDED : result == CUDA_ERROR_NOT_READY ? RUNNING : WAITING;
 }
 

@@ -33,6 +33,7 @@ static uint32_t pool_used, awaited_count;
 static uint64_t single_commands_ever;
 static int64_t flushed_at_ns, collected_to_ns;
 static _Atomic int64_t era_ns = 1;
+static const Timing *oldest_incomplete; // Only while a flush has the lock.
 static bool has_given_up;
 
 // `detail` tells the nodes of one graph launch apart, and is 0 for a call of one command.
@@ -188,13 +189,19 @@ static Timing *find_kernel(const KernelRecord *record)
     return found ? found : find(record->correlation, OF_KERNELS, 0); // One with no name to be had.
 }
 
-static Timing *find_transfer(const TransferRecord *record)
+static Timing *find_transfer(const TransferRecord *record, uint32_t kind)
 {
-    uint32_t correlation = record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ? record->peer_correlation
-                                                                       : record->correlation;
-    uint32_t sort = record->kind == CUPTI_ACTIVITY_KIND_MEMSET ? OF_SETS : OF_COPIES;
+    uint32_t correlation =
+        kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ? record->peer_correlation : record->correlation;
+    uint32_t sort = kind == CUPTI_ACTIVITY_KIND_MEMSET ? OF_SETS : OF_COPIES;
     Timing *found = find(correlation, 0, 0);
     return found ? found : find(correlation, sort, record->bytes);
+}
+
+static Timing *find_for(const void *record, uint32_t kind)
+{
+    return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL ? find_kernel(record)
+                                                         : find_transfer(record, kind);
 }
 
 static void learn_idleness(const Timing *timing)
@@ -207,8 +214,8 @@ static void learn_idleness(const Timing *timing)
 
 bool timings_take(const void *record, int64_t start_ns, int64_t end_ns, int64_t seen_ns)
 {
-    bool is_kernel = ((const KernelRecord *)record)->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
-    Timing *timing = is_kernel ? find_kernel(record) : find_transfer(record);
+    uint32_t kind = ((const KernelRecord *)record)->kind;
+    Timing *timing = find_for(record, kind);
     if (!timing)
         return true;
     if (seen_ns && (start_ns < timing->enqueued_ns - CLOCK_TOLERANCE_NS ||
@@ -221,7 +228,7 @@ bool timings_take(const void *record, int64_t start_ns, int64_t end_ns, int64_t 
     streams_note_ended(timing->stream, timing->enqueued_ns - timing->is_node);
     if (!timing->is_node)
         learn_idleness(timing);
-    if (timing->is_node || is_kernel) {
+    if (timing->is_node || kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
         unlist(timing);
         atomic_store_explicit(&timing->is_whole, true, memory_order_release);
     }
@@ -234,12 +241,25 @@ void timings_begin_flush(void)
         stream->ended_before_flush_ns = stream->ended_ns;
 }
 
-void timings_end_flush(int64_t flushed_ns, int64_t collected_ns)
+bool timings_note_incomplete(const void *record, uint32_t kind)
+{
+    const Timing *timing = find_for(record, kind);
+    if (timing && (!oldest_incomplete || timing->enqueued_ns < oldest_incomplete->enqueued_ns))
+        oldest_incomplete = timing;
+    return timing;
+}
+
+int64_t timings_end_flush(int64_t flushed_ns, int64_t collected_ns)
 {
     for (Stream *stream = streams_first(); stream; stream = stream->next)
         stream->ended_at_flush_ns = stream->ended_before_flush_ns;
     flushed_at_ns = flushed_ns;
     collected_to_ns = MAX(collected_to_ns, collected_ns);
+    const Timing *oldest = oldest_incomplete;
+    oldest_incomplete = NULL;
+    bool has_ended = oldest && oldest->returned_ns &&
+                     oldest->stream->proven_ns >= MAX(oldest->enqueued_ns, oldest->returned_ns);
+    return has_ended ? oldest->enqueued_ns : 0;
 }
 
 void timings_give_up(void)
