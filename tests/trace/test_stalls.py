@@ -1,6 +1,8 @@
 """Under --timing auto, totals add up and stalls show, whether or not the sample hit them."""
 
+import os
 import signal
+import subprocess
 import time
 
 import pytest
@@ -22,6 +24,19 @@ from tests.support.tracing import run_traced
 from tests.support.waiting import wait_for
 
 HOUR_NS = 3600 * SECOND
+
+
+@pytest.fixture
+def crowded(cleanup):
+    """What the test starts has one CPU, which busy loops want too."""
+    allowed = os.sched_getaffinity(0)
+    cleanup.callback(os.sched_setaffinity, 0, allowed)
+    os.sched_setaffinity(0, [max(allowed)])
+    for _ in range(4):
+        # Each ends with the test's process, even if that is killed.
+        loop = subprocess.Popen(["sh", "-c", "while kill -0 $PPID; do :; done"])
+        cleanup.enter_context(loop)
+        cleanup.callback(loop.kill)
 
 
 def truth_ns(mix, stalls):
@@ -80,12 +95,40 @@ def test_timing_is_closer_after_a_stall(program, fake):
 
 def test_an_out_of_order_queue_shows_its_stalls_too(program, fake):
     mix = Mix(0, 30_000, 1000, 60 * MILLISECOND, every=4999, waiting=OUT_OF_ORDER)
-    # Here only the host can time a stall, and each wait for a CPU distorts it. So of five runs,
-    # the least disturbed is judged.
-    runs = [run_mix(program, fake, mix) for _ in range(5)]
-    seen, stalls = min(runs, key=lambda run: abs(device_time_ns(run[0]) - truth_ns(mix, run[1])))
+    seen, stalls = run_mix(program, fake, mix)
     assert [stall for stall in stalls if shown_ns(seen, stall) < 0.75 * mix.stall] == []
     assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.1)
+
+
+def test_a_wait_that_returns_late_for_want_of_a_cpu_lengthens_no_stall(program, fake, crowded):
+    mix = Mix(0, 100_000, 100, 3 * MILLISECOND, every=5000, batch=5000, waiting=OUT_OF_ORDER)
+    seen, stalls = run_mix(program, fake, mix)
+    # A stall is missed if the program gets to its wait only when it is over.
+    assert 0.6 < device_time_ns(seen) / truth_ns(mix, stalls) < 1.05
+
+
+def test_a_driver_that_spins_on_a_busy_cpu_shortens_no_stall(program, fake, crowded):
+    # Its thread is without a CPU for most of each stall, and only the last of that delays it.
+    mix = Mix(0, 15_000, 1000, 200 * MILLISECOND, every=5000, waiting=OUT_OF_ORDER)
+    seen, stalls = run_mix(program, fake | {"FAKE_ICD_SPINS": 1}, mix)
+    assert device_time_ns(seen) == pytest.approx(truth_ns(mix, stalls), rel=0.2)
+
+
+def test_queues_that_share_a_lane_and_a_cpu_invent_no_time(program, fake, crowded):
+    mix = Mix(0, 90_000, 1000, 0, every=0, queues=300, batch=3000)
+    seen, _ = run_mix(program, fake, mix)
+    assert seen.total_ns("spin_0") == pytest.approx(90 * MILLISECOND, rel=0.05)
+
+
+def test_a_stop_within_a_stall_does_not_shorten_it(program, fake, watch, start_paused):
+    seen = watch()
+    process = start_paused([program, "stall_out_of_order", 2 * SECOND], fake, timing="auto")
+    wait_for(lambda: seen.poll().running)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(0.2)
+    process.send_signal(signal.SIGCONT)
+    process.communicate()
+    assert longest_ns(seen.poll()) == pytest.approx(2 * SECOND, rel=0.05)
 
 
 def test_an_out_of_order_queue_that_is_never_waited_for_shows_its_stalls(program, fake):

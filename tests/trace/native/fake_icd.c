@@ -6,6 +6,7 @@
 // $FAKE_ICD_CPU makes its devices say that they are CPUs.
 // $FAKE_ICD_TRUTH names a file that gets each stamped command's true start and end.
 // $FAKE_ICD_LOG names one that gets every kernel's queue, start and end, stamped or not.
+// $FAKE_ICD_SPINS makes a wait keep its CPU busy, as NVIDIA's driver does.
 // $FAKE_ICD_SERIAL runs an out-of-order queue's commands in order, as a chain of events would.
 // $FAKE_ICD_NO_MARKERS leaves that call's slot empty. $FAKE_ICD_LAZY holds commands back until a
 // flush. As on Intel's driver, an event's callback runs on the thread that first asks about it.
@@ -82,7 +83,7 @@ struct _cl_event {
 // A context's callback, which is called once, by the first thread to ask about any event.
 static _Atomic(void (*)(const char *, const void *, size_t, void *)) report_error;
 static FILE *truth_file, *log_file;
-static bool lazy, serial;
+static bool lazy, serial, spins;
 static _Thread_local bool marking;
 static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER;
 static bool counting_events; // Only when asked for: it would slow the benchmark.
@@ -99,7 +100,8 @@ static void sleep_until(uint64_t ns)
 {
     struct timespec until = {ns / 1000000000, ns % 1000000000};
     while (ns && now_ns() < ns)
-        clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &until, NULL);
+        if (!spins)
+            clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &until, NULL);
 }
 
 static cl_int answer(const void *data, size_t data_size, size_t size, void *value, size_t *size_out)
@@ -609,6 +611,7 @@ __attribute__((constructor)) static void start(void)
 
     serial = getenv("FAKE_ICD_SERIAL");
     lazy = getenv("FAKE_ICD_LAZY");
+    spins = getenv("FAKE_ICD_SPINS");
     fake_clock_choose(getenv("FAKE_ICD_CLOCK"));
     if (getenv("FAKE_ICD_TRUTH"))
         truth_file = fopen(getenv("FAKE_ICD_TRUTH"), "w");

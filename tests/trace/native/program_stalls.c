@@ -112,6 +112,19 @@ SCENARIO(hang)
     getchar();
 }
 
+// A flood on an out-of-order queue, whose last launch takes LENGTH and is waited for.
+SCENARIO(stall_out_of_order)
+{
+    cl_kernel kernel = new_kernel("spin_0", 0);
+    cl_command_queue unordered = new_queue(true);
+    for (int index = 0; index < 40000; index++)
+        launch_for(unordered, kernel, 1000, NULL);
+    puts("paused");
+    fflush(stdout);
+    launch_for(unordered, kernel, next_number(0), NULL);
+    CHECK(clFinish(unordered));
+}
+
 // A flood in which each launch is waited for. Its test stops the process now and then.
 SCENARIO(launch_and_finish)
 {

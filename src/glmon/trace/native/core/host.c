@@ -12,7 +12,9 @@
 #define WORTH_HANDING_OVER_NS (5 * MILLISECOND)
 
 static _Thread_local struct {
-    int64_t total_ns, read_at_ns;
+    Starvation so_far;
+    int64_t read_at_ns;
+    uint32_t waits_since;
 } starvation;
 
 static Tally *host_tally(Kind kind, const char *label)
@@ -105,16 +107,32 @@ void tracer_cancel_build(void)
     tracer_unlock();
 }
 
-// A wait that returns late looks like a stall of the device, but the host can be to blame. This is
-// for how long this thread has ever been short of a CPU. Must be called without the lock.
-static int64_t starved_so_far_ns(int64_t time_ns, int64_t oldest_reading_ns)
+// A wait that returns late looks like a stall of the device, but the host can be to blame. Returns
+// the time after the reading, in which a thread often loses its CPU. Must be called without the
+// lock, as must the next.
+static int64_t read_starvation(void)
 {
-    if (starvation.read_at_ns < oldest_reading_ns) {
-        SHIELD_THREAD();
-        system_read_starvation(&starvation.total_ns);
-        starvation.read_at_ns = time_ns;
-    }
-    return starvation.total_ns;
+    SHIELD_THREAD();
+    system_read_starvation(&starvation.so_far);
+    starvation.waits_since = 0;
+    return starvation.read_at_ns = system_now_ns();
+}
+
+// Only the last spell without a CPU delays a wait's return. A thread that sleeps through its wait
+// has just that one. Where the driver polls, it is taken to be like the others; and where it spins,
+// to have been half over when the queue ended.
+static Lateness lateness_of_wait(int64_t end_ns)
+{
+    Starvation before = starvation.so_far;
+    int64_t earlier_waits = (int64_t)starvation.waits_since - 1;
+    int64_t since_end_ns = read_starvation() - end_ns;
+    int64_t starved_ns = starvation.so_far.total_ns - before.total_ns;
+    int64_t sleeps = starvation.so_far.sleeps - before.sleeps;
+    // The two readings also take in the waits that shared the first, and the time since this one.
+    int64_t turns = starvation.so_far.turns - before.turns - MIN(earlier_waits, sleeps) -
+                    (since_end_ns > HICCUP_NS);
+    int64_t spell_ns = MAX(0, starved_ns - since_end_ns) / MAX(turns, 1);
+    return (Lateness){.likely_ns = sleeps ? spell_ns : spell_ns / 2, .most_ns = starved_ns};
 }
 
 // `command_count` is what the lane will have had, if no other thread enqueues meanwhile.
@@ -126,18 +144,20 @@ static void begin_wait(Wait *wait, Lane *lane, uint64_t command_count, bool unti
     if (!lane)
         return;
     lane->waiters++;
-    lanes_note_flush(lane, start_ns);
+    wait->asked_ns = start_ns;
     wait->closes_sequence = untimed || lanes_has_untimed(lane);
-    if (wait->closes_sequence) {
+    if (wait->closes_sequence && start_ns - starvation.read_at_ns > READING_LIFE_NS) {
         tracer_unlock();
-        wait->starved_ns = starved_so_far_ns(start_ns, start_ns - READING_LIFE_NS);
+        wait->asked_ns = read_starvation();
         tracer_lock();
     }
+    starvation.waits_since++;
+    lanes_note_flush(lane, wait->asked_ns);
 }
 
 bool tracer_may_show_stall(const Wait *wait, int64_t end_ns)
 {
-    return wait->closes_sequence && end_ns - wait->start_ns > STALL_NS;
+    return wait->closes_sequence && end_ns - wait->asked_ns > STALL_NS;
 }
 
 static void end_wait(Wait *wait, bool succeeded, bool for_all, int64_t end_ns)
@@ -145,11 +165,16 @@ static void end_wait(Wait *wait, bool succeeded, bool for_all, int64_t end_ns)
     Lane *lane = wait->lane;
     if (!lane)
         return;
-    int64_t starved_ns = 0, stopped_ns = 0;
+    Lateness late = {0};
+    int64_t stopped_ns = 0;
     if (tracer_may_show_stall(wait, end_ns)) {
         tracer_unlock();
-        stopped_ns = watcher_stopped_ns(wait->start_ns, end_ns);
-        starved_ns = starved_so_far_ns(end_ns, end_ns) - wait->starved_ns;
+        late = lateness_of_wait(end_ns);
+        // A GPU works on through a stop, so one that was over by then did not delay the wait.
+        int64_t least_end_ns = lane->is_cpu ? 0 : end_ns - late.most_ns - HOST_JITTER_NS;
+        stopped_ns = watcher_stopped_ns(wait->asked_ns, end_ns, least_end_ns);
+        // The watcher takes its own long wait for a CPU for a stop, and this may be the same one.
+        late.likely_ns = MAX(0, late.likely_ns - stopped_ns);
         tracer_lock();
     }
     lane->waiters--;
@@ -161,7 +186,7 @@ static void end_wait(Wait *wait, bool succeeded, bool for_all, int64_t end_ns)
         pending_note_drained(lane);
     // After a timed command, a wait shows how long waits take to return.
     if (lanes_has_untimed(lane) || (lane->pending_count && !sampling_times_all())) {
-        pending_add_wait(lane, wait->start_ns, end_ns - stopped_ns, starved_ns);
+        pending_add_wait(lane, wait->asked_ns, end_ns - stopped_ns, late);
         watcher_start();
     }
     lane->open.blind = lane->open.foreign = false;

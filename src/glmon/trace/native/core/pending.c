@@ -332,7 +332,8 @@ static Pending *add_mark(Lane *lane, void *event, Tally *tally, const RingEvent 
     mark->record = *record;
     mark->queued = NO_STAMP;
     mark->given_by_ns = record->enqueued_ns;
-    mark->busy_at_ns = mark->starved_ns = 0;
+    mark->busy_at_ns = 0;
+    mark->late = (Lateness){0};
     mark->had_stack_taken = mark->is_unstamped = false;
     if (lane->account.out_of_order)
         untimed_overlap(&lane->outstanding, &mark->before, !tally, lane->queue_count <= 1);
@@ -376,14 +377,14 @@ void pending_add(const Command *command)
     untimed_add(&lane->open, command->tally, record);
 }
 
-void pending_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns)
+void pending_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, Lateness late)
 {
     Pending *pending =
         add_mark(lane, NULL, NULL, &(RingEvent){.enqueued_ns = start_ns, .timing = TIMING_HOST});
     if (!pending)
         return;
     pending->mark.busy_at_ns = busy_at_ns;
-    pending->mark.starved_ns = starved_ns;
+    pending->mark.late = late;
 }
 
 bool pending_add_probe(Lane *lane, void *event, int64_t asked_ns)
@@ -410,7 +411,7 @@ void pending_note_idle(Lane *lane)
     // With no look since, nothing tells when they ended.
     lane->open.blind |= lane->looked_count != lane->command_count;
     pending_add_wait(lane, lane->open.blind ? system_now_ns() : lane->looked_ns, lane->seen_busy_ns,
-                     0);
+                     (Lateness){0});
 }
 
 bool pending_is_busy(const Lane *lane)

@@ -16,7 +16,7 @@ enum { MAX_UNPOLLED = 4096 };
 void pending_add(const Command *command);
 // For one that joins an open sequence without pending_add.
 void pending_count_command(void);
-void pending_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, int64_t starved_ns);
+void pending_add_wait(Lane *lane, int64_t start_ns, int64_t busy_at_ns, Lateness late);
 // Takes over the probe's event, unless too many are pending.
 bool pending_add_probe(Lane *lane, void *event, int64_t asked_ns);
 // A wait has shown that all of its commands have ended, whenever they are polled.

@@ -1,7 +1,5 @@
 #include "stalls.h"
 
-// A wait can return this late with no trace of why: a hypervisor's pause, for one.
-#define HOST_JITTER_NS (5 * MILLISECOND)
 #define CONTENDED_NS (10 * SECOND)
 // So many hiccups may fall in one sequence by chance. The sample stands for those.
 enum { MAX_HICCUPS = 4 };
@@ -143,7 +141,8 @@ static bool was_held_up(const Stretch *stretch, double least_ns)
     const UntimedSequence *sequence = stretch->sequence;
     int64_t busy_until_ns = MAX(sequence->last_ns, sequence->seen_until_ns);
     int64_t pause_ns = stretch->asked_ns - MAX(busy_until_ns, stretch->from_ns);
-    return stretch->until_ns - stretch->asked_ns > least_ns + MAX(0, pause_ns) / 8;
+    int64_t held_ns = stretch->until_ns - stretch->starved_ns - stretch->asked_ns;
+    return held_ns > least_ns + MAX(0, pause_ns) / 8;
 }
 
 // How long it was seen to be at work, less any time that may have been an earlier command's.
@@ -166,6 +165,14 @@ static bool never_idled(const Stretch *stretch)
     return !stretch->from_idle && !stretch->by_host && !stretch->out_of_order &&
            !stretch->sequence->foreign &&
            stretch->asked_ns - stretch->from_ns <= (stretch->until_ns - stretch->from_ns) / 8;
+}
+
+// Until it is known how long an idle queue takes to start, that would pass for a hiccup. Out of
+// order, any command may find its queue idle.
+static bool may_be_latency(const QueueTraits *traits, const Stretch *stretch)
+{
+    return stretch->closer && !traits->latency_count &&
+           (stretch->from_idle || stretch->out_of_order);
 }
 
 Verdict stalls_judge(QueueTraits *traits, Stretch stretch)
@@ -210,7 +217,8 @@ Verdict stalls_judge(QueueTraits *traits, Stretch stretch)
         learn_gap(traits, (span_ns - expected.usual_ns) / gaps);
         // Gaps are no command's time, and it is safer to overrate them.
         verdict.busy_ns = MAX(1, span_ns - gaps * 2 * traits->timed_gap_ns);
-    } else if (late_ns > least_ns && was_held_up(&stretch, least_ns + traits->latency_ns)) {
+    } else if (late_ns > least_ns && was_held_up(&stretch, least_ns + traits->latency_ns) &&
+               !may_be_latency(traits, &stretch)) {
         verdict.hiccup_ns = over_ns;
     }
     int64_t length_ns = verdict.stall_ns + verdict.hiccup_ns;

@@ -10,6 +10,9 @@
 // Less than this is lost among the delays of drivers.
 #define HICCUP_NS (100 * MICROSECOND)
 
+// A wait can return this late with no trace of why: a hypervisor's pause, for one.
+#define HOST_JITTER_NS (5 * MILLISECOND)
+
 // The last few times at which something happened.
 typedef struct {
     int64_t at_ns[8];
@@ -41,7 +44,7 @@ typedef struct {
     bool from_idle;
     bool out_of_order;
     bool by_host;         // `until_ns` is when the host saw it, with no stamp to go by.
-    int64_t starved_ns;   // For so long the host's waiting thread had no CPU.
+    int64_t starved_ns;   // `until_ns` may be this late, with the host short of a CPU.
     bool had_stack_taken; // Of its closer, which slowed the host.
 } Stretch;
 

@@ -79,8 +79,13 @@ int system_process_id(void);
 size_t system_read_memory(const void *address, void *bytes, size_t size);
 // Its arguments, each followed by a zero, cut to `room`. Returns their size.
 size_t system_command_line(char *text, size_t room);
-// For how long in all this thread could have run, but had no CPU. Unchanged if that is unknown.
-void system_read_starvation(int64_t *total_ns);
+// Of a thread so far: for how long it could have run but had no CPU, how often it has had to get
+// one, and how many of those turns followed a sleep.
+typedef struct {
+    int64_t total_ns, turns, sleeps;
+} Starvation;
+// This thread's. What is unknown is left unchanged.
+void system_read_starvation(Starvation *starvation);
 void system_on_fork(void (*in_child)(void));
 // Keeps the library that holds the address loaded, whoever closes it.
 void system_pin_library(const void *address);

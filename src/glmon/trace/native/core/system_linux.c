@@ -129,13 +129,14 @@ size_t system_command_line(char *text, size_t room)
     return read_start("/proc/self/cmdline", text, room);
 }
 
-void system_read_starvation(int64_t *total_ns)
+void system_read_starvation(Starvation *starvation)
 {
     char text[80] = "";
-    long long waited_ns;
+    long long waited_ns, turns;
     read_start("/proc/thread-self/schedstat", text, sizeof text - 1);
-    if (sscanf(text, "%*s %lld", &waited_ns) == 1)
-        *total_ns = waited_ns;
+    struct rusage usage;
+    if (sscanf(text, "%*s %lld %lld", &waited_ns, &turns) == 2 && !getrusage(RUSAGE_THREAD, &usage))
+        *starvation = (Starvation){waited_ns, turns, usage.ru_nvcsw};
 }
 
 void system_on_fork(void (*in_child)(void))

@@ -269,9 +269,9 @@ const char *system_ring_folder(void)
 }
 
 // Windows does not tell.
-void system_read_starvation(int64_t *total_ns)
+void system_read_starvation(Starvation *starvation)
 {
-    (void)total_ns;
+    (void)starvation;
 }
 
 void system_on_fork(void (*in_child)(void))

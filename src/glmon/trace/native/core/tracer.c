@@ -91,7 +91,7 @@ bool tracer_close_queue(Lane *lane)
     lane->queue = lane->last_event = NULL;
     if (lane->queue_count == 0 && lanes_has_untimed(lane)) {
         lane->open.blind = true; // Nothing will tell when those commands end.
-        pending_add_wait(lane, system_now_ns(), 0, 0);
+        pending_add_wait(lane, system_now_ns(), 0, (Lateness){0});
         watcher_start();
     }
     // With a call under way, this may be an exit from a signal handler that interrupted the driver,

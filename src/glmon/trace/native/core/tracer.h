@@ -148,8 +148,8 @@ typedef struct {
 typedef struct {
     Lane *lane; // NULL if it tells nothing of any.
     uint64_t command_count;
-    int64_t start_ns, starved_ns;
-    bool closes_sequence; // Untimed commands come before it.
+    int64_t start_ns, asked_ns; // The program's call began, and the tracer passed it on.
+    bool closes_sequence;       // Untimed commands come before it.
 } Wait;
 
 typedef struct {

@@ -80,6 +80,7 @@ UntimedSequence untimed_close(UntimedSequence *open)
 
 void untimed_overlap(Outstanding *outstanding, UntimedSequence *closed, bool covers, bool drains)
 {
+    closed->one_of_many = covers && !drains;
     if (covers && outstanding->tally) {
         closed->earlier = outstanding->tally;
         closed->several = outstanding->several;

@@ -31,7 +31,8 @@ typedef struct {
     // operation, or of `several`.
     Tally *earlier;
     bool several;
-    bool blind; // Nothing can be concluded from how long it took.
+    bool one_of_many; // Its mark is a wait for just one of the queues that share the lane.
+    bool blind;       // Nothing can be concluded from how long it took.
 } UntimedSequence;
 
 // Out of order, the untimed commands that are not yet known to have ended.

@@ -16,13 +16,13 @@ static atomic_bool alive, stopping, probing;
 static atomic_uint asked, answered;
 static _Atomic int64_t due_ns, stop_start_ns, stop_end_ns;
 
-int64_t watcher_stopped_ns(int64_t from_ns, int64_t to_ns)
+int64_t watcher_stopped_ns(int64_t from_ns, int64_t to_ns, int64_t least_end_ns)
 {
     // In this order, a stop that the watcher records meanwhile is not missed.
     int64_t beat_ns = due_ns, start_ns = stop_start_ns, end_ns = stop_end_ns;
     if (beat_ns && to_ns - beat_ns > USUAL_OVERRUN_NS)
         return to_ns - MAX(from_ns, beat_ns);
-    return MAX(0, MIN(to_ns, end_ns) - MAX(from_ns, start_ns));
+    return end_ns < least_end_ns ? 0 : MAX(0, MIN(to_ns, end_ns) - MAX(from_ns, start_ns));
 }
 
 // The watcher says when it will next call this, and a stop is noticed by its being late. With 0 it

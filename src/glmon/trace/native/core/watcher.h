@@ -10,5 +10,6 @@ void watcher_start(void);
 // Has it make a pass, and waits a moment for that. Must be called without the lock.
 void watcher_run_now(void);
 // For how much of that time the whole process stood still: SIGSTOP, a debugger, a frozen container.
-int64_t watcher_stopped_ns(int64_t from_ns, int64_t to_ns);
+// A stop that was over before `least_end_ns` does not count.
+int64_t watcher_stopped_ns(int64_t from_ns, int64_t to_ns, int64_t least_end_ns);
 void watcher_forget(void);

@@ -299,6 +299,9 @@ static bool place(TimeAccount *account, const Mark *mark, int64_t seen_ns, Stret
                    place_stamps(&account->clock, mark, bounds, &times);
     if (!stamped)
         times = (Times){record->enqueued_ns, 0, MAX(mark->busy_at_ns, record->enqueued_ns)};
+    int64_t ended_by_ns = times.end_ns;
+    if (!stamped)
+        times.end_ns = MAX(times.end_ns - mark->late.likely_ns, times.asked_ns);
     if (!mark->tally) // Some drivers start a marker at once, and let it last.
         times.start_ns = times.end_ns;
 
@@ -313,12 +316,12 @@ static bool place(TimeAccount *account, const Mark *mark, int64_t seen_ns, Stret
         .from_idle = first_ns >= account->free_ns,
         .out_of_order = account->overlaps,
         .by_host = !stamped,
-        .starved_ns = mark->starved_ns,
+        .starved_ns = mark->late.most_ns - (ended_by_ns - times.end_ns),
         .had_stack_taken = mark->had_stack_taken,
     };
     bool placed = stamped || (!mark->tally && !failed);
     bool known = placed && !sequence->blind && !account->lost_track;
-    account->room_ns += known ? MAX(0, times.end_ns - stretch->from_ns) : 0;
+    account->room_ns += known ? MAX(0, ended_by_ns - stretch->from_ns) : 0;
     account->free_ns = placed ? MAX(account->free_ns, times.end_ns) : account->free_ns;
     account->lost_track = !placed;
     return known;
@@ -358,8 +361,12 @@ void weights_settle(TimeAccount *account, Mark *mark, int64_t seen_ns)
         return;
     }
     Stretch stretch;
+    int64_t free_ns = account->free_ns;
     bool known = place(account, mark, seen_ns, &stretch);
     Verdict verdict = known ? stalls_judge(&account->traits, stretch) : (Verdict){0};
+    // Another queue's stall has been going on meanwhile, however late the host gets to its wait.
+    if (mark->before.one_of_many && !verdict.stall_ns && !verdict.hiccup_ns)
+        account->free_ns = free_ns;
     // Commands that overlap can have more time than their queue.
     bool bounded = known && !account->overlaps;
 

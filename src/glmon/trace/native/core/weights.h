@@ -16,6 +16,11 @@ typedef struct {
     uint32_t distrust; // How many more commands must fit before any is believed.
 } DeviceClock;
 
+// How long after its queue's end a wait returned, because its thread had no CPU.
+typedef struct {
+    int64_t likely_ns, most_ns;
+} Lateness;
+
 // A timed command, a wait or a probe, with the sequence before it.
 typedef struct {
     UntimedSequence before;
@@ -26,7 +31,7 @@ typedef struct {
     int64_t given_by_ns; // The driver had it by then, which stands in for a missing `queued`.
     // By the host's own observation, the queue was still busy then. 0 if it was not seen to be.
     int64_t busy_at_ns;
-    int64_t starved_ns; // For so long the waiting thread could have run, but had no CPU.
+    Lateness late;
     bool had_stack_taken;
     bool is_unstamped;
 } Mark;
