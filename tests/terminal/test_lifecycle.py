@@ -239,6 +239,20 @@ def test_ctrl_z_gives_the_shell_its_terminal_and_fg_redraws():
         assert_restored(terminal)
 
 
+def test_the_shells_kill_ends_a_suspended_screen():
+    with PtySession(
+        [require("bash"), "--norc"], env={"PS1": "ready> ", "HISTFILE": ""}
+    ) as terminal:
+        terminal.wait_for("ready>")
+        terminal.send(shlex.join(MONITOR).encode() + b"\n")
+        terminal.wait_for(SAMPLED)
+        family = terminal.descendants()
+        terminal.send(b"\x1a")
+        terminal.wait_for("Stopped")
+        terminal.send(b"kill %1\n")
+        wait_for(lambda: terminal.text() and all(map(gone, family)))
+
+
 def test_a_stalled_link_blocks_nothing_and_catches_up():
     with PtySession([*GLMON, "-i", "50ms"], 200, 60) as terminal:
         terminal.wait_for(SAMPLED)

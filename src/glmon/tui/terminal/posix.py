@@ -13,13 +13,16 @@ from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any
 
-from glmon.tui.event_loop import EventLoop
+from glmon.tui.event_loop import Alarm, EventLoop
 from glmon.tui.terminal import ENTER, LEAVE, TerminalListener
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _SIGNALS = (*_ENDING, signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
 _STDERR = 2
 _STALLED_S = 5.0
+#: `kill %1` continues a stopped job in the background, where taking the terminal would stop it
+#: again before it had acted on the signal.
+_BACKGROUND_GRACE_S = 0.5
 
 
 class PosixTerminal:
@@ -32,6 +35,7 @@ class PosixTerminal:
     can_suspend = True
     _loop: EventLoop
     _listener: TerminalListener
+    _resuming: Alarm
 
     def __init__(self, encoding: str) -> None:
         self._encoding, self._descriptor = encoding, _own_descriptor(_STDERR)
@@ -64,6 +68,7 @@ class PosixTerminal:
     def attach(self, loop: EventLoop, listener: TerminalListener) -> None:
         """From here on it waits in the event loop, with no thread and no polling."""
         self._loop, self._listener, self._writable = loop, listener, True
+        self._resuming = loop.alarm(self._resume)
         self._pass_on = partial(loop.call_soon, self._on_signal)
         for number in self._waiting_signals:
             loop.call_soon(self._on_signal, number)
@@ -88,7 +93,7 @@ class PosixTerminal:
         # With no job control this does nothing, where SIGSTOP would stop glmon for good.
         os.kill(pid, signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, ours)
-        self._resume()
+        self._resume_soon()
 
     def close(self) -> None:
         self._leave()
@@ -101,7 +106,7 @@ class PosixTerminal:
         elif number == signal.SIGTSTP:
             self.suspend(os.getpid())
         elif number == signal.SIGCONT:
-            self._resume()
+            self._resume_soon()
         else:
             # `glmon run` has a handler that passes the signal on to its program.
             earlier = self._earlier_handlers.get(number)
@@ -114,6 +119,12 @@ class PosixTerminal:
     def _restore_handlers(self) -> None:
         while self._earlier_handlers:
             signal.signal(*self._earlier_handlers.popitem())
+
+    def _resume_soon(self) -> None:
+        is_in_background = False
+        with suppress(OSError):
+            is_in_background = os.tcgetpgrp(self._descriptor) != os.getpgrp()
+        self._resuming.set_after(_BACKGROUND_GRACE_S if is_in_background else 0)
 
     def _resume(self) -> None:
         if self._earlier_handlers and not self._ending:
