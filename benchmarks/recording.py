@@ -46,7 +46,8 @@ from tests.support.tools import GLMON
 FLOOD_PER_SECOND = 500_000
 DAY_S, DAY_EVENTS = 86_400, 50_000_000
 #: The first frame is drawn from single samples for the shortest, and from outlines for the longest.
-ROTATED_EVERY_S = (1, 10, 30, 60)
+#: The worst are those of 5 s: the longest whose single samples are all read.
+ROTATED_EVERY_S = (1, 5, 10, 30, 60)
 NIGHT_EVENTS_A_SECOND = 100
 KERNELS = tuple(Operation(number, Kind.KERNEL, f"stage_{number}") for number in range(8))
 METRICS = (*ALWAYS_LISTED, *(Metric(f"cpu.{n}.load", Unit.PERCENT, f"CPU {n}") for n in range(16)))

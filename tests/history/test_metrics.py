@@ -53,6 +53,16 @@ def test_a_spike_survives_zooming_out(column_s):
     assert series.mean.mean() == pytest.approx(np.mean(values))
 
 
+@pytest.mark.parametrize(("per_cell", "columns"), [(1, [129]), (2, [128, 129])])
+def test_only_a_screen_takes_buckets_wider_than_its_columns(per_cell, columns):
+    values = [1.0] * 1500
+    values[777] = 99.0
+    window = Window(EPOCH, 6 * SECOND, 250, per_cell)
+    series = load_history(values).series(["cpu.load"], window)["cpu.load"]
+    assert np.flatnonzero(series.maximum == 99).tolist() == columns
+    assert (series.minimum == 1).all()
+
+
 @given(
     st.lists(st.none() | st.floats(0, 100), min_size=1, max_size=260),
     st.integers(0, 260),

@@ -428,14 +428,11 @@ class LeveledTimeline(ABC):
         return next(steps.steps_of(found, {}), steps.NO_STEPS) if found else steps.NO_STEPS
 
     def _level_for(self, ladder: Sequence[Level], window: Window) -> Level:
-        """The widest level whose buckets are narrow enough to draw these columns unchanged."""
+        """The widest level whose buckets are narrow enough for these columns."""
 
         def fine_enough(level: Level) -> bool:
             width = level.width_ns
-            # Across a whole chart, nobody sees a row stray into the next column, and the finer
-            # level has ten times the rows to read.
-            is_chart = window.columns >= _CHART_COLUMNS and width >= SECOND
-            return (1 if is_chart else 4) * width <= window.column_ns or not (
+            return width <= _most_columns_in_bucket(width, window) * window.column_ns or not (
                 window.column_ns % width or window.start_ns % width
             )
 
@@ -502,6 +499,16 @@ def _taken(rollups: Rows, column: int) -> Readings:
 def _whole_widths(start_ns: int, end_ns: int, width_ns: int) -> tuple[int, int]:
     width_ns = width_ns or 1
     return start_ns // width_ns * width_ns, min(-(-end_ns // width_ns) * width_ns, FOREVER)
+
+
+def _most_columns_in_bucket(width_ns: int, window: Window) -> float:
+    """Across a whole chart, nobody sees a row stray into the next column, and the finer level has
+    ten times the rows to read. In a view of many minutes those are thousands, each stored by
+    itself.
+    """
+    if window.columns < _CHART_COLUMNS or width_ns < SECOND:
+        return 0.25
+    return 1 if width_ns < 10 * SECOND else window.columns_per_cell
 
 
 def _limits(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:

@@ -37,6 +37,8 @@ class Window(NamedTuple):
     start_ns: int
     column_ns: int
     columns: int
+    #: How many are drawn as one character, in one colour. A long view need be no finer than that.
+    columns_per_cell: int = 1
 
     @property
     def end_ns(self) -> int:

@@ -28,6 +28,8 @@ _PASSING = ("locked", "locking protocol", "readonly", "unable to open")
 _MOST_CONNECTIONS = 256
 # SQLite would keep 2 MB of pages for each. Decoded rows are cached anyway.
 _PAGES_OF_ONE_AMONG_MANY = 32
+# Most queries are put to such a file only once, and each that is kept compiled holds 4 kB.
+_QUERIES_KEPT, _QUERIES_OF_ONE_AMONG_MANY = 128, 2
 
 
 class Connections:
@@ -216,7 +218,12 @@ class Database:
             # With its separators escaped too, or SQLite would refuse a network share as a host.
             uri = f"file:{quote(os.fsencode(self._path), safe='')}?{mode}"
             connection = sqlite3.connect(
-                uri, timeout=1, isolation_level=None, check_same_thread=False, uri=True
+                uri,
+                timeout=1,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
+                cached_statements=_QUERIES_OF_ONE_AMONG_MANY if self._among else _QUERIES_KEPT,
             )
             try:
                 connection.executescript(

@@ -178,7 +178,8 @@ def _outline(
 ) -> tuple[Window, Cells, Activity]:
     """The busiest of the CPU and the GPUs, and the kernels that ran."""
     columns = cells * COLUMNS_PER_CELL
-    window = Window(extent.first_ns, (extent.last_ns - extent.first_ns) // columns + 1, columns)
+    column_ns = (extent.last_ns - extent.first_ns) // columns + 1
+    window = Window(extent.first_ns, column_ns, columns, COLUMNS_PER_CELL)
     platform = timeline.state().platform
     ids = ["cpu.load", *(f"gpu.{gpu.number}.busy" for gpu in (platform.gpus if platform else ()))]
     level = np.fmax.reduce([each.mean for each in timeline.series(ids, window).values()]) / 100

@@ -59,7 +59,7 @@ class Viewport:
     @property
     def window(self) -> Window:
         column_ns = self.cell_ns // COLUMNS_PER_CELL
-        return Window(self.start_ns, column_ns, self.cells * COLUMNS_PER_CELL)
+        return Window(self.start_ns, column_ns, self.cells * COLUMNS_PER_CELL, COLUMNS_PER_CELL)
 
     @property
     def selection(self) -> tuple[int, int] | None:
