@@ -85,8 +85,7 @@ def test_an_idle_screen_loads_nothing_heavy(tmp_path):
 
 def test_the_first_frame_waits_for_nothing_that_it_can_do_without(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(TELLING_AT_THE_FIRST_FRAME)
-    (config := tmp_path / "config.toml").write_text('theme = "light"\n')
-    with Tmux([*GLMON, "--config", config], 160, 48, env={"PYTHONPATH": tmp_path}) as screen:
+    with Tmux([*GLMON, "--theme", "light"], 160, 48, env={"PYTHONPATH": tmp_path}) as screen:
         screen.wait_for("CPU load")
         screen.press("Space")
         screen.wait_for("paused")

@@ -36,9 +36,6 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def _decode(data: bytes) -> str | None:
-    if data.isascii():
-        # Nearly all are, and loading the library would delay the first frame.
-        return data.decode()
     from charset_normalizer import from_bytes
 
     # These files are too short for its statistics, which take "# µ" in UTF-8 for "# Âµ".

@@ -22,9 +22,9 @@ BACKSLASH_ADVICE = "\nPut a path that has backslashes in single quotes."
 class TomlFile:
     """Raises GlmonError if it cannot be read or parsed."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], text: str | None = None) -> None:
         self.path = path
-        text = read_text(path)
+        text = read_text(path) if text is None else text
         self._lines = text.split("\n")
         try:
             table = tomllib.loads(text)

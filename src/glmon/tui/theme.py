@@ -63,8 +63,14 @@ def _default() -> Theme:
     return _read(_DEFAULT_FILE, Theme(DEFAULT, {}, (), gradient=True))
 
 
+def _shipped_text(path: str) -> str:
+    """glmon's own files are UTF-8, so the first frame need not wait for an encoding to be found."""
+    with open(path, encoding="utf-8") as file:
+        return file.read()
+
+
 def _read(path: str, base: Theme) -> Theme:
-    file = TomlFile(path)
+    file = TomlFile(path, _shipped_text(path) if os.path.dirname(path) == _SHIPPED else None)
     if not file.entries:
         raise GlmonError(f"{path}: this theme sets nothing")
     colours, kernels, gradient = dict(base.colours), base.kernels, base.gradient
