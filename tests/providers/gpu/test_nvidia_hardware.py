@@ -18,7 +18,7 @@ from glmon.model.clock import MILLISECOND, SECOND, Clock
 from glmon.model.events import Kind
 from glmon.model.processes import ProcessWatch
 from tests.support.processes import running as running_command
-from tests.support.tools import glmon
+from tests.support.tools import glmon, require
 
 pytestmark = [
     pytest.mark.gpu,
@@ -161,7 +161,7 @@ def test_the_first_screens_processes_are_nvidia_smis():
 
 @pytest.mark.parametrize("engine", ["encoder", "decoder"])
 def test_a_video_engine_under_ffmpeg_agrees_with_nvidia_smi(engine, tmp_path):
-    ffmpeg, clip = ["ffmpeg", "-nostdin", "-v", "error"], tmp_path / "clip.mp4"
+    ffmpeg, clip = [require("ffmpeg"), "-nostdin", "-v", "error"], tmp_path / "clip.mp4"
     pattern = ["-f", "lavfi", "-i", "testsrc2=size=1920x1080", "-frames:v", "120"]
     codec = "h264_nvenc" if engine == "encoder" else "mpeg4"
     made = subprocess.run([*ffmpeg, *pattern, "-c:v", codec, clip], capture_output=True, text=True)

@@ -1,7 +1,7 @@
 // CUPTI puts a record in a buffer as a command is enqueued, and fills in its times at a flush after
 // it has ended. It hands a buffer over only once all of its records are complete, so a long kernel
-// would hide all that shares its buffer, and could not be told from it. So the complete records
-// of the buffers that it still holds are read too.
+// would hide the earlier ones in its buffer, and could not be told from them. So the complete
+// records of the buffers that it still holds are read too. Later ones wait for that kernel.
 //
 // A launch may never get its times, as when its graph is changed while it waits on a shared GPU.
 // CUPTI then completes no later record either, until it is forced to give them all up.
