@@ -149,7 +149,7 @@ int64_t timings_end_flush(int64_t flushed_ns, int64_t collected_ns);
 // No more records will come.
 void timings_give_up(void);
 // The call has returned, so its records are in some buffer, if they ever will be. It needs no lock.
-// The time is only to be had from the first.
+// The second takes the time that the first gives.
 int64_t timings_time_of_return(void);
 void timings_note_returned(Timing *timing, int64_t time_ns);
 // These two must be called without it.
