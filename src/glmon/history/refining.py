@@ -189,6 +189,8 @@ def _standing(steps: Steps, samples: Readings, from_ns: Times) -> NDArray[np.flo
 def _with_lead_ins(samples: Rows, sampled_ns: int) -> Rows:
     """With a sample that has no values before each that follows no other."""
     starts = samples["start_ns"]
+    if len(starts) == 1 and starts[0] <= sampled_ns:  # As nearly every live one.
+        return samples
     froms = np.maximum(np.append(sampled_ns, samples["end_ns"][:-1]), starts - _LEAD_IN_NS)
     (late,) = (froms < starts).nonzero()
     if not len(late):

@@ -17,6 +17,8 @@ from glmon.wire.frames import write_all
 _ABOVE_THE_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _KEPT_ERROR_BYTES = 8192
 _PIPE_BYTES = 1 << 20
+# For more, malloc would map and unmap memory at every read, however little came.
+_READ_BYTES = 120 << 10
 _MAX_UNWRITTEN_MESSAGES = 100_000
 
 
@@ -67,7 +69,7 @@ class Child:
     def read(self, timeout_s: float | None = None) -> bytes | None:
         """What it has written: empty at the end, None if nothing came in time."""
         pipe = self._output.fileno()
-        return os.read(pipe, _PIPE_BYTES) if system.is_readable(pipe, timeout_s) else None
+        return os.read(pipe, _READ_BYTES) if system.is_readable(pipe, timeout_s) else None
 
     def write(self, data: bytes) -> None:
         """Never blocks, and is safe in a signal handler. If it has gone, `read` will say so."""
