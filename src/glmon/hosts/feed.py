@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import stat
 import sys
 import threading
 import time
@@ -226,7 +225,9 @@ def _root_counters(options: FeedOptions) -> Iterator[str | None]:
         flag = "--opener-socket" if options.opener_socket else "--sudo"
         raise UsageError(f"{flag} opens Linux's counters, and this system has none of them")
     if given := options.opener_socket:
-        if not (os.path.exists(given) and stat.S_ISSOCK(os.stat(given).st_mode)):
+        from pathlib import Path
+
+        if not Path(given).is_socket():
             raise UsageError(f"--opener-socket {given!r} is not a socket")
         yield os.path.abspath(given)
         return

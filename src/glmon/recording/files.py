@@ -8,10 +8,10 @@ import stat
 import struct
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from glmon.model.errors import GlmonError
+from glmon.model.frozen import frozen
 from glmon.recording import system
 from glmon.recording.ranks import JobRank
 from glmon.recording.schema import APPLICATION_ID
@@ -27,7 +27,7 @@ _HEADER = struct.Struct(">16sHB9xI28xi4xi28x")
 HEADER_BYTES = _HEADER.size
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """Where to record, and within what limits."""
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from glmon.model.frozen import frozen
 
 #: Of the row of `states` that holds a `JobRank`.
 FIELD = "rank"
 
 
-@dataclass(frozen=True)
+@frozen
 class JobRank:
     #: From 0.
     number: int

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import NamedTuple
 from urllib.parse import quote
 
 from glmon.model.errors import GlmonError
+from glmon.model.frozen import frozen
 from glmon.recording import documents, files, schema, system
 from glmon.recording.database import Database
 from glmon.recording.tables import DamageError
@@ -20,7 +21,7 @@ _LOOKS = 3
 _NUMBER = "[0-9]{4}|[1-9][0-9]{4,17}"
 
 
-@dataclass(frozen=True)
+@frozen
 class RotationMark:
     #: The name that the rotation gave it, as a URL spells bytes. A copy or a renamed file is not
     #: a member, since its name is another.

@@ -123,10 +123,13 @@ def counters_remedy(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> st
     return f"No bytes or verdicts: {why.summary}. {why.remedy}"
 
 
+NO_KERNEL_RAN = "No kernel ran in this time."
+
+
 def why_no_points(breakdown: Breakdown, catalogue: Mapping[str, Metric]) -> str:
     """For a plot of memory against compute that is empty."""
     if not breakdown.main:
-        return "No kernel ran in this time."
+        return NO_KERNEL_RAN
     if why := _why_no_counters(breakdown, catalogue):
         cause = "" if why.needs_counters else f", which were not read: {why.summary}"
         return f"The plot needs the GPU's counters{cause}. {why.remedy or ''}".strip()

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from glmon.model.clock import MILLISECOND, SECOND, boot_ns
+from glmon.model.frozen import frozen
 from glmon.model.meeting_folder import folder_for
 from glmon.model.program_names import program_name
 from glmon.model.quantities import counted
@@ -54,7 +55,7 @@ class _Watched:
     measure: int = _LIBRARY_SIZE
 
 
-@dataclass(frozen=True)
+@frozen
 class _Bystander:
     who: str
     api: str

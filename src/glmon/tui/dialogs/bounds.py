@@ -8,7 +8,7 @@ from itertools import zip_longest
 from glmon.analysis.costs import NEAR_LIMIT, Bound
 from glmon.model.quantities import listed
 from glmon.report import columns as shared
-from glmon.report.answer import why_no_points
+from glmon.report.answer import NO_KERNEL_RAN, why_no_points
 from glmon.report.breakdown import Breakdown, CostRow, PlotScale, Point
 from glmon.tui.dialogs.costs import cost_table, verdict_lines
 from glmon.tui.dialogs.dialog import CLOSE, WAITING, Page, PageContent, paragraph
@@ -61,8 +61,8 @@ class BoundsPlot(Page):
         ranking = inspection.ranking(timeline)
         if ranking and not ranking.stats:
             # Analysis would say the same, once it had loaded.
-            why = "No kernel ran in this time."
-            return PageContent(f"{_TITLE}, {ranking.stretch.name}", paragraph(why, width), [CLOSE])
+            lines = paragraph(NO_KERNEL_RAN, width)
+            return PageContent(f"{_TITLE}, {ranking.stretch.name}", lines, [CLOSE])
         breakdown = inspection.costs(timeline, ranking.stretch) if ranking else None
         if ranking is None or breakdown is None:
             return PageContent(_TITLE, WAITING, [CLOSE])
